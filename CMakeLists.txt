@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+# Cap'n Proto's CMake package needs C.
+project(lorafleet VERSION 0.1.0 LANGUAGES C CXX)
+
+option(LORAFLEET_CUDA "Build the CUDA back end" OFF)
+option(LORAFLEET_TESTS "Build the tests and benchmarks" ON)
+
+include(cmake/toolchain.cmake)
+include(cmake/folders.cmake)
+
+# Lowest first: a folder includes only those before it.
+foreach(folder config http text model monitoring messages kernels gateway scheduler worker cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(LORAFLEET_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+lorafleet_folder(config PUBLIC fmt::fmt spdlog::spdlog Threads::Threads)

@@ -1,0 +1,28 @@
+// The gateway role: OpenAI's HTTP API in front of a scheduler.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "config/settings.h"
+
+namespace lorafleet::gateway {
+
+class Gateway {
+ public:
+  // Listens and serves on its own threads until destroyed. Throws InputError for a taken port or an unusable
+  // model. `on_fatal` is called, from any thread, if the role cannot go on.
+  Gateway(const config::RoleSettings& role, const config::GatewaySettings& settings,
+          std::function<void(const std::string& reason)> on_fatal);
+  ~Gateway();
+
+  int port() const;
+  int ready_replicas() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lorafleet::gateway

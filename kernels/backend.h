@@ -1,0 +1,99 @@
+// What the decoder needs of a device. kernels/cpu and kernels/cuda implement it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/batch.h"
+#include "kernels/operations.h"
+#include "model/adapter.h"
+#include "model/layout.h"
+
+namespace lorafleet::kernels {
+
+// The scheduler keeps every step within these, so scratch space has a fixed size.
+struct StepLimits {
+  int max_rows = 0;
+  int max_logit_rows = 0;
+  int max_slots = 0;
+  int max_model_len = 0;    // A slot holds at most this many tokens, the one drawn last included.
+  int max_row_groups = 0;   // Bounds the sum, over rows and their adapters, of AdapterLayout::max_groups.
+};
+
+struct BackendSetup {
+  model::ModelSpec spec;
+  model::PageLayout pages;  // Its type is that of weights, adapters and KV.
+  StepLimits limits;
+  int threads = 1;  // On the CPU.
+};
+
+struct DeviceMemory {
+  uint64_t total_bytes = 0;
+  uint64_t free_bytes = 0;
+};
+
+class PendingStep {
+ public:
+  virtual ~PendingStep() = default;
+  // Blocks until the step has ended, and returns one token a logit row. Call it once, from any thread.
+  virtual std::vector<model::ScoredToken> wait() = 0;
+};
+
+// One thread calls everything, in stream order, except where a comment says otherwise. A device that fails
+// throws std::runtime_error; running out of its memory is an InputError.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string device_name() const = 0;
+  // With the back end's scratch space already taken, or counted as taken.
+  virtual DeviceMemory memory() const = 0;
+
+  // ---- Loading. `parts` are the linear layer's modules, each [out, in], in output order.
+  virtual std::unique_ptr<Matrix> make_matrix(model::Linear linear, std::span<const model::TensorView> parts) = 0;
+  // Uniform in ±amplitude, in the shape that the spec gives `linear`.
+  virtual std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) = 0;
+  virtual std::unique_ptr<Vector> make_vector(std::span<const float> values) = 0;
+  virtual std::unique_ptr<Rows> make_rows(RowsKind kind, int cols) = 0;
+  // Once, before any step. Pages may hold anything, NaN too, until written.
+  virtual void make_pool(int pages) = 0;
+
+  // ---- Adapters. One other thread may call these two, and destroy their handles, while steps run.
+  // Throws InputError if a weight overflows the model's type.
+  virtual std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
+                                                      std::span<const model::LoraMatrices> matrices) = 0;
+  // Returns once the tiles lie in `pages`, which no step in flight reads. Holds no reference to `packed`.
+  virtual std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed, std::span<const int> pages) = 0;
+
+  // ---- A step: begin_step, operations, end_step. One earlier step may still be running on the device.
+  // `batch` lives until end_step returns, and its adapters until the step has ended.
+  virtual void begin_step(const Batch& batch) = 0;
+  // Calls `layers`, or replays a recording of it: it must issue the same operations in every step.
+  virtual void run_layers(const std::function<void()>& layers) = 0;
+  virtual void embed(const EmbedArgs& args) = 0;
+  virtual void linear(const LinearArgs& args) = 0;
+  virtual void attention(const AttentionArgs& args) = 0;
+  // Copies the logit rows of `in` to `out`. This, the head and `sample` run outside run_layers, if there are any.
+  virtual void select_rows(const Rows& in, Rows& out) = 0;
+  // May overwrite `logits`. A row with a logit that is not finite reports kNoToken; if sampled, it stores token 0.
+  virtual void sample(Rows& logits) = 0;
+  virtual std::unique_ptr<PendingStep> end_step() = 0;
+
+  // ---- For tests and benchmarks. These wait for the device. Values are row-major, from the first row.
+  virtual void write_rows(Rows& rows, std::span<const float> values) = 0;
+  virtual std::vector<float> read_rows(const Rows& rows, int count) = 0;
+  // Fills the pool and all scratch space with NaN.
+  virtual void poison() = 0;
+};
+
+// Both throw InputError for a type or a shape that the device cannot compute.
+std::unique_ptr<Backend> make_cpu_backend(const BackendSetup& setup);
+std::unique_ptr<Backend> make_cuda_backend(const BackendSetup& setup);
+
+// 0 without a GPU, a driver or the CUDA back end.
+int cuda_device_count();
+
+}  // namespace lorafleet::kernels

@@ -1,0 +1,72 @@
+// One step as a back end sees it: slot changes, rows and LoRA segments, all in host memory.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "model/sampling.h"
+
+namespace lorafleet::kernels {
+
+class ResidentAdapter;
+
+// A slot is a running request's place on the device: its tokens by position, its page table and its sampling.
+// Opening one replaces whatever it held.
+struct SlotOpening {
+  int slot = 0;
+  std::vector<model::Token> tokens;  // The prompt, then any tokens generated before a resume.
+  int prompt_length = 0;
+  bool long_rope = false;  // All its positions rotate by Rope::long_frequencies.
+  model::Sampling sampling;
+};
+
+// Positions from index × page_tokens of the slot now lie in `page`.
+struct PageChange {
+  int slot = 0;
+  int index = 0;
+  int page = 0;
+};
+
+// Consecutive positions of one slot: a prefill chunk, or one decode row. A slot has at most one run a step.
+struct Run {
+  int slot = 0;
+  int position = 0;
+  int rows = 0;
+};
+
+struct WeightedAdapter {
+  const ResidentAdapter* adapter = nullptr;
+  float strength = 1;
+};
+
+// Consecutive rows that share their adapters: none for the base, several for a stack.
+struct Segment {
+  int first_row = 0;
+  int rows = 0;
+  std::vector<WeightedAdapter> adapters;
+};
+
+enum class LogitUse : uint8_t {
+  kSample,  // Draw the slot's token at position + 1, and store it there.
+  kScore,   // Report the token that the slot already holds at position + 1.
+};
+
+// A row that goes on through the head.
+struct LogitRow {
+  int row = 0;
+  int slot = 0;
+  int position = 0;
+  LogitUse use = LogitUse::kSample;
+};
+
+struct Batch {
+  std::vector<SlotOpening> openings;
+  std::vector<PageChange> page_changes;
+  int rows = 0;                         // At least one.
+  std::vector<Run> runs;                // Their rows, in order, are the step's rows.
+  std::vector<Segment> segments;        // Cover the step's rows, in order.
+  std::vector<LogitRow> logit_rows;     // Ascending; may be empty.
+  std::vector<Segment> logit_segments;  // Cover the logit rows, in order.
+};
+
+}  // namespace lorafleet::kernels

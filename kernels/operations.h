@@ -1,0 +1,87 @@
+// The arguments of a back end's operations, and the handles that they name.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+#include "model/spec.h"
+
+namespace lorafleet::kernels {
+
+// A handle frees its memory when destroyed, which must be before its back end is. What lies behind one (type,
+// padding, element order) is known only to the back end that made it.
+class Handle {
+ public:
+  Handle() = default;
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  virtual ~Handle() = default;
+};
+
+class Matrix : public Handle {};           // Base weights [out, in], in the model's type.
+class Vector : public Handle {};           // A bias or a norm's weights.
+class Rows : public Handle {};             // Activations [rows, cols].
+class PackedAdapter : public Handle {};    // An adapter's tiles in host memory.
+class ResidentAdapter : public Handle {};  // The table of an adapter whose tiles lie in the pool.
+
+enum class RowsKind : uint8_t {
+  kHidden,    // [max_rows, cols]: the input of a linear layer or of attention.
+  kResidual,  // [max_rows, cols]
+  kSelected,  // [max_logit_rows, cols]: the head's input.
+  kLogits,    // [max_logit_rows, cols], float32.
+};
+
+// Of the spec's kind and epsilon.
+struct Norm {
+  const Vector* weight = nullptr;
+  const Vector* bias = nullptr;  // NormKind::kLayer only.
+};
+
+// residual = tokens[the slot's token] + positions[position];  out = norm(residual).
+struct EmbedArgs {
+  const Matrix* tokens = nullptr;     // Made as Linear::kHead, so that a tied head can be the same matrix.
+  const Matrix* positions = nullptr;  // Made the same way; null with rotary positions.
+  Rows* residual = nullptr;
+  Norm norm;
+  Rows* out = nullptr;
+};
+
+// After kQkv: norms and rotates the heads, writes keys and values to the slot's pages, and queries to `out`.
+struct StoreKv {
+  const Vector* query_norm = nullptr;  // [head_dim]; both null without ModelSpec::qk_norm.
+  const Vector* key_norm = nullptr;
+};
+
+// After kGateUp: out = activation(gate) × up, or activation(up) without a gate.
+struct Activate {};
+
+// After kOutput and kDown: residual += y;  out = norm(residual).
+struct AddAndNorm {
+  Rows* residual = nullptr;
+  Norm norm;
+};
+
+// After kHead, which runs on the logit rows and their segments: out = y.
+struct StoreLogits {};
+
+using Epilogue = std::variant<StoreKv, Activate, AddAndNorm, StoreLogits>;
+
+// y = W in + the sum over the row's adapters of strength × scale × B (A in) + bias;  out = epilogue(y).
+struct LinearArgs {
+  int layer = 0;
+  model::Linear linear = model::Linear::kQkv;
+  const Rows* in = nullptr;
+  const Matrix* weight = nullptr;
+  const Vector* bias = nullptr;  // Or null.
+  Epilogue epilogue;
+  Rows* out = nullptr;  // Never `in`.
+};
+
+// Causal attention over each slot's pages, with the layer's window and scale.
+struct AttentionArgs {
+  int layer = 0;
+  const Rows* queries = nullptr;  // [rows, heads × head_dim]
+  Rows* out = nullptr;            // The same shape.
+};
+
+}  // namespace lorafleet::kernels

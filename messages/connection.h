@@ -1,0 +1,45 @@
+// The dialling end of a link to the scheduler.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "messages/message.h"
+
+namespace lorafleet::messages {
+
+struct ConnectionSetup {
+  std::string endpoint;  // tcp://HOST:PORT
+  PeerKind kind = PeerKind::kGateway;
+  std::string fingerprint;
+  int timeout_ms = 0;
+};
+
+// Called in order on the connection's own thread, so none may block.
+struct ConnectionEvents {
+  std::function<void(Epoch)> on_up;
+  std::function<void(Message)> on_message;
+  // The scheduler has forgotten all that this peer told it. The connection dials again by itself.
+  std::function<void(const std::string& reason)> on_down;
+  // The scheduler serves another model or speaks another protocol. The connection stops dialling.
+  std::function<void(const std::string& reason)> on_refused;
+};
+
+// Within an epoch, messages arrive once and in order. Whatever would break that ends the epoch instead.
+class Connection {
+ public:
+  // Starts dialling; the scheduler need not be there yet. Throws InputError for a malformed endpoint.
+  Connection(const ConnectionSetup& setup, ConnectionEvents events);
+  // Says goodbye. No event follows.
+  ~Connection();
+
+  // From any thread; never blocks. The message is dropped if `epoch` has ended.
+  void send(Epoch epoch, Message message);
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace lorafleet::messages

@@ -1,0 +1,152 @@
+// Messages between a gateway and the scheduler.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "model/sampling.h"
+
+namespace lorafleet::messages {
+
+// One choice of one prompt. Random, so that gateways need not agree on ranges.
+enum class RequestId : uint64_t {};
+// Pairs an AdapterReply with what it answers.
+enum class CallId : uint64_t {};
+
+// ---- Gateway to scheduler
+
+struct AdapterChoice {
+  std::string digest;
+  float strength = 1;
+  bool operator==(const AdapterChoice&) const = default;
+};
+
+// Starts a request, or resumes it from the tokens that the gateway holds.
+struct Submit {
+  RequestId id = {};
+  std::vector<model::Token> tokens;  // The prompt, then the generated tokens held so far.
+  int prompt_length = 0;
+  int max_tokens = 0;  // To generate in all. prompt_length + max_tokens is within the context length.
+  int score_from = 0;  // Report the prompt's tokens from this position (1 or more) on; 0 for none.
+  int priority = 0;    // Lower goes first.
+  bool resumed = false;  // Accepted once before, so the limit on waiting requests does not apply.
+  std::vector<AdapterChoice> adapters;
+  model::Sampling sampling;
+  bool operator==(const Submit&) const = default;
+};
+
+// Nothing answers it. Tokens already on their way still arrive.
+struct Cancel {
+  RequestId id = {};
+  bool operator==(const Cancel&) const = default;
+};
+
+struct AddAdapter {
+  CallId call = {};
+  std::string name;
+  std::string path;
+  bool replace = false;
+  bool private_gateway = false;  // It listens on loopback and has no keys.
+  bool operator==(const AddAdapter&) const = default;
+};
+
+struct RemoveAdapter {
+  CallId call = {};
+  std::string name;
+  bool operator==(const RemoveAdapter&) const = default;
+};
+
+// ---- Scheduler to gateway
+
+enum class Finish : uint8_t { kNone, kStop, kLength };
+
+// Tokens at consecutive positions: scored prompt tokens, then generated ones. A stop token is included. With
+// max_tokens 0, the last of these finishes with kLength and may hold no token.
+struct Progress {
+  RequestId id = {};
+  int position = 0;  // Of the first.
+  std::vector<model::ScoredToken> tokens;
+  Finish finish = Finish::kNone;
+  bool operator==(const Progress&) const = default;
+};
+
+// All that one step confirmed for one gateway.
+struct Tokens {
+  std::vector<Progress> requests;
+  bool operator==(const Tokens&) const = default;
+};
+
+// Ends a request.
+struct Failure {
+  RequestId id = {};
+  int status = 0;  // An HTTP status.
+  std::string message;
+  bool operator==(const Failure&) const = default;
+};
+
+// Follows the CatalogChange that the call caused.
+struct AdapterReply {
+  CallId call = {};
+  int status = 0;  // An HTTP status.
+  std::string message;
+  bool operator==(const AdapterReply&) const = default;
+};
+
+struct CatalogEntry {
+  std::string name;
+  int version = 0;
+  std::string digest;
+  std::string path;  // Where it was loaded from.
+  int64_t created_s = 0;  // Unix time.
+  bool operator==(const CatalogEntry&) const = default;
+};
+
+// The first message of each epoch is one of these with `whole` set.
+struct CatalogChange {
+  bool whole = false;  // Forget all earlier entries.
+  std::vector<CatalogEntry> added;  // Each replaces any entry of its name.
+  std::vector<std::string> removed;
+  bool operator==(const CatalogChange&) const = default;
+};
+
+struct ReplicaStatus {
+  std::string id;
+  std::string state;  // "ready" once it serves.
+  std::string device;
+  std::string dtype;
+  int running = 0;
+  int waiting = 0;
+  int page_tokens = 0;
+  int total_pages = 0;
+  int free_pages = 0;
+  int kv_pages = 0;
+  int adapter_pages = 0;  // Free, KV and adapter pages add up to the total.
+  int resident_adapters = 0;
+  uint64_t steps = 0;  // This and the rest count from the replica's registration.
+  uint64_t rows = 0;
+  uint64_t segments = 0;
+  uint64_t preemptions = 0;
+  uint64_t adapter_loads = 0;
+  uint64_t adapter_evictions = 0;
+  bool operator==(const ReplicaStatus&) const = default;
+};
+
+// Asks for a ClusterStatus at once.
+struct StatusQuery {
+  CallId call = {};
+  bool operator==(const StatusQuery&) const = default;
+};
+
+// Answers a StatusQuery. Also sent, with call 0, after the first catalog and when a replica joins or leaves.
+struct ClusterStatus {
+  CallId call = {};
+  std::vector<ReplicaStatus> replicas;
+  int unplaced = 0;      // Requests that wait for any replica to join.
+  int max_adapters = 0;  // How many adapters of the mean size all pools together would hold.
+  std::vector<std::string> running_digests;
+  std::vector<std::string> waiting_digests;
+  bool operator==(const ClusterStatus&) const = default;
+};
+
+}  // namespace lorafleet::messages

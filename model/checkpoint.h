@@ -1,0 +1,37 @@
+// A base model's safetensors files, checked against its spec and addressed by role instead of by name.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "model/spec.h"
+
+namespace lorafleet::model {
+
+// kFinal's layer index is 0.
+enum class NormSite : uint8_t { kAttention, kMlp, kFinal, kQuery, kKey };
+
+class Checkpoint {
+ public:
+  // Maps the files. Throws InputError, naming a cut file or a missing, unexplained or wrong-shaped tensor.
+  Checkpoint(const std::filesystem::path& folder, const ModelSpec& spec);
+  ~Checkpoint();
+
+  // Views are whole (unsharded) and live as long as this object.
+  TensorView weight(int layer, Module module) const;  // [out, in], however it is stored.
+  TensorView bias(int layer, Module module) const;    // [1, out], where the spec has one.
+  TensorView norm_weight(int layer, NormSite site) const;
+  TensorView norm_bias(int layer, NormSite site) const;  // NormKind::kLayer only.
+  TensorView token_embedding() const;                    // [vocab, hidden]
+  TensorView position_embedding() const;                 // [max_positions, hidden], without rotary positions.
+
+  // Gives the mapped pages read so far back to the system. Views stay valid.
+  void release_pages() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lorafleet::model

@@ -1,0 +1,39 @@
+// Number types, and a view of a matrix in host memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace lorafleet::model {
+
+enum class DType : uint8_t { kFloat32, kBfloat16, kFloat16 };
+
+constexpr size_t size_of(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; }
+std::string_view name_of(DType dtype);  // "float32", "bfloat16", "float16"
+
+// Converts `count` elements, rounding to nearest even. Neither side need be aligned.
+void convert(const void* from, DType from_type, void* to, DType to_type, size_t count);
+
+struct Range {
+  int64_t begin = 0;
+  int64_t size = 0;
+  bool operator==(const Range&) const = default;
+};
+
+// Owns nothing. Strides are in elements, so a slice or a transpose is another view. A vector has one row.
+struct TensorView {
+  const std::byte* data = nullptr;  // May be unaligned.
+  DType dtype = DType::kFloat32;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t row_stride = 0;
+  int64_t col_stride = 1;
+
+  TensorView slice(Range row_range, Range col_range) const;
+  TensorView transposed() const;
+  // Writes the `cols` elements of one row to `to`, converted.
+  void read_row(int64_t row, void* to, DType to_type) const;
+};
+
+}  // namespace lorafleet::model

@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# tests/FOLDER/*.cpp becomes FOLDER_tests. Tools that the Python tests drive have their own CMakeLists.txt.
+foreach(folder config http text model monitoring messages kernels gateway scheduler worker)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(sources AND TARGET lorafleet_${folder})
+    add_executable(${folder}_tests ${sources})
+    target_link_libraries(${folder}_tests PRIVATE lorafleet_${folder} GTest::gmock GTest::gtest_main)
+    # Test bodies compile in half the time this way; the code under test keeps its own level.
+    target_compile_options(${folder}_tests PRIVATE -O0)
+    add_test(NAME ${folder} COMMAND ${folder}_tests)
+  endif()
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

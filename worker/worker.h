@@ -1,0 +1,31 @@
+// The worker role: one replica of the model, which runs the steps that the scheduler sends.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "config/settings.h"
+
+namespace lorafleet::worker {
+
+class Worker {
+ public:
+  // Loads the model, then serves on its own threads until destroyed. Throws InputError for a model that is
+  // unusable or does not fit. `on_fatal` is called, from any thread, if the role cannot go on.
+  Worker(const config::RoleSettings& role, const config::WorkerSettings& settings,
+         std::function<void(const std::string& reason)> on_fatal);
+  ~Worker();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// For --dry-run: how the device's memory would be spent, from config.json alone.
+std::string describe_memory_plan(const config::RoleSettings& role, const config::WorkerSettings& settings);
+
+// The GPUs that this process could use.
+int visible_gpus();
+
+}  // namespace lorafleet::worker
