@@ -1,0 +1,62 @@
+// Text to token ids and back, as transformers' AutoTokenizer does it for a model folder.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lorafleet::text {
+
+// Whether encode() adds the model's own frame, such as a leading BOS. Special tokens that are spelled out in
+// the text are recognized either way.
+enum class AddSpecial { kNo, kYes };
+enum class SkipSpecial { kNo, kYes };
+
+struct SpecialToken {
+  std::string text;
+  int32_t id = 0;
+};
+
+// Immutable once loaded: any thread may call any method, and copies share their tables.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and
+  // config.json. Throws InputError naming whatever is missing, malformed or not supported.
+  static Tokenizer load(const std::filesystem::path& folder);
+
+  // Throws InputError if `text` is not UTF-8.
+  std::vector<int32_t> encode(std::string_view text, AddSpecial add_special) const;
+
+  // Always valid UTF-8: bytes that form no character become U+FFFD. An id without a token yields nothing,
+  // since models pad their embeddings past the vocabulary.
+  std::string decode(std::span<const int32_t> ids, SkipSpecial skip_special) const;
+
+  // The bytes that a token adds in the middle of a text, leading space included. They may be part of a
+  // character. Empty for an id without a token.
+  std::string_view token_bytes(int32_t id) const;
+  // token_bytes() as valid UTF-8.
+  std::string token_text(int32_t id) const;
+  // The id of a token as tokenizer.json spells it, such as "<|im_end|>".
+  std::optional<int32_t> token_id(std::string_view spelling) const;
+  bool is_special(int32_t id) const;
+
+  // One more than the largest id, added tokens included.
+  int32_t vocabulary_size() const;
+  const std::optional<SpecialToken>& bos() const;
+  const std::optional<SpecialToken>& eos() const;
+
+ private:
+  friend class Detokenizer;
+  struct Pipeline;
+
+  explicit Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+
+  std::shared_ptr<const Pipeline> pipeline_;
+};
+
+}  // namespace lorafleet::text
