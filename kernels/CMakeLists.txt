@@ -1,0 +1,19 @@
+find_package(hwy REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp cpu/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/no_cuda\\.cpp$")
+
+# The host code is a target of its own, so that what cuda/ adds to lorafleet_kernels never changes its flags.
+add_library(lorafleet_kernels_host OBJECT ${sources})
+target_include_directories(lorafleet_kernels_host PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(lorafleet_kernels_host PRIVATE lorafleet_config hwy::hwy)
+
+add_library(lorafleet_kernels STATIC $<TARGET_OBJECTS:lorafleet_kernels_host>)
+target_include_directories(lorafleet_kernels PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(lorafleet_kernels PUBLIC lorafleet_config lorafleet_model PRIVATE hwy::hwy)
+
+if(LORAFLEET_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
+  add_subdirectory(cuda)
+else()
+  target_sources(lorafleet_kernels PRIVATE no_cuda.cpp)
+endif()
