@@ -1,0 +1,23 @@
+// Owns a file descriptor.
+#pragma once
+
+#include <unistd.h>
+
+namespace lorafleet::model {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}  // Negative if the file did not open.
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+}  // namespace lorafleet::model
