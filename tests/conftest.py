@@ -1,0 +1,116 @@
+"""The fixtures and options of the end-to-end tests. torch is imported only by the tests that need it."""
+
+import contextlib
+import functools
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.harness.processes import Launcher
+
+BUILD_BIN_DIR = Path(__file__).resolve().parents[1] / "build" / "bin"
+DTYPES = {"cpu": ("float32", "bfloat16"), "cuda": ("bfloat16", "float16")}
+OPEN_LAUNCHERS = pytest.StashKey[list[Launcher]]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=DTYPES, default="cpu", help="where the parity tests' servers run")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "network: downloads a model from Hugging Face")
+    config.stash[OPEN_LAUNCHERS] = []
+    # The models are tiny, and the servers need the cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def pytest_generate_tests(metafunc):
+    """A test or fixture that takes `dtype` runs once for each type of the device."""
+    if "dtype" in metafunc.fixturenames:
+        metafunc.parametrize("dtype", DTYPES[metafunc.config.getoption("--device")], scope="module")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for launcher in item.config.stash[OPEN_LAUNCHERS]:
+            report.sections.extend(launcher.logs())
+    return report
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    return pytestconfig.getoption("--device")
+
+
+@pytest.fixture(scope="session")
+def binary(tmp_path_factory):
+    folder = Path(os.environ.get("LORAFLEET_BIN_DIR", BUILD_BIN_DIR)).resolve()
+    program = folder / "lorafleet"
+    assert program.is_file(), f"{program} is missing: run `make build`, or set LORAFLEET_BIN_DIR"
+    if folder != BUILD_BIN_DIR:
+        yield program  # A bundle's binary must stay beside its libraries.
+        return
+    # A copy, so that a rebuild does not change the program in the middle of a run.
+    copy = Path(shutil.copy(program, tmp_path_factory.mktemp("bin")))
+    yield copy
+    copy.unlink()
+
+
+@contextlib.contextmanager
+def open_launcher(request):
+    folder = request.getfixturevalue("tmp_path_factory").mktemp("processes")
+    launcher = Launcher(request.getfixturevalue("binary"), folder)
+    request.config.stash[OPEN_LAUNCHERS].append(launcher)
+    with contextlib.closing(launcher):
+        yield launcher
+    request.config.stash[OPEN_LAUNCHERS].remove(launcher)
+
+
+@pytest.fixture
+def launcher(request):
+    """Its processes end with the test. Workers run on the CPU in float32, unless flags say otherwise."""
+    with open_launcher(request) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def module_launcher(request):
+    """The same, for a server that a file's tests share."""
+    with open_launcher(request) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    """checkpoints(name) is the folder of that entry of RECIPES, written on first use. Copy it to change it."""
+    from tests.harness.checkpoints import save_checkpoint
+
+    return functools.cache(lambda name: save_checkpoint(name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="session")
+def llama(checkpoints):
+    return checkpoints("llama")
+
+
+@pytest.fixture(scope="session")
+def adapters(tmp_path_factory):
+    """adapters(checkpoint, name, ...) is a folder called `name` from save_adapter, written on first use."""
+    from tests.harness.adapters import save_adapter
+
+    folders = {}
+
+    def adapter(checkpoint, name, *arguments, **options):
+        key = repr((checkpoint, name, arguments, options))
+        if key not in folders:
+            folder = tmp_path_factory.mktemp("adapter") / name
+            folders[key] = save_adapter(checkpoint, folder, *arguments, **options)
+        return folders[key]
+
+    return adapter

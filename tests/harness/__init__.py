@@ -1,0 +1,1 @@
+"""What end-to-end tests share: seeded checkpoints and adapters, the oracle, processes and a client."""

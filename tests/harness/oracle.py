@@ -1,0 +1,99 @@
+"""Scores the server's own tokens with transformers and PEFT, and holds its log-probabilities to theirs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from peft.tuners.lora.layer import LoraLayer
+from transformers import AutoModelForCausalLM
+
+from tests.harness.client import Completion
+
+FLOAT32_TOLERANCE = 0.001  # For every log-probability.
+HALF_ERROR_RATIO = 2  # For the mean error in a 16-bit type, against that of transformers in the same type.
+# An adapter must move the mean log-probability by this many tolerances, or ignoring it might pass.
+MIN_EFFECT = {"float32": 100, "bfloat16": 5, "float16": 5}
+
+Stack = Mapping[Path, float]  # The strength of each adapter folder; empty for the base.
+
+
+class Oracle:
+    def __init__(self, checkpoint: Path) -> None:
+        self._checkpoint = checkpoint
+        self._models: dict[tuple[object, ...], Any] = {}
+
+    def model(self, stack: Stack, dtype: str = "float32") -> Any:
+        key = (dtype, *stack.items())
+        if key not in self._models:
+            base = AutoModelForCausalLM.from_pretrained(self._checkpoint, dtype=getattr(torch, dtype))
+            self._models[key] = with_adapters(base, stack) if stack else base
+        return self._models[key]
+
+    def score(self, prompt: Sequence[int], tokens: Sequence[int], stack: Stack, dtype: str) -> torch.Tensor:
+        """The log-probability of each token of prompt + tokens but the first.
+
+        LongRoPE rotates a whole sequence differently once it is long. So the prompt is scored by one pass
+        over it, and each generated token by a pass that is long only if that token's own prefix is.
+        """
+        model = self.model(stack, dtype)
+        sequence = torch.tensor([*prompt, *tokens])
+        scores = forward_scores(model, sequence, max(len(prompt), len(sequence) - 1))
+        rope = getattr(model.config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            limit = rope["original_max_position_embeddings"]
+            if len(prompt) <= limit < len(sequence) - 1:
+                scores[:limit] = forward_scores(model, sequence, limit)
+        return scores
+
+    def check(self, completion: Completion, stack: Stack, dtype: str = "float32") -> None:
+        """Asserts that a server of type `dtype` computed `stack`, and that each adapter in it matters."""
+
+        def score(adapters: Stack, scored_in: str = "float32") -> torch.Tensor:
+            return self.score(completion.prompt, completion.tokens, adapters, scored_in)
+
+        expected = score(stack)
+        what = f"{' + '.join(folder.name for folder in stack) or 'the base'} in {dtype}"
+        assert len(completion.logprobs) == len(expected), f"{what}: not every token has a log-probability"
+        errors = (torch.tensor(completion.logprobs) - expected).abs()
+        if dtype == "float32":
+            error, tolerance = float(errors.max()), FLOAT32_TOLERANCE
+        else:
+            error = float(errors.mean())
+            tolerance = HALF_ERROR_RATIO * float((score(stack, dtype) - expected).abs().mean())
+        assert error <= tolerance, (
+            f"{what}: an error of {error:.5f} exceeds {tolerance:.5f}; the worst is {errors.max():.5f} at "
+            f"position {errors.argmax() + 1}, with a prompt of {len(completion.prompt)}"
+        )
+        for folder in stack:
+            others = {other: strength for other, strength in stack.items() if other != folder}
+            effect = float((score(others) - expected).abs().mean())
+            assert effect > MIN_EFFECT[dtype] * tolerance, (
+                f"{what}: {folder.name} moves the oracle by only {effect:.4f}, against {tolerance:.4f}"
+            )
+
+
+def forward_scores(model: Any, sequence: torch.Tensor, length: int) -> torch.Tensor:
+    """Runs the first `length` tokens, and scores each token of `sequence` that follows one of them."""
+    following = sequence[1 : length + 1]
+    with torch.no_grad():
+        logits: torch.Tensor = model(input_ids=sequence[None, :length], use_cache=False).logits[0]
+    return logits.float().log_softmax(-1)[torch.arange(len(following)), following]
+
+
+def with_adapters(base: Any, stack: Stack) -> Any:
+    names = [f"adapter{index}" for index in range(len(stack))]
+    first, *others = stack
+    # Left alone, PEFT would keep a 16-bit model's adapters in float32, and on a GPU if there is one.
+    options: dict[str, Any] = {"autocast_adapter_dtype": False, "torch_device": "cpu"}
+    model: Any = PeftModel.from_pretrained(base, first, names[0], **options)
+    for name, folder in zip(names[1:], others, strict=True):
+        model.load_adapter(folder, name, **options)
+    model.base_model.set_adapter(names)
+    for layer in model.modules():
+        if isinstance(layer, LoraLayer):
+            for name, strength in zip(names, stack.values(), strict=True):
+                if name in layer.scaling:
+                    layer.scaling[name] *= strength
+    return model.eval()

@@ -1,0 +1,67 @@
+"""The parity tests can fail: the oracle rejects wrong results, and each family's features move it."""
+
+import shutil
+
+import pytest
+import torch
+
+from tests.harness.adapters import edit_json
+from tests.harness.checkpoints import LONG_ROPE, LONG_ROPE_ABOVE, random_prompt
+from tests.harness.client import Completion
+from tests.harness.oracle import Oracle
+
+PROMPT, TOKENS = random_prompt(50, seed=1), random_prompt(40, seed=2)
+
+
+def computed(oracle, stack, dtype="float32"):
+    return Completion(PROMPT, TOKENS, oracle.score(PROMPT, TOKENS, stack, dtype).tolist())
+
+
+def test_one_slightly_wrong_log_probability_fails_in_float32(llama):
+    oracle = Oracle(llama)
+    completion = computed(oracle, {})
+    oracle.check(completion, {})
+    completion.logprobs[-1] += 0.002
+    with pytest.raises(AssertionError, match="exceeds"):
+        oracle.check(completion, {})
+
+
+def test_a_slightly_wrong_strength_fails_in_bfloat16(llama, adapters):
+    oracle, adapter = Oracle(llama), adapters(llama, "a")
+    oracle.check(computed(oracle, {adapter: 1}, "bfloat16"), {adapter: 1}, "bfloat16")
+    with pytest.raises(AssertionError, match="exceeds"):
+        oracle.check(computed(oracle, {adapter: 0.9}, "bfloat16"), {adapter: 1}, "bfloat16")
+
+
+def test_an_adapter_too_weak_to_tell_from_the_base_fails(llama, adapters):
+    oracle, stack = Oracle(llama), {adapters(llama, "a"): 0.001}
+    with pytest.raises(AssertionError, match="moves the oracle by only"):
+        oracle.check(computed(oracle, stack), stack)
+
+
+@pytest.mark.parametrize(
+    ("family", "change"),
+    [
+        ("llama3", {"rope_parameters": {"rope_type": "default", "rope_theta": 5000.0}}),
+        ("mistral", {"sliding_window": 22}),
+        ("qwen2", {"layer_types": ["full_attention"] * 2}),
+        ("qwen2", {"layer_types": ["sliding_attention"] * 2}),
+        ("phi3", {"rope_parameters": LONG_ROPE | {"long_factor": LONG_ROPE["short_factor"]}}),
+    ],
+)
+def test_positions_and_windows_matter_to_the_checkpoints(family, change, checkpoints, tmp_path):
+    changed = shutil.copytree(checkpoints(family), tmp_path / "changed")
+    edit_json(changed / "config.json", lambda config: config.update(change))
+    oracle = Oracle(checkpoints(family))
+    with pytest.raises(AssertionError, match="exceeds"):
+        oracle.check(computed(Oracle(changed), {}), {}, "bfloat16")
+
+
+def test_long_rope_scores_each_generated_token_as_a_pass_over_its_own_prefix(checkpoints):
+    oracle = Oracle(checkpoints("phi3"))
+    sequence = PROMPT + TOKENS
+    scores = oracle.score(PROMPT, TOKENS, {}, "float32")
+    for length in range(LONG_ROPE_ABOVE - 2, LONG_ROPE_ABOVE + 3):
+        with torch.no_grad():
+            logits = oracle.model({})(torch.tensor([sequence[:length]])).logits[0, -1]
+        assert scores[length - 1] == pytest.approx(logits.log_softmax(-1)[sequence[length]], abs=1e-4)
