@@ -10,7 +10,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-
 find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let two checkouts share one cache.
-  set(launcher ${CCACHE} base_dir=${PROJECT_SOURCE_DIR} hash_dir=false)
+  set(launcher env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
   set(CMAKE_CXX_COMPILER_LAUNCHER ${launcher})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${launcher})
 endif()
