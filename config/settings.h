@@ -68,4 +68,15 @@ struct WorkerSettings {
   bool dry_run = false;
 };
 
+struct Settings {
+  RoleSettings role;
+  GatewaySettings gateway;
+  SchedulerSettings scheduler;
+  WorkerSettings worker;
+
+  int replicas = 1;                       // The workers that `serve` starts.
+  std::vector<std::string> worker_flags;  // What `serve` was given that they need, as --NAME=VALUE.
+  std::optional<int> supervisor_fd;       // In such a worker, its pipe to `serve`.
+};
+
 }  // namespace lorafleet::config

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # tests/FOLDER/*.cpp becomes FOLDER_tests. Tools that the Python tests drive have their own CMakeLists.txt.
-foreach(folder config http text model monitoring messages kernels gateway scheduler worker)
+foreach(folder config http text model monitoring messages kernels gateway scheduler worker cli)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources AND TARGET lorafleet_${folder})
     add_executable(${folder}_tests ${sources})
@@ -15,3 +15,7 @@ foreach(folder config http text model monitoring messages kernels gateway schedu
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(TARGET config_tests)
+  target_link_libraries(config_tests PRIVATE lorafleet_config_loader)
+endif()

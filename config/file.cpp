@@ -1,0 +1,136 @@
+// Reads settings from a TOML file. The only file that includes toml++.
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+#include "config/error.h"
+#include "config/sources.h"
+#include "config/values.h"
+
+namespace lorafleet::config {
+namespace {
+
+constexpr size_t kMaxFileBytes = size_t{16} << 20;
+
+std::string read_text(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  for (std::array<char, 4096> chunk; file && text.size() <= kMaxFileBytes;) {
+    file.read(chunk.data(), chunk.size());
+    text.append(chunk.data(), file.gcount());
+  }
+  if (text.size() > kMaxFileBytes) {
+    throw InputError(fmt::format("the config file {} is over {}", path.string(), format_size(kMaxFileBytes)));
+  }
+  if (!file.eof()) {
+    throw InputError(fmt::format("cannot read the config file {}: {}", path.string(), std::strerror(errno)));
+  }
+  if (text.find('\0') != std::string::npos) {
+    throw InputError(
+        fmt::format("the config file {} is UTF-16 or not text; save it as UTF-8", path.string()));
+  }
+  return text;
+}
+
+toml::table parse(const std::filesystem::path& path) {
+  try {
+    return toml::parse(read_text(path));
+  } catch (const toml::parse_error& error) {
+    throw InputError(fmt::format("{}, line {}, is not valid TOML: {}", path.string(),
+                                 error.source().begin.line, error.description()));
+  }
+}
+
+std::string to_json(const toml::table& table) {
+  std::ostringstream json;
+  json << toml::json_formatter(table);
+  return json.str();
+}
+
+std::string scalar_text(const toml::node& node, ValueKind kind) {
+  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* number = node.as_integer();
+      number && (kind == ValueKind::kNumber || kind == ValueKind::kSwitch)) {
+    return std::to_string(number->get());
+  }
+  if (kind == ValueKind::kNumber) {
+    if (const auto* number = node.as_floating_point()) return fmt::format("{}", number->get());
+    throw InputError("needs one number");
+  }
+  if (kind == ValueKind::kSwitch) {
+    if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
+    throw InputError("needs true or false");
+  }
+  // Turning a number back into text would make revision 1.10 into 1.1.
+  throw InputError("needs a string in quotes");
+}
+
+// NAME = "PATH" pairs, in the file's order.
+std::vector<std::string> adapter_texts(const toml::table& table) {
+  std::map<toml::source_position, std::string> by_position;
+  for (const auto& [name, path] : table) {
+    by_position[path.source().begin] = to_json(
+        toml::table{{"name", std::string(name.str())}, {"path", scalar_text(path, ValueKind::kText)}});
+  }
+  std::vector<std::string> texts;
+  texts.reserve(by_position.size());
+  for (const auto& [position, text] : by_position) texts.push_back(text);
+  return texts;
+}
+
+std::vector<std::string> value_texts(const Setting& setting, const toml::node& node) {
+  const ValueKind kind = setting.binding.kind;
+  const bool names_adapters = setting.name == "adapter";
+  if (const toml::table* table = node.as_table(); table && names_adapters) {
+    return table->contains("name") && table->contains("path") ? std::vector{to_json(*table)}
+                                                              : adapter_texts(*table);
+  }
+  if (kind != ValueKind::kList || !node.is_array()) return {scalar_text(node, kind)};
+  std::vector<std::string> texts;
+  for (const toml::node& element : *node.as_array()) {
+    texts.push_back(names_adapters && element.is_table() ? to_json(*element.as_table())
+                                                         : scalar_text(element, kind));
+  }
+  return texts;
+}
+
+const Setting& setting_for(const Table& table, std::string name, const toml::node& node) {
+  std::ranges::replace(name, '_', '-');
+  const Setting* setting = find_setting(table, name);
+  if (node.is_table() && (setting == nullptr || setting->name != "adapter")) {
+    throw InputError("is a section, but the settings of all roles lie at the top of the file");
+  }
+  if (setting == nullptr) throw InputError("is not a setting");
+  if (setting->name == "config") throw InputError("cannot be set in a config file");
+  return *setting;
+}
+
+}  // namespace
+
+Source read_file(const Table& table, Command command, const std::filesystem::path& path) {
+  const toml::table file = parse(path);
+  Source source;
+  for (const auto& [key, node] : file) {
+    const std::string origin =
+        fmt::format("{}, line {}: '{}'", path.string(), node.source().begin.line, key.str());
+    try {
+      const Setting& setting = setting_for(table, std::string(key.str()), node);
+      if (!setting.group.includes(command)) continue;
+      if (source.contains(setting.name) && setting.binding.kind != ValueKind::kList) {
+        throw InputError("is also set under another spelling");
+      }
+      for (const std::string& text : value_texts(setting, node))
+        source[setting.name].push_back({text, origin});
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{} {}", origin, error.what()));
+    }
+  }
+  return source;
+}
+
+}  // namespace lorafleet::config

@@ -1,0 +1,106 @@
+// Reads settings from the command line, and writes --help. The only file that includes CLI11.
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "config/error.h"
+#include "config/sources.h"
+
+namespace lorafleet::config {
+namespace {
+
+constexpr const char* kModelArgument = "MODEL";
+constexpr size_t kHelpColumn = 34;
+
+CLI::Option* add_flag(CLI::App& app, const Setting& setting, std::string_view name, const std::string& help) {
+  const std::string flag = fmt::format("--{}", name);
+  CLI::Option* option = nullptr;
+  if (setting.binding.kind == ValueKind::kSwitch) {
+    option = app.add_flag(flag)->description(help);
+  } else {
+    option = app.add_option(flag, CLI::callback_t{}, help)->option_text(setting.binding.placeholder);
+  }
+  return option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->group(std::string(setting.group.title));
+}
+
+void add_flags(CLI::App& app, const Table& table, Command command) {
+  app.name(fmt::format("lorafleet {}", command_name(command)));
+  app.add_option(kModelArgument, CLI::callback_t{}, "A folder or a Hugging Face id");
+  for (const Setting& setting : table) {
+    if (!setting.group.includes(command)) continue;
+    const std::string& fallback = setting.binding.default_text;
+    add_flag(app, setting, setting.name,
+             fallback.empty() ? std::string(setting.help) : fmt::format("{} ({})", setting.help, fallback));
+    if (setting.alias.empty()) continue;
+    CLI::Option* alias =
+        add_flag(app, setting, setting.alias, fmt::format("vLLM's form of --{}", setting.name));
+    // vLLM's lists run on to the next flag.
+    if (setting.binding.kind == ValueKind::kList) {
+      alias->expected(1, -1)->allow_extra_args()->option_text(setting.binding.placeholder + "...");
+    }
+  }
+}
+
+void normalize(std::string& argument) {
+  if (!argument.starts_with("--")) return;
+  const size_t equals = std::min(argument.find('='), argument.size());
+  // CLI11 would take the next argument for the missing value.
+  if (equals + 1 == argument.size()) throw InputError(fmt::format("{} has no value", argument));
+  std::replace(argument.begin(), argument.begin() + static_cast<ptrdiff_t>(equals), '_', '-');
+}
+
+// Never shows an unknown flag's value, which may be a secret.
+[[noreturn]] void refuse(const Table& table, Command command, const std::string& argument) {
+  const std::string_view here = command_name(command);
+  if (!argument.starts_with('-')) {
+    throw InputError(fmt::format("unexpected argument '{}': `lorafleet {}` takes one MODEL", argument, here));
+  }
+  const std::string flag = argument.substr(0, argument.find('='));
+  const Setting* setting = flag.starts_with("--") ? find_setting(table, flag.substr(2)) : nullptr;
+  if (setting == nullptr)
+    throw InputError(fmt::format("unknown flag {}; see `lorafleet {} --help`", flag, here));
+  throw InputError(fmt::format("{} is a flag of `lorafleet {}`, not of `lorafleet {}`", flag,
+                               command_name(setting->group.commands.back()), here));
+}
+
+}  // namespace
+
+Source read_flags(const Table& table, Command command, std::vector<std::string> arguments) {
+  CLI::App app;
+  app.set_help_flag();
+  app.allow_extras();
+  add_flags(app, table, command);
+  std::ranges::for_each(arguments, normalize);
+  std::ranges::reverse(arguments);  // CLI11 reads from the back.
+  try {
+    app.parse(arguments);
+  } catch (const CLI::ParseError& error) {
+    throw InputError(error.what());
+  }
+  for (const std::string& argument : app.remaining()) {
+    if (argument != "--") refuse(table, command, argument);
+  }
+
+  Source source;
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string flag = option->get_name();
+    const Setting* setting = find_setting(table, flag == kModelArgument ? "model" : flag.substr(2));
+    for (const std::string& text : option->results()) source[setting->name].push_back({text, flag});
+  }
+  return source;
+}
+
+std::string describe_flags(const Table& table, Command command) {
+  CLI::App app;
+  add_flags(app, table, command);
+  app.get_formatter()->column_width(kHelpColumn);
+  app.footer(
+      "Defaults are in parentheses. A flag such as --log-level is also the variable LORAFLEET_LOG_LEVEL and "
+      "the key\n"
+      "log-level in --config's file. A flag wins over a variable, and a variable over the file.");
+  return app.help();
+}
+
+}  // namespace lorafleet::config

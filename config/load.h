@@ -1,0 +1,18 @@
+// Gathers a command's settings: a flag wins over a variable, and a variable over the file.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/settings.h"
+#include "config/sources.h"
+
+namespace lorafleet::config {
+
+// `arguments` are those after the command. Throws InputError, naming the setting and where it was given.
+Settings load_settings(Command command, const std::vector<std::string>& arguments,
+                       const Environment& environment);
+
+std::string help_text(Command command);
+
+}  // namespace lorafleet::config

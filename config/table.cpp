@@ -1,0 +1,276 @@
+// The one list of settings.
+#include "config/table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "config/adapters.h"
+#include "config/error.h"
+#include "config/values.h"
+
+namespace lorafleet::config {
+namespace {
+
+using enum Command;
+
+constexpr int kMaxPort = 65535;
+constexpr int kDayMs = 24 * 60 * 60 * 1000;
+
+Binding integer(int& field, int min, int max) {
+  return {ValueKind::kNumber, "N", std::to_string(field),
+          [&field, min, max](const std::string& value) { field = parse_integer(value, min, max); }};
+}
+
+Binding integer(std::optional<int>& field, int min, int max) {
+  return {ValueKind::kNumber, "N", "",
+          [&field, min, max](const std::string& value) { field = parse_integer(value, min, max); }};
+}
+
+Binding size(uint64_t& field, uint64_t min) {
+  return {ValueKind::kNumber, "SIZE", format_size(field),
+          [&field, min](const std::string& value) { field = parse_size(value, min); }};
+}
+
+Binding size(std::optional<uint64_t>& field, uint64_t min) {
+  return {ValueKind::kNumber, "SIZE", "",
+          [&field, min](const std::string& value) { field = parse_size(value, min); }};
+}
+
+Binding fraction(double& field) {
+  return {ValueKind::kNumber, "F", fmt::format("{}", field),
+          [&field](const std::string& value) { field = parse_fraction(value); }};
+}
+
+Binding toggle(bool& field) {
+  return {ValueKind::kSwitch, "", "", [&field](const std::string& value) { field = parse_switch(value); }};
+}
+
+template <class Field>
+Binding text(Field& field, std::string placeholder) {
+  std::string default_text;
+  if constexpr (std::is_same_v<Field, std::string>) default_text = field;
+  return {ValueKind::kText, std::move(placeholder), default_text,
+          [&field](const std::string& value) { field = value; }};
+}
+
+template <class Value>
+using Words = std::vector<std::pair<std::string_view, Value>>;
+
+// `synonyms` are accepted but not shown.
+template <class Value>
+Binding choice(Value& field, Words<Value> words, const Words<Value>& synonyms = {}) {
+  Binding binding;
+  for (const auto& [word, meaning] : words) {
+    binding.placeholder += fmt::format("{}{}", binding.placeholder.empty() ? "" : "|", word);
+    if (meaning == field) binding.default_text = word;
+  }
+  words.insert(words.end(), synonyms.begin(), synonyms.end());
+  binding.set = [&field, words, shown = binding.placeholder](const std::string& value) {
+    const auto found = std::ranges::find(words, lower_case(trim(value)), &Words<Value>::value_type::first);
+    if (found == words.end()) throw InputError(fmt::format("'{}' is not one of {}", value, shown));
+    field = found->second;
+  };
+  return binding;
+}
+
+Binding context_length(std::optional<int>& field) {
+  return {ValueKind::kNumber, "N", "",
+          [&field](const std::string& value) { field = parse_token_count(value); }};
+}
+
+Binding listen_endpoint(std::string& field) {
+  return {ValueKind::kText, "tcp://HOST:PORT", "",
+          [&field](const std::string& value) { field = parse_endpoint(value, 0); }};
+}
+
+Binding scheduler_endpoint(Settings& settings) {
+  return {ValueKind::kText, "tcp://HOST:PORT", "", [&settings](const std::string& value) {
+            settings.gateway.scheduler = settings.worker.scheduler = parse_endpoint(value, 1);
+          }};
+}
+
+// A secret that is mounted from a file often ends in a newline, which no client can send.
+Binding secret(std::optional<std::string>& field) {
+  return {ValueKind::kText, "KEY", "", [&field](const std::string& value) { field = trim(value); }};
+}
+
+Binding adapters(std::vector<NamedAdapter>& field) {
+  return {ValueKind::kList, "NAME=PATH", "", [&field](const std::string& value) {
+            for (NamedAdapter& adapter : parse_adapters(value)) {
+              if (std::ranges::count(field, adapter.name, &NamedAdapter::name) != 0) {
+                throw InputError(fmt::format("the name '{}' is given twice", adapter.name));
+              }
+              field.push_back(std::move(adapter));
+            }
+          }};
+}
+
+Binding folders(std::vector<std::filesystem::path>& field) {
+  return {ValueKind::kList, "DIR", "", [&field](const std::string& value) { field.emplace_back(value); }};
+}
+
+Binding replica_count(int& field) {
+  Binding binding = integer(field, 0, 1024);
+  binding.set = [set = binding.set](const std::string& value) {
+    if (value.find("..") != std::string::npos) {
+      throw InputError(
+          fmt::format("'{}' is a range, and autoscaling is not supported yet; give one number", value));
+    }
+    set(value);
+  };
+  return binding;
+}
+
+// Accepts only the value, if there is one, that asks for nothing.
+Binding unsupported(std::string_view feature, ValueKind kind, std::string_view neutral = "") {
+  return {kind, "", "", [=](const std::string& value) {
+            const bool asked = kind == ValueKind::kSwitch ? parse_switch(value) : trim(value) != neutral;
+            if (asked)
+              throw InputError(fmt::format("'{}' asks for {}, which is not supported yet", value, feature));
+          }};
+}
+
+Binding tensor_parallel_size() {
+  Binding binding = unsupported("tensor parallelism", ValueKind::kNumber, "1");
+  binding.placeholder = "N";
+  binding.default_text = "1";
+  return binding;
+}
+
+void add(Table& table, const Group& group, Table settings) {
+  for (Setting& setting : settings) {
+    setting.group = group;
+    table.push_back(std::move(setting));
+  }
+}
+
+Table shared_settings(RoleSettings& role) {
+  // The loader reads the file before it applies anything.
+  const Binding file{ValueKind::kText, "FILE", "", [](const std::string&) {}};
+  const Words<std::string> levels = {
+      {"debug", "debug"}, {"info", "info"}, {"warning", "warning"}, {"error", "error"}};
+  return {
+      {"config", file, "A TOML file of settings"},
+      {"model", text(role.model, "MODEL"), "The same as the MODEL argument"},
+      {"revision", text(role.revision, "REVISION"), "The branch, tag or commit of a Hugging Face model"},
+      {"max-model-len", context_length(role.max_model_len),
+       "Tokens in a prompt and its answer; the model's by default"},
+      {"host", text(role.host, "HOST"), "The address of the HTTP and metrics ports"},
+      {"metrics-port", integer(role.metrics_port, 0, kMaxPort),
+       "A port for /health, /ready and /metrics alone"},
+      {"link-timeout-ms", integer(role.link_timeout_ms, 50, kDayMs),
+       "A peer that is silent this long is taken for dead"},
+      {"log-level", choice<std::string>(role.log_level, levels, {{"warn", "warning"}, {"trace", "trace"}}),
+       "The least severe messages to log"},
+  };
+}
+
+Table gateway_settings(GatewaySettings& gateway) {
+  return {
+      {"port", integer(gateway.port, 0, kMaxPort), "The HTTP port; 0 picks a free one"},
+      {"served-model-name", text(gateway.served_model_name, "NAME"),
+       "The base's name in requests; MODEL by default"},
+      {"chat-template", text(gateway.chat_template, "FILE"), "A Jinja template that overrides the model's"},
+      {"api-key", secret(gateway.api_key), "The key that clients must send"},
+      {"max-body-bytes", size(gateway.max_body_bytes, 1), "The largest JSON body"},
+      {"max-json-depth", integer(gateway.max_json_depth, 1, 1024), "The deepest nesting in a JSON body"},
+      {"max-stream-buffer-bytes", size(gateway.max_stream_buffer_bytes, 1),
+       "A reader that falls this far behind is cancelled"},
+      {"unavailable-timeout-ms", integer(gateway.unavailable_timeout_ms, 0, kDayMs),
+       "How long a request waits for a scheduler and a replica"},
+  };
+}
+
+Table scheduler_settings(SchedulerSettings& scheduler) {
+  return {
+      {"listen", listen_endpoint(scheduler.listen),
+       "Where gateways and workers connect; port 0 picks a free one"},
+      {"data-dir", text(scheduler.data_dir, "DIR"), "The store; $XDG_DATA_HOME/lorafleet/MODEL by default"},
+      {"adapter", adapters(scheduler.adapters), "An adapter to register at start; repeatable",
+       "lora-modules"},
+      {"adapter-root", folders(scheduler.adapter_roots), "A folder that loads by path may read; repeatable"},
+      {"max-adapter-bytes", size(scheduler.max_adapter_bytes, 1), "The largest adapter"},
+      {"max-waiting-requests", integer(scheduler.max_waiting_requests, 1, 10'000'000), "The longest queue"},
+      {"steps-in-flight", integer(scheduler.steps_in_flight, 1, 2),
+       "Steps sent to a replica and not yet answered"},
+      {"overdue-ms", integer(scheduler.overdue_ms, 0, kDayMs),
+       "No request overtakes one that has waited this long"},
+  };
+}
+
+Table worker_settings(WorkerSettings& worker) {
+  using enum DTypeChoice;
+  const Words<Device> devices = {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}};
+  const Words<DTypeChoice> types = {
+      {"auto", kAuto}, {"float32", kFloat32}, {"bfloat16", kBfloat16}, {"float16", kFloat16}};
+  const Words<DTypeChoice> short_types = {
+      {"float", kFloat32}, {"fp32", kFloat32}, {"bf16", kBfloat16}, {"half", kFloat16}, {"fp16", kFloat16}};
+  const Words<LoadFormat> formats = {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}};
+  return {
+      {"name", text(worker.name, "NAME"), "The replica's id; HOSTNAME-PID by default"},
+      {"device", choice(worker.device, devices), "Where the model runs"},
+      {"dtype", choice(worker.dtype, types, short_types), "The type of weights, adapters and KV"},
+      {"load-format", choice(worker.load_format, formats), "dummy makes random weights from config.json"},
+      {"tp", tensor_parallel_size(), "Ranks in a replica; only 1 is supported", "tensor-parallel-size"},
+      {"pool-memory", size(worker.pool_bytes, 1024), "The pool of pages for KV and adapters"},
+      {"gpu-memory-utilization", fraction(worker.gpu_memory_utilization),
+       "The share of the GPU to use, without --pool-memory"},
+      {"host-cache", size(worker.host_cache_bytes, 0), "Host memory for packed adapters"},
+      {"threads", integer(worker.threads, 1, 4096), "CPU threads; all that the process may use by default"},
+      {"page-tokens", integer(worker.page_tokens, 1, 65536),
+       "Tokens in a page; chosen for the model by default"},
+      {"max-step-rows", integer(worker.max_step_rows, 1, 1 << 20),
+       "Rows in a step; chosen for the device by default"},
+      {"max-running-requests", integer(worker.max_running_requests, 1, 65536),
+       "Requests in a replica's batch"},
+      {"dry-run", toggle(worker.dry_run), "Print the memory plan from config.json, and exit"},
+  };
+}
+
+Table unsupported_worker_settings() {
+  constexpr std::string_view kNodes = "a replica on several nodes";
+  return {
+      {"fully-sharded", unsupported("tensor parallelism", ValueKind::kSwitch)},
+      {"group", unsupported(kNodes, ValueKind::kText)},
+      {"nodes", unsupported(kNodes, ValueKind::kNumber, "1")},
+      {"node-rank", unsupported(kNodes, ValueKind::kNumber, "0")},
+  };
+}
+
+}  // namespace
+
+std::string_view command_name(Command command) {
+  constexpr std::array<std::string_view, kCommands.size()> kNames = {"serve", "gateway", "scheduler",
+                                                                     "worker"};
+  return kNames.at(static_cast<size_t>(command));
+}
+
+bool Group::includes(Command command) const { return std::ranges::count(commands, command) != 0; }
+
+Table make_table(Settings& settings) {
+  Table table;
+  add(table, {"All roles", {kCommands.begin(), kCommands.end()}}, shared_settings(settings.role));
+  add(table, {"Serve", {kServe}},
+      {{"replicas", replica_count(settings.replicas), "Workers to start and supervise"}});
+  add(table, {"Cluster", {kGateway, kWorker}},
+      {{"scheduler", scheduler_endpoint(settings), "The scheduler's --listen address (required)"}});
+  add(table, {"Gateway", {kServe, kGateway}}, gateway_settings(settings.gateway));
+  add(table, {"Scheduler", {kServe, kScheduler}}, scheduler_settings(settings.scheduler));
+  add(table, {"Worker", {kServe, kWorker}}, worker_settings(settings.worker));
+  add(table, {"", {kServe, kGateway}},
+      {{"api-keys", unsupported("a file of tenants' keys", ValueKind::kText)}});
+  add(table, {"", {kServe, kWorker}}, unsupported_worker_settings());
+  add(table, {"", {kWorker}}, {{"supervisor-fd", integer(settings.supervisor_fd, 3, 1024)}});
+  return table;
+}
+
+const Setting* find_setting(const Table& table, std::string_view name) {
+  const auto found = std::ranges::find_if(table, [&](const Setting& setting) {
+    return setting.name == name || (!name.empty() && setting.alias == name);
+  });
+  return found == table.end() ? nullptr : &*found;
+}
+
+}  // namespace lorafleet::config
