@@ -1,0 +1,19 @@
+// The addresses that a role listens on, as this machine's own clients need them.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace lorafleet::cli {
+
+// Throws InputError if the port is taken, so that this is known before any download.
+void require_free_port(const std::string& host, std::optional<int> port, const char* flag);
+
+bool is_loopback(const std::string& host);
+
+std::string http_url(const std::string& host, int port);
+
+// Replaces a wildcard host in a URL or a ZeroMQ endpoint by loopback.
+std::string reachable(const std::string& url);
+
+}  // namespace lorafleet::cli

@@ -1,0 +1,135 @@
+// The binary: picks the command, loads its settings, and turns a failure into one line and an exit status.
+#include <fmt/format.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/roles.h"
+#include "cli/serve.h"
+#include "cli/shutdown.h"
+#include "cli/status.h"
+#include "config/error.h"
+#include "config/load.h"
+#include "worker/worker.h"
+
+namespace lorafleet::cli {
+namespace {
+
+using config::Command;
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+constexpr std::string_view kUsage =
+    R"(lorafleet serves many LoRA adapters of one base model in shared batches.
+
+Usage:
+  lorafleet serve     MODEL [--adapter NAME=PATH]... [--replicas N]   all three roles on this machine
+  lorafleet scheduler MODEL --listen tcp://HOST:PORT                  batches requests and keeps the adapters
+  lorafleet gateway   MODEL --scheduler tcp://HOST:PORT               OpenAI's HTTP API
+  lorafleet worker    MODEL --scheduler tcp://HOST:PORT               one replica of the model
+  lorafleet --version
+
+MODEL and PATH are folders or Hugging Face ids. `lorafleet COMMAND --help` lists a command's flags.
+)";
+
+bool is_help(const std::string& argument) { return argument == "--help" || argument == "-h"; }
+
+Command find_command(const std::string& name) {
+  const auto found = std::ranges::find(config::kCommands, name, config::command_name);
+  if (found == config::kCommands.end()) {
+    throw InputError(
+        fmt::format("unknown command '{}'; see `lorafleet --help`", name.substr(0, name.find('='))));
+  }
+  return *found;
+}
+
+config::Environment current_environment() {
+  config::Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const size_t equals = text.find('='); equals != std::string_view::npos) {
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+void start_logging(Command command, const std::string& level) {
+  spdlog::set_default_logger(spdlog::stderr_color_mt(std::string(config::command_name(command))));
+  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %n[%P]: %v");
+  spdlog::set_level(spdlog::level::from_str(level));
+}
+
+// Every stream is a socket, and the usual soft limit is 1,024.
+void raise_open_files_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int run(Command command, const config::Settings& settings, const config::Environment& environment) {
+  start_logging(command, settings.role.log_level);
+  raise_open_files_limit();
+  const StatusReporter status(settings.supervisor_fd);
+  Shutdown shutdown(status);
+  try {
+    if (settings.worker.dry_run) {
+      const std::string plan = worker::describe_memory_plan(settings.role, settings.worker);
+      fmt::print("{}{}", plan, plan.ends_with('\n') ? "" : "\n");
+    } else if (command == Command::kServe) {
+      run_serve(settings, environment, shutdown);
+    } else if (command == Command::kGateway) {
+      run_gateway(settings, shutdown);
+    } else if (command == Command::kScheduler) {
+      run_scheduler(settings, shutdown);
+    } else {
+      run_worker(settings, shutdown, status);
+    }
+  } catch (const std::exception& error) {
+    shutdown.fail(error.what());
+  }
+  return shutdown.failed() ? kFailed : 0;
+}
+
+int dispatch(std::vector<std::string> arguments) {
+  if (arguments.empty()) {
+    fmt::print(stderr, "{}", kUsage);
+    return kBadUsage;
+  }
+  const std::string first = arguments.front();
+  arguments.erase(arguments.begin());
+  if (is_help(first) || first == "help") {
+    fmt::print("{}",
+               arguments.empty() ? std::string(kUsage) : config::help_text(find_command(arguments.front())));
+    return 0;
+  }
+  if (first == "--version") {
+    fmt::print("lorafleet {}\n", LORAFLEET_VERSION);
+    return 0;
+  }
+  const Command command = find_command(first);
+  if (std::ranges::any_of(arguments, is_help)) {
+    fmt::print("{}", config::help_text(command));
+    return 0;
+  }
+  const config::Environment environment = current_environment();
+  return run(command, config::load_settings(command, arguments, environment), environment);
+}
+
+}  // namespace
+}  // namespace lorafleet::cli
+
+int main(int argc, char** argv) {
+  using namespace lorafleet::cli;
+  try {
+    return dispatch({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    print_error(error.what());
+    return kBadUsage;
+  }
+}

@@ -1,0 +1,18 @@
+// The commands that run one role each, until `shutdown` says to stop.
+#pragma once
+
+#include "cli/shutdown.h"
+#include "cli/status.h"
+#include "config/settings.h"
+
+namespace lorafleet::cli {
+
+void run_gateway(const config::Settings& settings, Shutdown& shutdown);
+void run_scheduler(const config::Settings& settings, Shutdown& shutdown);
+void run_worker(const config::Settings& settings, Shutdown& shutdown, const StatusReporter& status);
+
+// What `gateway` and `serve` both do, before and after the gateway starts.
+void require_gateway_ports(const config::Settings& settings);
+void announce_gateway(const config::Settings& settings, int port);
+
+}  // namespace lorafleet::cli
