@@ -1,0 +1,68 @@
+# The short ways to serve, build and test. Each installs what it is missing. See docs/development.md.
+
+DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+
+# Set these on make's command line. Variables of the same names in the environment are someone else's.
+MODEL := $(DEMO_MODEL)
+ARGS :=
+CUDA :=
+JOBS := $(shell nproc)
+
+# The examples fit only the model that they were trained on.
+EXAMPLES := $(if $(filter $(DEMO_MODEL),$(MODEL)),$(sort $(wildcard examples/adapters/*/adapter_config.json)))
+ADAPTERS := $(foreach folder,$(EXAMPLES:/adapter_config.json=),--adapter $(notdir $(folder))=$(folder))
+
+VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/lorafleet/venv
+WITH_TOOLS := PATH="$(VENV)/bin:$$PATH"
+
+NVCC := $(or $(CUDACXX),$(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
+GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 '^GPU')
+# CUDA=ON or CUDA=OFF overrides both.
+CUDA_TO_SERVE := $(or $(CUDA),$(if $(and $(GPU),$(NVCC)),ON,OFF))
+CUDA_TO_TEST := $(or $(CUDA),$(if $(NVCC),ON,OFF))
+
+# $(call configure,CUDA,TESTS)
+configure = $(if $(NVCC),CUDACXX=$(NVCC)) cmake --preset $(if $(filter ON on 1,$1),cuda,cpu) \
+  -DLORAFLEET_TESTS=$2 --log-level=WARNING
+COMPILE := cmake --build build --parallel $(JOBS)
+
+.PHONY: build serve test lint format bundle clean everything tools developer-packages
+# The targets share one build folder; Ninja does the parallel work.
+.NOTPARALLEL:
+
+build:
+	@scripts/install-packages.sh
+	$(if $(GPU),$(if $(NVCC),,@echo "There is a GPU but no nvcc: building for the CPU. Install CUDA to use the GPU."))
+	$(call configure,$(CUDA_TO_SERVE),OFF)
+	$(COMPILE) --target lorafleet
+
+serve: build
+	exec build/bin/lorafleet serve "$(MODEL)" $(ADAPTERS) $(ARGS)
+
+test: everything tools
+	$(WITH_TOOLS) scripts/test.sh $(ARGS)
+
+# clang-tidy reads the build's flags and its generated headers.
+lint: everything tools
+	$(WITH_TOOLS) scripts/lint.sh
+
+format: tools
+	git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | $(WITH_TOOLS) xargs -0 clang-format -i
+	$(WITH_TOOLS) ruff format
+
+bundle: CUDA_TO_TEST := ON
+bundle: everything
+	scripts/bundle.sh
+
+clean:
+	rm -rf build dist
+
+everything: developer-packages
+	$(call configure,$(CUDA_TO_TEST),ON)
+	$(COMPILE)
+
+tools: developer-packages
+	@scripts/install-python.sh "$(VENV)"
+
+developer-packages:
+	@scripts/install-packages.sh develop
