@@ -88,7 +88,7 @@ def module_launcher(request):
 
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
-    """checkpoints(name) is the folder of that entry of RECIPES, written on first use. Copy it to change it."""
+    """checkpoints(name) is the folder of RECIPES[name], written on first use. Copy it to change it."""
     from tests.harness.checkpoints import save_checkpoint
 
     return functools.cache(lambda name: save_checkpoint(name, tmp_path_factory.mktemp(name)))

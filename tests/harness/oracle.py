@@ -74,6 +74,14 @@ class Oracle:
             )
 
 
+def assert_same(actual: Completion, expected: Completion) -> None:
+    """For two float32 runs of one request, whose batches may differ and so round differently."""
+    assert (actual.tokens, actual.finish_reason) == (expected.tokens, expected.finish_reason)
+    torch.testing.assert_close(
+        torch.tensor(actual.logprobs), torch.tensor(expected.logprobs), rtol=0, atol=FLOAT32_TOLERANCE
+    )
+
+
 def forward_scores(model: Any, sequence: torch.Tensor, length: int) -> torch.Tensor:
     """Runs the first `length` tokens, and scores each token of `sequence` that follows one of them."""
     following = sequence[1 : length + 1]

@@ -120,7 +120,7 @@ class Server(Client):
         wait_for(is_ready, f"{replicas} ready replicas")
 
     def complete_together(self, bodies: Sequence[Json]) -> list[Completion]:
-        """Sends while the gateway is paused, so that the requests arrive at once however fast the model is."""
+        """Sends while the gateway is paused, so the requests arrive at once however fast the model is."""
         with self.process.paused():
             generations = [self.start(body) for body in bodies]
         return [generation.result() for generation in generations]

@@ -64,4 +64,4 @@ def test_long_rope_scores_each_generated_token_as_a_pass_over_its_own_prefix(che
     for length in range(LONG_ROPE_ABOVE - 2, LONG_ROPE_ABOVE + 3):
         with torch.no_grad():
             logits = oracle.model({})(torch.tensor([sequence[:length]])).logits[0, -1]
-        assert scores[length - 1] == pytest.approx(logits.log_softmax(-1)[sequence[length]], abs=1e-4)
+        assert abs(scores[length - 1] - logits.log_softmax(-1)[sequence[length]]) < 1e-4
