@@ -19,7 +19,9 @@ CLI::Option* add_flag(CLI::App& app, const Setting& setting, std::string_view na
   if (setting.binding.kind == ValueKind::kSwitch) {
     option = app.add_flag(flag)->description(help);
   } else {
-    option = app.add_option(flag, CLI::callback_t{}, help)->option_text(setting.binding.placeholder);
+    option = app.add_option(flag, CLI::callback_t{}, help)
+                 ->type_name("value")
+                 ->option_text(setting.binding.placeholder);
   }
   return option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->group(std::string(setting.group.title));
@@ -85,9 +87,11 @@ Source read_flags(const Table& table, Command command, std::vector<std::string> 
 
   Source source;
   for (const CLI::Option* option : app.get_options()) {
-    const std::string flag = option->get_name();
-    const Setting* setting = find_setting(table, flag == kModelArgument ? "model" : flag.substr(2));
-    for (const std::string& text : option->results()) source[setting->name].push_back({text, flag});
+    const bool is_model = option->get_lnames().empty();
+    const std::string name = is_model ? "model" : option->get_lnames().front();
+    const std::string origin = is_model ? kModelArgument : "--" + name;
+    for (const std::string& text : option->results())
+      source[find_setting(table, name)->name].push_back({text, origin});
   }
   return source;
 }

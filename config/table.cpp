@@ -255,7 +255,7 @@ Table make_table(Settings& settings) {
   add(table, {"Serve", {kServe}},
       {{"replicas", replica_count(settings.replicas), "Workers to start and supervise"}});
   add(table, {"Cluster", {kGateway, kWorker}},
-      {{"scheduler", scheduler_endpoint(settings), "The scheduler's --listen address (required)"}});
+      {{"scheduler", scheduler_endpoint(settings), "The scheduler's --listen address; required"}});
   add(table, {"Gateway", {kServe, kGateway}}, gateway_settings(settings.gateway));
   add(table, {"Scheduler", {kServe, kScheduler}}, scheduler_settings(settings.scheduler));
   add(table, {"Worker", {kServe, kWorker}}, worker_settings(settings.worker));
