@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "model/layout.h"
@@ -28,7 +29,8 @@ struct LoraMatrices {
   TensorView b;  // [out, lora_rank]
 };
 
-// Views point into the files' bytes. A LoRA on a fused tensor becomes one target a module, each with the same A.
+// Views point into the files' bytes. A LoRA on a fused tensor becomes one target a module, each with the same
+// A.
 struct Adapter {
   std::vector<LoraTarget> targets;     // Sorted by layer, then module.
   std::vector<LoraMatrices> matrices;  // One a target.
@@ -39,9 +41,8 @@ struct Adapter {
 using EqualsBaseHead = std::function<bool(const TensorView& saved)>;
 
 // Throws InputError with the reason for a refusal. Weights that are not finite are one.
-Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, const EqualsBaseHead& equals_base_head);
-
-// Compares shapes and values, whatever the two types.
-bool same_values(const TensorView& a, const TensorView& b);
+// Given `base_name`, the folder or id being served, it warns of an adapter that names another base.
+Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files,
+                     const EqualsBaseHead& equals_base_head, std::string_view base_name = {});
 
 }  // namespace lorafleet::model

@@ -26,6 +26,10 @@ class Checkpoint {
   TensorView token_embedding() const;                    // [vocab, hidden]
   TensorView position_embedding() const;                 // [max_positions, hidden], without rotary positions.
 
+  // Whether the head and the token embedding are one matrix. Ask this, not the spec: as in transformers, a
+  // stored head that differs from the embedding wins over tie_word_embeddings.
+  bool tied_head() const;
+
   // Gives the mapped pages read so far back to the system. Views stay valid.
   void release_pages() const;
 

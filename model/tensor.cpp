@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <vector>
 
 #include "config/error.h"
 
@@ -129,6 +130,18 @@ void TensorView::read_row(int64_t row, void* to, DType to_type) const {
     gather_chunk(from + col * col_stride * size_of(dtype), col_stride, chunk.data(), count);
     convert(chunk.data(), dtype, static_cast<std::byte*>(to) + col * size_of(to_type), to_type, count);
   }
+}
+
+bool same_values(const TensorView& a, const TensorView& b) {
+  if (a.rows != b.rows || a.cols != b.cols) return false;
+  std::vector<float> a_row(a.cols);
+  std::vector<float> b_row(b.cols);
+  for (int64_t row = 0; row < a.rows; ++row) {
+    a.read_row(row, a_row.data(), DType::kFloat32);
+    b.read_row(row, b_row.data(), DType::kFloat32);
+    if (a_row != b_row) return false;
+  }
+  return true;
 }
 
 }  // namespace lorafleet::model

@@ -36,4 +36,7 @@ struct TensorView {
   void read_row(int64_t row, void* to, DType to_type) const;
 };
 
+// Compares shapes and values, whatever the two types.
+bool same_values(const TensorView& a, const TensorView& b);
+
 }  // namespace lorafleet::model

@@ -1,0 +1,36 @@
+// Reads and validates the safetensors format, in place.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/tensor.h"
+
+namespace lorafleet::model {
+
+using Shape = std::vector<int64_t>;
+
+struct StoredTensor {
+  std::string name;
+  std::string dtype;  // As the format spells it, such as "BF16".
+  Shape shape;
+  std::span<const std::byte> bytes;
+
+  // `expected` has one or two dimensions. Throws InputError for another shape, or a type that is not a DType.
+  TensorView view(const Shape& expected) const;
+};
+
+// In the header's order. Throws InputError unless the tensors fill the file exactly, with no gap or overlap.
+std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file);
+
+inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+
+// A sharded checkpoint's index: from each tensor's name to its file's, which lies beside the index.
+std::map<std::string, std::string> read_shard_index(std::span<const std::byte> index);
+
+}  // namespace lorafleet::model
