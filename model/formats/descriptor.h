@@ -3,13 +3,15 @@
 
 #include <unistd.h>
 
+#include <utility>
+
 namespace lorafleet::model {
 
 class Descriptor {
  public:
   explicit Descriptor(int number) : number_(number) {}  // Negative if the file did not open.
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&&) = delete;
   ~Descriptor() {
     if (number_ >= 0) ::close(number_);
   }

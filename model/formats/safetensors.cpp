@@ -131,15 +131,15 @@ std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file) {
   return tensors;
 }
 
-std::map<std::string, std::string> read_shard_index(std::span<const std::byte> index) {
+std::set<std::string> read_shard_index(std::span<const std::byte> index) {
   const Json json = Json::parse(index);
-  std::map<std::string, std::string> files;
+  std::set<std::string> files;
   for (const Json& entry : json.at("weight_map").as_members()) {
     const std::string& file = entry.as_text();
     const bool is_plain =
         std::ranges::none_of(file, [](unsigned char c) { return c < ' ' || c == '/' || c == '\\'; });
     if (!is_plain || !file.ends_with(".safetensors")) entry.refuse("in a safetensors file beside the index");
-    files[entry.key()] = file;
+    files.insert(file);
   }
   return files;
 }

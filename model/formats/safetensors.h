@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,7 +30,7 @@ std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file);
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 
-// A sharded checkpoint's index: from each tensor's name to its file's, which lies beside the index.
-std::map<std::string, std::string> read_shard_index(std::span<const std::byte> index);
+// The names of the files that a sharded checkpoint's index lists. They lie beside it.
+std::set<std::string> read_shard_index(std::span<const std::byte> index);
 
 }  // namespace lorafleet::model

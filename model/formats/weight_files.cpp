@@ -19,10 +19,7 @@ std::vector<StoredTensor> map_file(const fs::path& path, std::vector<MappedFile>
 
 WeightFiles map_shards(const fs::path& index_path) {
   const MappedFile index_file(index_path);
-  const auto index = within(index_path.string(), [&] { return read_shard_index(index_file.bytes()); });
-  std::set<std::string> shards;
-  for (const auto& [tensor, shard] : index) shards.insert(shard);
-
+  const auto shards = within(index_path.string(), [&] { return read_shard_index(index_file.bytes()); });
   WeightFiles weights;
   for (const std::string& shard : shards) {
     const fs::path path = index_path.parent_path() / shard;

@@ -1,0 +1,93 @@
+// Which of a repository's files each role needs.
+#include "model/hub.h"
+
+#include <fmt/format.h>
+
+#include "model/adapter_files.h"
+#include "model/formats/json.h"
+#include "model/formats/mapped_file.h"
+#include "model/formats/safetensors.h"
+#include "model/hub/repository.h"
+#include "model/spec.h"
+
+namespace lorafleet::model {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kConfigFile = "config.json";
+
+// A local path wins over an id of the same spelling, as in transformers.
+template <class Download>
+fs::path locate(const std::string& name, const Download& download) {
+  std::error_code error;
+  if (name.find('\0') == std::string::npos && fs::exists(name, error)) return name;
+  if (error == std::errc::permission_denied)
+    throw InputError(fmt::format("cannot read {}: {}", name, error.message()));
+  if (!is_repository_id(name)) {
+    throw NotFoundError(fmt::format("{} is neither a folder that exists nor a Hugging Face id",
+                                    name.size() > 4096 ? in_quotes(name) : name));
+  }
+  try {
+    return download(HubSettings::from_environment());
+  } catch (const fs::filesystem_error& failure) {
+    throw InputError(fmt::format("cannot keep {} in Hugging Face's cache, at {}: {}; HF_HOME moves the cache",
+                                 name, failure.path1().string(), failure.code().message()));
+  }
+}
+
+void fetch_weights(Repository& repository, const std::string& id) {
+  read_spec(repository.folder());  // Refuses an unsupported model before its gigabytes arrive.
+  if (repository.fetch(kWeightsFile)) return;
+  if (!repository.fetch(kWeightsIndexFile)) {
+    repository.refuse_if_offline(kWeightsFile);
+    const bool has_bin =
+        repository.has("pytorch_model.bin") || repository.has("pytorch_model.bin.index.json");
+    throw InputError(fmt::format("{} has neither {} nor {}{}", id, kWeightsFile, kWeightsIndexFile,
+                                 has_bin ? ": PyTorch's .bin weights are not supported; load them with "
+                                           "transformers and call save_pretrained"
+                                         : ""));
+  }
+  const fs::path index_path = repository.folder() / kWeightsIndexFile;
+  for (const std::string& shard :
+       within(index_path.string(), [&] { return read_shard_index(MappedFile(index_path).bytes()); })) {
+    repository.require(shard);
+  }
+}
+
+}  // namespace
+
+fs::path locate_model(const std::string& name, const std::string& revision, ModelFiles files) {
+  fs::path folder = locate(name, [&](HubSettings settings) {
+    Repository repository(std::move(settings), name, revision, kConfigFile);
+    if (!repository.has(kConfigFile) && repository.has(kAdapterConfigFile)) {
+      throw InputError(
+          fmt::format("{0} is an adapter, not a model: serve its base model, with --adapter NAME={0}", name));
+    }
+    repository.require(kConfigFile);
+    repository.fetch("generation_config.json");
+    if (files == ModelFiles::kText) {
+      for (const char* file : kTokenizerFiles) repository.fetch(file);
+    }
+    if (files == ModelFiles::kWeights) fetch_weights(repository, name);
+    return repository.folder();
+  });
+  std::error_code ignored;
+  if (!is_directory(folder, ignored))
+    throw InputError(fmt::format("{} is a file; give the folder that holds {}", name, kConfigFile));
+  return folder;
+}
+
+fs::path locate_adapter(const std::string& name, uint64_t max_bytes) {
+  return locate(name, [&](HubSettings settings) {
+    Repository repository(std::move(settings), name, "main", kAdapterConfigFile, max_bytes);
+    if (!repository.fetch(kAdapterConfigFile) || !repository.fetch(kAdapterWeightsFile)) {
+      repository.refuse_if_offline(kAdapterWeightsFile);
+      refuse_other_adapter_format(name, [&](const std::string& file) { return repository.has(file); });
+    }
+    for (const char* file : kTokenizerFiles) repository.fetch(file);
+    return repository.folder();
+  });
+}
+
+}  // namespace lorafleet::model
