@@ -27,10 +27,11 @@ struct Submit {
   RequestId id = {};
   std::vector<model::Token> tokens;  // The prompt, then the generated tokens held so far.
   int prompt_length = 0;
-  int max_tokens = 0;  // To generate in all. prompt_length + max_tokens is within the context length.
-  int score_from = 0;  // Report the prompt's tokens from this position (1 or more) on; 0 for none.
-  int priority = 0;    // Lower goes first.
-  bool resumed = false;  // Accepted once before, so the limit on waiting requests does not apply.
+  int max_tokens = 0;       // To generate in all. prompt_length + max_tokens is within the context length.
+  int score_from = 0;       // Report the prompt's tokens from this position (1 or more) on; 0 for none.
+  int priority = 0;         // Lower goes first.
+  bool resumed = false;     // Accepted once before, so the limit on waiting requests does not apply.
+  bool open_ended = false;  // The client set no max_tokens, so a small pool may lower it.
   std::vector<AdapterChoice> adapters;
   model::Sampling sampling;
   bool operator==(const Submit&) const = default;
@@ -97,14 +98,14 @@ struct CatalogEntry {
   std::string name;
   int version = 0;
   std::string digest;
-  std::string path;  // Where it was loaded from.
+  std::string path;       // Where it was loaded from.
   int64_t created_s = 0;  // Unix time.
   bool operator==(const CatalogEntry&) const = default;
 };
 
 // The first message of each epoch is one of these with `whole` set.
 struct CatalogChange {
-  bool whole = false;  // Forget all earlier entries.
+  bool whole = false;               // Forget all earlier entries.
   std::vector<CatalogEntry> added;  // Each replaces any entry of its name.
   std::vector<std::string> removed;
   bool operator==(const CatalogChange&) const = default;

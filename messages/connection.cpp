@@ -1,0 +1,137 @@
+// Dials the scheduler, on a fresh socket for each epoch.
+#include "messages/connection.h"
+
+#include <fmt/format.h>
+
+#include <random>
+#include <thread>
+
+#include "config/error.h"
+#include "messages/link.h"
+#include "messages/socket.h"
+
+namespace lorafleet::messages {
+
+class Connection::Loop {
+ public:
+  Loop(ConnectionSetup setup, ConnectionEvents events)
+      : setup_(std::move(setup)), events_(std::move(events)) {
+    dial();
+    thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+  }
+
+  void send(Epoch epoch, Message message) { outbox_.push(epoch, std::move(message)); }
+
+ private:
+  using Clock = Link::Clock;
+
+  void dial() {
+    socket_ = open_socket(context_, zmq::socket_type::dealer, setup_.endpoint);
+    // Sends fail while the socket is not connected, instead of queueing for a scheduler that never knew us.
+    socket_.set(zmq::sockopt::immediate, true);
+    // Jittered, so that a restarted scheduler is not dialled by all its peers at once.
+    socket_.set(zmq::sockopt::reconnect_ivl, 50 + static_cast<int>(std::random_device{}() % 100));
+    try {
+      socket_.connect(setup_.endpoint);
+    } catch (const zmq::error_t& error) {
+      throw InputError(fmt::format("cannot dial the scheduler at {}: {}", setup_.endpoint, error.what()));
+    }
+    hello_sent_.reset();
+  }
+
+  void run(const std::stop_token& stop) {
+    const std::stop_callback wake(stop, [this] { outbox_.wake(); });
+    while (!stop.stop_requested() && !refused_) {
+      outbox_.wait(socket_);
+      receive();
+      for (auto& [epoch, message] : outbox_.take()) {
+        if (link_ && link_->epoch() == epoch) send_in_epoch(std::move(message));
+      }
+      if (link_) {
+        keep_alive();
+      } else if (!refused_) {
+        greet();
+      }
+    }
+    if (link_) write({.epoch = link_->epoch(), .body = Goodbye{"it shut down"}});
+  }
+
+  void greet() {
+    if (hello_sent_) {
+      if (Clock::now() - *hello_sent_ > timeout()) dial();
+    } else if (write({.body = Hello{.kind = setup_.kind, .fingerprint = setup_.fingerprint}})) {
+      hello_sent_ = Clock::now();
+    }
+  }
+
+  void keep_alive() {
+    if (const auto reason = link_->check_silence(Clock::now())) {
+      end_epoch(*reason);
+    } else if (link_->heartbeat_due(Clock::now())) {
+      send_in_epoch(Heartbeat{});
+    }
+  }
+
+  void receive() {
+    zmq::message_t bytes;
+    for (int i = 0; i < kFramesPerTurn && !refused_ && socket_.recv(bytes, zmq::recv_flags::dontwait); ++i) {
+      // A frame that does not decode leaves a gap, which the next one reveals.
+      if (auto frame = decode(bytes.to_string_view())) handle(std::move(*frame));
+    }
+  }
+
+  void handle(Frame frame) {
+    if (const auto* refusal = std::get_if<Refusal>(&frame.body)) {
+      refused_ = true;
+      events_.on_refused(refusal->reason);
+      return;
+    }
+    if (!link_ && std::holds_alternative<Heartbeat>(frame.body)) {
+      link_.emplace(frame.epoch, timeout(), Clock::now());
+      events_.on_up(frame.epoch);
+    }
+    if (!link_ || frame.epoch != link_->epoch()) return;
+    if (const auto reason = link_->accept(frame, Clock::now())) {
+      end_epoch(*reason);
+    } else if (auto* message = std::get_if<Message>(&frame.body)) {
+      events_.on_message(std::move(*message));
+    }
+  }
+
+  void send_in_epoch(Frame::Body body) {
+    if (!write(link_->stamp(std::move(body), Clock::now()))) end_epoch("its socket is closed or full");
+  }
+
+  bool write(const Frame& frame) {
+    const std::string bytes = encode(frame);
+    return socket_.send(zmq::buffer(bytes), zmq::send_flags::dontwait).has_value();
+  }
+
+  void end_epoch(const std::string& reason) {
+    write({.epoch = link_->epoch(), .body = Goodbye{reason}});
+    link_.reset();
+    dial();
+    events_.on_down(reason);
+  }
+
+  std::chrono::milliseconds timeout() const { return std::chrono::milliseconds(setup_.timeout_ms); }
+
+  ConnectionSetup setup_;
+  ConnectionEvents events_;
+  zmq::context_t context_;
+  zmq::socket_t socket_;
+  Outbox outbox_;
+  std::optional<Link> link_;
+  std::optional<Clock::time_point> hello_sent_;
+  bool refused_ = false;
+  std::jthread thread_;
+};
+
+Connection::Connection(const ConnectionSetup& setup, ConnectionEvents events)
+    : loop_(std::make_unique<Loop>(setup, std::move(events))) {}
+
+Connection::~Connection() = default;
+
+void Connection::send(Epoch epoch, Message message) { loop_->send(epoch, std::move(message)); }
+
+}  // namespace lorafleet::messages
