@@ -1,0 +1,68 @@
+// Gives Batcher its events and the time. Steps go straight to the link, not through the router.
+#include "scheduler/actors/batcher_actor.h"
+
+#include <caf/actor_system.hpp>
+#include <caf/send.hpp>
+#include <caf/typed_event_based_actor.hpp>
+
+namespace lorafleet::scheduler {
+namespace {
+
+class BatcherImpl : public BatcherActor::base {
+ public:
+  BatcherImpl(caf::actor_config& config, messages::Epoch replica, std::unique_ptr<Batcher> batcher,
+              messages::Listener* listener, RouterActor router)
+      : BatcherActor::base(config),
+        replica_(replica),
+        batcher_(std::move(batcher)),
+        listener_(*listener),
+        router_(std::move(router)) {}
+
+  behavior_type make_behavior() override {
+    return {
+        [this](Order& order) {
+          if (auto* request = std::get_if<Request>(&order)) {
+            batcher_->add(std::move(*request), now());
+          } else if (const auto* withdraw = std::get_if<Withdraw>(&order)) {
+            batcher_->cancel(withdraw->ticket);
+          } else {
+            batcher_->retire(std::get<Retire>(order).digest);
+          }
+          advance();
+        },
+        [this](messages::Message& message) {
+          if (auto* result = std::get_if<messages::StepResult>(&message)) {
+            batcher_->on_result(std::move(*result));
+          } else if (const auto* placed = std::get_if<messages::AdapterPlaced>(&message)) {
+            batcher_->on_placed(*placed);
+          }
+          advance();
+        },
+    };
+  }
+
+ private:
+  void advance() {
+    Batcher::Actions actions = batcher_->advance(now());
+    for (messages::Message& message : actions.to_worker) listener_.send(replica_, std::move(message));
+    send(router_, replica_, std::move(actions.report));
+  }
+
+  messages::Epoch replica_;
+  std::unique_ptr<Batcher> batcher_;
+  messages::Listener& listener_;
+  RouterActor router_;
+};
+
+}  // namespace
+
+BatcherActor spawn_batcher(caf::actor_system& system, messages::Epoch replica, const Capacity& capacity,
+                           BatcherPolicy policy, messages::Listener& listener, const RouterActor& router) {
+  auto batcher = std::make_unique<Batcher>(capacity, policy);
+  messages::ReplicaStatus status = batcher->advance({}).report.status;
+  BatcherActor actor = system.spawn<BatcherImpl>(replica, std::move(batcher), &listener, router);
+  caf::anon_send(router, replica, ReplicaUp{capacity, std::move(status), actor});
+  return actor;
+}
+
+}  // namespace lorafleet::scheduler

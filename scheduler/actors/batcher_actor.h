@@ -1,0 +1,15 @@
+// The actor around one replica's Batcher. It lives as long as that replica's epoch.
+#pragma once
+
+#include "scheduler/actors/router_actor.h"
+#include "scheduler/batcher.h"
+
+namespace lorafleet::scheduler {
+
+using BatcherActor = OrderTaker::extend<caf::reacts_to<messages::Message>>;  // From the worker.
+
+// Also announces the replica to the router. `listener` must outlive the actor.
+BatcherActor spawn_batcher(caf::actor_system& system, messages::Epoch replica, const Capacity& capacity,
+                           BatcherPolicy policy, messages::Listener& listener, const RouterActor& router);
+
+}  // namespace lorafleet::scheduler

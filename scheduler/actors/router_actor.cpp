@@ -1,0 +1,114 @@
+// Gives Router its events and the time, and sends what it returns.
+#include "scheduler/actors/router_actor.h"
+
+#include <caf/actor_system.hpp>
+#include <caf/typed_event_based_actor.hpp>
+
+namespace lorafleet::scheduler {
+namespace {
+
+using messages::Epoch;
+using messages::Message;
+
+constexpr std::chrono::seconds kCollectEvery{30};
+
+class RouterImpl : public RouterActor::base {
+ public:
+  RouterImpl(caf::actor_config& config, Router router, messages::Listener* listener, StoreActor store)
+      : RouterActor::base(config),
+        router_(std::move(router)),
+        listener_(*listener),
+        store_(std::move(store)) {}
+
+  behavior_type make_behavior() override {
+    delayed_send(this, kCollectEvery, CollectAtom::value);
+    return {
+        [this](UpAtom, Epoch gateway) {
+          router_.on_gateway_up(gateway);
+          act();
+        },
+        [this](const messages::Peer& gateway, Message& message) {
+          on_gateway_message(gateway, std::move(message));
+          act();
+        },
+        [this](Epoch replica, ReplicaUp& up) {
+          batchers_.emplace(replica, up.batcher);
+          router_.on_replica_up(replica, std::move(up.capacity), std::move(up.status), now());
+          act();
+        },
+        [this](Epoch replica, Report& report) {
+          router_.on_report(replica, std::move(report), now());
+          act();
+        },
+        [this](DownAtom, const messages::Peer& peer) {
+          if (peer.kind == messages::PeerKind::kGateway) {
+            router_.on_gateway_down(peer.epoch, now());
+          } else {
+            batchers_.erase(peer.epoch);
+            router_.on_replica_down(peer.epoch, now());
+          }
+          act();
+        },
+        [this](CollectAtom) {
+          for (std::string& digest : router_.take_expired(now()))
+            send(store_, caf::delete_atom::value, std::move(digest));
+          delayed_send(this, kCollectEvery, CollectAtom::value);
+        },
+        [this](caf::get_atom) { return router_.status(); },
+    };
+  }
+
+  // Batchers hold this actor too.
+  void on_exit() override { batchers_.clear(); }
+
+ private:
+  void on_gateway_message(const messages::Peer& gateway, Message message) {
+    if (auto* submit = std::get_if<messages::Submit>(&message)) {
+      router_.on_submit(gateway.epoch, std::move(*submit), now());
+    } else if (const auto* cancel = std::get_if<messages::Cancel>(&message)) {
+      router_.on_cancel(gateway.epoch, cancel->id, now());
+    } else if (const auto* query = std::get_if<messages::StatusQuery>(&message)) {
+      router_.on_status_query(gateway.epoch, query->call);
+    } else if (auto* add = std::get_if<messages::AddAdapter>(&message)) {
+      add->private_gateway = add->private_gateway && gateway.on_loopback;
+      call_store(gateway.epoch, *add);
+    } else if (const auto* remove = std::get_if<messages::RemoveAdapter>(&message)) {
+      call_store(gateway.epoch, *remove);
+    }
+  }
+
+  // Without a deadline: a download may take long, and a change that the store commits must reach the catalog.
+  template <class Call>
+  void call_store(Epoch gateway, const Call& call) {
+    request(store_, caf::infinite, call)
+        .then(
+            [this, gateway](StoreOutcome& outcome) {
+              if (outcome.reply.status == 200) router_.on_store_change(outcome.change, now());
+              act();
+              listener_.send(gateway, std::move(outcome.reply));
+            },
+            [this, gateway, id = call.call](const caf::error&) {
+              listener_.send(gateway, messages::AdapterReply{id, 503, "the scheduler is shutting down"});
+            });
+  }
+
+  void act() {
+    Router::Actions actions = router_.take_actions();
+    for (auto& [replica, order] : actions.to_batchers) send(batchers_.at(replica), std::move(order));
+    for (auto& [gateway, message] : actions.to_gateways) listener_.send(gateway, std::move(message));
+  }
+
+  Router router_;
+  messages::Listener& listener_;
+  StoreActor store_;
+  std::map<Epoch, OrderTaker> batchers_;
+};
+
+}  // namespace
+
+RouterActor spawn_router(caf::actor_system& system, Router router, messages::Listener& listener,
+                         StoreActor store) {
+  return system.spawn<RouterImpl>(std::move(router), &listener, std::move(store));
+}
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,122 @@
+// One router, one batcher a replica, and the store's two actors.
+#include "scheduler/actors/switchboard.h"
+
+#include <spdlog/spdlog.h>
+
+#include <caf/actor_system.hpp>
+#include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
+
+#include "scheduler/actors/batcher_actor.h"
+
+namespace lorafleet::scheduler {
+
+using messages::Message;
+using messages::Peer;
+using messages::PeerKind;
+
+class Switchboard::Actors {
+ public:
+  Actors(messages::Listener& listener, Store& store, Router router, model::ModelSpec spec,
+         BatcherPolicy policy)
+      : listener_(listener),
+        spec_(std::move(spec)),
+        policy_(policy),
+        store_(spawn_store(system_, store)),
+        content_(spawn_content(system_, store.content(), listener)),
+        router_(spawn_router(system_, std::move(router), listener, store_)) {
+    listener_.start(
+        store.first_epoch(),
+        {.on_up = [this](const Peer& peer) { on_up(peer); },
+         .on_message = [this](const Peer& peer, Message message) { on_message(peer, std::move(message)); },
+         .on_down = [this](const Peer& peer, const std::string& reason) { on_down(peer, reason); }});
+  }
+
+  ~Actors() {
+    listener_.stop();
+    for (const auto& [epoch, replica] : replicas_) end(replica.batcher);
+    end(router_);
+    end(content_);
+    end(store_);
+  }
+
+  std::optional<messages::ClusterStatus> status() {
+    std::optional<messages::ClusterStatus> answer;
+    const caf::scoped_actor self(system_);
+    self->request(router_, std::chrono::seconds(1), caf::get_atom::value)
+        .receive([&](messages::ClusterStatus& status) { answer = std::move(status); },
+                 [](const caf::error&) {});
+    return answer;
+  }
+
+ private:
+  struct Replica {
+    std::string name;
+    BatcherActor batcher;
+  };
+
+  template <class Actor>
+  static void end(const Actor& actor) {
+    caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
+  }
+
+  void on_up(const Peer& peer) {
+    if (peer.kind == PeerKind::kGateway) caf::anon_send(router_, UpAtom::value, peer.epoch);
+  }
+
+  void on_message(const Peer& peer, Message message) {
+    if (peer.kind == PeerKind::kGateway) {
+      caf::anon_send(router_, peer, std::move(message));
+    } else if (auto* fetch = std::get_if<messages::FetchChunk>(&message)) {
+      caf::anon_send(content_, peer.epoch, std::move(*fetch));
+    } else if (const auto replica = replicas_.find(peer.epoch); replica != replicas_.end()) {
+      caf::anon_send(replica->second.batcher, std::move(message));
+    } else if (const auto* registration = std::get_if<messages::Register>(&message)) {
+      add_replica(peer.epoch, *registration);
+    }
+  }
+
+  void add_replica(messages::Epoch epoch, const messages::Register& replica) {
+    const Capacity capacity{
+        .replica = replica,
+        .tiles_per_page = page_layout(spec_, replica.dtype, 1, replica.page_tokens).tiles_per_page,
+        .long_rope_above = spec_.rope.long_above};
+    replicas_.emplace(
+        epoch, Replica{replica.name, spawn_batcher(system_, epoch, capacity, policy_, listener_, router_)});
+    spdlog::info("replica {} joined: {}, {}, {} pages of {} tokens", replica.name, replica.device,
+                 name_of(replica.dtype), replica.pages, replica.page_tokens);
+  }
+
+  void on_down(const Peer& peer, const std::string& reason) {
+    if (const auto replica = replicas_.extract(peer.epoch)) {
+      spdlog::warn("replica {} left: {}", replica.mapped().name, reason);
+      end(replica.mapped().batcher);
+    } else if (peer.kind == PeerKind::kGateway) {
+      spdlog::warn("a gateway left: {}", reason);
+    }
+    caf::anon_send(router_, DownAtom::value, peer);
+  }
+
+  // The router and the batchers only do bookkeeping.
+  static constexpr int kThreads = 2;
+
+  messages::Listener& listener_;
+  model::ModelSpec spec_;
+  BatcherPolicy policy_;
+  messages::ActorSystemConfig config_{kThreads};
+  caf::actor_system system_{config_};  // Its destructor waits for every actor.
+  StoreActor store_;
+  ContentActor content_;
+  RouterActor router_;
+  std::map<messages::Epoch, Replica> replicas_;  // The listener's thread owns it.
+};
+
+Switchboard::Switchboard(messages::Listener& listener, Store& store, Router router, model::ModelSpec spec,
+                         BatcherPolicy policy)
+    : actors_(std::make_unique<Actors>(listener, store, std::move(router), std::move(spec), policy)) {}
+
+Switchboard::~Switchboard() = default;
+
+std::optional<messages::ClusterStatus> Switchboard::status() { return actors_->status(); }
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,83 @@
+// Turns one replica's requests into steps. It takes events and the time, and returns what to send.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "messages/message.h"
+#include "scheduler/capacity.h"
+#include "scheduler/pool.h"
+#include "scheduler/report.h"
+#include "scheduler/step_builder.h"
+
+namespace lorafleet::scheduler {
+
+struct BatcherPolicy {
+  int steps_in_flight = 2;
+  std::chrono::milliseconds overdue{0};  // After this wait, nothing behind a request is admitted before it.
+};
+
+class Batcher {
+ public:
+  Batcher(Capacity capacity, BatcherPolicy policy);
+
+  // The request must be unfinished, and fit the replica.
+  void add(Request request, Time now);
+  void cancel(Ticket ticket);
+  void retire(const std::string& digest) { pool_.retire(digest); }
+  void on_result(messages::StepResult result);
+  void on_placed(const messages::AdapterPlaced& reply);
+
+  struct Actions {
+    std::vector<messages::Message> to_worker;
+    Report report;
+  };
+  // Call it after any event.
+  Actions advance(Time now);
+
+ private:
+  // Who goes first, and who is preempted last: by priority, then resumed requests, then by arrival.
+  using Place = std::tuple<int, bool, Ticket>;
+  using Running = std::map<Place, Admission>;
+
+  struct Waiter {
+    Request request;
+    Time since;
+  };
+
+  struct StepInFlight {
+    uint64_t number = 0;
+    std::vector<Ticket> tickets;  // One for each run.
+  };
+
+  bool send_step(std::vector<messages::Message>& to_worker, Time now);
+  bool grow_leases(Time now);
+  bool find_room(Running::iterator asker, Time now);
+  void admit(Time now);
+  void start(const Place& place, Request request);
+  bool can_run(const Admission& admission) const;
+  bool outgrew_short_rope(const Admission& admission) const;
+  void confirm(Running::iterator running, std::vector<model::ScoredToken> tokens);
+  void fail(Running::iterator running, int status, std::string message);
+  void requeue(Running::iterator running, Time now);
+  void remove(Running::iterator running);
+  void release_ended_leases();
+
+  Capacity capacity_;
+  BatcherPolicy policy_;
+  Pool pool_;
+  std::vector<int> free_slots_;
+  std::unordered_map<Ticket, Place> places_;
+  std::map<Place, Waiter> waiting_;
+  Running running_;
+  std::vector<Lease> draining_;  // Given up, but still read by a step in flight.
+  std::deque<StepInFlight> in_flight_;
+  uint64_t last_ended_step_ = 0;
+  uint64_t incarnations_ = 0;
+  messages::ReplicaStatus status_;
+  Report report_;
+};
+
+}  // namespace lorafleet::scheduler

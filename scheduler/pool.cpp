@@ -1,0 +1,144 @@
+// Page accounting and adapter eviction.
+#include "scheduler/pool.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "config/error.h"
+
+namespace lorafleet::scheduler {
+
+using messages::ResidentId;
+
+Pool::Pool(int pages, int tiles_per_page)
+    : total_pages_(pages), tiles_per_page_(tiles_per_page), free_(pages) {
+  std::iota(free_.rbegin(), free_.rend(), 0);
+}
+
+int Pool::room_beside(const Request& request) const {
+  const std::vector<messages::AdapterChoice>& choices = request.submit.adapters;
+  int left = room();
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const auto first = std::ranges::find(choices, choices[i].digest, &messages::AdapterChoice::digest);
+    if (&*first != &choices[i]) continue;
+    const auto found = by_digest_.find(choices[i].digest);
+    const bool pinned = found != by_digest_.end() && residents_.at(found->second).pins > 0;
+    if (!pinned) left -= request.adapter_sizes[i].pages(tiles_per_page_);
+  }
+  return left;
+}
+
+int Pool::take_page() {
+  while (free_.empty()) {
+    invariant(!idle_.empty(), "a page is taken only when there is room");
+    const ResidentId oldest = idle_.front();
+    leave_idle(residents_.at(oldest));
+    evict(oldest);
+  }
+  const int page = free_.back();
+  free_.pop_back();
+  return page;
+}
+
+int Pool::take_kv_page() {
+  ++kv_pages_;
+  return take_page();
+}
+
+std::vector<ResidentId> Pool::pin_adapters(const Request& request) {
+  const std::vector<messages::AdapterChoice>& choices = request.submit.adapters;
+  std::vector<ResidentId> ids(choices.size());
+  // Those already here first, or making room for one adapter of a stack could evict another.
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const auto found = by_digest_.find(choices[i].digest);
+    if (found == by_digest_.end()) continue;
+    ids[i] = found->second;
+    pin(residents_.at(ids[i]));
+  }
+  for (size_t i = 0; i < choices.size(); ++i) {
+    if (ids[i] != ResidentId{}) continue;
+    const std::string& digest = choices[i].digest;
+    if (!by_digest_.contains(digest)) {
+      std::vector<int> pages(request.adapter_sizes[i].pages(tiles_per_page_));
+      for (int& page : pages) page = take_page();
+      adapter_pages_ += static_cast<int>(pages.size());
+      const ResidentId id{++loads_};
+      orders_.emplace_back(messages::PlaceAdapter{.resident = id, .digest = digest, .pages = pages});
+      residents_.emplace(id, Resident{.digest = digest, .pages = std::move(pages)});
+      by_digest_.emplace(digest, id);
+    }
+    ids[i] = by_digest_.at(digest);
+    pin(residents_.at(ids[i]));
+  }
+  return ids;
+}
+
+void Pool::release(std::span<const int> kv_pages, std::span<const ResidentId> pins) {
+  free_.insert(free_.end(), kv_pages.rbegin(), kv_pages.rend());
+  kv_pages_ -= static_cast<int>(kv_pages.size());
+  for (const ResidentId id : pins) unpin(id);
+}
+
+void Pool::on_placed(const messages::AdapterPlaced& reply) {
+  const auto found = residents_.find(reply.resident);
+  if (found == residents_.end() || found->second.state != State::kCopying) return;
+  Resident& resident = found->second;
+  resident.state = reply.error.empty() ? State::kPlaced : State::kFailed;
+  if (resident.state == State::kFailed) by_digest_.erase(resident.digest);
+  unpin(reply.resident);
+}
+
+void Pool::retire(const std::string& digest) {
+  const auto found = by_digest_.find(digest);
+  if (found == by_digest_.end()) return;
+  const ResidentId id = found->second;
+  Resident& resident = residents_.at(id);
+  resident.retired = true;
+  if (resident.pins > 0) return;
+  leave_idle(resident);
+  evict(id);
+}
+
+void Pool::pin(Resident& resident) {
+  if (resident.pins++ == 0) leave_idle(resident);
+  resident.retired = false;
+}
+
+void Pool::unpin(ResidentId id) {
+  Resident& resident = residents_.at(id);
+  if (--resident.pins > 0) return;
+  if (resident.retired || resident.state == State::kFailed) {
+    evict(id);
+  } else {
+    resident.idle_place = idle_.insert(idle_.end(), id);
+    idle_pages_ += static_cast<int>(resident.pages.size());
+  }
+}
+
+void Pool::leave_idle(const Resident& resident) {
+  idle_.erase(resident.idle_place);
+  idle_pages_ -= static_cast<int>(resident.pages.size());
+}
+
+void Pool::evict(ResidentId id) {
+  const Resident resident = std::move(residents_.extract(id).mapped());
+  free_.insert(free_.end(), resident.pages.rbegin(), resident.pages.rend());
+  adapter_pages_ -= static_cast<int>(resident.pages.size());
+  if (resident.state == State::kFailed) return;
+  by_digest_.erase(resident.digest);
+  orders_.emplace_back(messages::EvictAdapter{id});
+  ++evictions_;
+}
+
+void Pool::describe(messages::ReplicaStatus& status) const {
+  status.total_pages = total_pages_;
+  status.free_pages = static_cast<int>(free_.size());
+  status.kv_pages = kv_pages_;
+  status.adapter_pages = adapter_pages_;
+  status.resident_adapters = static_cast<int>(by_digest_.size());
+  status.adapter_loads = loads_;
+  status.adapter_evictions = evictions_;
+  invariant(status.free_pages + kv_pages_ + adapter_pages_ == total_pages_, "pages add up to the pool");
+}
+
+}  // namespace lorafleet::scheduler

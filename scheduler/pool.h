@@ -1,0 +1,74 @@
+// One replica's pages: which are free, which hold KV, and which adapters lie in the rest.
+#pragma once
+
+#include <list>
+#include <map>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "messages/message.h"
+#include "scheduler/request.h"
+
+namespace lorafleet::scheduler {
+
+// An adapter stays until its pages are wanted, unless it is retired. A pinned one is never evicted, and
+// neither is one that the worker is still copying in.
+class Pool {
+ public:
+  Pool(int pages, int tiles_per_page);
+
+  // How many KV pages could be taken now, after pinning the request's adapters. Negative if they do not fit.
+  int room_beside(const Request& request) const;
+  int room() const { return static_cast<int>(free_.size()) + idle_pages_; }
+
+  // These evict the adapters that were used longest ago if they must. The room must be there.
+  int take_kv_page();
+  std::vector<messages::ResidentId> pin_adapters(const Request& request);
+
+  void release(std::span<const int> kv_pages, std::span<const messages::ResidentId> pins);
+
+  bool placed(messages::ResidentId id) const { return residents_.at(id).state == State::kPlaced; }
+  void on_placed(const messages::AdapterPlaced& reply);
+  // Nothing names the adapter any more: its pages are freed as soon as it is unpinned.
+  void retire(const std::string& digest);
+
+  // The PlaceAdapter and EvictAdapter messages since the last call, in order.
+  std::vector<messages::Message> take_orders() { return std::exchange(orders_, {}); }
+  void describe(messages::ReplicaStatus& status) const;
+
+ private:
+  enum class State : uint8_t { kCopying, kPlaced, kFailed };
+
+  struct Resident {
+    std::string digest;
+    std::vector<int> pages;
+    State state = State::kCopying;
+    int pins = 1;  // The copy holds the first.
+    bool retired = false;
+    std::list<messages::ResidentId>::iterator idle_place;  // With no pins.
+  };
+
+  int take_page();
+  void pin(Resident& resident);
+  void unpin(messages::ResidentId id);
+  void leave_idle(const Resident& resident);
+  void evict(messages::ResidentId id);
+
+  int total_pages_;
+  int tiles_per_page_;
+  std::vector<int> free_;  // A stack, so that a lightly used pool touches little memory.
+  int kv_pages_ = 0;
+  int adapter_pages_ = 0;
+  int idle_pages_ = 0;
+  std::map<messages::ResidentId, Resident> residents_;
+  std::unordered_map<std::string, messages::ResidentId> by_digest_;  // Without the failed ones.
+  std::list<messages::ResidentId> idle_;                             // Unpinned longest ago first.
+  uint64_t loads_ = 0;
+  uint64_t evictions_ = 0;
+  std::vector<messages::Message> orders_;
+};
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,75 @@
+// Wires the scheduler role together.
+#include "scheduler/scheduler.h"
+
+#include "model/checkpoint.h"
+#include "model/hub.h"
+#include "monitoring/endpoint.h"
+#include "monitoring/exposition.h"
+#include "scheduler/actors/switchboard.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+// The scheduler needs the base's weights for nothing else, so it looks for them only when asked.
+model::EqualsBaseHead base_head_check(const config::RoleSettings& role, const model::ModelSpec& spec) {
+  return [role, spec](const model::TensorView& saved) {
+    const model::Checkpoint base(model::locate_model(role.model, role.revision, model::ModelFiles::kWeights),
+                                 spec);
+    return model::same_values(saved, base.weight(0, model::Module::kHead));
+  };
+}
+
+Router open_router(Store& store, const RouterLimits& limits) {
+  Router router(limits);
+  router.on_store_change(store.open(), std::chrono::steady_clock::now());
+  return router;
+}
+
+std::string metrics_of(const std::optional<messages::ClusterStatus>& status) {
+  if (!status) return {};
+  monitoring::Exposition exposition;
+  exposition.gauge("lorafleet_scheduler_replicas", "Registered replicas.",
+                   static_cast<double>(status->replicas.size()));
+  exposition.gauge("lorafleet_scheduler_unplaced_requests", "Requests that wait for any replica.",
+                   status->unplaced);
+  return exposition.text();
+}
+
+}  // namespace
+
+struct Scheduler::State {
+  State(const config::RoleSettings& role, const config::SchedulerSettings& settings)
+      : spec(model::read_spec(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig))),
+        listener({.endpoint = settings.listen,
+                  .fingerprint = fingerprint_of(spec),
+                  .timeout_ms = role.link_timeout_ms}),
+        store(settings, spec, base_head_check(role, spec)),
+        switchboard(listener, store,
+                    open_router(store, {.vocab = spec.vocab,
+                                        .max_model_len = context_length(spec, role.max_model_len),
+                                        .max_waiting_requests = settings.max_waiting_requests}),
+                    spec,
+                    {.steps_in_flight = settings.steps_in_flight,
+                     .overdue = std::chrono::milliseconds(settings.overdue_ms)}) {
+    if (role.metrics_port) {
+      probes.emplace(role.host, *role.metrics_port,
+                     monitoring::Probes{.ready = [] { return true; },
+                                        .metrics = [this] { return metrics_of(switchboard.status()); }});
+    }
+  }
+
+  model::ModelSpec spec;
+  messages::Listener listener;
+  Store store;
+  Switchboard switchboard;
+  std::optional<monitoring::Endpoint> probes;
+};
+
+Scheduler::Scheduler(const config::RoleSettings& role, const config::SchedulerSettings& settings)
+    : state_(std::make_unique<State>(role, settings)) {}
+
+Scheduler::~Scheduler() = default;
+
+std::string Scheduler::endpoint() const { return state_->listener.endpoint(); }
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,67 @@
+// Fills one step with runs, within the replica's budgets, and groups them into LoRA segments.
+#pragma once
+
+#include <vector>
+
+#include "messages/steps.h"
+#include "scheduler/request.h"
+
+namespace lorafleet::scheduler {
+
+// What a request holds on a replica from its admission on.
+struct Lease {
+  int slot = 0;
+  std::vector<int> pages;                       // KV, by position.
+  std::vector<messages::ResidentId> residents;  // Pinned; one for each of the request's adapters.
+  uint64_t last_step = 0;                       // The last that reads any of this; 0 before the first.
+};
+
+// An admitted request. Its scheduled tokens are counted apart from its confirmed ones.
+struct Admission {
+  Request request;
+  Lease lease;
+  uint64_t incarnation = 0;
+  bool long_rope = false;
+  int scheduled = 0;    // Positions that a step has computed, or will.
+  int unconfirmed = 0;  // Tokens that steps in flight will draw.
+  int pages_sent = 0;
+
+  // Rows that could be scheduled now. The last one of a request that generates draws a token.
+  int open_rows() const;
+};
+
+class StepBuilder {
+ public:
+  StepBuilder(uint64_t number, const messages::Register& limits);
+
+  // Schedules as many of the open rows as the budgets allow. Their pages must be in the lease.
+  void add(Admission& admission);
+
+  bool empty() const { return entries_.empty(); }
+  int rows() const { return limits_.max_rows - rows_left_; }
+
+  struct Built {
+    messages::Step step;
+    std::vector<Ticket> tickets;  // One for each run.
+  };
+  Built build() &&;
+
+ private:
+  struct Entry {
+    std::vector<messages::SegmentAdapter> adapters;
+    messages::Run run;
+    Ticket ticket = {};
+  };
+
+  messages::Run fit_run(const Admission& admission) const;
+  void send_changes(Admission& admission);
+
+  const messages::Register& limits_;
+  messages::Step step_;
+  std::vector<Entry> entries_;
+  int rows_left_;
+  int logit_rows_left_;
+  int row_groups_left_;
+};
+
+}  // namespace lorafleet::scheduler
