@@ -1,0 +1,38 @@
+// The one decoder: a model's weights on a back end, and the order of a step's operations.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "worker/weights.h"
+
+namespace lorafleet::worker {
+
+class Decoder {
+ public:
+  // Loads the weights from `checkpoint`, or makes random ones if it is null. `backend` must outlive this.
+  Decoder(kernels::Backend& backend, const model::ModelSpec& spec, const model::Checkpoint* checkpoint);
+
+  // Starts a step. The back end must have its pool.
+  std::unique_ptr<kernels::PendingStep> run(const kernels::Batch& batch);
+
+ private:
+  void run_layer(int index);
+  void run_linear(int layer, model::Linear linear, const LinearWeights& weights, const kernels::Rows& in,
+                  const kernels::Epilogue& epilogue, kernels::Rows& out);
+  // The norm that layer `index` starts with; past the last layer, the final one.
+  kernels::Norm norm_before(int index) const;
+
+  kernels::Backend& backend_;
+  Weights weights_;
+  std::unique_ptr<kernels::Rows> residual_;  // [rows, hidden]
+  std::unique_ptr<kernels::Rows> normed_;    // [rows, hidden]
+  std::unique_ptr<kernels::Rows> queries_;   // [rows, heads × head_dim]
+  std::unique_ptr<kernels::Rows> attended_;  // [rows, heads × head_dim]
+  std::unique_ptr<kernels::Rows> inner_;     // [rows, intermediate]
+  std::unique_ptr<kernels::Rows> selected_;  // [logit rows, hidden]
+  std::unique_ptr<kernels::Rows> logits_;    // [logit rows, vocab]
+};
+
+}  // namespace lorafleet::worker

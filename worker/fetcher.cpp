@@ -1,0 +1,87 @@
+// Asks for one chunk at a time, and verifies the whole.
+#include "worker/fetcher.h"
+
+#include <utility>
+
+#include "config/error.h"
+
+namespace lorafleet::worker {
+namespace {
+
+messages::ConnectionSetup for_content(messages::ConnectionSetup setup) {
+  setup.kind = messages::PeerKind::kContent;
+  return setup;
+}
+
+}  // namespace
+
+std::vector<model::AdapterFile> FetchedContent::files() const {
+  std::vector<model::AdapterFile> views;
+  std::span<const std::byte> rest = std::as_bytes(std::span(bytes));
+  for (const messages::ContentFile& file : listing) {
+    views.push_back({file.name, rest.first(file.size)});
+    rest = rest.subspan(file.size);
+  }
+  return views;
+}
+
+Fetcher::Fetcher(messages::ConnectionSetup setup) : connection_(for_content(std::move(setup)), events()) {}
+
+messages::ConnectionEvents Fetcher::events() {
+  return {.on_up = [this](messages::Epoch epoch) { set_epoch(epoch); },
+          .on_message =
+              [this](messages::Message message) {
+                const std::scoped_lock lock(mutex_);
+                if (auto* chunk = std::get_if<messages::Chunk>(&message)) chunk_ = std::move(*chunk);
+                changed_.notify_all();
+              },
+          .on_down = [this](const std::string&) { set_epoch(std::nullopt); },
+          // The worker's other link is refused too, and that ends the process.
+          .on_refused = [](const std::string&) {}};
+}
+
+void Fetcher::set_epoch(std::optional<messages::Epoch> epoch) {
+  const std::scoped_lock lock(mutex_);
+  epoch_ = epoch;
+  changed_.notify_all();
+}
+
+std::optional<messages::Chunk> Fetcher::fetch_chunk(const messages::FetchChunk& wanted,
+                                                    const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  chunk_.reset();
+  const auto arrived = [&] {
+    return chunk_ && chunk_->digest == wanted.digest && chunk_->offset == wanted.offset;
+  };
+  while (!arrived()) {
+    changed_.wait(lock, stop, [this] { return epoch_.has_value(); });
+    if (stop.stop_requested()) return std::nullopt;
+    const messages::Epoch asked_in = *epoch_;
+    connection_.send(asked_in, wanted);
+    changed_.wait(lock, stop, [&] { return arrived() || epoch_ != asked_in; });
+  }
+  return std::exchange(chunk_, std::nullopt);
+}
+
+std::optional<FetchedContent> Fetcher::fetch(const std::string& digest, const std::stop_token& stop) {
+  FetchedContent content;
+  uint64_t size = 0;
+  while (true) {
+    auto chunk = fetch_chunk({.digest = digest, .offset = content.bytes.size()}, stop);
+    if (!chunk) return std::nullopt;
+    if (!chunk->error.empty()) throw InputError("the scheduler cannot read its files: " + chunk->error);
+    if (content.bytes.empty()) {
+      content.listing = std::move(chunk->files);
+      for (const messages::ContentFile& file : content.listing) size += file.size;
+      content.bytes.reserve(size);
+    }
+    content.bytes += chunk->bytes;
+    if (chunk->bytes.empty() || content.bytes.size() >= size) break;
+  }
+  if (content.bytes.size() != size || model::digest_of(content.files()) != digest) {
+    throw InputError("its stored files are damaged (they do not match their digest); load it again");
+  }
+  return content;
+}
+
+}  // namespace lorafleet::worker

@@ -1,0 +1,23 @@
+// Least-recently-used eviction under a budget of bytes.
+#include "worker/host_cache.h"
+
+namespace lorafleet::worker {
+
+HostCache::Packed HostCache::find(const std::string& digest) {
+  const auto found = by_digest_.find(digest);
+  if (found == by_digest_.end()) return nullptr;
+  entries_.splice(entries_.end(), entries_, found->second);
+  return found->second->packed;
+}
+
+void HostCache::insert(const std::string& digest, Packed packed, uint64_t bytes) {
+  if (bytes > capacity_bytes_) return;
+  for (; bytes_ + bytes > capacity_bytes_; entries_.pop_front()) {
+    bytes_ -= entries_.front().bytes;
+    by_digest_.erase(entries_.front().digest);
+  }
+  bytes_ += bytes;
+  by_digest_.emplace(digest, entries_.insert(entries_.end(), {digest, std::move(packed), bytes}));
+}
+
+}  // namespace lorafleet::worker

@@ -1,0 +1,126 @@
+// Defaults by device, and the sizing of the pool.
+#include "worker/memory_plan.h"
+
+#include <fmt/format.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "config/error.h"
+
+namespace lorafleet::worker {
+namespace {
+
+using config::Device;
+using config::DTypeChoice;
+using model::DType;
+
+// On the CPU a longer step would hold up the decodes that share it for too long.
+constexpr int kCpuStepRows = 512;
+constexpr int kGpuStepRows = 8192;
+// A full step fits its scratch space up to a mean LoRA rank of 64; above that, steps get shorter.
+constexpr int kMeanGroupsPerRow = 8;
+// However short steps are, one row may have a rank of 16,384.
+constexpr int kLeastRowGroups = 2048;
+constexpr int kLeastLogitRows = 64;
+constexpr uint64_t kCpuPoolBytes = uint64_t{2} << 30;
+
+DType choose_dtype(DTypeChoice asked, DType stored, Device device) {
+  switch (asked) {
+    case DTypeChoice::kFloat32:
+      return DType::kFloat32;
+    case DTypeChoice::kBfloat16:
+      return DType::kBfloat16;
+    case DTypeChoice::kFloat16:
+      return DType::kFloat16;
+    case DTypeChoice::kAuto:
+      break;
+  }
+  if (device == Device::kCpu) return stored == DType::kBfloat16 ? stored : DType::kFloat32;
+  return stored == DType::kFloat16 ? stored : DType::kBfloat16;
+}
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+// The CPU's memory is shared with everything else on the host, so by default the pool takes a modest part.
+uint64_t default_cpu_pool(const kernels::BackendSetup& setup, uint64_t left) {
+  const uint64_t one_context =
+      (setup.limits.max_model_len / setup.pages.page_tokens + 1) * setup.pages.page_bytes();
+  return std::min(left / 2, std::max(kCpuPoolBytes, 2 * one_context));
+}
+
+}  // namespace
+
+Device choose_device(Device asked) {
+  if (asked != Device::kAuto) return asked;
+  return kernels::cuda_device_count() > 0 ? Device::kCuda : Device::kCpu;
+}
+
+kernels::BackendSetup choose_setup(model::ModelSpec spec, const config::RoleSettings& role,
+                                   const config::WorkerSettings& settings, Device device) {
+  const DType dtype = choose_dtype(settings.dtype, spec.stored_dtype, device);
+  const int rows = settings.max_step_rows.value_or(device == Device::kCpu ? kCpuStepRows : kGpuStepRows);
+  const model::PageLayout pages = page_layout(spec, dtype, 1, settings.page_tokens);
+  const kernels::StepLimits limits{
+      .max_rows = rows,
+      .max_logit_rows = std::min(rows, std::max(settings.max_running_requests, kLeastLogitRows)),
+      .max_slots = settings.max_running_requests,
+      .max_model_len = context_length(spec, role.max_model_len),
+      .max_row_groups = std::max(rows * kMeanGroupsPerRow, kLeastRowGroups)};
+  return {.spec = std::move(spec),
+          .pages = pages,
+          .limits = limits,
+          .threads = settings.threads.value_or(usable_cores())};
+}
+
+uint64_t weight_bytes(const kernels::BackendSetup& setup) {
+  return parameter_count(setup.spec) * size_of(setup.pages.dtype);
+}
+
+int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSettings& settings, Device device,
+                    kernels::DeviceMemory memory) {
+  const uint64_t weights = weight_bytes(setup);
+  if (weights >= memory.free_bytes) {
+    throw InputError(
+        fmt::format("the model is too large for the memory: its weights take {} in {}, and {} is free",
+                    format_bytes(weights), name_of(setup.pages.dtype), format_bytes(memory.free_bytes)));
+  }
+  const uint64_t left = memory.free_bytes - weights;
+  const auto held_back =
+      static_cast<uint64_t>((1 - settings.gpu_memory_utilization) * static_cast<double>(memory.total_bytes));
+  const uint64_t pool = settings.pool_bytes.value_or(
+      device == Device::kCpu ? default_cpu_pool(setup, left) : left - std::min(left, held_back));
+  if (pool > left) {
+    throw InputError(fmt::format("--pool-memory {} is too large: beside {} of weights, {} of memory is free",
+                                 format_bytes(pool), format_bytes(weights), format_bytes(left)));
+  }
+  const uint64_t pages = pool / setup.pages.page_bytes();
+  if (pages == 0) {
+    throw InputError(fmt::format(
+        "a pool of {} holds no page of {}; beside {} of weights, {} of memory is free. Raise {}",
+        format_bytes(pool), format_bytes(setup.pages.page_bytes()), format_bytes(weights), format_bytes(left),
+        settings.pool_bytes || device == Device::kCpu ? "--pool-memory" : "--gpu-memory-utilization"));
+  }
+  return static_cast<int>(std::min<uint64_t>(pages, std::numeric_limits<int>::max()));
+}
+
+std::string describe_pool(const model::PageLayout& layout, int pages) {
+  return fmt::format("{}: {} pages of {}, each {} tokens of KV or {} adapter tiles",
+                     format_bytes(pages * layout.page_bytes()), pages, format_bytes(layout.page_bytes()),
+                     layout.page_tokens, layout.tiles_per_page);
+}
+
+std::string format_bytes(uint64_t bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB"};
+  auto size = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
+  return fmt::format("{:.{}f} {}", size, unit == 0 ? 0 : 1, kUnits[unit]);
+}
+
+}  // namespace lorafleet::worker

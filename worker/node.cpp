@@ -1,0 +1,169 @@
+// All of a worker's state belongs to an epoch, and is cleared before it registers in the next.
+#include "worker/node.h"
+
+#include <spdlog/spdlog.h>
+
+#include <atomic>
+#include <caf/actor_system.hpp>
+#include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
+#include <caf/typed_actor.hpp>
+#include <caf/typed_event_based_actor.hpp>
+
+#include "messages/actor_system.h"
+#include "worker/step.h"
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::worker::Placement)
+
+namespace lorafleet::worker {
+namespace {
+
+using messages::Epoch;
+using messages::Message;
+
+using UpAtom = caf::atom_constant<caf::atom("up")>;
+using DownAtom = caf::atom_constant<caf::atom("down")>;
+using ClearedAtom = caf::atom_constant<caf::atom("cleared")>;
+
+using NodeActor = caf::typed_actor<caf::reacts_to<UpAtom, Epoch>, caf::reacts_to<DownAtom>,
+                                   caf::reacts_to<Message>,  // From the scheduler.
+                                   caf::reacts_to<ClearedAtom, Epoch>, caf::reacts_to<Epoch, Placement>>;
+
+// What the actor shares with other threads.
+struct Context {
+  messages::Register registration;
+  Rank& rank;
+  Loader& loader;
+  std::function<void(Epoch, Message)> send;
+  std::atomic<bool> registered = false;
+  std::atomic<uint64_t> steps = 0;
+};
+
+class NodeImpl : public NodeActor::base {
+ public:
+  NodeImpl(caf::actor_config& config, Context* context) : NodeActor::base(config), context_(*context) {}
+
+  behavior_type make_behavior() override {
+    return {
+        [this](UpAtom, Epoch epoch) { clear_for(epoch); },
+        [this](DownAtom) { leave_epoch(); },
+        [this](Message& message) { on_message(std::move(message)); },
+        [this](ClearedAtom, Epoch epoch) {
+          if (epoch != epoch_) return;
+          context_.send(epoch, context_.registration);
+          context_.registered = true;
+        },
+        [this](Epoch epoch, Placement& placement) {
+          if (epoch != epoch_) return;
+          if (placement.adapter) residents_.emplace(placement.reply.resident, placement.adapter);
+          context_.send(epoch, std::move(placement.reply));
+        },
+    };
+  }
+
+  void on_exit() override { leave_epoch(); }
+
+ private:
+  NodeActor handle() { return caf::actor_cast<NodeActor>(this); }
+
+  // The scheduler takes the pool for empty, so the last epoch's steps and copies must end first.
+  void clear_for(Epoch epoch) {
+    epoch_ = epoch;
+    epoch_ended_ = {};
+    context_.rank.after_steps([&loader = context_.loader, self = handle(), epoch] {
+      loader.clear([self, epoch] { caf::anon_send(self, ClearedAtom::value, epoch); });
+    });
+  }
+
+  void leave_epoch() {
+    epoch_.reset();
+    epoch_ended_.request_stop();
+    residents_.clear();
+    context_.registered = false;
+  }
+
+  void on_message(Message message) {
+    const Epoch epoch = *epoch_;
+    if (auto* step = std::get_if<messages::Step>(&message)) {
+      kernels::Batch batch = batch_of(*step, residents_);
+      context_.rank.run(std::move(*step), std::move(batch),
+                        [&context = context_, epoch](messages::StepResult result) {
+                          context.send(epoch, std::move(result));
+                          ++context.steps;
+                        });
+    } else if (auto* place = std::get_if<messages::PlaceAdapter>(&message)) {
+      context_.loader.place(std::move(*place), epoch_ended_.get_token(),
+                            [self = handle(), epoch](Placement placement) {
+                              caf::anon_send(self, epoch, std::move(placement));
+                            });
+    } else if (const auto* evict = std::get_if<messages::EvictAdapter>(&message)) {
+      residents_.erase(evict->resident);
+      context_.loader.evict(evict->resident);
+    }
+  }
+
+  Context& context_;
+  std::optional<Epoch> epoch_;
+  std::stop_source epoch_ended_;
+  Residents residents_;
+};
+
+}  // namespace
+
+class Node::Parts {
+ public:
+  Parts(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
+        Loader& loader, const OnFatal& on_fatal)
+      : context_{registration, rank, loader,
+                 [this](Epoch epoch, Message message) {
+                   dialling_.wait(false);
+                   connection_.send(epoch, std::move(message));
+                 }},
+        actor_(system_.spawn<NodeImpl>(&context_)),
+        connection_(scheduler, events(on_fatal)) {
+    dialling_ = true;
+    dialling_.notify_all();
+  }
+
+  // Each thread stops before those that it calls.
+  ~Parts() {
+    const caf::scoped_actor self(system_);
+    self->send_exit(actor_, caf::exit_reason::user_shutdown);
+    self->wait_for(actor_);
+    context_.rank.stop();
+    context_.loader.stop();
+  }
+
+  const Context& context() const { return context_; }
+
+ private:
+  messages::ConnectionEvents events(const OnFatal& on_fatal) const {
+    return {.on_up = [actor = actor_](Epoch epoch) { caf::anon_send(actor, UpAtom::value, epoch); },
+            .on_message = [actor = actor_](Message message) { caf::anon_send(actor, std::move(message)); },
+            .on_down =
+                [actor = actor_](const std::string& reason) {
+                  spdlog::warn("lost the scheduler ({}); dialling again", reason);
+                  caf::anon_send(actor, DownAtom::value);
+                },
+            .on_refused = on_fatal};
+  }
+
+  Context context_;
+  std::atomic<bool> dialling_ = false;  // The link may come up before its constructor has returned.
+  messages::ActorSystemConfig config_{1};
+  caf::actor_system system_{config_};
+  NodeActor actor_;
+  messages::Connection connection_;
+};
+
+Node::Node(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
+           Loader& loader, const OnFatal& on_fatal)
+    : parts_(std::make_unique<Parts>(scheduler, registration, rank, loader, on_fatal)) {}
+
+Node::~Node() = default;
+
+bool Node::registered() const { return parts_->context().registered; }
+
+uint64_t Node::steps() const { return parts_->context().steps; }
+
+}  // namespace lorafleet::worker

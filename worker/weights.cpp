@@ -1,0 +1,127 @@
+// Slices a checkpoint's tensors and hands them to the back end.
+#include "worker/weights.h"
+
+#include <cmath>
+
+namespace lorafleet::worker {
+namespace {
+
+using model::Linear;
+using model::NormSite;
+using model::TensorView;
+
+class WeightLoader {
+ public:
+  WeightLoader(kernels::Backend& backend, const model::ModelSpec& spec, const model::Checkpoint* checkpoint,
+               model::TpRank tp_rank)
+      : backend_(backend), spec_(spec), checkpoint_(checkpoint), tp_rank_(tp_rank) {}
+
+  Weights load() {
+    Weights weights;
+    weights.tokens =
+        checkpoint_ ? matrix(Linear::kHead, {checkpoint_->token_embedding()}) : random(Linear::kHead);
+    if (spec_.rope.rotary_dim == 0) weights.positions = positions();
+    for (int index = 0; index < spec_.layers; ++index) weights.layers.push_back(layer(index));
+    weights.final_norm = norm(0, NormSite::kFinal);
+    weights.head =
+        spec_.tied_head ? LinearWeights{weights.tokens, bias(0, Linear::kHead)} : linear(0, Linear::kHead);
+    return weights;
+  }
+
+ private:
+  LayerWeights layer(int index) {
+    return {.attention_norm = norm(index, NormSite::kAttention),
+            .qkv = linear(index, Linear::kQkv),
+            .query_norm = spec_.qk_norm ? norm_weight(index, NormSite::kQuery, spec_.head_dim) : nullptr,
+            .key_norm = spec_.qk_norm ? norm_weight(index, NormSite::kKey, spec_.head_dim) : nullptr,
+            .output = linear(index, Linear::kOutput),
+            .mlp_norm = norm(index, NormSite::kMlp),
+            .gate_up = linear(index, Linear::kGateUp),
+            .down = linear(index, Linear::kDown)};
+  }
+
+  LinearWeights linear(int layer, Linear kind) {
+    if (!checkpoint_) return {random(kind), bias(layer, kind)};
+    std::vector<TensorView> parts;
+    for (const model::Module module : modules_of(spec_, kind)) {
+      const model::Slice slice = slice_of(spec_, module, tp_rank_);
+      parts.push_back(checkpoint_->weight(layer, module).slice(slice.out, slice.in));
+    }
+    return {matrix(kind, parts), bias(layer, kind)};
+  }
+
+  std::unique_ptr<kernels::Vector> bias(int layer, Linear kind) {
+    std::vector<float> values;
+    bool any = false;
+    for (const model::Module module : modules_of(spec_, kind)) {
+      const model::Range out = slice_of(spec_, module, tp_rank_).out;
+      values.resize(values.size() + out.size);
+      if (!spec_.has_bias[static_cast<size_t>(module)]) continue;
+      any = true;
+      if (!checkpoint_) continue;
+      checkpoint_->bias(layer, module)
+          .slice({0, 1}, out)
+          .read_row(0, &values[values.size() - out.size], model::DType::kFloat32);
+    }
+    return any ? backend_.make_vector(values) : nullptr;
+  }
+
+  NormWeights norm(int layer, NormSite site) {
+    NormWeights weights{.weight = norm_weight(layer, site, spec_.hidden)};
+    if (spec_.norm == model::NormKind::kLayer) {
+      weights.bias = checkpoint_ ? vector(checkpoint_->norm_bias(layer, site)) : filled(spec_.hidden, 0);
+    }
+    return weights;
+  }
+
+  std::unique_ptr<kernels::Vector> norm_weight(int layer, NormSite site, int size) {
+    return checkpoint_ ? vector(checkpoint_->norm_weight(layer, site)) : filled(size, 1);
+  }
+
+  std::unique_ptr<kernels::Matrix> positions() {
+    if (checkpoint_) return matrix(Linear::kHead, {checkpoint_->position_embedding()});
+    const std::vector<float> zeros(spec_.hidden);
+    return matrix(Linear::kHead, {{.data = std::as_bytes(std::span(zeros)).data(),
+                                   .rows = spec_.max_positions,
+                                   .cols = spec_.hidden,
+                                   .row_stride = 0}});
+  }
+
+  std::unique_ptr<kernels::Matrix> matrix(Linear kind, const std::vector<TensorView>& parts) {
+    auto made = backend_.make_matrix(kind, parts);
+    // Otherwise the mapped files would double the process's resident memory.
+    if (checkpoint_) checkpoint_->release_pages();
+    return made;
+  }
+
+  // Scaled so that outputs keep their inputs' variance.
+  std::unique_ptr<kernels::Matrix> random(Linear kind) {
+    const int inputs = shape_of(spec_, modules_of(spec_, kind).front()).in;
+    return backend_.make_random_matrix(kind, std::sqrt(3.0F / static_cast<float>(inputs)), ++seed_);
+  }
+
+  std::unique_ptr<kernels::Vector> vector(const TensorView& view) {
+    std::vector<float> values(view.cols);
+    view.read_row(0, values.data(), model::DType::kFloat32);
+    return backend_.make_vector(values);
+  }
+
+  std::unique_ptr<kernels::Vector> filled(int size, float value) {
+    return backend_.make_vector(std::vector<float>(size, value));
+  }
+
+  kernels::Backend& backend_;
+  const model::ModelSpec& spec_;
+  const model::Checkpoint* checkpoint_;
+  model::TpRank tp_rank_;
+  uint64_t seed_ = 0;
+};
+
+}  // namespace
+
+Weights load_weights(kernels::Backend& backend, const model::ModelSpec& spec,
+                     const model::Checkpoint* checkpoint, model::TpRank tp_rank) {
+  return WeightLoader(backend, spec, checkpoint, tp_rank).load();
+}
+
+}  // namespace lorafleet::worker

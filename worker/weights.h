@@ -1,0 +1,48 @@
+// A rank's slices of the base model, held by its back end.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "model/checkpoint.h"
+
+namespace lorafleet::worker {
+
+struct LinearWeights {
+  std::shared_ptr<kernels::Matrix> matrix;  // A tied head shares the embedding's.
+  std::unique_ptr<kernels::Vector> bias;
+};
+
+struct NormWeights {
+  std::unique_ptr<kernels::Vector> weight;
+  std::unique_ptr<kernels::Vector> bias;
+
+  kernels::Norm view() const { return {weight.get(), bias.get()}; }
+};
+
+// What the spec lacks is null.
+struct LayerWeights {
+  NormWeights attention_norm;
+  LinearWeights qkv;
+  std::unique_ptr<kernels::Vector> query_norm;
+  std::unique_ptr<kernels::Vector> key_norm;
+  LinearWeights output;
+  NormWeights mlp_norm;
+  LinearWeights gate_up;
+  LinearWeights down;
+};
+
+struct Weights {
+  std::shared_ptr<kernels::Matrix> tokens;
+  std::unique_ptr<kernels::Matrix> positions;
+  std::vector<LayerWeights> layers;
+  NormWeights final_norm;
+  LinearWeights head;
+};
+
+// Random weights if `checkpoint` is null.
+Weights load_weights(kernels::Backend& backend, const model::ModelSpec& spec,
+                     const model::Checkpoint* checkpoint, model::TpRank tp_rank = {});
+
+}  // namespace lorafleet::worker
