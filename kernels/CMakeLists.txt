@@ -7,6 +7,9 @@ list(FILTER sources EXCLUDE REGEX "/no_cuda\\.cpp$")
 add_library(lorafleet_kernels_host OBJECT ${sources})
 target_include_directories(lorafleet_kernels_host PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(lorafleet_kernels_host PRIVATE lorafleet_config hwy::hwy)
+# Highway compiles each kernel once an instruction set, and picks one at run time. These keep the build short.
+target_compile_definitions(lorafleet_kernels_host PRIVATE
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 add_library(lorafleet_kernels STATIC $<TARGET_OBJECTS:lorafleet_kernels_host>)
 target_include_directories(lorafleet_kernels PUBLIC ${PROJECT_SOURCE_DIR})

@@ -19,8 +19,8 @@ struct StepLimits {
   int max_rows = 0;
   int max_logit_rows = 0;
   int max_slots = 0;
-  int max_model_len = 0;    // A slot holds at most this many tokens, the one drawn last included.
-  int max_row_groups = 0;   // Bounds the sum, over rows and their adapters, of AdapterLayout::max_groups.
+  int max_model_len = 0;   // A slot holds at most this many tokens, the one drawn last included.
+  int max_row_groups = 0;  // Bounds the sum, over rows and their adapters, of AdapterLayout::max_groups.
 };
 
 struct BackendSetup {
@@ -53,9 +53,11 @@ class Backend {
   virtual DeviceMemory memory() const = 0;
 
   // ---- Loading. `parts` are the linear layer's modules, each [out, in], in output order.
-  virtual std::unique_ptr<Matrix> make_matrix(model::Linear linear, std::span<const model::TensorView> parts) = 0;
+  virtual std::unique_ptr<Matrix> make_matrix(model::Linear linear,
+                                              std::span<const model::TensorView> parts) = 0;
   // Uniform in ±amplitude, in the shape that the spec gives `linear`.
-  virtual std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) = 0;
+  virtual std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude,
+                                                     uint64_t seed) = 0;
   virtual std::unique_ptr<Vector> make_vector(std::span<const float> values) = 0;
   virtual std::unique_ptr<Rows> make_rows(RowsKind kind, int cols) = 0;
   // Once, before any step. Pages may hold anything, NaN too, until written.
@@ -66,7 +68,8 @@ class Backend {
   virtual std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
                                                       std::span<const model::LoraMatrices> matrices) = 0;
   // Returns once the tiles lie in `pages`, which no step in flight reads. Holds no reference to `packed`.
-  virtual std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed, std::span<const int> pages) = 0;
+  virtual std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
+                                                         std::span<const int> pages) = 0;
 
   // ---- A step: begin_step, operations, end_step. One earlier step may still be running on the device.
   // `batch` lives until end_step returns, and its adapters until the step has ended.
@@ -76,9 +79,11 @@ class Backend {
   virtual void embed(const EmbedArgs& args) = 0;
   virtual void linear(const LinearArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
-  // Copies the logit rows of `in` to `out`. This, the head and `sample` run outside run_layers, if there are any.
+  // Copies the logit rows of `in` to `out`. This, the head and `sample` run outside run_layers, if there are
+  // any.
   virtual void select_rows(const Rows& in, Rows& out) = 0;
-  // May overwrite `logits`. A row with a logit that is not finite reports kNoToken; if sampled, it stores token 0.
+  // May overwrite `logits`. A row with a logit that is not finite reports kNoToken; if sampled, it stores
+  // token 0. Tokens that equal the last one kept by top_k are kept too.
   virtual void sample(Rows& logits) = 0;
   virtual std::unique_ptr<PendingStep> end_step() = 0;
 

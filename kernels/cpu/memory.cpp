@@ -114,6 +114,8 @@ Mapping::~Mapping() {
   if (data_ != nullptr) munmap(data_, size_);
 }
 
+void Mapping::poison() const { std::fill_n(data_, size_, std::byte{0xff}); }
+
 DeviceMemory host_memory(const fs::path& root) {
   const auto meminfo = [&](std::string_view name, int pages_setting) {
     const auto kib = read_field(root / "proc/meminfo", name);

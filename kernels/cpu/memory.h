@@ -25,6 +25,8 @@ class Mapping {
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
+  // Sets every bit, which is a NaN in each number type.
+  void poison() const;
 
  private:
   std::byte* data_ = nullptr;
@@ -43,6 +45,7 @@ class MappedArray {
   T& operator[](size_t index) const { return data()[index]; }
   size_t size() const { return mapping_.size() / sizeof(T); }
   size_t bytes() const { return mapping_.size(); }
+  void poison() const { mapping_.poison(); }
 
  private:
   Mapping mapping_;

@@ -1,0 +1,258 @@
+// Attention with a running softmax, one chunk of keys at a time. Chunks start at fixed positions and a hidden
+// key adds an exact zero, so a row's bits do not depend on the rows that share its task.
+#include "kernels/cpu/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/register_block.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kChunkKeys = 128;
+
+// The positions from `begin` up to, but without, `end`.
+struct Positions {
+  int begin;
+  int end;
+
+  bool empty() const { return begin >= end; }
+  Positions within(Positions other) const { return {std::max(begin, other.begin), std::min(end, other.end)}; }
+};
+
+// A query's part of a thread's scratch space.
+struct QueryLayout {
+  static constexpr int kScores = 0;  // [kChunkKeys]; later their exponentials.
+  static constexpr int kHighest = kChunkKeys;
+  static constexpr int kTotal = kHighest + 1;
+  static constexpr int kQuery = kChunkKeys + kHalfLine;  // [head_dim], scaled.
+  int output;  // [head_dim] in whole lines, not yet divided by the total.
+  size_t stride;
+
+  explicit QueryLayout(int head_dim)
+      : output(kQuery + round_up(head_dim, kLineCols)), stride(output + round_up(head_dim, kLineCols)) {}
+};
+
+// Scores against the keys of two spans.
+template <class Element>
+struct KeyTerms {
+  const float* queries;
+  size_t stride;
+  SplitLine<Element> keys;
+  int head_dim;
+
+  template <class Block>
+  HWY_INLINE void add_to(Block& block, int first_row) const {
+    for (int i = 0; i < head_dim; ++i) {
+      // The span's values follow its keys, and are read next.
+      const SplitLine<Element> line{keys.low + i * kSpanTokens, keys.high + i * kSpanTokens};
+      prefetch(line.low + head_dim * kSpanTokens);
+      prefetch(line.high + head_dim * kSpanTokens);
+      block.add(queries + first_row * stride + i, stride, line);
+    }
+  }
+};
+
+// 32 columns of a chunk's values. Past head_dim these are other data, and their sums are never used.
+template <class Element>
+struct ValueTerms {
+  const float* weights;
+  size_t stride;
+  const Element* const* spans;
+  Positions keys;  // Within the chunk.
+  int head_dim;
+  int col;
+
+  template <class Block>
+  HWY_INLINE void add_to(Block& block, int first_row) const {
+    for (int key = keys.begin; key < keys.end;) {
+      const Element* line = spans[key / kSpanTokens] + (kSpanTokens + key % kSpanTokens) * head_dim + col;
+      for (const int end = std::min(keys.end, round_up(key + 1, kSpanTokens)); key < end;
+           ++key, line += head_dim) {
+        block.add(weights + first_row * stride + key, stride, SplitLine<Element>{line, line + kHalfLine});
+      }
+    }
+  }
+};
+
+template <class Element>
+class AttentionTask {
+ public:
+  AttentionTask(const Context& context, const AttentionArgs& args, RowRange rows, int kv_head, float* scratch)
+      : context_(context),
+        args_(args),
+        rows_(rows),
+        kv_head_(kv_head),
+        head_dim_(context.setup.spec.head_dim),
+        group_(context.setup.spec.heads / context.setup.spec.kv_heads),
+        queries_(rows.count * group_),
+        first_(context.step.place(rows.first)),
+        layout_(head_dim_),
+        scratch_(scratch) {}
+
+  void run() {
+    for (int query = 0; query < queries_; ++query) start(query);
+    const Positions seen{seen_by(0).begin, seen_by(queries_ - 1).end};
+    for (int chunk = seen.begin / kChunkKeys * kChunkKeys; chunk < seen.end; chunk += kChunkKeys) {
+      const Positions keys = in_chunk(seen, chunk);
+      find_spans(chunk, keys);
+      score(keys);
+      for (int query = 0; query < queries_; ++query)
+        weigh(state_of(query), in_chunk(seen_by(query), chunk), keys);
+      for (int col = 0; col < head_dim_; col += kLineCols) {
+        accumulate(queries_, scratch_ + layout_.output + col, layout_.stride,
+                   ValueTerms<Element>{scratch_, layout_.stride, spans_, keys, head_dim_, col});
+      }
+    }
+    for (int query = 0; query < queries_; ++query) finish(query);
+  }
+
+ private:
+  static Positions in_chunk(Positions positions, int chunk) {
+    return Positions{positions.begin - chunk, positions.end - chunk}.within({0, kChunkKeys});
+  }
+
+  float* state_of(int query) const { return scratch_ + query * layout_.stride; }
+
+  float* head_of(const Rows& rows, int query) const {
+    return unwrap(rows).row(rows_.first + query / group_) + (kv_head_ * group_ + query % group_) * head_dim_;
+  }
+
+  Positions seen_by(int query) const {
+    const int end = first_.position + query / group_ + 1;
+    const int window = context_.setup.spec.windows[args_.layer];
+    return {window == 0 ? 0 : std::max(0, end - window), end};
+  }
+
+  void scale_head(const float* from, float factor, float* to) const {
+    for (int i = 0; i < head_dim_; i += kLanes) {
+      store_up_to(hn::Mul(load_up_to(from + i, head_dim_ - i), splat(factor)), to + i, head_dim_ - i);
+    }
+  }
+
+  void start(int query) const {
+    float* state = state_of(query);
+    state[QueryLayout::kHighest] = -kInfinity;
+    state[QueryLayout::kTotal] = 0;
+    scale_head(head_of(*args_.queries, query), context_.setup.spec.attention_scales[args_.layer],
+               state + QueryLayout::kQuery);
+    std::fill(state + layout_.output, state + layout_.stride, 0.0F);
+  }
+
+  void finish(int query) const {
+    const float* state = state_of(query);
+    scale_head(state + layout_.output, 1 / state[QueryLayout::kTotal], head_of(*args_.out, query));
+  }
+
+  // A span with none of `keys` may have no page, so its nearest neighbour stands in for it.
+  void find_spans(int chunk, Positions keys) {
+    for (int span = 0; span < kChunkKeys / kSpanTokens; ++span) {
+      const int position = chunk + std::clamp(span * kSpanTokens, keys.begin, keys.end - 1);
+      spans_[span] = reinterpret_cast<const Element*>(
+          context_.pool->span_at(first_.slot->page_table, args_.layer, kv_head_, position));
+    }
+  }
+
+  void score(Positions keys) const {
+    for (int key = keys.begin / kLineCols * kLineCols; key < keys.end; key += kLineCols) {
+      for (int query = 0; query < queries_; ++query) std::fill_n(state_of(query) + key, kLineCols, 0.0F);
+      const Element* const* spans = spans_ + key / kSpanTokens;
+      accumulate(
+          queries_, scratch_ + key, layout_.stride,
+          KeyTerms<Element>{scratch_ + QueryLayout::kQuery, layout_.stride, {spans[0], spans[1]}, head_dim_});
+    }
+  }
+
+  // Turns a query's scores for `keys` into weights, which are zero outside `visible`.
+  void weigh(float* state, Positions visible, Positions keys) const {
+    float* scores = state + QueryLayout::kScores;
+    const int begin = keys.begin / kLanes * kLanes;
+    const int end = round_up(keys.end, kLanes);
+    if (visible.empty()) return std::fill(scores + begin, scores + end, 0.0F);
+    std::fill(scores + begin, scores + visible.begin, -kInfinity);
+    std::fill(scores + visible.end, scores + end, -kInfinity);
+
+    Vec highs = splat(state[QueryLayout::kHighest]);
+    for (int key = begin; key < end; key += kLanes) highs = hn::Max(highs, load(scores + key));
+    const float highest = max_of_lanes(highs);
+    Vec totals = splat(0);
+    for (int key = begin; key < end; key += kLanes) {
+      const Vec weights = exponential(hn::Sub(load(scores + key), splat(highest)));
+      store(weights, scores + key);
+      totals = hn::Add(totals, weights);
+    }
+    const float fade = hn::GetLane(exponential(splat(state[QueryLayout::kHighest] - highest)));
+    scale_head(state + layout_.output, fade, state + layout_.output);
+    state[QueryLayout::kHighest] = highest;
+    state[QueryLayout::kTotal] = state[QueryLayout::kTotal] * fade + sum_of_lanes(totals);
+  }
+
+  const Context& context_;
+  const AttentionArgs& args_;
+  RowRange rows_;
+  int kv_head_;
+  int head_dim_;
+  int group_;
+  int queries_;  // Row by row, and within a row head by head.
+  RowPlace first_;
+  QueryLayout layout_;
+  float* scratch_;
+  const Element* spans_[kChunkKeys / kSpanTokens] = {};
+};
+
+void attend(const Context& context, const AttentionArgs& args, RowRange rows, int kv_head, float* scratch) {
+  with_element_type(context.setup.pages.dtype, [&]<class Element>(Element) {
+    AttentionTask<Element>(context, args, rows, kv_head, scratch).run();
+  });
+}
+
+}  // namespace
+}  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lorafleet::kernels::cpu {
+namespace {
+
+HWY_EXPORT(attend);
+
+constexpr int kQueriesPerTask = 48;
+
+}  // namespace
+
+Attention::Attention(Context& context) : context_(context) {
+  const model::ModelSpec& spec = context.setup.spec;
+  const int group = spec.heads / spec.kv_heads;
+  rows_per_task_ = std::max(1, kQueriesPerTask / group);
+  floats_per_thread_ = HWY_NAMESPACE::QueryLayout(spec.head_dim).stride * rows_per_task_ * group;
+  scratch_ = MappedArray<float>(floats_per_thread_ * context.threads.threads());
+  row_blocks_.reserve(context.setup.limits.max_rows);
+}
+
+void Attention::plan() {
+  row_blocks_.clear();
+  int first_row = 0;
+  for (const Run& run : context_.step.batch().runs) {
+    for (int row = 0; row < run.rows; row += rows_per_task_) {
+      row_blocks_.push_back({first_row + row, std::min(rows_per_task_, run.rows - row)});
+    }
+    first_row += run.rows;
+  }
+}
+
+void Attention::run(const AttentionArgs& args) {
+  const int blocks = static_cast<int>(row_blocks_.size());
+  context_.threads.run(blocks * context_.setup.spec.kv_heads, [&](int task, int thread) {
+    HWY_DYNAMIC_DISPATCH(attend)(context_, args, row_blocks_[task % blocks], task / blocks,
+                                 &scratch_[thread * floats_per_thread_]);
+  });
+}
+
+}  // namespace lorafleet::kernels::cpu
+#endif

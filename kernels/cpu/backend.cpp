@@ -1,0 +1,156 @@
+// The CPU back end. Each operation has ended when it returns, so a step is over before end_step.
+#include "kernels/backend.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/error.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/linear.h"
+#include "kernels/cpu/pack.h"
+#include "kernels/cpu/sample.h"
+
+namespace lorafleet::kernels {
+namespace cpu {
+namespace {
+
+class EndedStep final : public PendingStep {
+ public:
+  explicit EndedStep(std::vector<model::ScoredToken> tokens) : tokens_(std::move(tokens)) {}
+  std::vector<model::ScoredToken> wait() override { return std::move(tokens_); }
+
+ private:
+  std::vector<model::ScoredToken> tokens_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const BackendSetup& setup)
+      : context_(setup),
+        packer_(setup.pages.dtype, context_.threads),
+        layers_(context_),
+        attention_(context_),
+        sampler_(context_) {}
+
+  std::string device_name() const override {
+    const int threads = context_.threads.threads();
+    return fmt::format("CPU ({}, {} thread{})", instruction_set(), threads, threads == 1 ? "" : "s");
+  }
+
+  DeviceMemory memory() const override {
+    // The system counts none of this until it is touched.
+    const uint64_t promised = rows_bytes_ + context_.step.scratch_bytes() + layers_.scratch_bytes() +
+                              attention_.scratch_bytes() + sampler_.scratch_bytes();
+    DeviceMemory memory = host_memory();
+    memory.free_bytes -= std::min(memory.free_bytes, promised);
+    return memory;
+  }
+
+  std::unique_ptr<Matrix> make_matrix(model::Linear linear,
+                                      std::span<const model::TensorView> parts) override {
+    return packer_.pack(linear, parts);
+  }
+
+  std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) override {
+    return packer_.pack_random(context_.setup.spec, linear, amplitude, seed);
+  }
+
+  std::unique_ptr<Vector> make_vector(std::span<const float> values) override {
+    auto vector = std::make_unique<CpuVector>();
+    vector->values.assign(values.begin(), values.end());
+    return vector;
+  }
+
+  std::unique_ptr<Rows> make_rows(RowsKind kind, int cols) override {
+    const StepLimits& limits = context_.setup.limits;
+    const bool for_head = kind == RowsKind::kSelected || kind == RowsKind::kLogits;
+    auto rows = allocate_rows(for_head ? limits.max_logit_rows : limits.max_rows, cols);
+    rows_bytes_ += rows->values.bytes();
+    return rows;
+  }
+
+  void make_pool(int pages) override { context_.pool.emplace(context_.setup, pages); }
+
+  std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
+                                              std::span<const model::LoraMatrices> matrices) override {
+    return pack_tiles(context_.setup.pages, layout, matrices);
+  }
+
+  std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
+                                                 std::span<const int> pages) override {
+    return pool().place(static_cast<const CpuPackedAdapter&>(packed), pages);
+  }
+
+  void begin_step(const Batch& batch) override {
+    context_.step.begin(batch, pool().pages());
+    attention_.plan();
+  }
+
+  void run_layers(const std::function<void()>& layers) override { layers(); }
+  void embed(const EmbedArgs& args) override { layers_.embed(args); }
+  void linear(const LinearArgs& args) override { layers_.run(args); }
+  void attention(const AttentionArgs& args) override { attention_.run(args); }
+
+  void select_rows(const Rows& in, Rows& out) override {
+    int next = 0;
+    for (const LogitRow& selected : context_.step.batch().logit_rows) {
+      std::copy_n(unwrap(in).row(selected.row), unwrap(in).cols, unwrap(out).row(next++));
+    }
+  }
+
+  void sample(Rows& logits) override { sampler_.run(unwrap(logits)); }
+
+  std::unique_ptr<PendingStep> end_step() override {
+    return std::make_unique<EndedStep>(sampler_.take_results());
+  }
+
+  void write_rows(Rows& rows, std::span<const float> values) override {
+    const CpuRows& to = unwrap(rows);
+    const auto count = static_cast<int>(values.size() / to.cols);
+    invariant(count <= to.capacity, "the values fit the rows");
+    for (int row = 0; row < count; ++row)
+      std::copy_n(&values[static_cast<size_t>(row) * to.cols], to.cols, to.row(row));
+  }
+
+  std::vector<float> read_rows(const Rows& rows, int count) override {
+    const CpuRows& from = unwrap(rows);
+    invariant(count <= from.capacity, "the rows to read exist");
+    std::vector<float> values;
+    for (int row = 0; row < count; ++row)
+      values.insert(values.end(), from.row(row), from.row(row) + from.cols);
+    return values;
+  }
+
+  void poison() override {
+    pool().poison();
+    layers_.poison();
+    attention_.poison();
+    sampler_.poison();
+  }
+
+ private:
+  const PagePool& pool() const {
+    invariant(context_.pool.has_value(), "the pool is made before it is used");
+    return *context_.pool;
+  }
+
+  Context context_;
+  MatrixPacker packer_;
+  LinearLayers layers_;
+  Attention attention_;
+  Sampler sampler_;
+  uint64_t rows_bytes_ = 0;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(const BackendSetup& setup) {
+  if (setup.pages.dtype == model::DType::kFloat16) {
+    throw InputError("the CPU does not compute in float16: use --dtype float32 or --dtype bfloat16");
+  }
+  return std::make_unique<cpu::CpuBackend>(setup);
+}
+
+}  // namespace lorafleet::kernels

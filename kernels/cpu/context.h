@@ -1,0 +1,23 @@
+// What every operation of the CPU back end works with.
+#pragma once
+
+#include <optional>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/page_pool.h"
+#include "kernels/cpu/step.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace lorafleet::kernels::cpu {
+
+struct Context {
+  explicit Context(BackendSetup backend_setup)
+      : setup(std::move(backend_setup)), threads(setup.threads), step(setup) {}
+
+  const BackendSetup setup;
+  ThreadPool threads;
+  Step step;
+  std::optional<PagePool> pool;  // From make_pool on.
+};
+
+}  // namespace lorafleet::kernels::cpu

@@ -1,0 +1,29 @@
+// The element-wise work that follows a matrix product.
+#pragma once
+
+#include "kernels/cpu/context.h"
+#include "kernels/cpu/gemm.h"
+
+namespace lorafleet::kernels::cpu {
+
+// Where the sums [rows.count, 32] of one panel belong.
+struct Destination {
+  const CpuRows* to = nullptr;
+  RowRange rows;
+  int first_col = 0;
+  int cols = 0;
+};
+
+void store_sums(const float* sums, const Destination& destination);
+void add_sums(const float* sums, const Destination& destination);
+// Stores activation(sums) × up, or activation(sums) if `up` is null.
+void store_activated(model::Activation activation, const float* sums, const float* up,
+                     const Destination& destination);
+
+// One row of ModelSpec::hidden values.
+void normalize(const model::ModelSpec& spec, const Norm& norm, const float* in, float* out);
+
+// StoreKv for one row of the step. `qkv` is its queries, keys and values, and is overwritten.
+void store_kv(const Context& context, int layer, const StoreKv& norms, int row, float* qkv, float* queries);
+
+}  // namespace lorafleet::kernels::cpu

@@ -1,0 +1,77 @@
+// Streams a panel through the first-level cache, a stretch of inputs at a time.
+#include "kernels/cpu/gemm.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/register_block.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// Every block of rows reads the stretch again.
+constexpr int kStretchInputs = 128;
+
+// The blocks of rows take turns to prefetch the next stretch, so memory stays busy while all of them compute.
+template <class Element>
+struct StretchTerms {
+  const float* in;
+  size_t in_stride;
+  const Element* lines;
+  int inputs;
+  const std::byte* ahead;
+  size_t ahead_step;
+
+  template <class Block>
+  HWY_INLINE void add_to(Block& block, int first_row) {
+    const float* factors = in + first_row * in_stride;
+    for (int input = 0; input < inputs; ++input, ahead += ahead_step) {
+      prefetch(ahead);
+      if constexpr (sizeof(Element) * kLineCols > kCacheLineBytes) prefetch(ahead + ahead_step / 2);
+      block.add(factors + input, in_stride, WholeLine<Element>{lines + input * kLineCols});
+    }
+  }
+};
+
+template <class Element>
+void multiply(const CpuRows& in, RowRange rows, const Element* panel, float* sums) {
+  const size_t ahead_step = ceil_div(sizeof(Element) * kLineCols, ceil_div(rows.count, kBlockRows));
+  for (int first = 0; first < in.cols; first += kStretchInputs) {
+    const Element* lines = panel + first * kLineCols;
+    accumulate(rows.count, sums, kLineCols,
+               StretchTerms<Element>{
+                   in.row(rows.first) + first, in.stride, lines, std::min(kStretchInputs, in.cols - first),
+                   reinterpret_cast<const std::byte*>(lines + kStretchInputs * kLineCols), ahead_step});
+  }
+}
+
+void multiply_panel(const CpuRows& in, RowRange rows, const CpuMatrix& weight, int panel, float* sums) {
+  with_element_type(weight.dtype, [&]<class Element>(Element) {
+    multiply(in, rows, reinterpret_cast<const Element*>(weight.panel_data(panel)), sums);
+  });
+}
+
+const char* instruction_set() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lorafleet::kernels::cpu {
+
+HWY_EXPORT(multiply_panel);
+HWY_EXPORT(instruction_set);
+
+void multiply_panel(const CpuRows& in, RowRange rows, const CpuMatrix& weight, int panel, float* sums) {
+  HWY_DYNAMIC_DISPATCH(multiply_panel)(in, rows, weight, panel, sums);
+}
+
+const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(instruction_set)(); }
+
+}  // namespace lorafleet::kernels::cpu
+#endif

@@ -1,0 +1,33 @@
+// Linear layers with their adapters and epilogues, and the embedding.
+#pragma once
+
+#include "kernels/cpu/context.h"
+#include "kernels/cpu/lora.h"
+
+namespace lorafleet::kernels::cpu {
+
+std::unique_ptr<CpuRows> allocate_rows(int capacity, int cols);
+
+// A layer is at most three jobs: the shrink; a task a panel, for its product, expand and column-wise
+// epilogue; and whatever needs whole rows.
+class LinearLayers {
+ public:
+  explicit LinearLayers(Context& context);
+
+  void embed(const EmbedArgs& args);
+  void run(const LinearArgs& args);
+
+  size_t scratch_bytes() const { return lora_.scratch_bytes() + qkv_->values.bytes(); }
+  void poison() const;
+
+ private:
+  void compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const;
+  void compute_and_store(const LinearArgs& args, int panel, RowRange rows) const;
+  void finish_rows(const LinearArgs& args, int rows);
+
+  Context& context_;
+  Lora lora_;
+  std::unique_ptr<CpuRows> qkv_;
+};
+
+}  // namespace lorafleet::kernels::cpu

@@ -1,0 +1,193 @@
+// Plans a linear layer's LoRA units, and computes their shrink and expand.
+#include "kernels/cpu/lora.h"
+
+#include <algorithm>
+
+#include "config/error.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/lora.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/register_block.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+using model::kTileRanks;
+
+// A shrink keeps one vector of partial sums for each row and LoRA rank that it has in hand.
+constexpr int kShrinkRows = kLanes == 16 ? 3 : 1;
+
+template <class Element>
+HWY_INLINE const Element* piece_at(const LoraUnit& unit, int tile, int piece) {
+  return reinterpret_cast<const Element*>(unit.tiles[tile]) + piece % kPiecesPerTile * kPieceElements;
+}
+
+template <class Element>
+HWY_INLINE const Element* a_piece(const ShrinkTask& task, int piece) {
+  return piece_at<Element>(*task.unit, task.unit->target->a_tile(task.group, piece / kPiecesPerTile), piece);
+}
+
+template <class Element>
+HWY_INLINE const Element* b_piece(const LoraUnit& unit, int group, int piece) {
+  return piece_at<Element>(unit, unit.target->b_tile(group, piece / kPiecesPerTile), piece);
+}
+
+HWY_INLINE float* shrunk_at(const LoraUnit& unit, int group, int row) {
+  return unit.shrunk + (group * unit.rows.count + row - unit.rows.first) * kTileRanks;
+}
+
+// Prefetches each piece of `next` while it reads the same piece of `task`.
+template <class Element, int kRows>
+void shrink_rows(const ShrinkTask& task, const ShrinkTask& next, const CpuRows& in, int first_row) {
+  Vec sums[kRows * kTileRanks];
+#pragma GCC unroll 32
+  for (Vec& sum : sums) sum = splat(0);
+  for (int piece = 0; piece * kLineCols < in.cols; ++piece) {
+    const auto* lines = a_piece<Element>(task, piece);
+    const auto* ahead = a_piece<Element>(next, piece);
+    for (int col = 0; col < kHalfLine; col += kLanes) {
+#pragma GCC unroll 8
+      for (int lora_rank = 0; lora_rank < kTileRanks; ++lora_rank) {
+        if (col == 0) prefetch(ahead + lora_rank * kLineCols, sizeof(Element) * kLineCols);
+        const VecPair weights = load_pair(lines + lora_rank * kLineCols, col);
+#pragma GCC unroll 4
+        for (int row = 0; row < kRows; ++row) {
+          const VecPair inputs = load_pair(in.row(first_row + row) + piece * kLineCols, col);
+          Vec& sum = sums[row * kTileRanks + lora_rank];
+          sum = hn::MulAdd(weights.high, inputs.high, hn::MulAdd(weights.low, inputs.low, sum));
+        }
+      }
+    }
+  }
+  float* shrunk = shrunk_at(*task.unit, task.group, first_row);
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kTileRanks; ++i) shrunk[i] = task.unit->factor * sum_of_lanes(sums[i]);
+}
+
+void shrink_task(model::DType dtype, const ShrinkTask& task, const ShrinkTask& next, const CpuRows& in) {
+  with_element_type(dtype, [&]<class Element>(Element) {
+    const int end = task.rows.first + task.rows.count;
+    int row = task.rows.first;
+    for (; row + kShrinkRows <= end; row += kShrinkRows)
+      shrink_rows<Element, kShrinkRows>(task, next, in, row);
+    for (; row < end; ++row) shrink_rows<Element, 1>(task, next, in, row);
+  });
+}
+
+template <class Element>
+struct ExpandTerms {
+  const LoraUnit& unit;
+  int piece;
+  int step_row;  // Of the first sum.
+
+  template <class Block>
+  HWY_INLINE void add_to(Block& block, int first_row) const {
+    for (int group = 0; group < unit.target->groups; ++group) {
+      const auto* lines = b_piece<Element>(unit, group, piece);
+      const float* shrunk = shrunk_at(unit, group, step_row + first_row);
+      for (int lora_rank = 0; lora_rank < kTileRanks; ++lora_rank) {
+        block.add(shrunk + lora_rank, kTileRanks, WholeLine<Element>{lines + lora_rank * kLineCols});
+      }
+    }
+  }
+};
+
+template <class Element>
+void expand_units(std::span<const LoraUnit> units, int piece, RowRange rows, float* sums) {
+  for (const LoraUnit& unit : units) {
+    const int first = std::max(unit.rows.first, rows.first);
+    const int end = std::min(unit.rows.first + unit.rows.count, rows.first + rows.count);
+    if (first >= end) continue;
+    // The hardware cannot follow this many short streams, so fetch for the module's next panel.
+    if (piece + 1 < unit.target->b_strips * kPiecesPerTile) {
+      for (int group = 0; group < unit.target->groups; ++group) {
+        prefetch(b_piece<Element>(unit, group, piece + 1), sizeof(Element) * kPieceElements);
+      }
+    }
+    accumulate(end - first, sums + (first - rows.first) * kLineCols, kLineCols,
+               ExpandTerms<Element>{unit, piece, first});
+  }
+}
+
+void expand_panel(model::DType dtype, std::span<const LoraUnit> units, int piece, RowRange rows,
+                  float* sums) {
+  with_element_type(dtype, [&]<class Element>(Element) { expand_units<Element>(units, piece, rows, sums); });
+}
+
+}  // namespace
+}  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lorafleet::kernels::cpu {
+namespace {
+
+HWY_EXPORT(shrink_task);
+HWY_EXPORT(expand_panel);
+
+// These rows of the input stay in cache from one group of LoRA ranks to the next.
+constexpr int kRowsPerShrinkTask = 24;
+
+}  // namespace
+
+Lora::Lora(Context& context)
+    : context_(context),
+      shrunk_(static_cast<size_t>(context.setup.limits.max_row_groups) * kMaxModulesPerLinear *
+              model::kTileRanks) {
+  for (auto& units : units_) units.reserve(context.setup.limits.max_row_groups);
+  tasks_.reserve(shrunk_.size() / model::kTileRanks);
+}
+
+void Lora::plan(int layer, model::Linear linear, std::span<const Segment> segments) {
+  const auto modules = model::modules_of(context_.setup.spec, linear);
+  size_t used = 0;
+  for (size_t part = 0; part < modules.size(); ++part) {
+    units_[part].clear();
+    for (const Segment& segment : segments) {
+      for (const WeightedAdapter& weighted : segment.adapters) {
+        const auto& adapter = static_cast<const CpuResidentAdapter&>(*weighted.adapter);
+        const model::TargetTiles& target = adapter.targets[layer][static_cast<int>(modules[part])];
+        if (target.groups == 0) continue;
+        units_[part].push_back({{segment.first_row, segment.rows},
+                                &target,
+                                adapter.tiles.data(),
+                                weighted.strength * target.target.scale,
+                                shrunk_.data() + used});
+        used += static_cast<size_t>(segment.rows) * target.groups * model::kTileRanks;
+      }
+    }
+  }
+  invariant(used <= shrunk_.size(), "a step's rows and LoRA ranks fit max_row_groups");
+
+  tasks_.clear();
+  for (const auto& units : std::span(units_).first(modules.size())) {
+    for (const LoraUnit& unit : units) {
+      for (int row = 0; row < unit.rows.count; row += kRowsPerShrinkTask) {
+        const RowRange rows{unit.rows.first + row, std::min(kRowsPerShrinkTask, unit.rows.count - row)};
+        for (int group = 0; group < unit.target->groups; ++group) tasks_.push_back({&unit, group, rows});
+      }
+    }
+  }
+}
+
+void Lora::shrink(int layer, model::Linear linear, std::span<const Segment> segments, const CpuRows& in) {
+  plan(layer, linear, segments);
+  const int count = static_cast<int>(tasks_.size());
+  context_.threads.run(count, [&](int task, int /*thread*/) {
+    const ShrinkTask& next = tasks_[std::min(task + 1, count - 1)];
+    HWY_DYNAMIC_DISPATCH(shrink_task)(context_.setup.pages.dtype, tasks_[task], next, in);
+  });
+}
+
+void Lora::expand(const Panel& panel, RowRange rows, float* sums) const {
+  const auto& units = units_[panel.part];
+  if (units.empty()) return;
+  HWY_DYNAMIC_DISPATCH(expand_panel)(context_.setup.pages.dtype, units, panel.part_col / kLineCols, rows,
+                                     sums);
+}
+
+}  // namespace lorafleet::kernels::cpu
+#endif

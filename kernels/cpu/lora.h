@@ -1,0 +1,51 @@
+// The adapters' share of one linear layer: a shrink by A, then an expand by B, both straight from the pool.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/context.h"
+#include "kernels/cpu/gemm.h"
+
+namespace lorafleet::kernels::cpu {
+
+// One adapter's change to one module, on one segment.
+struct LoraUnit {
+  RowRange rows;
+  const model::TargetTiles* target = nullptr;
+  const std::byte* const* tiles = nullptr;  // All of the adapter's.
+  float factor = 0;                         // strength × scale
+  float* shrunk = nullptr;                  // [groups][rows][8]: factor × A in.
+};
+
+// One group of a unit's LoRA ranks, on some of its rows.
+struct ShrinkTask {
+  const LoraUnit* unit = nullptr;
+  int group = 0;
+  RowRange rows;
+};
+
+class Lora {
+ public:
+  explicit Lora(Context& context);
+
+  // Finds the units of a linear layer, and shrinks `in` for each.
+  void shrink(int layer, model::Linear linear, std::span<const Segment> segments, const CpuRows& in);
+  // sums [rows.count, 32] += what those units add to the panel's outputs. Any thread may call this.
+  void expand(const Panel& panel, RowRange rows, float* sums) const;
+
+  size_t scratch_bytes() const { return shrunk_.bytes(); }
+  void poison() const { shrunk_.poison(); }
+
+ private:
+  void plan(int layer, model::Linear linear, std::span<const Segment> segments);
+
+  Context& context_;
+  MappedArray<float> shrunk_;
+  // Both are reserved for the largest step.
+  std::array<std::vector<LoraUnit>, kMaxModulesPerLinear> units_;  // In row order.
+  std::vector<ShrinkTask> tasks_;
+};
+
+}  // namespace lorafleet::kernels::cpu

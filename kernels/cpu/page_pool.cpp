@@ -1,0 +1,48 @@
+// Maps the pool, and copies adapters into it.
+#include "kernels/cpu/page_pool.h"
+
+#include <cstring>
+
+#include "config/error.h"
+
+namespace lorafleet::kernels::cpu {
+namespace {
+
+// Attention reads values in whole lines, so it may read this far past the last page.
+constexpr size_t kSlackBytes = kLineCols * sizeof(float);
+
+}  // namespace
+
+PagePool::PagePool(const BackendSetup& setup, int pages)
+    : setup_(setup),
+      pages_(pages),
+      page_shift_(std::countr_zero(static_cast<unsigned>(setup.pages.page_tokens))),
+      span_bytes_(model::size_of(setup.pages.dtype) * 2 * kSpanTokens * setup.spec.head_dim),
+      memory_(pages * setup.pages.page_bytes() + kSlackBytes, PageSize::kHuge) {
+  const size_t spans = setup.spec.layers * setup.spec.kv_heads * (setup.pages.page_tokens / kSpanTokens);
+  invariant(spans > 0 && spans * span_bytes_ <= setup.pages.page_bytes(), "a page holds its keys and values");
+}
+
+std::unique_ptr<CpuResidentAdapter> PagePool::place(const CpuPackedAdapter& packed,
+                                                    std::span<const int> pages) const {
+  const model::PageLayout& layout = setup_.pages;
+  invariant(std::ssize(pages) >= packed.layout.pages(layout), "an adapter is given enough pages");
+  auto resident = std::make_unique<CpuResidentAdapter>();
+  resident->targets.resize(setup_.spec.layers);
+  for (const model::TargetTiles& tiles : packed.layout.targets) {
+    resident->targets.at(tiles.target.layer)[static_cast<int>(tiles.target.module)] = tiles;
+  }
+  resident->tiles.reserve(packed.layout.tiles);
+  for (int tile = 0; tile < packed.layout.tiles; ++tile) {
+    const int page = pages[tile / layout.tiles_per_page];
+    invariant(page >= 0 && page < pages_, "an adapter's page lies in the pool");
+    std::byte* place = page_at(page) + tile % layout.tiles_per_page * layout.tile_bytes();
+    std::memcpy(place, packed.tiles.data() + tile * layout.tile_bytes(), layout.tile_bytes());
+    resident->tiles.push_back(place);
+  }
+  return resident;
+}
+
+void PagePool::poison() const { memory_.poison(); }
+
+}  // namespace lorafleet::kernels::cpu

@@ -1,0 +1,43 @@
+// The pool's memory, and where keys, values and adapter tiles lie in it.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/handles.h"
+
+namespace lorafleet::kernels::cpu {
+
+// A KV page is [layer][KV head][span]. A span holds 16 positions of one head: its keys as [head_dim][16], so
+// that a query meets 16 keys in one vector, then its values as [16][head_dim].
+inline constexpr int kSpanTokens = kHalfLine;
+
+class PagePool {
+ public:
+  PagePool(const BackendSetup& setup, int pages);
+
+  int pages() const { return pages_; }
+
+  // The span that holds `position`. `table` is the slot's page table.
+  std::byte* span_at(const int* table, int layer, int kv_head, int position) const {
+    const int page_tokens = setup_.pages.page_tokens;
+    const size_t head = layer * setup_.spec.kv_heads + kv_head;
+    const size_t span = (head * page_tokens + (position & (page_tokens - 1))) / kSpanTokens;
+    return page_at(table[position >> page_shift_]) + span * span_bytes_;
+  }
+
+  std::unique_ptr<CpuResidentAdapter> place(const CpuPackedAdapter& packed, std::span<const int> pages) const;
+  void poison() const;
+
+ private:
+  std::byte* page_at(int page) const { return memory_.data() + page * setup_.pages.page_bytes(); }
+
+  const BackendSetup& setup_;
+  int pages_;
+  int page_shift_;
+  size_t span_bytes_;
+  Mapping memory_;
+};
+
+}  // namespace lorafleet::kernels::cpu

@@ -1,0 +1,166 @@
+// Applies a slot's sampling settings in their order, as a floor on the logits and then one draw.
+#include "kernels/cpu/sample.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "config/error.h"
+#include "kernels/random.h"
+
+namespace lorafleet::kernels::cpu {
+namespace {
+
+using model::Sampling;
+using model::Token;
+
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+
+// `counts` is scratch space, one value a token of the vocabulary.
+void penalize(const Slot& slot, int length, float* counts, float* logits) {
+  const Sampling& sampling = slot.sampling;
+  const std::span<const Token> history(slot.tokens, length);
+  for (const Token token : history) counts[token] = 0;
+  for (const Token token : history.subspan(std::min(slot.prompt_length, length))) ++counts[token];
+  for (const Token token : history) {
+    const float count = std::exchange(counts[token], -1.0F);
+    if (count < 0) continue;
+    float& logit = logits[token];
+    logit = logit > 0 ? logit / sampling.repetition_penalty : logit * sampling.repetition_penalty;
+    if (count > 0) logit -= sampling.frequency_penalty * count + sampling.presence_penalty;
+  }
+}
+
+// The logits after bias, min_tokens and penalties: in `adjusted`, or `logits` themselves if none applies.
+Logits adjust(const Slot& slot, int length, Logits logits, float* adjusted, float* scratch) {
+  const Sampling& sampling = slot.sampling;
+  const bool bars_stops = length - slot.prompt_length < sampling.min_tokens;
+  const bool penalizes =
+      sampling.repetition_penalty != 1 || sampling.frequency_penalty != 0 || sampling.presence_penalty != 0;
+  if (sampling.logit_bias.empty() && !bars_stops && !penalizes) return logits;
+
+  std::ranges::copy(logits, adjusted);
+  const auto logit_of = [&](Token token) -> float& {
+    invariant(token >= 0 && token < std::ssize(logits), "a biased or stop token lies in the vocabulary");
+    return adjusted[token];
+  };
+  for (const auto& [token, bias] : sampling.logit_bias) logit_of(token) += bias;
+  if (bars_stops) {
+    for (const Token token : sampling.stop_tokens) logit_of(token) = -std::numeric_limits<float>::infinity();
+  }
+  if (penalizes) penalize(slot, length, scratch, adjusted);
+  return {adjusted, logits.size()};
+}
+
+// Whole numbers in the order of the floats that they stand for.
+int64_t to_ordinal(float value) {
+  const int64_t magnitude = std::bit_cast<int32_t>(std::abs(value));
+  return value < 0 ? -magnitude : magnitude;
+}
+
+float from_ordinal(int64_t ordinal) {
+  const auto magnitude = std::bit_cast<float>(static_cast<int32_t>(std::abs(ordinal)));
+  return ordinal < 0 ? -magnitude : magnitude;
+}
+
+// The highest floor, from `floor` to `highest`, that keeps a mass of `wanted`: at most 32 halvings. Tokens of
+// equal logits are kept or dropped together.
+float raise_floor(Logits logits, const float* weights, double wanted, float floor, float highest) {
+  int64_t low = to_ordinal(floor);
+  int64_t high = to_ordinal(highest);
+  while (low < high) {
+    const int64_t middle = high - (high - low) / 2;
+    const double mass = mass_from(logits, weights, from_ordinal(middle));
+    if (mass == wanted) return from_ordinal(middle);
+    if (mass > wanted) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return from_ordinal(low);
+}
+
+Token choose(const Sampling& sampling, int position, Logits logits, float* weights) {
+  model::TokenValue best;
+  find_highest(logits, {&best, 1});
+  // An extreme penalty can leave the highest logit infinite.
+  if (sampling.temperature == 0 || !std::isfinite(best.value)) return best.token;
+
+  exponentiate(logits, best.value, sampling.temperature, weights);
+  float floor = kLowest;
+  if (sampling.min_p > 0)
+    floor = std::max(floor, best.value + sampling.temperature * std::log(sampling.min_p));
+  if (sampling.top_k > 0 && sampling.top_k < std::ssize(logits)) {
+    floor = raise_floor(logits, nullptr, sampling.top_k, floor, best.value);
+  }
+  if (sampling.top_p < 1) {
+    floor =
+        raise_floor(logits, weights, sampling.top_p * mass_from(logits, weights, floor), floor, best.value);
+  }
+  return draw_token(logits, weights, floor, best.token, draw_key(sampling.seed, sampling.choice, position));
+}
+
+}  // namespace
+
+Sampler::Sampler(Context& context)
+    : context_(context),
+      adjusted_(static_cast<size_t>(context.threads.threads()) * context.setup.spec.vocab),
+      weights_(adjusted_.size()) {
+  results_.reserve(context.setup.limits.max_logit_rows);
+}
+
+void Sampler::run(const CpuRows& logits) {
+  const auto& rows = context_.step.batch().logit_rows;
+  const size_t vocab = context_.setup.spec.vocab;
+  results_.resize(rows.size());
+  context_.threads.run(std::ssize(rows), [&](int row, int thread) {
+    results_[row] = sample_row(rows[row], {logits.row(row), vocab}, thread);
+  });
+}
+
+Sampler::Result Sampler::sample_row(const LogitRow& row, Logits logits, int thread) const {
+  const Slot& slot = context_.step.slot(row.slot);
+  const int position = row.position + 1;
+  Token& token = slot.tokens[position];
+  if (!all_finite(logits)) {
+    if (row.use == LogitUse::kSample) token = 0;
+    return {.token = model::kNoToken};
+  }
+  float* weights = &weights_[thread * logits.size()];
+  if (row.use == LogitUse::kSample) {
+    const Logits adjusted = adjust(slot, position, logits, &adjusted_[thread * logits.size()], weights);
+    token = choose(slot.sampling, position, adjusted, weights);
+  }
+  Result result{.token = token};
+  if (slot.sampling.top_logprobs < 0) return result;
+
+  result.top_count =
+      std::min({slot.sampling.top_logprobs, model::kMaxTopLogprobs, context_.setup.spec.vocab});
+  const auto top = std::span(result.top).first(std::max(result.top_count, 1));
+  find_highest(logits, top);
+  const float highest = top.front().value;
+  const auto log_total = static_cast<float>(std::log(exponentiate(logits, highest, 1, weights)));
+  result.logprob = logits[token] - highest - log_total;
+  for (model::TokenValue& entry : top) entry.value = entry.value - highest - log_total;
+  return result;
+}
+
+std::vector<model::ScoredToken> Sampler::take_results() {
+  std::vector<model::ScoredToken> tokens;
+  tokens.reserve(results_.size());
+  for (const Result& result : results_) {
+    tokens.push_back(
+        {result.token, result.logprob, {result.top.begin(), result.top.begin() + result.top_count}});
+  }
+  results_.clear();
+  return tokens;
+}
+
+void Sampler::poison() const {
+  adjusted_.poison();
+  weights_.poison();
+}
+
+}  // namespace lorafleet::kernels::cpu
