@@ -1,0 +1,228 @@
+// Computes each operation from its definition in kernels/operations.h.
+#include "tests/kernels/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace lorafleet::kernels {
+namespace {
+
+using model::Linear;
+
+double dot(const double* a, const double* b, int count) {
+  return std::transform_reduce(a, a + count, b, 0.0);
+}
+
+void normalize(model::NormKind kind, double epsilon, const NormWeights& norm, double* values) {
+  const int count = norm.weight.cols;
+  const double mean = kind == model::NormKind::kLayer ? std::reduce(values, values + count) / count : 0;
+  for (int i = 0; i < count; ++i) values[i] -= mean;
+  const double scale = 1 / std::sqrt(dot(values, values, count) / count + epsilon);
+  for (int i = 0; i < count; ++i) {
+    values[i] = values[i] * scale * norm.weight.values[i] + (norm.bias.rows > 0 ? norm.bias.values[i] : 0);
+  }
+}
+
+double activate(model::Activation activation, double x) {
+  switch (activation) {
+    case model::Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case model::Activation::kGelu:
+      return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+    case model::Activation::kGeluTanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case model::Activation::kRelu:
+      break;
+  }
+  return std::max(x, 0.0);
+}
+
+void softmax(std::vector<double>& scores) {
+  const double highest = std::ranges::max(scores);
+  for (double& score : scores) score = std::exp(score - highest);
+  const double total = std::reduce(scores.begin(), scores.end());
+  for (double& score : scores) score /= total;
+}
+
+}  // namespace
+
+Buffer input_of(Linear linear) {
+  constexpr std::array kInputs = {Buffer::kHidden, Buffer::kAttended, Buffer::kHidden, Buffer::kActivated,
+                                  Buffer::kSelected};
+  return kInputs[static_cast<int>(linear)];
+}
+
+Buffer output_of(Linear linear) {
+  constexpr std::array kOutputs = {Buffer::kQueries, Buffer::kHidden, Buffer::kActivated, Buffer::kHidden,
+                                   Buffer::kLogits};
+  return kOutputs[static_cast<int>(linear)];
+}
+
+void Reference::add_adapter(const ResidentAdapter* adapter, std::vector<LoraWeights> weights) {
+  adapters_[adapter] = std::move(weights);
+}
+
+void Reference::begin_step(const Batch& batch) {
+  batch_ = batch;
+  for (const SlotOpening& opening : batch.openings) slots_[opening.slot] = opening;
+  places_.clear();
+  for (const Run& run : batch.runs) {
+    for (int i = 0; i < run.rows; ++i) places_.push_back({run.slot, run.position + i});
+  }
+}
+
+void Reference::embed(const Table& tokens, const Table& positions, const NormWeights& norm) {
+  Table residual(batch_.rows, spec_.hidden);
+  for (int row = 0; row < batch_.rows; ++row) {
+    const auto [slot, position] = places_[row];
+    const double* token = tokens.row(slots_.at(slot).tokens.at(position));
+    for (int col = 0; col < spec_.hidden; ++col) {
+      residual.row(row)[col] = token[col] + (positions.rows > 0 ? positions.row(position)[col] : 0);
+    }
+  }
+  buffers_[Buffer::kHidden] = normalized(residual, norm);
+  buffers_[Buffer::kResidual] = std::move(residual);
+}
+
+void Reference::linear(int layer, Linear linear, const LinearWeights& weights) {
+  Table y = project(layer, linear, weights);
+  if (linear == Linear::kQkv) return store_kv(layer, weights, std::move(y));
+  if (linear == Linear::kGateUp) {
+    y = activated(y);
+  } else if (linear != Linear::kHead) {
+    Table& residual = buffers_.at(Buffer::kResidual);
+    for (size_t i = 0; i < y.values.size(); ++i) residual.values.at(i) += y.values[i];
+    y = normalized(residual, weights.norm);
+  }
+  buffers_[output_of(linear)] = std::move(y);
+}
+
+Table Reference::project(int layer, Linear linear, const LinearWeights& weights) {
+  const Table& in = buffers_.at(input_of(linear));
+  int cols = 0;
+  for (const Table& part : weights.parts) cols += part.rows;
+  Table y(in.rows, cols);
+  int first_col = 0;
+  for (size_t index = 0; index < weights.parts.size(); ++index) {
+    const Table& part = weights.parts[index];
+    for (int row = 0; row < in.rows; ++row) {
+      for (int out = 0; out < part.rows; ++out) {
+        const double bias = weights.bias.rows > 0 ? weights.bias.values[first_col + out] : 0;
+        y.row(row)[first_col + out] = dot(in.row(row), part.row(out), in.cols) + bias;
+      }
+    }
+    add_adapters(layer, model::modules_of(spec_, linear)[index], in, first_col, y);
+    first_col += part.rows;
+  }
+  return y;
+}
+
+void Reference::add_adapters(int layer, model::Module module, const Table& in, int first_col,
+                             Table& y) const {
+  for (const Segment& segment : module == model::Module::kHead ? batch_.logit_segments : batch_.segments) {
+    for (const auto& [adapter, strength] : segment.adapters) {
+      for (const auto& [target, a, b] : adapters_.at(adapter)) {
+        if (target.layer != layer || target.module != module) continue;
+        std::vector<double> shrunk(a.rows);
+        for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
+          for (int i = 0; i < a.rows; ++i)
+            shrunk[i] = dot(a.row(i), in.row(row), in.cols) * strength * target.scale;
+          for (int out = 0; out < b.rows; ++out)
+            y.row(row)[first_col + out] += dot(b.row(out), shrunk.data(), b.cols);
+        }
+      }
+    }
+  }
+}
+
+void Reference::store_kv(int layer, const LinearWeights& weights, Table y) {
+  Table queries(y.rows, spec_.heads * spec_.head_dim);
+  for (int row = 0; row < y.rows; ++row) {
+    for (int index = 0; index < spec_.heads + spec_.kv_heads; ++index) {
+      double* head = y.row(row) + index * spec_.head_dim;
+      const NormWeights& norm = index < spec_.heads ? weights.query_norm : weights.key_norm;
+      if (spec_.qk_norm) normalize(model::NormKind::kRms, spec_.norm_epsilon, norm, head);
+      rotate(places_[row], head);
+    }
+    std::copy_n(y.row(row), queries.cols, queries.row(row));
+    auto& positions = kv_[{places_[row].slot, layer}];
+    positions.resize(places_[row].position + 1);
+    positions.back().assign(y.row(row) + queries.cols, y.row(row + 1));
+    for (double& value : positions.back()) value = rounded_to(kv_type_, value);
+  }
+  buffers_[Buffer::kQueries] = std::move(queries);
+}
+
+void Reference::rotate(Place place, double* head) const {
+  const model::Rope& rope = spec_.rope;
+  const auto& frequencies = slots_.at(place.slot).long_rope ? rope.long_frequencies : rope.frequencies;
+  const int pairs = rope.rotary_dim / 2;
+  for (int i = 0; i < pairs; ++i) {
+    // The angle is a float32 product by definition, as in transformers.
+    const double angle = static_cast<float>(place.position) * frequencies[i];
+    const double first = head[i];
+    const double second = head[pairs + i];
+    head[i] = rope.factor * (first * std::cos(angle) - second * std::sin(angle));
+    head[pairs + i] = rope.factor * (second * std::cos(angle) + first * std::sin(angle));
+  }
+}
+
+Table Reference::activated(const Table& y) const {
+  Table out(y.rows, spec_.intermediate);
+  for (int row = 0; row < y.rows; ++row) {
+    for (int col = 0; col < out.cols; ++col) {
+      const double up = spec_.gated_mlp ? y.row(row)[out.cols + col] : 1;
+      out.row(row)[col] = activate(spec_.activation, y.row(row)[col]) * up;
+    }
+  }
+  return out;
+}
+
+Table Reference::normalized(Table rows, const NormWeights& norm) const {
+  for (int row = 0; row < rows.rows; ++row) normalize(spec_.norm, spec_.norm_epsilon, norm, rows.row(row));
+  return rows;
+}
+
+void Reference::attention(int layer) {
+  const Table& queries = buffers_.at(Buffer::kQueries);
+  const int width = spec_.head_dim;
+  Table out(queries.rows, queries.cols);
+  for (int row = 0; row < queries.rows; ++row) {
+    const int end = places_[row].position + 1;
+    const int count = spec_.windows[layer] == 0 ? end : std::min(end, spec_.windows[layer]);
+    const auto seen = std::span(kv_.at({places_[row].slot, layer})).subspan(end - count, count);
+    std::vector<double> weights(count);
+    for (int head = 0; head < spec_.heads; ++head) {
+      const int key = head / (spec_.heads / spec_.kv_heads) * width;
+      const int value = key + spec_.kv_heads * width;
+      for (int i = 0; i < count; ++i) {
+        weights[i] =
+            spec_.attention_scales[layer] * dot(queries.row(row) + head * width, &seen[i][key], width);
+      }
+      softmax(weights);
+      for (int i = 0; i < count; ++i) {
+        for (int col = 0; col < width; ++col)
+          out.row(row)[head * width + col] += weights[i] * seen[i][value + col];
+      }
+    }
+  }
+  buffers_[Buffer::kAttended] = std::move(out);
+}
+
+void Reference::select_rows() {
+  Table selected(static_cast<int>(batch_.logit_rows.size()), spec_.hidden);
+  for (int i = 0; i < selected.rows; ++i) {
+    std::copy_n(buffers_.at(Buffer::kHidden).row(batch_.logit_rows[i].row), spec_.hidden, selected.row(i));
+  }
+  buffers_[Buffer::kSelected] = std::move(selected);
+}
+
+void Reference::store_token(const LogitRow& row, model::Token token) {
+  auto& tokens = slots_.at(row.slot).tokens;
+  tokens.resize(std::max<size_t>(tokens.size(), row.position + 2));
+  tokens[row.position + 1] = token;
+}
+
+}  // namespace lorafleet::kernels

@@ -1,0 +1,77 @@
+// The back end's operations as plain float64 loops.
+#pragma once
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "tests/kernels/table.h"
+
+namespace lorafleet::kernels {
+
+// The activations of a decoder.
+enum class Buffer : uint8_t { kResidual, kHidden, kQueries, kAttended, kActivated, kSelected, kLogits };
+
+Buffer input_of(model::Linear linear);
+Buffer output_of(model::Linear linear);
+
+// A table with no rows stands for weights that the model lacks.
+struct NormWeights {
+  Table weight;
+  Table bias;
+};
+
+struct LinearWeights {
+  std::vector<Table> parts;  // [out, in], one a module.
+  Table bias;
+  NormWeights norm;  // For AddAndNorm.
+  NormWeights query_norm;
+  NormWeights key_norm;
+};
+
+struct LoraWeights {
+  model::LoraTarget target;
+  Table a;
+  Table b;
+};
+
+class Reference {
+ public:
+  Reference(model::ModelSpec spec, model::DType kv_type) : spec_(std::move(spec)), kv_type_(kv_type) {}
+
+  Table& operator[](Buffer buffer) { return buffers_[buffer]; }
+  void add_adapter(const ResidentAdapter* adapter, std::vector<LoraWeights> weights);
+
+  void begin_step(const Batch& batch);
+  void embed(const Table& tokens, const Table& positions, const NormWeights& norm);
+  void linear(int layer, model::Linear linear, const LinearWeights& weights);
+  void attention(int layer);
+  void select_rows();
+  void store_token(const LogitRow& row, model::Token token);
+
+ private:
+  struct Place {
+    int slot;
+    int position;
+  };
+
+  Table project(int layer, model::Linear linear, const LinearWeights& weights);
+  void add_adapters(int layer, model::Module module, const Table& in, int first_col, Table& y) const;
+  void store_kv(int layer, const LinearWeights& weights, Table y);
+  void rotate(Place place, double* head) const;
+  Table activated(const Table& y) const;
+  Table normalized(Table rows, const NormWeights& norm) const;
+
+  model::ModelSpec spec_;
+  model::DType kv_type_;
+  std::map<Buffer, Table> buffers_;
+  std::map<const ResidentAdapter*, std::vector<LoraWeights>> adapters_;
+  std::map<int, SlotOpening> slots_;
+  std::map<std::pair<int, int>, std::vector<std::vector<double>>>
+      kv_;  // (slot, layer), position: keys, values.
+  Batch batch_;
+  std::vector<Place> places_;
+};
+
+}  // namespace lorafleet::kernels

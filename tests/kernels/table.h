@@ -1,0 +1,37 @@
+// A float64 matrix for the kernel tests: their inputs and their expected values.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/tensor.h"
+
+namespace lorafleet::kernels {
+
+struct Table {
+  Table() = default;
+  Table(int row_count, int col_count);
+  Table(std::span<const float> floats, int col_count);
+
+  double* row(int index) { return values.data() + static_cast<size_t>(index) * cols; }
+  const double* row(int index) const { return values.data() + static_cast<size_t>(index) * cols; }
+  std::vector<float> floats() const;
+  Table slice(int first_row, int count) const;
+  bool operator==(const Table&) const = default;
+
+  int rows = 0;
+  int cols = 0;
+  std::vector<double> values;
+};
+
+// Uniform values of that mean and standard deviation, which `dtype` holds exactly.
+Table random_table(int rows, int cols, double mean, double deviation, model::DType dtype, uint64_t seed);
+
+double rounded_to(model::DType dtype, double value);
+
+// Empty if each value is within tolerance × (the expected one's size + its row's root mean square). Otherwise
+// it says where the first is that is not. A NaN is within no tolerance.
+std::string difference(const Table& actual, const Table& expected, double tolerance);
+
+}  // namespace lorafleet::kernels
