@@ -1,0 +1,80 @@
+// Frames responses and streams as HTTP/1.1.
+#include "http/exchange.h"
+
+#include <fmt/format.h>
+
+#include "http/outbox.h"
+
+namespace lorafleet::http {
+namespace {
+
+std::string_view reason_of(int status) {
+  constexpr std::pair<int, std::string_view> kReasons[] = {
+      {200, "OK"},
+      {400, "Bad Request"},
+      {401, "Unauthorized"},
+      {403, "Forbidden"},
+      {404, "Not Found"},
+      {405, "Method Not Allowed"},
+      {413, "Content Too Large"},
+      {429, "Too Many Requests"},
+      {431, "Request Header Fields Too Large"},
+      {500, "Internal Server Error"},
+      {503, "Service Unavailable"},
+  };
+  for (const auto& [code, reason] : kReasons) {
+    if (code == status) return reason;
+  }
+  return "";
+}
+
+std::string head_of(const Response& response, bool keep_alive, std::string_view length_line) {
+  std::string head = fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\n{}",
+                                 response.status, reason_of(response.status), response.content_type,
+                                 keep_alive ? "keep-alive" : "close", length_line);
+  for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
+  return head + "\r\n";
+}
+
+}  // namespace
+
+std::string serialize(const Response& response, Framing framing) {
+  std::string bytes =
+      head_of(response, framing.keep_alive, fmt::format("Content-Length: {}\r\n", response.body.size()));
+  if (!framing.head_only) bytes += response.body;
+  return bytes;
+}
+
+Exchange::Exchange(std::shared_ptr<Outbox> outbox, Framing framing)
+    : outbox_(std::move(outbox)), framing_(framing) {}
+
+Exchange::~Exchange() { outbox_->put({}, Outbox::State::kBroken); }
+
+void Exchange::reply(const Response& response) {
+  outbox_->put(serialize(response, framing_), Outbox::State::kComplete);
+}
+
+void Exchange::start_stream(const Response& head) {
+  const std::string_view length_line = framing_.chunks ? "Transfer-Encoding: chunked\r\n" : "";
+  outbox_->put(head_of(head, framing_.keep_alive, length_line) + frame(head.body), Outbox::State::kOpen);
+}
+
+void Exchange::write(std::string_view piece) {
+  if (!piece.empty()) outbox_->put(frame(piece), Outbox::State::kOpen);
+}
+
+void Exchange::finish() {
+  outbox_->put(framing_.chunks && !framing_.head_only ? "0\r\n\r\n" : "", Outbox::State::kComplete);
+}
+
+void Exchange::on_close(std::function<void()> callback) { outbox_->on_broken(std::move(callback)); }
+
+bool Exchange::closed() const { return outbox_->broken(); }
+
+std::string Exchange::frame(std::string_view piece) const {
+  // An empty chunk would end the stream.
+  if (piece.empty() || framing_.head_only) return {};
+  return framing_.chunks ? fmt::format("{:x}\r\n{}\r\n", piece.size(), piece) : std::string(piece);
+}
+
+}  // namespace lorafleet::http

@@ -1,0 +1,52 @@
+// The right to answer one request, at once or as a stream, from any thread and at any later time.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "http/message.h"
+
+namespace lorafleet::http {
+
+class Outbox;
+
+// What the request allows of its response.
+struct Framing {
+  bool keep_alive = false;
+  bool chunks = false;     // An HTTP/1.0 client knows none, so its stream ends with the connection.
+  bool head_only = false;  // A HEAD request.
+};
+
+// No call blocks. Call reply(), or start_stream(), write() and finish(), from one thread at a time. It may
+// outlive the server.
+class Exchange {
+ public:
+  Exchange(std::shared_ptr<Outbox> outbox, Framing framing);
+  // Closes the connection if the response is not complete.
+  ~Exchange();
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+
+  void reply(const Response& response);
+
+  void start_stream(const Response& head);  // Its body is the first piece.
+  void write(std::string_view piece);
+  void finish();
+
+  // `callback` runs at most once, if the response cannot be completed: the client left, it fell too far
+  // behind, or the server stops. It runs on the server's thread, or here if that has happened already.
+  void on_close(std::function<void()> callback);
+  bool closed() const;
+
+ private:
+  std::string frame(std::string_view piece) const;
+
+  std::shared_ptr<Outbox> outbox_;
+  Framing framing_;
+};
+
+// A whole response as it goes on the wire.
+std::string serialize(const Response& response, Framing framing);
+
+}  // namespace lorafleet::http

@@ -1,0 +1,36 @@
+// An HTTP request and a response, as plain data.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace lorafleet::http {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
+struct Request {
+  std::string method;  // HEAD arrives as GET, and the server drops the reply's body.
+  std::string path;    // Percent-decoded, without the query.
+  std::string query;   // As sent.
+  Headers headers;     // Names in lower case.
+  std::string body;
+
+  // Empty if there is none. `name` is in lower case.
+  std::string_view header(std::string_view name) const {
+    for (const auto& [key, value] : headers) {
+      if (key == name) return value;
+    }
+    return {};
+  }
+};
+
+struct Response {
+  int status = 200;
+  std::string content_type = "text/plain; charset=utf-8";
+  std::string body;
+  Headers headers;  // The server adds those that frame the body.
+};
+
+}  // namespace lorafleet::http

@@ -1,0 +1,58 @@
+// Hands a response's bytes from its writer to its connection.
+#include "http/outbox.h"
+
+#include <utility>
+
+namespace lorafleet::http {
+
+Outbox::Outbox(uint64_t max_bytes, std::function<void(State)> wake)
+    : max_bytes_(max_bytes), wake_(std::move(wake)) {}
+
+void Outbox::put(std::string bytes, State next) {
+  const std::lock_guard lock(mutex_);
+  if (state_ != State::kOpen) return;
+  const bool was_empty = bytes_.empty();
+  state_ = bytes_.size() > max_bytes_ ? State::kBroken : next;
+  if (state_ == State::kBroken) {
+    bytes_ = {};
+  } else if (was_empty) {
+    bytes_ = std::move(bytes);
+  } else {
+    bytes_ += bytes;
+  }
+  if (was_empty || state_ != State::kOpen) wake_(state_);
+}
+
+void Outbox::on_broken(std::function<void()> callback) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (state_ == State::kComplete) return;
+    if (state_ == State::kOpen) {
+      on_broken_ = std::move(callback);
+      return;
+    }
+  }
+  callback();
+}
+
+bool Outbox::broken() const {
+  const std::lock_guard lock(mutex_);
+  return state_ == State::kBroken;
+}
+
+Outbox::Taken Outbox::take() {
+  const std::lock_guard lock(mutex_);
+  return {std::exchange(bytes_, {}), state_};
+}
+
+void Outbox::detach() {
+  std::unique_lock lock(mutex_);
+  wake_ = nullptr;
+  const auto callback = std::exchange(on_broken_, nullptr);
+  if (state_ == State::kComplete) return;
+  state_ = State::kBroken;
+  lock.unlock();
+  if (callback) callback();
+}
+
+}  // namespace lorafleet::http

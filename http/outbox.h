@@ -1,0 +1,42 @@
+// The bytes of one response, on their way from any thread to the connection that writes them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <string>
+
+namespace lorafleet::http {
+
+class Outbox {
+ public:
+  enum class State : uint8_t { kOpen, kComplete, kBroken };
+
+  struct Taken {
+    std::string bytes;
+    State state = State::kOpen;
+  };
+
+  // `wake` tells the connection of news. It is called under the lock, and never after detach().
+  Outbox(uint64_t max_bytes, std::function<void(State)> wake);
+
+  // Appends, and moves on to `next`. If more than `max_bytes` wait already, the response breaks instead.
+  // Does nothing once the response is complete or broken.
+  void put(std::string bytes, State next);
+  void on_broken(std::function<void()> callback);
+  bool broken() const;
+
+  // The connection's side.
+  Taken take();
+  void detach();  // Breaks a response that is not complete, and calls the callback.
+
+ private:
+  mutable std::mutex mutex_;
+  uint64_t max_bytes_;
+  std::function<void(State)> wake_;
+  std::function<void()> on_broken_;
+  std::string bytes_;
+  State state_ = State::kOpen;
+};
+
+}  // namespace lorafleet::http

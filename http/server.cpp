@@ -1,0 +1,396 @@
+// Accepts connections, reads requests and writes responses. The only file that includes Beast, which is slow
+// to compile.
+#include "http/server.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/detached.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <charconv>
+#include <thread>
+#include <unordered_set>
+
+#include "config/error.h"
+#include "http/outbox.h"
+
+namespace lorafleet::http {
+namespace {
+
+namespace asio = boost::asio;
+namespace wire = boost::beast::http;
+using asio::awaitable;
+using asio::ip::tcp;
+using boost::system::error_code;
+using std::chrono::milliseconds;
+using Parser = wire::request_parser<wire::string_body>;
+
+constexpr uint32_t kMaxHeaderBytes = 32 << 10;
+constexpr size_t kMaxUnparsedBytes = 64 << 10;
+constexpr size_t kHeaderReadBytes = 2 << 10;
+constexpr size_t kBodyReadBytes = 64 << 10;
+constexpr milliseconds kLinger{10000};
+constexpr milliseconds kStopGrace{500};
+constexpr milliseconds kAcceptRetry{100};
+
+auto noting(error_code& error) { return asio::redirect_error(asio::use_awaitable, error); }
+
+// Child processes must not keep a port or a client's connection open.
+void close_on_exec(int descriptor) { fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
+
+// Each stream takes a descriptor, and the usual soft limit is 1,024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char* digits = text.data() + i + 1;
+    uint8_t byte = 0;
+    if (text[i] == '%' && i + 2 < text.size() &&
+        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
+      decoded += static_cast<char>(byte);
+      i += 2;
+    } else {
+      decoded += text[i];
+    }
+  }
+  return decoded;
+}
+
+Request request_of(const Parser::value_type& message) {
+  Request request;
+  request.method = message.method() == wire::verb::head ? "GET" : std::string(message.method_string());
+  const std::string target(message.target());
+  const size_t mark = target.find('?');
+  request.path = percent_decoded(target.substr(0, mark));
+  if (mark != std::string::npos) request.query = target.substr(mark + 1);
+  for (const auto& field : message) {
+    std::string name(field.name_string());
+    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    request.headers.emplace_back(std::move(name), field.value());
+  }
+  return request;
+}
+
+Framing framing_of(const Parser::value_type& message) {
+  const bool modern = message.version() >= 11;
+  return {.keep_alive = modern && message.keep_alive(),
+          .chunks = modern,
+          .head_only = message.method() == wire::verb::head};
+}
+
+// One client. All of it runs on the server's thread.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(tcp::socket socket, const ServerSetup& setup, const Handlers& handlers)
+      : socket_(std::move(socket)),
+        deadline_(socket_.get_executor()),
+        news_(socket_.get_executor(), asio::steady_timer::time_point::max()),
+        setup_(setup),
+        handlers_(handlers) {
+    error_code ignored;
+    std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket_.non_blocking(true, ignored);
+    close_on_exec(socket_.native_handle());
+  }
+
+  awaitable<void> run() {
+    bool more = true;
+    while (more && !stopping_) more = co_await serve_one();
+  }
+
+  void stop() {
+    stopping_ = true;
+    if (!outbox_) return close();
+    close_after(kStopGrace);
+    news_.cancel();
+  }
+
+  void close() {
+    error_code ignored;
+    std::ignore = socket_.close(ignored);
+    deadline_.cancel();
+    news_.cancel();
+    if (outbox_) outbox_->detach();
+  }
+
+ private:
+  // Returns whether the connection can take another request.
+  awaitable<bool> serve_one() {
+    Parser parser;
+    parser.header_limit(kMaxHeaderBytes);
+    parser.body_limit(setup_.max_body_bytes);
+    Request request;
+    const std::optional<Response> refused = co_await read(parser, request);
+    if (refused) co_await refuse(*refused);
+    if (refused || !socket_.is_open()) co_return false;
+
+    const Framing framing = framing_of(parser.get());
+    dispatch(std::move(request), framing);
+    const bool complete = co_await drain_outbox();
+    co_return complete&& framing.keep_alive;
+  }
+
+  // Returns a refusal if one is due. The socket is closed if the client has left.
+  awaitable<std::optional<Response>> read(Parser& parser, Request& request) {
+    close_when_idle();
+    error_code error;
+    while (!error && !parser.is_header_done()) error = co_await parse_some(parser, kHeaderReadBytes);
+    if (error) co_return refusal_for(error);
+
+    request = request_of(parser.get());
+    if (handlers_.screen) {
+      if (auto refused = handlers_.screen(request)) co_return refused;
+    }
+    if (!parser.is_done() && boost::beast::iequals(parser.get()[wire::field::expect], "100-continue")) {
+      co_await write("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+    while (!error && !parser.is_done()) {
+      close_when_idle();
+      error = co_await parse_some(parser, kBodyReadBytes);
+    }
+    if (error) co_return refusal_for(error);
+    request.body = std::move(parser.get().body());
+    if (input_.size() == 0) input_.shrink_to_fit();
+    close_never();
+    co_return std::nullopt;
+  }
+
+  awaitable<error_code> parse_some(Parser& parser, size_t read_bytes) {
+    error_code error;
+    if (input_.size() > 0) {
+      input_.consume(parser.put(input_.data(), error));
+      if (error != wire::error::need_more) co_return error;
+      if (input_.size() > kMaxUnparsedBytes) co_return wire::error::bad_chunk;
+    }
+    const size_t count = co_await socket_.async_read_some(input_.prepare(read_bytes), noting(error));
+    input_.commit(count);
+    if (error) close();
+    co_return error;
+  }
+
+  std::optional<Response> refusal_for(const error_code& error) const {
+    if (!socket_.is_open()) return std::nullopt;
+    if (error == wire::error::body_limit) {
+      return refusal(413,
+                     fmt::format("the request's body is over the limit of {} bytes", setup_.max_body_bytes));
+    }
+    if (error == wire::error::header_limit) {
+      return refusal(431,
+                     fmt::format("the request's headers are over the limit of {} bytes", kMaxHeaderBytes));
+    }
+    return refusal(400, "the request is not valid HTTP: " + error.message());
+  }
+
+  Response refusal(int status, const std::string& message) const {
+    if (handlers_.refusal) return handlers_.refusal(status, message);
+    return {.status = status, .body = message + "\n"};
+  }
+
+  // Closing with input unread resets the connection, and a client that is still sending would lose the reply.
+  awaitable<void> refuse(const Response& response) {
+    const std::string bytes = serialize(response, {});
+    co_await write(bytes);
+    error_code error;
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, error);
+    if (!error) close_after(kLinger);
+    while (!error) co_await socket_.async_read_some(input_.prepare(kBodyReadBytes), noting(error));
+  }
+
+  void dispatch(Request request, Framing framing) {
+    outbox_ = std::make_shared<Outbox>(
+        setup_.max_stream_buffer_bytes,
+        [weak = weak_from_this(), executor = socket_.get_executor()](Outbox::State state) {
+          asio::post(executor, [weak, state] {
+            if (const auto self = weak.lock()) self->wake(state);
+          });
+        });
+    watch_for_close();
+    const auto exchange = std::make_shared<Exchange>(outbox_, framing);
+    try {
+      handlers_.handle(std::move(request), exchange);
+    } catch (const std::exception& error) {
+      spdlog::error("an HTTP handler failed: {}", error.what());
+      exchange->reply(refusal(500, error.what()));
+    }
+  }
+
+  void wake(Outbox::State state) {
+    // A write to a reader that has fallen behind would not return by itself.
+    if (state == Outbox::State::kBroken) close();
+    news_.cancel();
+  }
+
+  // Returns whether the whole response was written.
+  awaitable<bool> drain_outbox() {
+    error_code ignored;
+    Outbox::Taken taken;
+    while (socket_.is_open() && taken.state == Outbox::State::kOpen) {
+      taken = outbox_->take();
+      if (!taken.bytes.empty()) {
+        co_await write(taken.bytes);
+      } else if (taken.state == Outbox::State::kOpen) {
+        if (stopping_) break;
+        co_await news_.async_wait(noting(ignored));
+      }
+    }
+    std::exchange(outbox_, nullptr)->detach();
+    std::ignore = socket_.cancel(ignored);  // Ends the watch.
+    co_return socket_.is_open() && taken.state == Outbox::State::kComplete;
+  }
+
+  // Only reading shows that a client has left. What it sends ahead is kept for its next request.
+  void watch_for_close() {
+    socket_.async_wait(
+        tcp::socket::wait_read, [self = shared_from_this(), outbox = outbox_](error_code error) {
+          if (error || self->outbox_ != outbox) return;
+          self->input_.commit(self->socket_.read_some(self->input_.prepare(kHeaderReadBytes), error));
+          if (error && error != asio::error::would_block) return self->close();
+          if (self->input_.size() < kMaxUnparsedBytes) self->watch_for_close();
+        });
+  }
+
+  awaitable<void> write(std::string_view bytes) {
+    error_code error;
+    while (!bytes.empty() && !error) {
+      close_when_idle();
+      const size_t count = co_await socket_.async_write_some(asio::buffer(bytes), noting(error));
+      bytes.remove_prefix(count);
+    }
+    if (error) close();
+    close_never();
+  }
+
+  void close_after(milliseconds delay) {
+    deadline_.expires_after(delay);
+    deadline_.async_wait([weak = weak_from_this()](error_code cancelled) {
+      const auto self = weak.lock();
+      // The deadline may have moved while this handler was queued.
+      if (!cancelled && self && self->deadline_.expiry() <= std::chrono::steady_clock::now()) self->close();
+    });
+  }
+
+  void close_when_idle() {
+    if (!stopping_) close_after(milliseconds(setup_.idle_timeout_ms));
+  }
+
+  void close_never() {
+    if (!stopping_) deadline_.expires_at(asio::steady_timer::time_point::max());
+  }
+
+  tcp::socket socket_;
+  asio::steady_timer deadline_;
+  asio::steady_timer news_;  // Never expires: cancelled to wake drain_outbox().
+  boost::beast::flat_buffer input_;
+  std::shared_ptr<Outbox> outbox_;  // Of the request being answered.
+  bool stopping_ = false;
+  const ServerSetup& setup_;
+  const Handlers& handlers_;
+};
+
+tcp::acceptor listen_on(asio::io_context& context, const std::string& host, int port) {
+  if (port < 0 || port > 65535) throw InputError(fmt::format("{} is not a port number", port));
+  try {
+    const auto found = tcp::resolver(context).resolve(host, std::to_string(port), tcp::resolver::passive);
+    // For a name with both kinds of address, such as localhost, more clients try IPv4.
+    tcp::endpoint endpoint = *found.begin();
+    for (const auto& entry : found) {
+      if (!endpoint.address().is_v4() && entry.endpoint().address().is_v4()) endpoint = entry;
+    }
+    tcp::acceptor acceptor(context, endpoint);
+    close_on_exec(acceptor.native_handle());
+    return acceptor;
+  } catch (const boost::system::system_error& error) {
+    if (error.code() == asio::error::address_in_use) {
+      throw InputError(fmt::format("port {} on {} is already in use", port, host));
+    }
+    throw InputError(fmt::format("cannot listen on {}:{}: {}", host, port, error.code().message()));
+  }
+}
+
+}  // namespace
+
+class Server::Loop {
+ public:
+  Loop(const ServerSetup& setup, Handlers handlers)
+      : setup_(setup),
+        handlers_(std::move(handlers)),
+        acceptor_(listen_on(context_, setup.host, setup.port)),
+        endpoint_(acceptor_.local_endpoint()) {
+    raise_descriptor_limit();
+    asio::co_spawn(context_, accept(), asio::detached);
+    thread_ = std::jthread([this] { context_.run(); });
+  }
+
+  // The thread ends once every connection has.
+  void stop() {
+    asio::post(context_, [this] {
+      acceptor_.close();
+      for (const auto& connection : std::vector(connections_.begin(), connections_.end())) connection->stop();
+    });
+  }
+
+  const tcp::endpoint& endpoint() const { return endpoint_; }
+
+ private:
+  awaitable<void> accept() {
+    asio::steady_timer pause(context_);
+    while (acceptor_.is_open()) {
+      error_code error;
+      tcp::socket socket(context_);
+      co_await acceptor_.async_accept(socket, noting(error));
+      if (!acceptor_.is_open()) break;
+      if (error) {
+        spdlog::warn("cannot accept a connection on port {}: {}", endpoint_.port(), error.message());
+        pause.expires_after(kAcceptRetry);
+        co_await pause.async_wait(noting(error));
+      } else {
+        start(std::make_shared<Connection>(std::move(socket), setup_, handlers_));
+      }
+    }
+  }
+
+  void start(const std::shared_ptr<Connection>& connection) {
+    connections_.insert(connection);
+    asio::co_spawn(context_, connection->run(), [this, connection](const std::exception_ptr& failure) {
+      if (failure) spdlog::error("an HTTP connection on port {} ended with an exception", endpoint_.port());
+      connection->close();
+      connections_.erase(connection);
+    });
+  }
+
+  ServerSetup setup_;
+  Handlers handlers_;
+  asio::io_context context_{1};
+  tcp::acceptor acceptor_;
+  tcp::endpoint endpoint_;
+  std::unordered_set<std::shared_ptr<Connection>> connections_;
+  std::jthread thread_;
+};
+
+Server::Server(const ServerSetup& setup, Handlers handlers)
+    : loop_(std::make_unique<Loop>(setup, std::move(handlers))) {}
+
+Server::~Server() { loop_->stop(); }
+
+int Server::port() const { return loop_->endpoint().port(); }
+
+bool Server::on_loopback() const { return loop_->endpoint().address().is_loopback(); }
+
+}  // namespace lorafleet::http
