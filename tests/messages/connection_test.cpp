@@ -1,0 +1,127 @@
+// A connection and a listener, over loopback.
+#include "messages/connection.h"
+
+#include <gmock/gmock.h>
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "config/error.h"
+#include "messages/listener.h"
+
+namespace lorafleet::messages {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+template <class T>
+class Arrivals {
+ public:
+  void push(T value) {
+    const std::scoped_lock lock(mutex_);
+    values_.push_back(std::move(value));
+    arrived_.notify_all();
+  }
+
+  T next() {
+    std::unique_lock lock(mutex_);
+    if (!arrived_.wait_for(lock, std::chrono::seconds(20), [this] { return !values_.empty(); })) {
+      throw std::runtime_error("nothing arrived");
+    }
+    T value = std::move(values_.front());
+    values_.pop_front();
+    return value;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<T> values_;
+};
+
+struct End {
+  Arrivals<Epoch> ups;
+  Arrivals<Message> messages;
+  Arrivals<std::string> downs;
+  Arrivals<std::string> refusals;
+};
+
+struct Listening : End {
+  Listening(const std::string& endpoint, Epoch first) : listener({endpoint, "model", 10000}) {
+    listener.start(first, {[this](const Peer& peer) { ups.push(peer.on_loopback ? peer.epoch : Epoch{}); },
+                           [this](const Peer&, Message message) { messages.push(std::move(message)); },
+                           [this](const Peer&, const std::string& reason) { downs.push(reason); }});
+  }
+  Listener listener;
+};
+
+struct Dialling : End {
+  explicit Dialling(const std::string& endpoint, const std::string& fingerprint = "model")
+      : connection({endpoint, PeerKind::kGateway, fingerprint, 10000},
+                   {[this](Epoch epoch) { ups.push(epoch); },
+                    [this](Message message) { messages.push(std::move(message)); },
+                    [this](const std::string& reason) { downs.push(reason); },
+                    [this](const std::string& reason) { refusals.push(reason); }}) {}
+  Connection connection;
+};
+
+constexpr const char* kAnyPort = "tcp://127.0.0.1:0";
+
+Message numbered(uint64_t number) { return Cancel{RequestId{number}}; }
+
+TEST(Connection, MessagesArriveOnceAndInOrderBothWays) {
+  Listening scheduler(kAnyPort, Epoch{40});
+  Dialling peer(scheduler.listener.endpoint());
+  ASSERT_EQ(peer.ups.next(), Epoch{40});
+  ASSERT_EQ(scheduler.ups.next(), Epoch{40});
+  for (uint64_t i = 0; i < 5000; ++i) {
+    peer.connection.send(Epoch{40}, numbered(i));
+    scheduler.listener.send(Epoch{40}, numbered(i));
+  }
+  for (uint64_t i = 0; i < 5000; ++i) {
+    ASSERT_TRUE(scheduler.messages.next() == numbered(i));
+    ASSERT_TRUE(peer.messages.next() == numbered(i));
+  }
+}
+
+TEST(Connection, ARestartedSchedulerGivesANewEpochAndOldMessagesAreDropped) {
+  std::optional<Listening> scheduler(std::in_place, kAnyPort, Epoch{1});
+  const std::string endpoint = scheduler->listener.endpoint();
+  Dialling peer(endpoint);
+  ASSERT_EQ(peer.ups.next(), Epoch{1});
+  scheduler.reset();
+  peer.downs.next();
+  scheduler.emplace(endpoint, Epoch{100});
+  ASSERT_EQ(peer.ups.next(), Epoch{100});
+  peer.connection.send(Epoch{1}, numbered(1));
+  peer.connection.send(Epoch{100}, numbered(2));
+  EXPECT_TRUE(scheduler->messages.next() == numbered(2));
+}
+
+TEST(Connection, TheSchedulerHearsOfAPeerThatLeaves) {
+  Listening scheduler(kAnyPort, Epoch{1});
+  Dialling(scheduler.listener.endpoint()).ups.next();
+  EXPECT_EQ(scheduler.downs.next(), "it shut down");
+}
+
+TEST(Connection, AnotherModelIsRefused) {
+  const Listening scheduler(kAnyPort, Epoch{1});
+  Dialling peer(scheduler.listener.endpoint(), "other");
+  EXPECT_THAT(peer.refusals.next(), HasSubstr("another model"));
+}
+
+TEST(Connection, ATakenPortAndAMalformedAddressAreNamed) {
+  const Listening scheduler(kAnyPort, Epoch{1});
+  EXPECT_THAT([&] { Listening(scheduler.listener.endpoint(), Epoch{1}); },
+              ThrowsMessage<InputError>(HasSubstr("already in use")));
+  for (const char* endpoint : {"127.0.0.1:1", "tcp://127.0.0.1", "tcp://:1", "tcp://127.0.0.1:99999", ""}) {
+    EXPECT_THAT([&] { const Dialling peer(endpoint); },
+                ThrowsMessage<InputError>(HasSubstr("tcp://HOST:PORT")));
+  }
+}
+
+}  // namespace
+}  // namespace lorafleet::messages

@@ -1,0 +1,87 @@
+// Frames survive the wire, and other bytes are not taken for frames.
+#include "messages/frame.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <set>
+
+namespace lorafleet::messages {
+namespace {
+
+// Every field has its own value, so a dropped or swapped one shows.
+std::vector<Message> one_of_each() {
+  const model::Sampling sampling{0.5F,         0.9F, 3, 0.1F, 0.2F,         0.3F,    1.4F,
+                                 ~uint64_t{5}, 6,    7, 8,    {{9, -1.5F}}, {10, 11}};
+  const model::ScoredToken token{12, -0.25F, {{13, -0.5F}, {14, -2}}};
+  const ReplicaStatus replica{"id", "ready", "cpu", "float32", 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14};
+  return {Submit{RequestId{1}, {2, 3}, 4, 5, 6, -7, true, false, {{"d", 0.7F}}, sampling},
+          Submit{.open_ended = true},
+          Cancel{RequestId{2}},
+          AddAdapter{CallId{3}, "name", std::string("pa\0th", 5), true, false},
+          AddAdapter{.private_gateway = true},
+          RemoveAdapter{CallId{4}, "名前"},
+          StatusQuery{CallId{5}},
+          Tokens{{{RequestId{6}, 7, {token}, Finish::kLength}}},
+          Failure{RequestId{8}, 400, "why"},
+          AdapterReply{CallId{9}, 404, "where"},
+          CatalogChange{true, {{"a", 2, "digest", "path", 3}}, {"b", "c"}},
+          ClusterStatus{CallId{10}, {replica}, 11, 12, {"r"}, {"w"}},
+          Register{"name", "device", model::DType::kFloat16, 1, 2, 3, 4, 5, 6, 7},
+          Step{1,
+               {{2, {3, 4}, 5, true, sampling}},
+               {{6, 7, 8}},
+               {{9, 10, 11, 12, 13, true}},
+               {{14, {{ResidentId{15}, 2}}}}},
+          StepResult{1, {{2, {token}}}},
+          PlaceAdapter{ResidentId{1}, "digest", {2, 3}},
+          AdapterPlaced{ResidentId{4}, "error"},
+          EvictAdapter{ResidentId{5}},
+          FetchChunk{"digest", uint64_t{1} << 40},
+          Chunk{"digest", 1, {{"file", 2}}, std::string("\0\xff\1", 3), "error"}};
+}
+
+TEST(Frame, EveryMessageComesBackEqual) {
+  std::set<size_t> kinds;
+  for (const Message& message : one_of_each()) {
+    const Frame frame{Epoch{uint64_t{7} << 32}, 99, message};
+    EXPECT_TRUE(decode(encode(frame)) == frame) << "message kind " << message.index();
+    kinds.insert(message.index());
+  }
+  EXPECT_EQ(kinds.size(), std::variant_size_v<Message>);
+}
+
+TEST(Frame, TheLinksOwnWordsComeBackEqual) {
+  for (const Frame::Body& body : std::vector<Frame::Body>{Heartbeat{}, Hello{3, PeerKind::kContent, "print"},
+                                                          Refusal{"no"}, Goodbye{"bye"}}) {
+    const Frame frame{Epoch{1}, 2, body};
+    EXPECT_TRUE(decode(encode(frame)) == frame);
+  }
+}
+
+TEST(Frame, UnalignedBytesDecode) {
+  const Frame frame{Epoch{1}, 2, one_of_each().front()};
+  const std::string shifted = "x" + encode(frame);
+  EXPECT_TRUE(decode(std::string_view(shifted).substr(1)) == frame);
+}
+
+TEST(Frame, CutBytesAreNoFrame) {
+  const std::string bytes = encode({Epoch{1}, 2, one_of_each().front()});
+  for (size_t size = 0; size < bytes.size(); ++size) EXPECT_FALSE(decode(bytes.substr(0, size))) << size;
+}
+
+TEST(Frame, DamagedBytesNeverThrow) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must replay.
+  int refused = 0;
+  for (const Message& message : one_of_each()) {
+    for (int trial = 0; trial < 200; ++trial) {
+      std::string bytes = encode({Epoch{1}, 2, message});
+      bytes[random() % bytes.size()] = static_cast<char>(random());
+      refused += static_cast<int>(!decode(bytes));
+    }
+  }
+  EXPECT_GT(refused, 0);
+}
+
+}  // namespace
+}  // namespace lorafleet::messages

@@ -1,0 +1,150 @@
+// Placement, failover, limits and the lifetime of content.
+#include "scheduler/router.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/scheduler/fake_replica.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+using messages::Epoch;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Key;
+
+constexpr Epoch kGateway{1};
+constexpr Epoch kFirst{2};
+constexpr Epoch kSecond{3};
+
+template <class T, class Variant>
+std::vector<std::pair<Epoch, T>> only(const std::vector<std::pair<Epoch, Variant>>& all) {
+  std::vector<std::pair<Epoch, T>> found;
+  for (const auto& [epoch, one] : all) {
+    if (const T* wanted = std::get_if<T>(&one)) found.emplace_back(epoch, *wanted);
+  }
+  return found;
+}
+
+class RouterTest : public testing::Test {
+ protected:
+  RouterTest() {
+    router.on_gateway_up(kGateway);
+    name("a", "old");
+  }
+
+  void name(const std::string& name, const std::string& digest) {
+    router.on_store_change(
+        {.content = {{digest, {4, 1}}}, .names = {.added = {{.name = name, .digest = digest}}}}, now);
+  }
+  void join(Epoch replica, int pages = 64) { router.on_replica_up(replica, fake_capacity(pages), {}, now); }
+  void submit(const Request& request) { router.on_submit(kGateway, request.submit, now); }
+  std::vector<std::pair<Epoch, Request>> placed() { return only<Request>(router.take_actions().to_batchers); }
+  messages::Failure failure() {
+    return only<messages::Failure>(router.take_actions().to_gateways).at(0).second;
+  }
+
+  Router router{{.vocab = kFakeVocab, .max_model_len = 1024, .max_waiting_requests = 3}};
+  Time now;
+};
+
+TEST_F(RouterTest, RequestsWaitForAReplicaAndThenSpread) {
+  submit(fake_request(1, 4, 4));
+  EXPECT_THAT(placed(), IsEmpty());
+  EXPECT_EQ(router.status().unplaced, 1);
+  join(kFirst);
+  join(kSecond);
+  submit(fake_request(2, 4, 4));
+  EXPECT_THAT(placed(), ElementsAre(Key(kFirst), Key(kSecond)));
+}
+
+TEST_F(RouterTest, ARequestGoesWhereItFitsOrGetsA400) {
+  join(kFirst, 2);
+  submit(fake_request(1, 100, 4));
+  const messages::Failure refusal = failure();
+  EXPECT_EQ(refusal.status, 400);
+  EXPECT_THAT(refusal.message, HasSubstr("7 pages"));
+  join(kSecond);
+  submit(fake_request(1, 100, 4));
+  EXPECT_THAT(placed(), ElementsAre(Key(kSecond)));
+}
+
+TEST_F(RouterTest, ALostReplicasRequestsResumeFromTheirTokensAndItsLateReportsAreDropped) {
+  join(kFirst);
+  join(kSecond);
+  submit(fake_request(1, 4, 9));
+  const Ticket ticket = placed().at(0).second.ticket;
+  const Report report{.progress = {{ticket, {.position = 4, .tokens = {{7}}}}}};
+  router.on_report(kFirst, report, now);
+  router.on_replica_down(kFirst, now);
+  const auto [replica, resumed] = placed().at(0);
+  EXPECT_EQ(replica, kSecond);
+  EXPECT_EQ(resumed.generated(), 1);
+  EXPECT_EQ(resumed.submit.tokens.back(), 7);
+  router.on_report(kFirst, report, now);
+  EXPECT_THAT(router.take_actions().to_gateways, IsEmpty());
+}
+
+TEST_F(RouterTest, ARequestThatOutlivesThreeWorkersWithoutATokenFails) {
+  submit(fake_request(1, 4, 9));
+  for (uint64_t replica = 10; replica < 13; ++replica) {
+    join(Epoch{replica});
+    router.on_report(Epoch{replica}, {.stages = {{placed().at(0).second.ticket, Stage::kRunning}}}, now);
+    router.on_replica_down(Epoch{replica}, now);
+  }
+  EXPECT_EQ(failure().status, 503);
+}
+
+TEST_F(RouterTest, OnlyNewRequestsMeetTheQueueLimit) {
+  for (uint64_t id = 1; id <= 4; ++id) submit(fake_request(id, 4, 4));
+  EXPECT_EQ(failure().status, 429);
+  Request resumed = fake_request(5, 4, 4);
+  resumed.submit.resumed = true;
+  submit(resumed);
+  EXPECT_EQ(router.status().unplaced, 4);
+}
+
+TEST_F(RouterTest, ASecondSubmitOfOneIdReplacesTheFirst) {
+  join(kFirst);
+  submit(fake_request(1, 4, 4));
+  const Ticket first = placed().at(0).second.ticket;
+  router.on_gateway_up(Epoch{9});
+  router.on_submit(Epoch{9}, fake_request(1, 4, 4).submit, now);
+  router.on_gateway_down(kGateway, now);
+  const auto withdrawn = only<Withdraw>(router.take_actions().to_batchers);
+  ASSERT_EQ(withdrawn.size(), 1U);
+  EXPECT_EQ(withdrawn[0].second.ticket, first);
+}
+
+TEST_F(RouterTest, ALostGatewaysRequestsAreCancelled) {
+  join(kFirst);
+  submit(fake_request(1, 4, 4));
+  router.on_gateway_down(kGateway, now);
+  EXPECT_THAT(only<Withdraw>(router.take_actions().to_batchers), ElementsAre(Key(kFirst)));
+}
+
+TEST_F(RouterTest, TokensOutsideTheVocabularyAndUnknownDigestsAreRefused) {
+  Request request = fake_request(1, 4, 4);
+  request.submit.tokens[2] = kFakeVocab;
+  submit(request);
+  EXPECT_EQ(failure().status, 400);
+  submit(fake_request(2, 4, 4, {"unknown"}));
+  EXPECT_EQ(failure().status, 404);
+}
+
+TEST_F(RouterTest, ReplacedContentLastsAsLongAsItsRequestsAndAGracePeriod) {
+  join(kFirst);
+  submit(fake_request(1, 4, 4, {"old"}));
+  name("a", "new");
+  now += 2 * Catalog::kGrace;
+  EXPECT_THAT(router.take_expired(now), IsEmpty());
+  EXPECT_THAT(only<Retire>(router.take_actions().to_batchers), IsEmpty());
+  router.on_cancel(kGateway, messages::RequestId{1}, now);
+  EXPECT_EQ(only<Retire>(router.take_actions().to_batchers).at(0).second.digest, "old");
+  EXPECT_THAT(router.take_expired(now), IsEmpty());
+  EXPECT_THAT(router.take_expired(now + Catalog::kGrace), ElementsAre("old"));
+}
+
+}  // namespace
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,32 @@
+// The host tier stays within its budget.
+#include "worker/host_cache.h"
+
+#include <gtest/gtest.h>
+
+namespace lorafleet::worker {
+namespace {
+
+HostCache::Packed packed() { return std::make_shared<kernels::PackedAdapter>(); }
+
+TEST(HostCache, DropsTheAdapterThatWasUsedLongestAgo) {
+  HostCache cache(100);
+  const HostCache::Packed first = packed();
+  cache.insert("a", first, 40);
+  cache.insert("b", packed(), 40);
+  EXPECT_EQ(cache.find("a"), first);
+  cache.insert("c", packed(), 40);
+  EXPECT_TRUE(cache.find("a"));
+  EXPECT_FALSE(cache.find("b"));
+  EXPECT_TRUE(cache.find("c"));
+}
+
+TEST(HostCache, AnAdapterLargerThanTheCacheDisplacesNothing) {
+  HostCache cache(100);
+  cache.insert("a", packed(), 100);
+  cache.insert("huge", packed(), 101);
+  EXPECT_TRUE(cache.find("a"));
+  EXPECT_FALSE(cache.find("huge"));
+}
+
+}  // namespace
+}  // namespace lorafleet::worker
