@@ -1,0 +1,44 @@
+// Takes requests from the HTTP thread: checks the key, finds the route, and runs it on a thread of its own.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "gateway/routes.h"
+#include "gateway/task_queue.h"
+#include "http/server.h"
+
+namespace lorafleet::gateway {
+
+class Front {
+ public:
+  // `services` must be complete by start(). With `separate_metrics`, /metrics is on the probe port alone.
+  Front(const Services& services, bool separate_metrics)
+      : services_(services), separate_metrics_(separate_metrics) {}
+
+  http::Handlers api_handlers();
+  http::Handlers probe_handlers();
+
+  void start();
+  void stop();  // Requests that are still queued get a 503.
+
+ private:
+  // Large bodies have their own threads, so that tokenizing one delays no ordinary request.
+  struct Lane {
+    std::atomic<uint64_t> queued_bytes = 0;
+    TaskQueue queue;
+  };
+
+  bool is_probe(const http::Request& request) const;
+  std::optional<http::Response> screen(const http::Request& request) const;
+  void dispatch(Call call);
+  void run(const Route& route, const Call& call) const;
+
+  const Services& services_;
+  bool separate_metrics_;
+  std::atomic<bool> stopping_ = false;
+  Lane small_;
+  Lane large_;
+};
+
+}  // namespace lorafleet::gateway

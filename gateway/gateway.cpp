@@ -1,0 +1,56 @@
+// Puts the gateway together: HTTP thread, preparation threads, the relay's thread and the link.
+#include "gateway/gateway.h"
+
+#include "gateway/front.h"
+#include "gateway/scheduler_link.h"
+#include "http/server.h"
+
+namespace lorafleet::gateway {
+
+struct Gateway::State {
+  State(const config::RoleSettings& role, config::GatewaySettings given,
+        std::function<void(const std::string&)> on_fatal)
+      : settings(std::move(given)),
+        model(load_served_model(role, settings)),
+        link(role, settings, model, metrics, std::move(on_fatal)),
+        front(services, role.metrics_port.has_value()),
+        server({.host = role.host,
+                .port = settings.port,
+                .max_body_bytes = settings.max_body_bytes,
+                .max_stream_buffer_bytes = settings.max_stream_buffer_bytes},
+               front.api_handlers()) {
+    if (role.metrics_port) {
+      probe_server.emplace(http::ServerSetup{.host = role.host, .port = *role.metrics_port},
+                           front.probe_handlers());
+    }
+    services.is_private = server.on_loopback() && !settings.api_key;
+    front.start();
+  }
+
+  // Clients get their 503s while the servers can still write.
+  ~State() {
+    front.stop();
+    link.stop();
+  }
+
+  const config::GatewaySettings settings;
+  const ServedModel model;
+  Metrics metrics;
+  SchedulerLink link;
+  Services services{settings, model, metrics, link};
+  Front front;
+  http::Server server;
+  std::optional<http::Server> probe_server;
+};
+
+Gateway::Gateway(const config::RoleSettings& role, const config::GatewaySettings& settings,
+                 std::function<void(const std::string& reason)> on_fatal)
+    : state_(std::make_unique<State>(role, settings, std::move(on_fatal))) {}
+
+Gateway::~Gateway() = default;
+
+int Gateway::port() const { return state_->server.port(); }
+
+int Gateway::ready_replicas() const { return state_->link.ready_replicas(); }
+
+}  // namespace lorafleet::gateway

@@ -1,0 +1,141 @@
+// Gathers choices into a reply, or sends them as server-sent events.
+#include "gateway/generation.h"
+
+#include <fmt/format.h>
+
+#include <ctime>
+#include <random>
+
+#include "gateway/json_text.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+// A reply that is not streamed is held whole, and log-probabilities take up to 2 KB a token.
+constexpr size_t kMaxHeldBytes = size_t{256} << 20;
+constexpr int kClientClosed = 499;
+
+uint64_t random_bits(std::random_device& device) { return std::uniform_int_distribution<uint64_t>()(device); }
+
+std::string_view object_of(const GenerationRequest& request) {
+  if (request.api == Api::kCompletions) return "text_completion";
+  return request.reply.stream ? "chat.completion.chunk" : "chat.completion";
+}
+
+}  // namespace
+
+Generation::Generation(GenerationRequest request, const ServedModel& model,
+                       std::shared_ptr<http::Exchange> exchange, Metrics& metrics, Time arrival)
+    : request_(std::move(request)), exchange_(std::move(exchange)), metrics_(metrics), arrival_(arrival) {
+  std::random_device device;
+  first_id_ = random_bits(device);
+  choices_.reserve(request_.prompts.size() * request_.n);
+  for (const Prompt& prompt : request_.prompts) {
+    prompt_tokens_ += std::ssize(prompt.tokens);
+    const uint64_t seed = request_.seed ? *request_.seed : random_bits(device);
+    for (int i = 0; i < request_.n; ++i) choices_.emplace_back(request_, model, choice_count(), seed);
+  }
+  last_token_.resize(choices_.size());
+  unfinished_ = choice_count();
+}
+
+void Generation::begin(const Catalog& catalog, Time now) {
+  adapters_ = catalog.resolve(request_.model);
+  std::string versions;
+  for (const std::string& version : adapters_.versions) append_item(versions, json_string(version));
+  const std::string id = (request_.api == Api::kChat ? "chatcmpl-" : "cmpl-") +
+                         request_.id.value_or(fmt::format("{:016x}", first_id_));
+  heading_ =
+      fmt::format(R"("id":{},"object":"{}","created":{},"model":{},"adapter_versions":[{}])", json_string(id),
+                  object_of(request_), std::time(nullptr), json_string(request_.model.model), versions);
+  metrics_.count_prompt_tokens(prompt_tokens_);
+  for (Choice& choice : choices_) publish(choice, now);
+}
+
+messages::RequestId Generation::id_of(int choice) const { return messages::RequestId{first_id_ + choice}; }
+
+messages::Submit Generation::submit(int choice) const {
+  messages::Submit submit = choices_[choice].submit();
+  submit.id = id_of(choice);
+  submit.adapters = adapters_.adapters;
+  return submit;
+}
+
+void Generation::accept(int index, const messages::Progress& progress, Time now) {
+  Choice& choice = choices_[index];
+  const int before = choice.generated();
+  const size_t held_before = choice.untaken_bytes();
+  choice.accept(progress);
+  if (const int added = choice.generated() - before; added > 0) {
+    generated_tokens_ += added;
+    metrics_.count_generated_tokens(added);
+    if (const auto last = std::exchange(last_token_[index], now)) {
+      metrics_.time_next_token(now - *last);
+    } else {
+      metrics_.time_first_token(now - arrival_);
+    }
+  }
+  if (!request_.reply.stream) held_bytes_ += choice.untaken_bytes() - held_before;
+  if (held_bytes_ > kMaxHeldBytes) {
+    throw ApiError(413, fmt::format("the reply is over the limit of {} bytes: stream it, or ask for less",
+                                    kMaxHeldBytes));
+  }
+  publish(choice, now);
+}
+
+void Generation::publish(Choice& choice, Time now) {
+  if (request_.reply.stream && choice.has_news()) {
+    send_event(envelope(choice.take_json(), request_.reply.continuous_usage));
+  }
+  if (choice.finished() && --unfinished_ == 0) complete(now);
+}
+
+void Generation::complete(Time now) {
+  done_ = true;
+  metrics_.count_request(200);
+  metrics_.time_request(now - arrival_);
+  if (request_.reply.stream) {
+    if (request_.reply.final_usage) send_event(envelope("", true));
+    send_event("[DONE]");
+    exchange_->finish();
+    return;
+  }
+  std::string choices;
+  for (Choice& choice : choices_) append_item(choices, choice.take_json());
+  exchange_->reply(json_response(envelope(choices, true)));
+}
+
+void Generation::fail(const ApiError& error) {
+  if (std::exchange(done_, true)) return;
+  metrics_.count_request(error.status());
+  if (!streaming_) return exchange_->reply(error.response());
+  send_event(error.json());
+  send_event("[DONE]");
+  exchange_->finish();
+}
+
+void Generation::abandon() {
+  if (!std::exchange(done_, true)) metrics_.count_request(kClientClosed);
+}
+
+void Generation::send_event(const std::string& json) {
+  std::string event = "data: " + json + "\n\n";
+  if (std::exchange(streaming_, true)) return exchange_->write(event);
+  // The second header keeps nginx from holding events back.
+  exchange_->start_stream({.content_type = "text/event-stream; charset=utf-8",
+                           .body = std::move(event),
+                           .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
+}
+
+std::string Generation::envelope(const std::string& choices, bool with_usage) const {
+  std::string usage = request_.reply.final_usage ? R"(,"usage":null)" : "";
+  if (with_usage) {
+    // No prefix is cached, so no token is a hit.
+    usage = fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                        R"("prompt_tokens_details":{{"cached_tokens":0}}}})",
+                        prompt_tokens_, generated_tokens_, prompt_tokens_ + generated_tokens_);
+  }
+  return fmt::format(R"({{{},"choices":[{}]{}}})", heading_, choices, usage);
+}
+
+}  // namespace lorafleet::gateway

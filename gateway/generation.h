@@ -1,0 +1,68 @@
+// One completion or chat request being answered: its choices, and the reply or stream that they make.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gateway/api_error.h"
+#include "gateway/choice.h"
+#include "gateway/metrics.h"
+#include "http/exchange.h"
+
+namespace lorafleet::gateway {
+
+using Time = std::chrono::steady_clock::time_point;
+
+// Built on any thread, then used by the relay's alone.
+class Generation {
+ public:
+  Generation(GenerationRequest request, const ServedModel& model, std::shared_ptr<http::Exchange> exchange,
+             Metrics& metrics, Time arrival);
+  Generation(const Generation&) = delete;  // The choices refer to `request_`.
+  Generation& operator=(const Generation&) = delete;
+
+  // Fixes the adapters, which it keeps whatever becomes of their names. It may be done at once, if it asks
+  // for nothing from the model.
+  void begin(const Catalog& catalog, Time now);
+
+  // Choices have consecutive request ids.
+  messages::RequestId id_of(int choice) const;
+  messages::Submit submit(int choice) const;
+  void accept(int choice, const messages::Progress& progress, Time now);
+
+  void fail(const ApiError& error);  // With its own status, unless the stream has started.
+  void abandon();                    // The client has left.
+
+  int choice_count() const { return std::ssize(choices_); }
+  bool finished(int choice) const { return choices_[choice].finished(); }
+  bool done() const { return done_; }
+  Time arrival() const { return arrival_; }
+
+ private:
+  void publish(Choice& choice, Time now);
+  void complete(Time now);
+  void send_event(const std::string& json);
+  std::string envelope(const std::string& choices, bool with_usage) const;
+
+  const GenerationRequest request_;
+  std::shared_ptr<http::Exchange> exchange_;
+  Metrics& metrics_;
+  Time arrival_;
+  uint64_t first_id_ = 0;
+  ResolvedAdapters adapters_;
+  std::string heading_;  // The members that every chunk repeats.
+
+  std::vector<Choice> choices_;
+  std::vector<std::optional<Time>> last_token_;  // Of each choice.
+  int unfinished_ = 0;
+  int64_t prompt_tokens_ = 0;
+  int64_t generated_tokens_ = 0;
+  size_t held_bytes_ = 0;
+  bool streaming_ = false;
+  bool done_ = false;
+};
+
+}  // namespace lorafleet::gateway

@@ -1,0 +1,66 @@
+// Lists models and replicas.
+#include "gateway/listings.h"
+
+#include <fmt/format.h>
+
+#include "gateway/json_text.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+std::string replica_json(const messages::ReplicaStatus& replica) {
+  std::string members;
+  const auto add = [&](std::string_view name, const auto& value) {
+    append_item(members, fmt::format(R"("{}":{})", name, value));
+  };
+  add("id", json_string(replica.id));
+  add("state", json_string(replica.state));
+  add("device", json_string(replica.device));
+  add("dtype", json_string(replica.dtype));
+  add("running", replica.running);
+  add("waiting", replica.waiting);
+  add("page_tokens", replica.page_tokens);
+  add("total_pages", replica.total_pages);
+  add("free_pages", replica.free_pages);
+  add("kv_pages", replica.kv_pages);
+  add("adapter_pages", replica.adapter_pages);
+  add("resident_adapters", replica.resident_adapters);
+  add("steps", replica.steps);
+  add("rows", replica.rows);
+  add("segments", replica.segments);
+  add("preemptions", replica.preemptions);
+  add("adapter_loads", replica.adapter_loads);
+  add("adapter_evictions", replica.adapter_evictions);
+  return "{" + members + "}";
+}
+
+}  // namespace
+
+std::string model_json(const ServedModel& model, const messages::CatalogEntry* adapter) {
+  const std::string shared =
+      fmt::format(R"("object":"model","owned_by":"lorafleet","max_model_len":{})", model.context_length);
+  if (adapter == nullptr) {
+    return fmt::format(R"({{"id":{},{},"created":{},"root":{},"parent":null}})", json_string(model.name),
+                       shared, model.created_s, json_string(model.root));
+  }
+  return fmt::format(R"({{"id":{},{},"created":{},"root":{},"parent":{},"version":{},"digest":{}}})",
+                     json_string(adapter->name), shared, adapter->created_s, json_string(adapter->path),
+                     json_string(model.name), adapter->version, json_string(adapter->digest));
+}
+
+std::string models_json(const ServedModel& model, const Catalog& catalog) {
+  std::string models = model_json(model, nullptr);
+  for (const auto& [name, entry] : catalog.entries()) append_item(models, model_json(model, &entry));
+  return fmt::format(R"({{"object":"list","data":[{}]}})", models);
+}
+
+std::string cluster_json(const std::optional<messages::ClusterStatus>& status) {
+  const messages::ClusterStatus cluster = status.value_or(messages::ClusterStatus{});
+  std::string replicas;
+  for (const messages::ReplicaStatus& replica : cluster.replicas)
+    append_item(replicas, replica_json(replica));
+  return fmt::format(R"({{"scheduler_connected":{},"replicas":[{}],"unplaced":{},"max_adapters":{}}})",
+                     status.has_value(), replicas, cluster.unplaced, cluster.max_adapters);
+}
+
+}  // namespace lorafleet::gateway

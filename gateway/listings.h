@@ -1,0 +1,19 @@
+// The JSON of /v1/models and /v1/cluster.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "gateway/catalog.h"
+#include "gateway/served_model.h"
+
+namespace lorafleet::gateway {
+
+// The base if `adapter` is null.
+std::string model_json(const ServedModel& model, const messages::CatalogEntry* adapter);
+std::string models_json(const ServedModel& model, const Catalog& catalog);
+
+// `status` is nullopt without a scheduler.
+std::string cluster_json(const std::optional<messages::ClusterStatus>& status);
+
+}  // namespace lorafleet::gateway

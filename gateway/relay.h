@@ -1,0 +1,104 @@
+// The gateway's side of the link: submits requests, hands tokens to their generations, and resumes them all
+// when an epoch ends. A plain class with no thread, socket or clock.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "gateway/catalog.h"
+#include "gateway/generation.h"
+#include "messages/message.h"
+
+namespace lorafleet::gateway {
+
+struct RelaySetup {
+  std::string base_name;
+  std::chrono::milliseconds patience{};  // How long a request waits for a scheduler and a replica.
+  int max_parked = 10000;                // Choices that may wait for a scheduler.
+  std::function<void(messages::Epoch, messages::Message)> send;
+};
+
+class Relay {
+ public:
+  using Done = std::function<void()>;
+  using AdapterCall = std::variant<messages::AddAdapter, messages::RemoveAdapter>;
+  using OnAdapterReply = std::function<void(const messages::AdapterReply&)>;
+
+  Relay(RelaySetup setup, Metrics& metrics);
+
+  // From the link.
+  void link_up(messages::Epoch epoch);
+  void link_down(Time now);
+  void receive(const messages::Message& message, Time now);
+
+  // From clients. Every callback is called exactly once.
+  void start(const std::shared_ptr<Generation>& generation, Time now);
+  void abandon(Generation& generation);
+  void call(AdapterCall call, OnAdapterReply on_reply, Time now);
+  // These two give up soon, and leave the last known state to be read.
+  void refresh_status(Done done, Time now);
+  void await_catalog(Done done, Time now);
+
+  void tick(Time now);  // Ends what has waited too long.
+  void shut_down();     // Ends everything.
+
+  const Catalog& catalog() const { return catalog_; }
+  const std::optional<messages::ClusterStatus>& status() const { return status_; }  // nullopt without a link.
+  int ready_replicas() const;
+  int parked_choices() const;
+
+ private:
+  struct Running {
+    std::shared_ptr<Generation> generation;
+    int choice = 0;
+    uint64_t order = 0;  // Of submission.
+  };
+  // Something that waits for the link.
+  struct Parked {
+    Time deadline;
+    std::function<void(Time now)> run;
+    std::function<void(const ApiError&)> give_up;
+    std::shared_ptr<Generation> generation;  // If it is one.
+  };
+  struct StatusCall {
+    Time deadline;
+    Done done;
+  };
+
+  void on_catalog(const messages::CatalogChange& change, Time now);
+  void on_status(const messages::ClusterStatus& status, Time now);
+  void on_progress(const messages::Progress& progress, Time now);
+  void on_failure(const messages::Failure& failure);
+  void on_adapter_reply(const messages::AdapterReply& reply);
+
+  void submit(const std::shared_ptr<Generation>& generation, Time now);
+  void resubmit_all();
+  void fail(Generation& generation, const ApiError& error);
+  void cancel_choices(const Generation& generation);
+  void fail_running(const ApiError& error, Time arrived_by);
+  void give_up_parked(const ApiError& error, Time due_by);
+  void end_calls(const std::string& reason);
+  void send(messages::Message message);
+  ApiError unavailable() const;
+
+  RelaySetup setup_;
+  Metrics& metrics_;
+  Catalog catalog_;
+  std::optional<messages::ClusterStatus> status_;
+  messages::Epoch epoch_{};
+  bool linked_ = false;  // This epoch's catalog has arrived.
+  std::optional<Time> unavailable_since_ = Time::min();
+
+  std::unordered_map<messages::RequestId, Running> running_;
+  std::list<Parked> parked_;
+  int parked_choices_ = 0;
+  std::map<messages::CallId, OnAdapterReply> adapter_calls_;
+  std::map<messages::CallId, StatusCall> status_calls_;
+  uint64_t last_number_ = 0;  // For calls and the order of submission.
+};
+
+}  // namespace lorafleet::gateway

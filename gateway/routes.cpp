@@ -1,0 +1,164 @@
+// Connects each route to the code that reads its body and writes its reply.
+#include "gateway/routes.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "gateway/json_text.h"
+#include "gateway/listings.h"
+#include "gateway/tokenizing.h"
+#include "monitoring/endpoint.h"
+#include "monitoring/exposition.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+constexpr std::string_view kModelPrefix = "/v1/models/";
+constexpr size_t kMaxNameBytes = 256;
+constexpr size_t kMaxPathBytes = 4096;
+
+Field body_of(const Services& services, const Call& call) {
+  return Field::parse_object(call.request.body, services.settings.max_json_depth);
+}
+
+// Answers on the relay's thread, once `wait` has brought what `answer` reads up to date.
+void answer_after(void (Relay::*wait)(Relay::Done, Time), const Services& services, const Call& call,
+                  std::function<http::Response(const Relay&)> answer) {
+  services.link.post([wait, exchange = call.exchange, answer = std::move(answer)](Relay& relay, Time now) {
+    const auto done = [&relay, exchange, answer] {
+      try {
+        exchange->reply(answer(relay));
+      } catch (const std::exception& error) {
+        exchange->reply(ApiError::from(error).response());
+      }
+    };
+    (relay.*wait)(done, now);
+  });
+}
+
+template <Api kApi>
+void generate(const Services& services, const Call& call) {
+  std::shared_ptr<Generation> generation;
+  try {
+    generation = std::make_shared<Generation>(read_request(kApi, body_of(services, call), services.model),
+                                              services.model, call.exchange, services.metrics, call.arrival);
+  } catch (const std::exception& error) {
+    services.metrics.count_request(ApiError::from(error).status());
+    throw;
+  }
+  call.exchange->on_close([&link = services.link, weak = std::weak_ptr(generation)] {
+    link.post([weak](Relay& relay, Time) {
+      if (const auto left = weak.lock()) relay.abandon(*left);
+    });
+  });
+  services.link.post([generation](Relay& relay, Time now) { relay.start(generation, now); });
+}
+
+// Every adapter shares the base's tokenizer, so `model` need only exist.
+template <std::string (*kJsonOf)(const Field&, const ServedModel&)>
+void use_tokenizer(const Services& services, const Call& call) {
+  const Field body = body_of(services, call);
+  const std::string name(body["model"].text().value_or(services.model.name));
+  const auto response = std::make_shared<const http::Response>(json_response(kJsonOf(body, services.model)));
+  if (name == services.model.name) return call.exchange->reply(*response);
+  answer_after(&Relay::await_catalog, services, call, [name, response](const Relay& relay) {
+    relay.catalog().find_model(name);
+    return *response;
+  });
+}
+
+void show_tokenizer(const Services& services, const Call& call) {
+  call.exchange->reply(json_response(tokenizer_info_json(services.model)));
+}
+
+void list_models(const Services& services, const Call& call) {
+  answer_after(&Relay::await_catalog, services, call, [&model = services.model](const Relay& relay) {
+    return json_response(models_json(model, relay.catalog()));
+  });
+}
+
+void show_model(const Services& services, const Call& call) {
+  answer_after(
+      &Relay::await_catalog, services, call,
+      [&model = services.model, name = call.request.path.substr(kModelPrefix.size())](const Relay& relay) {
+        return json_response(model_json(model, relay.catalog().find_model(name)));
+      });
+}
+
+void show_cluster(const Services& services, const Call& call) {
+  answer_after(&Relay::refresh_status, services, call,
+               [](const Relay& relay) { return json_response(cluster_json(relay.status())); });
+}
+
+std::string read_line(const Field& field, size_t max_bytes) {
+  const std::string_view text = *field.required().text(max_bytes);
+  if (text.empty() || std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {
+    field.expected("a string that is not empty and has no control characters");
+  }
+  return std::string(text);
+}
+
+void change_catalog(const Services& services, const Call& call, Relay::AdapterCall change) {
+  services.link.post([exchange = call.exchange, change = std::move(change)](Relay& relay, Time now) {
+    const auto on_reply = [exchange](const messages::AdapterReply& reply) {
+      exchange->reply(reply.status == 200 ? http::Response{.body = reply.message + "\n"}
+                                          : ApiError(reply.status, reply.message).response());
+    };
+    relay.call(change, on_reply, now);
+  });
+}
+
+void load_adapter(const Services& services, const Call& call) {
+  const Field body = body_of(services, call);
+  const std::string name = read_line(body["lora_name"], kMaxNameBytes);
+  if (name.find_first_of(",@:") != std::string::npos)
+    body["lora_name"].expected("a name with no comma, @ or colon");
+  if (name == services.model.name)
+    body["lora_name"].refuse(json_string(name) + " is taken by the base model");
+  change_catalog(services, call,
+                 messages::AddAdapter{.name = name,
+                                      .path = read_line(body["lora_path"], kMaxPathBytes),
+                                      .replace = body["load_inplace"].flag().value_or(false),
+                                      .private_gateway = services.is_private});
+}
+
+void unload_adapter(const Services& services, const Call& call) {
+  change_catalog(
+      services, call,
+      messages::RemoveAdapter{.name = read_line(body_of(services, call)["lora_name"], kMaxNameBytes)});
+}
+
+constexpr Route kRoutes[] = {
+    {"POST", "/v1/completions", generate<Api::kCompletions>},
+    {"POST", "/v1/chat/completions", generate<Api::kChat>},
+    {"GET", "/v1/models", list_models},
+    {"GET", kModelPrefix, show_model},
+    {"POST", "/tokenize", use_tokenizer<tokenize_json>},
+    {"POST", "/detokenize", use_tokenizer<detokenize_json>},
+    {"GET", "/tokenizer_info", show_tokenizer},
+    {"POST", "/v1/load_lora_adapter", load_adapter},
+    {"POST", "/v1/unload_lora_adapter", unload_adapter},
+    {"GET", "/v1/cluster", show_cluster},
+};
+
+}  // namespace
+
+std::span<const Route> api_routes() { return kRoutes; }
+
+bool serve_probe(const Services& services, const Call& call) {
+  if (call.request.method != "GET") return false;
+  if (call.request.path == "/metrics") {
+    answer_after(&Relay::refresh_status, services, call, [&metrics = services.metrics](const Relay& relay) {
+      return http::Response{.content_type = monitoring::kExpositionType,
+                            .body = metrics.text(relay.status(), relay.catalog(), relay.parked_choices())};
+    });
+    return true;
+  }
+  const auto answer = monitoring::answer_probe(call.request.path,
+                                               {.ready = [&] { return services.link.ready_replicas() > 0; }});
+  if (answer) call.exchange->reply(*answer);
+  return answer.has_value();
+}
+
+}  // namespace lorafleet::gateway

@@ -1,0 +1,39 @@
+// Gives the relay its thread, its clock and its connection.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string>
+
+#include "config/settings.h"
+#include "gateway/relay.h"
+#include "gateway/task_queue.h"
+#include "messages/connection.h"
+
+namespace lorafleet::gateway {
+
+class SchedulerLink {
+ public:
+  SchedulerLink(const config::RoleSettings& role, const config::GatewaySettings& settings,
+                const ServedModel& model, Metrics& metrics,
+                std::function<void(const std::string& reason)> on_fatal);
+  ~SchedulerLink() { stop(); }
+
+  // From any thread. `task` runs on the relay's, and must not throw.
+  void post(std::function<void(Relay&, Time now)> task);
+  int ready_replicas() const { return ready_replicas_; }
+
+  // Ends every request with a 503. Later tasks are dropped.
+  void stop();
+
+ private:
+  messages::ConnectionEvents events(const std::string& endpoint,
+                                    std::function<void(const std::string&)> on_fatal);
+
+  std::atomic<int> ready_replicas_ = 0;
+  Relay relay_;
+  TaskQueue queue_;
+  messages::Connection connection_;
+};
+
+}  // namespace lorafleet::gateway

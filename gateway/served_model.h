@@ -1,0 +1,39 @@
+// What the gateway knows of the base model: its name, limits, text tools and default sampling.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/settings.h"
+#include "model/sampling.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace lorafleet::gateway {
+
+// Constant once loaded, so every thread reads it.
+struct ServedModel {
+  std::string name;  // In requests.
+  std::string root;  // The folder or the Hugging Face id.
+  std::string fingerprint;
+  int64_t created_s = 0;
+  int vocab = 0;
+  int context_length = 0;
+  std::vector<model::Token> end_tokens;
+  model::Sampling default_sampling;
+  std::optional<int> default_max_tokens;
+
+  std::optional<text::Tokenizer> tokenizer;
+  size_t longest_token_bytes = 0;
+  std::optional<text::ChatTemplate> chat_template;
+  std::string why_no_chat_template;
+
+  // Throws a 400 that blames the field `param` if the model has none.
+  const text::Tokenizer& tokenizer_for(const std::string& param) const;
+};
+
+// Throws InputError for an unusable model.
+ServedModel load_served_model(const config::RoleSettings& role, const config::GatewaySettings& settings);
+
+}  // namespace lorafleet::gateway
