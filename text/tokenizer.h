@@ -1,4 +1,4 @@
-// Text to token ids and back, as transformers' AutoTokenizer does it for a model folder.
+// Text to token ids and back, as the `tokenizers` library does it for a model folder.
 #pragma once
 
 #include <cstdint>

@@ -1,0 +1,14 @@
+// Renders a parsed template.
+#pragma once
+
+#include <string>
+
+#include "text/jinja/syntax.h"
+
+namespace lorafleet::text::jinja {
+
+// The keys of `variables` are strings, and of two equal ones the later counts. Throws InputError, "line N:
+// ...".
+std::string render(const Block& program, const Members& variables);
+
+}  // namespace lorafleet::text::jinja

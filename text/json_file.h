@@ -1,0 +1,65 @@
+// Reads a tokenizer's files, with errors that name the file and the field.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lorafleet::text {
+
+// Throws NotFoundError, or InputError if the file is unreadable or not UTF-8.
+std::string read_text_file(const std::filesystem::path& path);
+
+// A place in a JSON file, which may hold nothing. It keeps the file's content alive. Reading it as the wrong
+// type throws InputError.
+class JsonNode {
+ public:
+  static JsonNode read(const std::filesystem::path& path);
+  static JsonNode read_if_exists(const std::filesystem::path& path);
+
+  // Null counts as absent, and so do the members of what is absent.
+  bool present() const;
+  bool has(std::string_view key) const;
+  bool is_string() const;
+  bool is_array() const;
+  bool is_object() const;
+
+  JsonNode operator[](std::string_view key) const;
+  // Both are empty for what is absent. Members come sorted by key.
+  std::vector<JsonNode> elements() const;
+  std::vector<JsonNode> members() const;
+  // The name under which a member was found.
+  std::string_view key() const { return key_; }
+
+  const std::string& string() const;
+  std::string string_or(std::string_view fallback) const;
+  bool flag_or(bool fallback) const;
+  double number() const;
+  // An integer from 0 to a bound that keeps tables indexed by token id small.
+  int32_t index() const;
+
+  // Throws InputError: "FILE: FIELD: problem".
+  [[noreturn]] void fail(std::string_view problem) const;
+  // Refuses this string's value as not supported.
+  [[noreturn]] void refuse(std::string_view what) const;
+
+ private:
+  struct File;
+
+  JsonNode(std::shared_ptr<const File> file, const nlohmann::json* value, std::string key)
+      : file_(std::move(file)), value_(value), key_(std::move(key)) {}
+  [[noreturn]] void fail_type(std::string_view expected) const;
+
+  std::shared_ptr<const File> file_;
+  const nlohmann::json* value_;  // Within file_, or nullptr.
+  std::string key_;              // An element has the key of its array.
+};
+
+// The steps of a pipeline stage, with any nesting of {"type": "Sequence", `list_key`: [...]} undone.
+std::vector<JsonNode> flatten_sequence(const JsonNode& stage, std::string_view list_key);
+
+}  // namespace lorafleet::text

@@ -1,0 +1,82 @@
+// Puts a tokenizer's stages together, and gives ids to its added tokens.
+#include "text/pipeline/pipeline.h"
+
+#include <fmt/core.h>
+
+namespace lorafleet::text {
+namespace {
+
+// tokenizer.json's tokens, then tokenizer_config.json's, whose flags win, then special tokens that both lack.
+std::vector<AddedToken> gather_added_tokens(const JsonNode& file, const TokenizerConfig& config) {
+  std::vector<AddedToken> tokens;
+  Vocabulary places;
+  const auto put = [&](const AddedToken& token) {
+    if (const std::optional<int32_t> place = places.find(token.content)) {
+      const bool special = tokens[*place].special || token.special;
+      tokens[*place] = token;
+      tokens[*place].special = special;
+    } else if (!token.content.empty()) {
+      places.add(token.content, places.size());
+      tokens.push_back(token);
+    }
+  };
+  for (const JsonNode& node : file["added_tokens"].elements()) put(AddedToken::parse(node));
+  for (const AddedToken& token : config.added) put(token);
+  for (const AddedToken& token : config.special) {
+    if (!places.find(token.content)) put(token);
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Tokenizer::Pipeline::Pipeline(const JsonNode& file, const TokenizerConfig& config)
+    : model(file["model"]),
+      normalizer(file["normalizer"]),
+      pre_tokenizer(file["pre_tokenizer"]),
+      frame(Frame::parse(file["post_processor"])),
+      decoder(file["decoder"]),
+      tokens(model.vocabulary().size()) {
+  for (int32_t id = 0; id < model.vocabulary().size(); ++id)
+    tokens[id].spelling = model.vocabulary().spelling(id);
+  for (const AddedToken& token : gather_added_tokens(file, config)) add_token(token);
+  for (Token& token : tokens) token.decoded = decoder.decode(token.spelling, Decoder::Place::kLater);
+  for (const auto& ids : {frame.before, frame.after}) {
+    for (const int32_t id : ids) {
+      if (token(id) == nullptr)
+        file["post_processor"].fail(fmt::format("adds the id {}, which no token has", id));
+    }
+  }
+  bos = token_with_role(config, "bos_token");
+  eos = token_with_role(config, "eos_token");
+}
+
+// Like `tokenizers`, this gives a new token the next id, whatever id the file states.
+void Tokenizer::Pipeline::add_token(AddedToken token) {
+  const auto next_id = static_cast<int32_t>(tokens.size());
+  const int32_t id = find(token.content).value_or(next_id);
+  if (id == next_id) tokens.emplace_back();
+  added.add(token.content, id);
+  if (token.normalized) token.content = normalizer.normalize(token.content);
+  tokens[id] = {.spelling = token.content, .special = token.special};
+  (token.normalized ? normalized_finder : raw_finder).add(token, id);
+}
+
+std::optional<SpecialToken> Tokenizer::Pipeline::token_with_role(const TokenizerConfig& config,
+                                                                 const std::string& role) const {
+  const auto entry = config.roles.find(role);
+  if (entry == config.roles.end()) return std::nullopt;
+  const std::optional<int32_t> id = find(entry->second);
+  return id ? std::optional(SpecialToken{entry->second, *id}) : std::nullopt;
+}
+
+std::optional<int32_t> Tokenizer::Pipeline::find(std::string_view spelling) const {
+  const std::optional<int32_t> id = added.find(spelling);
+  return id ? id : model.vocabulary().find(spelling);
+}
+
+const Tokenizer::Pipeline::Token* Tokenizer::Pipeline::token(int32_t id) const {
+  return id >= 0 && id < std::ssize(tokens) && !tokens[id].spelling.empty() ? &tokens[id] : nullptr;
+}
+
+}  // namespace lorafleet::text

@@ -1,0 +1,63 @@
+// Runs a text through the tokenizer's stages.
+#include "text/tokenizer.h"
+
+#include "text/detokenizer.h"
+#include "text/pipeline/pipeline.h"
+#include "text/utf8.h"
+
+namespace lorafleet::text {
+
+Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
+  const JsonNode file = JsonNode::read(folder / "tokenizer.json");
+  return Tokenizer(std::make_shared<const Pipeline>(file, TokenizerConfig::load(folder)));
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text, AddSpecial add_special) const {
+  require_utf8(text, "the text");
+  const Pipeline& stages = *pipeline_;
+  std::vector<int32_t> ids;
+  if (add_special == AddSpecial::kYes) ids = stages.frame.before;
+
+  Bpe::Scratch scratch;
+  const WordSink encode_word = [&](Word word) { stages.model.encode(word.text, scratch, ids); };
+  stages.raw_finder.split(text, ids, [&](std::string_view raw) {
+    const std::string normalized = stages.normalizer.normalize(raw);
+    stages.normalized_finder.split(normalized, ids, [&](std::string_view plain) {
+      const bool opens_input = raw.data() == text.data() && plain.data() == normalized.data();
+      stages.pre_tokenizer.split({plain, opens_input}, encode_word);
+    });
+  });
+
+  if (add_special == AddSpecial::kYes)
+    ids.insert(ids.end(), stages.frame.after.begin(), stages.frame.after.end());
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const int32_t> ids, SkipSpecial skip_special) const {
+  Detokenizer stream(*this, skip_special);
+  std::string text;
+  for (const int32_t id : ids) text += stream.push(id);
+  return text += stream.finish();
+}
+
+std::string_view Tokenizer::token_bytes(int32_t id) const {
+  const Pipeline::Token* token = pipeline_->token(id);
+  return token == nullptr ? std::string_view() : token->decoded.bytes;
+}
+
+std::string Tokenizer::token_text(int32_t id) const { return repair_utf8(token_bytes(id)); }
+
+std::optional<int32_t> Tokenizer::token_id(std::string_view spelling) const {
+  return pipeline_->find(spelling);
+}
+
+bool Tokenizer::is_special(int32_t id) const {
+  const Pipeline::Token* token = pipeline_->token(id);
+  return token != nullptr && token->special;
+}
+
+int32_t Tokenizer::vocabulary_size() const { return static_cast<int32_t>(pipeline_->tokens.size()); }
+const std::optional<SpecialToken>& Tokenizer::bos() const { return pipeline_->bos; }
+const std::optional<SpecialToken>& Tokenizer::eos() const { return pipeline_->eos; }
+
+}  // namespace lorafleet::text
