@@ -1,0 +1,228 @@
+// The relay against a scripted scheduler and clock: resuming, cancelling and giving up.
+#include "gateway/relay.h"
+
+#include <gmock/gmock.h>
+
+#include "http/outbox.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+using namespace messages;
+using namespace std::chrono_literals;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::EndsWith;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::SizeIs;
+using testing::StartsWith;
+
+struct Client {
+  std::shared_ptr<http::Outbox> outbox = std::make_shared<http::Outbox>(1 << 20, [](http::Outbox::State) {});
+  std::shared_ptr<Generation> generation;
+
+  std::string read() const { return outbox->take().bytes; }
+};
+
+class RelayTest : public testing::Test {
+ protected:
+  Client request(const std::string& body) {
+    Client client;
+    client.generation = std::make_shared<Generation>(
+        read_request(Api::kCompletions, Field::parse_object(body, 8), model), model,
+        std::make_shared<http::Exchange>(client.outbox, http::Framing{}), metrics, now);
+    relay.start(client.generation, now);
+    return client;
+  }
+
+  void connect(const std::string& digest = "old") {
+    epoch = Epoch{static_cast<uint64_t>(epoch) + 1};
+    relay.link_up(epoch);
+    relay.receive(CatalogChange{.whole = true, .added = {{"a", 1, digest}}}, now);
+    relay.receive(ClusterStatus{.replicas = {{.state = "ready"}}}, now);
+  }
+
+  void reconnect(const std::string& digest = "old") {
+    relay.link_down(now);
+    connect(digest);
+  }
+
+  // A token's log-probability is minus its id.
+  void deliver(RequestId id, int position, const std::vector<model::Token>& tokens,
+               Finish finish = Finish::kNone) {
+    Progress progress{id, position, {}, finish};
+    for (const model::Token token : tokens) progress.tokens.push_back({token, -static_cast<float>(token)});
+    relay.receive(Tokens{{progress}}, now);
+  }
+
+  // Those since the last call, which must all be of this kind.
+  template <typename Kind>
+  std::vector<Kind> take_sent() {
+    std::vector<Kind> taken;
+    for (const Message& message : std::exchange(sent, {})) taken.push_back(std::get<Kind>(message));
+    return taken;
+  }
+
+  void pass(std::chrono::seconds time) { relay.tick(now += time); }
+
+  const ServedModel model{.name = "base", .vocab = 100, .context_length = 64, .end_tokens = {2}};
+  Metrics metrics;
+  Time now;
+  Epoch epoch{};
+  std::vector<Message> sent;
+  Relay relay{{.base_name = "base",
+               .patience = 10s,
+               .max_parked = 3,
+               .send =
+                   [this](Epoch in, Message message) {
+                     EXPECT_EQ(in, epoch);
+                     sent.push_back(std::move(message));
+                   }},
+              metrics};
+};
+
+TEST_F(RelayTest, SubmitsEachChoiceOfEachPrompt) {
+  connect();
+  request(
+      R"({"model": "a", "prompt": [[5], [6, 7]], "n": 2, "seed": -1, "priority": 3, "stop_token_ids": [9]})");
+  const auto submits = take_sent<Submit>();
+  ASSERT_THAT(submits, SizeIs(4));
+  EXPECT_EQ(submits[3], (Submit{.id = submits[3].id,
+                                .tokens = {6, 7},
+                                .prompt_length = 2,
+                                .max_tokens = 16,
+                                .priority = 3,
+                                .open_ended = true,
+                                .adapters = {{"old", 1}},
+                                .sampling = {.seed = UINT64_MAX, .choice = 1, .stop_tokens = {2, 9}}}));
+  EXPECT_EQ(submits[2].sampling.choice, 0U);
+  EXPECT_NE(submits[2].id, submits[3].id);
+}
+
+TEST_F(RelayTest, ResumesFromTheTokensItHoldsWithTheSameSeedAndDigest) {
+  connect();
+  const Client client =
+      request(R"({"model": "a", "prompt": [5, 6, 7, 8], "max_tokens": 3, "echo": true, "logprobs": 0})");
+  Submit expected = take_sent<Submit>().at(0);
+  EXPECT_EQ(expected.score_from, 1);
+
+  deliver(expected.id, 1, {6});
+  reconnect("new");
+  expected.resumed = true;
+  expected.score_from = 2;
+  EXPECT_THAT(take_sent<Submit>(), ElementsAre(expected));
+
+  deliver(expected.id, 2, {7, 8, 20});
+  reconnect("new");
+  expected.score_from = 0;
+  expected.tokens.push_back(20);
+  EXPECT_THAT(take_sent<Submit>(), ElementsAre(expected));
+
+  deliver(expected.id, 5, {21, 22}, Finish::kLength);
+  EXPECT_THAT(client.read(), HasSubstr(R"("token_logprobs":[null,-6.0,-7.0,-8.0,-20.0,-21.0,-22.0])"));
+  reconnect();
+  EXPECT_THAT(sent, IsEmpty());
+}
+
+TEST_F(RelayTest, DropsRepeatedPositions) {
+  connect();
+  const Client client = request(R"({"prompt": [5], "return_token_ids": true})");
+  const RequestId id = take_sent<Submit>().at(0).id;
+  deliver(id, 1, {10, 11});
+  deliver(id, 1, {10});
+  deliver(id, 2, {11, 12, 2}, Finish::kStop);
+  EXPECT_THAT(client.read(),
+              AllOf(HasSubstr(R"("token_ids":[10,11,12,2])"), HasSubstr(R"("completion_tokens":4)")));
+  EXPECT_THAT(sent, IsEmpty());
+}
+
+TEST_F(RelayTest, FailsARequestWhosePositionsHaveAGap) {
+  connect();
+  const Client client = request(R"({"prompt": [5]})");
+  const RequestId id = take_sent<Submit>().at(0).id;
+  deliver(id, 2, {11});
+  EXPECT_THAT(client.read(), StartsWith("HTTP/1.1 500"));
+  EXPECT_THAT(take_sent<Cancel>(), ElementsAre(Cancel{id}));
+}
+
+TEST_F(RelayTest, AFailureBeforeTheFirstTokenKeepsItsStatusAndCancelsTheOtherChoices) {
+  connect();
+  const Client client = request(R"({"prompt": [5, 6], "n": 2, "stream": true, "echo": true, "logprobs": 0})");
+  const auto submits = take_sent<Submit>();
+  deliver(submits.at(0).id, 1, {6});
+  relay.receive(Failure{submits.at(1).id, 429, "too many"}, now);
+  EXPECT_THAT(client.read(),
+              AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("Retry-After"), HasSubstr("too many")));
+  EXPECT_THAT(take_sent<Cancel>(), ElementsAre(Cancel{submits[0].id}));
+}
+
+TEST_F(RelayTest, AFailureInAStreamIsAnEventAndThenDone) {
+  connect();
+  const Client client = request(R"({"prompt": [5], "stream": true})");
+  const RequestId id = take_sent<Submit>().at(0).id;
+  deliver(id, 1, {10});
+  EXPECT_THAT(client.read(), StartsWith("HTTP/1.1 200"));
+  relay.receive(Failure{id, 400, "overflow"}, now);
+  EXPECT_THAT(client.read(), AllOf(StartsWith(R"(data: {"error":{"message":"overflow")"),
+                                   EndsWith("400}}\n\ndata: [DONE]\n\n")));
+}
+
+TEST_F(RelayTest, AnAbandonedRequestIsCancelledAndNeverSubmittedLater) {
+  relay.abandon(*request(R"({"prompt": [5]})").generation);
+  EXPECT_EQ(relay.parked_choices(), 0);
+  connect();
+  EXPECT_THAT(sent, IsEmpty());
+  const Client client = request(R"({"prompt": [5]})");
+  const RequestId id = take_sent<Submit>().at(0).id;
+  relay.abandon(*client.generation);
+  EXPECT_THAT(take_sent<Cancel>(), ElementsAre(Cancel{id}));
+  reconnect();
+  EXPECT_THAT(sent, IsEmpty());
+}
+
+TEST_F(RelayTest, RequestsWaitForASchedulerWithinLimits) {
+  const Client early = request(R"({"prompt": [5]})");
+  pass(6s);
+  const Client late = request(R"({"model": "a", "prompt": [6], "n": 2})");
+  EXPECT_THAT(request(R"({"prompt": [7]})").read(), StartsWith("HTTP/1.1 429"));
+  pass(6s);
+  EXPECT_THAT(early.read(),
+              AllOf(StartsWith("HTTP/1.1 503"), HasSubstr("Retry-After"), HasSubstr("no scheduler")));
+  connect();
+  EXPECT_EQ(late.read(), "");
+  EXPECT_THAT(take_sent<Submit>(), SizeIs(2));
+}
+
+TEST_F(RelayTest, PatienceRunsOnlyWhileNoReplicaIsReady) {
+  connect();
+  const Client client = request(R"({"prompt": [5]})");
+  const RequestId id = take_sent<Submit>().at(0).id;
+  pass(100s);
+  relay.receive(ClusterStatus{}, now);
+  pass(9s);
+  EXPECT_EQ(client.read(), "");
+  pass(1s);
+  EXPECT_THAT(client.read(), AllOf(StartsWith("HTTP/1.1 503"), HasSubstr("no replica")));
+  EXPECT_THAT(take_sent<Cancel>(), ElementsAre(Cancel{id}));
+}
+
+TEST_F(RelayTest, CallsAreAnsweredEvenIfTheSchedulerIsNot) {
+  std::vector<int> statuses;
+  const auto note = [&](const AdapterReply& reply) { statuses.push_back(reply.status); };
+  relay.call(RemoveAdapter{.name = "a"}, note, now);
+  connect();
+  relay.receive(AdapterReply{take_sent<RemoveAdapter>().at(0).call, 200}, now);
+  relay.call(AddAdapter{.name = "b"}, note, now);
+  bool refreshed = false;
+  relay.refresh_status([&] { refreshed = true; }, now);
+  EXPECT_FALSE(refreshed);
+  pass(5s);
+  EXPECT_TRUE(refreshed);
+  relay.link_down(now);
+  EXPECT_THAT(statuses, ElementsAre(200, 503));
+  EXPECT_EQ(relay.ready_replicas(), 0);
+}
+
+}  // namespace
+}  // namespace lorafleet::gateway
