@@ -70,8 +70,8 @@ std::string describe(int wait_status) {
 Child::Child(const Launch& launch) : Child(launch, open_pipe()) {}
 
 Child::Child(const Launch& launch, std::array<int, 2> pipe) : pipe_(pipe[0]) {
-  const Descriptor write_end(pipe[1]);
-  pid_ = spawn(launch, write_end.get());
+  const model::Descriptor write_end(pipe[1]);
+  pid_ = spawn(launch, write_end.number());
 }
 
 Child::~Child() {
@@ -83,7 +83,7 @@ Child::~Child() {
 std::optional<Exit> Child::poll() {
   if (int status = 0; !wait_status_ && waitpid(pid_, &status, WNOHANG) == pid_) wait_status_ = status;
   std::array<char, 1024> chunk{};
-  for (ssize_t count = 0; (count = read(pipe_.get(), chunk.data(), chunk.size())) > 0;) {
+  for (ssize_t count = 0; (count = read(pipe_.number(), chunk.data(), chunk.size())) > 0;) {
     report_.append(chunk.data(), count);
   }
   if (!wait_status_) return std::nullopt;

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/descriptor.h"
+#include "model/formats/descriptor.h"
 
 namespace lorafleet::cli {
 
@@ -46,7 +46,7 @@ class Child {
  private:
   Child(const Launch& launch, std::array<int, 2> pipe);
 
-  Descriptor pipe_;
+  model::Descriptor pipe_;
   pid_t pid_ = 0;
   std::optional<int> wait_status_;
   std::string report_;  // All that the child has written to the pipe.

@@ -29,16 +29,20 @@ std::string list_models(const std::string& base, const std::vector<config::Named
   return list;
 }
 
+std::string_view example(Prompt prompt) {
+  if (prompt == Prompt::kChat) return R"("messages": [{"role": "user", "content": "Why is the sky blue?"}])";
+  return prompt == Prompt::kText ? R"("prompt": "The sky is blue because")" : R"("prompt": [1, 2, 3])";
+}
+
 }  // namespace
 
-std::string greeting(const config::Settings& settings, const std::string& url, Route route) {
+std::string greeting(const config::Settings& settings, const std::string& url, Prompt prompt) {
   const std::vector<config::NamedAdapter>& adapters = settings.scheduler.adapters;
   const std::string base = settings.gateway.served_model_name.value_or(settings.role.model);
-  const bool chat = route == Route::kChat;
-  const std::string body = fmt::format(
-      R"({{"model": "{}", {}, "max_tokens": 64}})", escape(adapters.empty() ? base : adapters.front().name),
-      chat ? R"("messages": [{"role": "user", "content": "Why is the sky blue?"}])"
-           : R"("prompt": "The sky is blue because")");
+  const bool chat = prompt == Prompt::kChat;
+  const std::string body =
+      fmt::format(R"({{"model": "{}", {}, "max_tokens": 64}})",
+                  escape(adapters.empty() ? base : adapters.front().name), example(prompt));
   // The key itself stays out of the logs.
   const char* key = settings.gateway.api_key ? R"( -H "Authorization: Bearer $LORAFLEET_API_KEY")" : "";
   return fmt::format(

@@ -7,8 +7,9 @@
 
 namespace lorafleet::cli {
 
-enum class Route { kChat, kCompletions };
+// The most that the model's files allow: chat needs a template, and text a tokenizer.
+enum class Prompt { kChat, kText, kTokenIds };
 
-std::string greeting(const config::Settings& settings, const std::string& url, Route route);
+std::string greeting(const config::Settings& settings, const std::string& url, Prompt prompt);
 
 }  // namespace lorafleet::cli

@@ -28,15 +28,15 @@ Machine this_machine(const config::Settings& settings) {
   return {.gpus = wants_gpus ? worker::visible_gpus() : 0, .cpus = usable_cpus()};
 }
 
-Route route_to_try(const config::Settings& settings) {
+Prompt prompt_to_try(const config::Settings& settings) {
+  const auto folder =
+      model::locate_model(settings.role.model, settings.role.revision, model::ModelFiles::kText);
+  if (!std::filesystem::exists(folder / "tokenizer.json")) return Prompt::kTokenIds;
   try {
-    const auto folder =
-        model::locate_model(settings.role.model, settings.role.revision, model::ModelFiles::kText);
-    return text::ChatTemplate::load(folder, settings.gateway.chat_template) ? Route::kChat
-                                                                            : Route::kCompletions;
+    return text::ChatTemplate::load(folder, settings.gateway.chat_template) ? Prompt::kChat : Prompt::kText;
   } catch (const InputError&) {
-    // The gateway has started, so the model can complete text even if its template is unusable.
-    return Route::kCompletions;
+    // The gateway has warned that the template is unusable.
+    return Prompt::kText;
   }
 }
 
@@ -62,7 +62,7 @@ void run_serve(const config::Settings& settings, const config::Environment& envi
   const gateway::Gateway gateway(settings.role, gateway_settings, shutdown.on_fatal());
   announce_gateway(settings, gateway.port());
   const std::string welcome =
-      greeting(settings, reachable(http_url(settings.role.host, gateway.port())), route_to_try(settings));
+      greeting(settings, reachable(http_url(settings.role.host, gateway.port())), prompt_to_try(settings));
 
   bool has_served = false;
   while (!shutdown.wait_for(kTendPeriod)) {
