@@ -45,4 +45,9 @@ fi
 echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
 # One unreachable third-party source fails the update, though the install would work.
 "${as_root[@]}" apt-get update -qq || echo "apt-get update failed; trying the lists that are there" >&2
-"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+if ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  apt-get install -y -qq --no-remove --no-install-recommends "${missing[@]}"; then
+  echo "If apt must remove a package, such as an older Boost, see which and decide with:" >&2
+  echo "  ${as_root[*]:+sudo }apt-get install ${missing[*]}" >&2
+  exit 1
+fi
