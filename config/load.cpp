@@ -154,6 +154,13 @@ Settings load_settings(Command command, const std::vector<std::string>& argument
   return settings;
 }
 
+void apply_settings(const Table& table, Command command, const std::vector<std::string>& arguments,
+                    const Environment& environment) {
+  for (const auto& [name, values] : gather(table, command, arguments, environment)) {
+    for (const GivenValue& value : values) apply(*find_setting(table, name), value);
+  }
+}
+
 std::string help_text(Command command) {
   Settings defaults;
   return describe_flags(make_table(defaults), command);

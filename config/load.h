@@ -13,6 +13,10 @@ namespace lorafleet::config {
 Settings load_settings(Command command, const std::vector<std::string>& arguments,
                        const Environment& environment);
 
+// The same for a command with a table of its own.
+void apply_settings(const Table& table, Command command, const std::vector<std::string>& arguments,
+                    const Environment& environment);
+
 std::string help_text(Command command);
 
 }  // namespace lorafleet::config

@@ -242,8 +242,7 @@ Table unsupported_worker_settings() {
 }  // namespace
 
 std::string_view command_name(Command command) {
-  constexpr std::array<std::string_view, kCommands.size()> kNames = {"serve", "gateway", "scheduler",
-                                                                     "worker"};
+  constexpr std::array kNames = {"serve", "gateway", "scheduler", "worker", "bench"};
   return kNames.at(static_cast<size_t>(command));
 }
 

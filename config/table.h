@@ -11,7 +11,8 @@
 
 namespace lorafleet::config {
 
-enum class Command { kServe, kGateway, kScheduler, kWorker };
+enum class Command { kServe, kGateway, kScheduler, kWorker, kBench };
+// Those that run roles. `bench` has a table of its own.
 inline constexpr std::array kCommands = {Command::kServe, Command::kGateway, Command::kScheduler,
                                          Command::kWorker};
 
