@@ -22,7 +22,7 @@ class BatcherImpl : public BatcherActor::base {
     return {
         [this](Order& order) {
           if (auto* request = std::get_if<Request>(&order)) {
-            batcher_->add(std::move(*request), now());
+            batcher_->add(std::move(*request), Time::clock::now());
           } else if (const auto* withdraw = std::get_if<Withdraw>(&order)) {
             batcher_->cancel(withdraw->ticket);
           } else {
@@ -43,7 +43,7 @@ class BatcherImpl : public BatcherActor::base {
 
  private:
   void advance() {
-    Batcher::Actions actions = batcher_->advance(now());
+    Batcher::Actions actions = batcher_->advance(Time::clock::now());
     for (messages::Message& message : actions.to_worker) listener_.send(replica_, std::move(message));
     send(router_, replica_, std::move(actions.report));
   }

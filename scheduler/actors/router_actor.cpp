@@ -33,24 +33,24 @@ class RouterImpl : public RouterActor::base {
         },
         [this](Epoch replica, ReplicaUp& up) {
           batchers_.emplace(replica, up.batcher);
-          router_.on_replica_up(replica, std::move(up.capacity), std::move(up.status), now());
+          router_.on_replica_up(replica, std::move(up.capacity), std::move(up.status), Time::clock::now());
           act();
         },
         [this](Epoch replica, Report& report) {
-          router_.on_report(replica, std::move(report), now());
+          router_.on_report(replica, std::move(report), Time::clock::now());
           act();
         },
         [this](DownAtom, const messages::Peer& peer) {
           if (peer.kind == messages::PeerKind::kGateway) {
-            router_.on_gateway_down(peer.epoch, now());
+            router_.on_gateway_down(peer.epoch, Time::clock::now());
           } else {
             batchers_.erase(peer.epoch);
-            router_.on_replica_down(peer.epoch, now());
+            router_.on_replica_down(peer.epoch, Time::clock::now());
           }
           act();
         },
         [this](CollectAtom) {
-          for (std::string& digest : router_.take_expired(now()))
+          for (std::string& digest : router_.take_expired(Time::clock::now()))
             send(store_, caf::delete_atom::value, std::move(digest));
           delayed_send(this, kCollectEvery, CollectAtom::value);
         },
@@ -64,9 +64,9 @@ class RouterImpl : public RouterActor::base {
  private:
   void on_gateway_message(const messages::Peer& gateway, Message message) {
     if (auto* submit = std::get_if<messages::Submit>(&message)) {
-      router_.on_submit(gateway.epoch, std::move(*submit), now());
+      router_.on_submit(gateway.epoch, std::move(*submit), Time::clock::now());
     } else if (const auto* cancel = std::get_if<messages::Cancel>(&message)) {
-      router_.on_cancel(gateway.epoch, cancel->id, now());
+      router_.on_cancel(gateway.epoch, cancel->id, Time::clock::now());
     } else if (const auto* query = std::get_if<messages::StatusQuery>(&message)) {
       router_.on_status_query(gateway.epoch, query->call);
     } else if (auto* add = std::get_if<messages::AddAdapter>(&message)) {
@@ -83,7 +83,7 @@ class RouterImpl : public RouterActor::base {
     request(store_, caf::infinite, call)
         .then(
             [this, gateway](StoreOutcome& outcome) {
-              if (outcome.reply.status == 200) router_.on_store_change(outcome.change, now());
+              if (outcome.reply.status == 200) router_.on_store_change(outcome.change, Time::clock::now());
               act();
               listener_.send(gateway, std::move(outcome.reply));
             },
