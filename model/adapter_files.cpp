@@ -24,14 +24,27 @@ void refuse_by_extension(const fs::path& file) {
   if (file.extension() == ".gguf") throw InputError(fmt::format("{}: {}", file.string(), kGgufRefusal));
 }
 
-void check_is_folder(const fs::path& folder) {
+fs::file_status status_of(const fs::path& path) {
   std::error_code error;
-  const fs::file_status status = fs::status(folder, error);
-  if (is_directory(status)) return;
-  if (status.type() == fs::file_type::not_found) {
-    throw NotFoundError(fmt::format("the adapter folder {} does not exist", folder.string()));
+  const fs::file_status status = fs::status(path, error);
+  if (error && status.type() != fs::file_type::not_found) {
+    throw InputError(fmt::format("cannot read {}: {}", path.string(), error.message()));
   }
-  if (error) throw InputError(fmt::format("cannot read {}: {}", folder.string(), error.message()));
+  return status;
+}
+
+bool is_present(const fs::path& file) {
+  const fs::file_status status = status_of(file);
+  if (exists(status) && !is_regular_file(status))
+    throw InputError(fmt::format("{} is not a regular file", file.string()));
+  return exists(status);
+}
+
+void check_is_folder(const fs::path& folder) {
+  const fs::file_status status = status_of(folder);
+  if (is_directory(status)) return;
+  if (!exists(status))
+    throw NotFoundError(fmt::format("the adapter folder {} does not exist", folder.string()));
   refuse_by_extension(folder);
   throw InputError(
       fmt::format("{} is a file; give the folder that holds {}", folder.string(), kAdapterConfigFile));
@@ -61,12 +74,7 @@ void refuse_other_adapter_format(std::string_view place,
 
 std::vector<std::string> adapter_file_names(const fs::path& folder) {
   check_is_folder(folder);
-  const auto has_file = [&](const std::string& name) {
-    std::error_code error;
-    const bool found = exists(folder / name, error);
-    if (error) throw InputError(fmt::format("cannot read {}: {}", (folder / name).string(), error.message()));
-    return found;
-  };
+  const auto has_file = [&](const std::string& name) { return is_present(folder / name); };
   if (!has_file(kAdapterConfigFile) || !has_file(kAdapterWeightsFile)) {
     std::error_code ignored;
     for (const auto& entry : fs::directory_iterator(folder, ignored)) refuse_by_extension(entry.path());

@@ -1,0 +1,3 @@
+add_executable(model_probe probe/main.cpp)
+target_link_libraries(model_probe PRIVATE lorafleet_model)
+target_compile_options(model_probe PRIVATE -O0)

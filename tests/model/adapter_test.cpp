@@ -1,0 +1,274 @@
+// What an adapter's files may hold. test_against_libraries.py holds targets, ranks and scales to PEFT.
+#include "model/adapter.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "config/error.h"
+#include "tests/model/files.h"
+
+namespace lorafleet::model {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+const std::string kPeft = "base_model.model.";
+const std::string kValue = kPeft + "model.layers.1.self_attn.v_proj";
+
+// Rank 3 on the value projection of both layers.
+Tensors value_loras(const std::string& layers = kPeft + "model.layers.",
+                    const std::string& adapter_name = "") {
+  Tensors tensors;
+  for (const int layer : {0, 1}) {
+    tensors[fmt::format("{}{}.self_attn.v_proj.lora_A{}.weight", layers, layer, adapter_name)] = {{3, 8}};
+    tensors[fmt::format("{}{}.self_attn.v_proj.lora_B{}.weight", layers, layer, adapter_name)] = {{4, 3}};
+  }
+  return tensors;
+}
+
+class AdapterTest : public testing::Test {
+ protected:
+  // `more` overrides the config's members.
+  Adapter read(const std::string& more = "", std::string_view base_name = {}) {
+    config = fmt::format(R"({{"peft_type": "LORA", "r": 3, "target_modules": ["v_proj"]{}{}}})",
+                         more.empty() ? "" : ", ", more);
+    weights = safetensors_of(tensors);
+    std::vector<AdapterFile> files = {{"adapter_config.json", bytes_of(config)},
+                                      {"adapter_model.safetensors", bytes_of(weights)}};
+    if (with_tokenizer) files.push_back({"tokenizer.json", {}});
+    return read_adapter(
+        spec, files, [](const TensorView& saved) { return row_of(saved, 0).at(0) == 1; }, base_name);
+  }
+
+  std::string refusal(const std::string& more = "") {
+    return error_of([&] { read(more); });
+  }
+
+  void add_head_lora() {
+    tensors[kPeft + "lm_head.lora_A.weight"] = {{3, 8}};
+    tensors[kPeft + "lm_head.lora_B.weight"] = {{10, 3}};
+  }
+
+  ModelSpec spec = spec_from(tiny_config("qwen2"));
+  Tensors tensors = value_loras();
+  bool with_tokenizer = false;
+  std::string config;
+  std::string weights;
+};
+
+TEST_F(AdapterTest, AMissingAlphaIsEight) {
+  EXPECT_FLOAT_EQ(read().targets.at(0).scale, 8.0 / 3);
+  EXPECT_FLOAT_EQ(read(R"("use_rslora": true)").targets.at(0).scale, 8 / std::sqrt(3.0));
+  EXPECT_THAT(read(R"("use_rslora": null, "lora_dropout": 0, "next_years": null, "others": [])").warnings,
+              IsEmpty());
+}
+
+TEST_F(AdapterTest, AFusedLoraSharesItsAAndSplitsItsB) {
+  spec = spec_from(tiny_config("phi3"));
+  tensors = {{kPeft + "model.layers.1.self_attn.qkv_proj.lora_A.weight", {{3, 8}}},
+             {kPeft + "model.layers.1.self_attn.qkv_proj.lora_B.weight", {{16, 3}, 0}}};
+  const Adapter adapter = read(R"("target_modules": ["qkv_proj"], "layers_to_transform": 1)");
+  ASSERT_EQ(adapter.targets.size(), 3);
+  EXPECT_EQ(adapter.targets[2].module, Module::kValue);
+  EXPECT_EQ(adapter.matrices[2].a.data, adapter.matrices[0].a.data);
+  EXPECT_EQ(adapter.matrices[2].b.rows, 4);
+  EXPECT_THAT(row_of(adapter.matrices[2].b, 0), ElementsAre(36, 37, 38));
+}
+
+TEST_F(AdapterTest, MapsTheKnownSpellings) {
+  for (const std::string& layers :
+       {kPeft + kPeft + "model.layers.", std::string("model.layers."), "module." + kPeft + "model.layers.",
+        kPeft + "_orig_mod.model._fsdp_wrapped_module.layers.", kPeft + "language_model.model.layers.",
+        kPeft + "model.language_model.layers."}) {
+    for (const std::string adapter_name : {"", ".default"}) {
+      tensors = value_loras(layers, adapter_name);
+      EXPECT_EQ(read().targets.size(), 2) << layers;
+    }
+  }
+  const Adapter wrapped = read(
+      R"("target_modules": ".*language_model.*v_proj", "alpha_pattern": {"language_model.layers.1.*": 30})");
+  EXPECT_EQ(wrapped.targets.at(1).scale, 10);
+  EXPECT_THAT(wrapped.warnings, ElementsAre(HasSubstr("wrapped model")));
+}
+
+TEST_F(AdapterTest, DropsACopyOfTheHeadAndRefusesAChangedOne) {
+  const std::string targets = R"("target_modules": ["v_proj", "lm_head"])";
+  add_head_lora();
+  Ramp& head = tensors[kPeft + "lm_head.base_layer.weight"] = {{10, 8}};
+  const Adapter adapter = read(targets);
+  ASSERT_EQ(adapter.targets.size(), 3);
+  EXPECT_EQ(adapter.targets[1].module, Module::kHead);
+  EXPECT_EQ(adapter.matrices[1].b.rows, 10);
+  head.first = 2;
+  EXPECT_THAT(refusal(targets), HasSubstr("replacing the base's head"));
+  head.shape = {12, 8};
+  EXPECT_THAT(refusal(targets), AllOf(HasSubstr("resized vocabulary"), HasSubstr("12 tokens")));
+  spec.tied_head = true;
+  EXPECT_THAT(refusal(targets + R"(, "ensure_weight_tying": true)"), HasSubstr("ensure_weight_tying"));
+}
+
+TEST_F(AdapterTest, RefusesSettingsByName) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"("use_dora": true, "lora_bias": true)", "DoRA (use_dora true) is not supported yet; a bias on"},
+      {R"("bias": "all")", "biases"},
+      {R"("bias": "some")", "lora_only"},
+      {R"("modules_to_save": ["lm_head"])", "modules_to_save"},
+      {R"("trainable_token_indices": [0])", "trainable_token_indices"},
+      {R"("alora_invocation_tokens": [1, 2])", "aLoRA"},
+      {R"("target_parameters": ["experts"])", "target_parameters"},
+      {R"("layer_replication": [[0, 2], [1, 2]])", "layer_replication"},
+      {R"("use_qalora": true)", "QA-LoRA"},
+      {R"("kasa_config": {})", "KaSA"},
+      {R"("enable_lora": [true, false, true])", "2023"},
+      {R"("use_next_years_lora": true)", "use_next_years_lora"},
+      {R"("init_lora_weights": "pissa_niter_4")", "path_initial_model_for_weight_conversion"},
+      {R"("init_lora_weights": "OLoRA")", "OLoRA"},
+      {R"("init_lora_weights": "loftq")", "LoftQ"},
+      {R"("init_lora_weights": "novel")", "novel"},
+      {R"("peft_type": "PREFIX_TUNING")", "PREFIX_TUNING"},
+      {R"("peft_type": null)", "\"peft_type\" is missing"},
+      {R"("peft_type": null, "lora_parameters": {"rank": 8})", "mlx-lm"},
+      {R"("task_type": "SEQ_CLS")", "classifier"},
+      {R"("target_modules": ["v_proj", "embed_tokens"])", "LoRA on an embedding"},
+      {R"("target_modules": ["v_proj", "k_proj"])", "selects model.layers.0.self_attn.k_proj"},
+      {R"("target_modules": "v_proj")", "does not select"},
+      {R"("exclude_modules": ["1.self_attn.v_proj"])", "does not select"},
+      {R"("layers_to_transform": [0], "layers_pattern": "h")", "layers_pattern"},
+      {R"("target_modules": 3)", "target_modules"},
+      {R"("target_modules": "(")", "not a valid regular expression"},
+      {R"("alpha_pattern": {"v{,2}_proj": 1})", "syntax"},
+      {R"("r": 4)", "rank 3"},
+      {R"("r": 0)", "\"r\" must be"},
+      {R"("lora_alpha": "16")", "lora_alpha"},
+      {R"("lora_alpha": 1e99)", "lora_alpha"},
+      {R"("rank_pattern": {"v_proj": [true]})", "rank_pattern"},
+  };
+  for (const auto& [setting, cause] : cases) EXPECT_THAT(refusal(setting), HasSubstr(cause)) << setting;
+}
+
+TEST_F(AdapterTest, RefusesTensorsByName) {
+  const std::vector<std::tuple<std::string, Ramp, std::string>> cases = {
+      {kValue + ".lora_magnitude_vector", {{4}}, "DoRA"},
+      {kValue + ".lora_B.bias", {{4}}, "lora_bias"},
+      {kValue + ".base_layer.bias", {{4}}, "biases"},
+      {kValue + ".base_layer.weight", {{4, 8}}, "replacing the base's weights"},
+      {kValue + ".lora_a", {{8, 3}}, "mlx-lm"},
+      {kValue + ".lora_diag", {{3}}, "lora_diag"},
+      {kValue + ".lora_A.default.weight", {{3, 8}}, "the same matrix"},
+      {kValue + ".lora_B.weight", {{8, 3}}, "[8, 3], where [4, 3]"},
+      {kValue + ".lora_B.weight", {{4, 3, 1}}, "wrong shape"},
+      {kValue + ".lora_B.weight", {{4, 3}, NAN}, "not finite"},
+      {kValue + ".lora_A.weight", {{3, 8}, -INFINITY}, "not finite"},
+      {kPeft + "model.embed_tokens.lora_embedding_A", {{3, 10}}, "LoRA on an embedding"},
+      {kPeft + "model.embed_tokens.weight", {{10, 8}}, "replacing the base's embedding"},
+      {kPeft + "model.embed_tokens.token_adapter.trainable_tokens_delta",
+       {{1, 8}},
+       "trainable_token_indices"},
+      {kPeft + "score.weight", {{2, 8}}, "classifier"},
+      {kPeft + "model.layers.2.self_attn.v_proj.lora_A.weight", {{3, 8}}, "matches no module"},
+      {"decoder.layers.0.self_attention.adapter_layer.lora_kqv_adapter.linear_in.weight", {{3, 8}}, "NeMo"},
+  };
+  for (const auto& [name, ramp, cause] : cases) {
+    tensors = value_loras();
+    tensors[name] = ramp;
+    EXPECT_THAT(refusal(), HasSubstr(cause)) << name;
+  }
+  tensors = value_loras();
+  tensors.erase(kValue + ".lora_B.weight");
+  EXPECT_THAT(refusal(), HasSubstr("lora_B for it is missing"));
+  tensors.clear();
+  EXPECT_THAT(refusal(R"("target_modules": ["query"])"), HasSubstr("would change nothing"));
+}
+
+TEST_F(AdapterTest, BoundsTheWorkOfPatterns) {
+  EXPECT_THAT(refusal(R"("target_modules": "(.*)*(.*)*(.*)*[0-9]{9}")"), HasSubstr("too much work"));
+  // None of these is costly alone.
+  const auto patterns = [](int count) {
+    std::string members = R"("alpha_pattern": {"x": 1)";
+    for (int i = 0; i < count; ++i) members += fmt::format(R"(, ".*.*.*.*[0-9]{{9}}|{}": 1)", i);
+    return members + "}";
+  };
+  EXPECT_EQ(refusal(patterns(1)), "no error");
+  EXPECT_THAT(refusal(patterns(5000)), HasSubstr("too much work"));
+}
+
+TEST_F(AdapterTest, TakesARankAndAnAlphaForEachModuleOfALargeModel) {
+  spec = spec_from(tiny_config("llama", R"("num_hidden_layers": 126)"));
+  tensors.clear();
+  std::string members = R"("x": 1)";
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    int index = 0;
+    for (const char* name : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj",
+                             "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}) {
+      const std::string path = fmt::format("model.layers.{}.{}", layer, name);
+      const auto [in, out] = shape_of(spec, static_cast<Module>(index++));
+      tensors[path + ".lora_A.weight"] = {{1, in}};
+      tensors[path + ".lora_B.weight"] = {{out, 1}};
+      members += fmt::format(R"(, "{}": 1)", path);
+    }
+  }
+  const Adapter adapter = read(fmt::format(
+      R"("target_modules": "all-linear", "rank_pattern": {{{0}}}, "alpha_pattern": {{{0}}})", members));
+  EXPECT_EQ(adapter.targets.size(), 126 * 7);
+  EXPECT_EQ(adapter.targets.back().scale, 1);
+}
+
+TEST_F(AdapterTest, WarnsOfWhatMaySurprise) {
+  EXPECT_THAT(read(R"("lora_alpha": 0)").warnings, ElementsAre(HasSubstr("equals the base")));
+  EXPECT_THAT(read(R"("target_modules": ["v_proj", "wq"])").warnings, ElementsAre(HasSubstr("\"wq\"")));
+  EXPECT_THAT(read(R"("task_type": "CASUAL_LM")").warnings, ElementsAre(HasSubstr("CASUAL_LM")));
+  const std::string base = R"("base_model_name_or_path": "C:\\hub\\models--Qwen--Qwen2-1B\\snapshots\\7ae5")";
+  EXPECT_THAT(read(base, "/models/qwen2-1b/").warnings, IsEmpty());
+  EXPECT_THAT(read(base, "Qwen/Qwen2-1B-Instruct").warnings, ElementsAre(HasSubstr("trained on")));
+  with_tokenizer = true;
+  EXPECT_THAT(read().warnings, Contains(HasSubstr("the base model's are used")));
+}
+
+TEST(AdapterFiles, AreTheConfigTheWeightsAndAnyTokenizer) {
+  const ScratchFolder folder;
+  for (const char* name : {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin",
+                           "tokenizer.json", "README.md", "optimizer.pt"}) {
+    folder.write(name, "x");
+  }
+  EXPECT_THAT(adapter_file_names(folder.path()),
+              ElementsAre("adapter_config.json", "adapter_model.safetensors", "tokenizer.json"));
+  EXPECT_THROW(adapter_file_names(folder.path() / "none"), NotFoundError);
+  EXPECT_THAT(error_of([&] { adapter_file_names(folder.path() / "README.md"); }), HasSubstr("is a file"));
+  create_directory(folder.path() / "chat_template.jinja");
+  EXPECT_THAT(error_of([&] { adapter_file_names(folder.path()); }), HasSubstr("not a regular file"));
+}
+
+TEST(AdapterFiles, OtherFormatsAreNamed) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"adapter_model.bin", ".bin format"},
+      {"adapters.safetensors", "mlx-lm"},
+      {"tuned.nemo", "NeMo"},
+      {"lora.gguf", "GGUF"},
+      {"config.json", "a whole model"},
+      {"adapter_config.json", "no adapter_model.safetensors"},
+      {"adapter_model.safetensors", "no adapter_config.json"}};
+  for (const auto& [name, cause] : cases) {
+    const ScratchFolder folder;
+    folder.write(name, "x");
+    EXPECT_THAT(error_of([&] { adapter_file_names(folder.path()); }), HasSubstr(cause));
+  }
+}
+
+TEST(AdapterFiles, TheDigestTellsNamesFromContentAndIgnoresOrder) {
+  const std::string none;
+  const std::string b = "b";
+  const auto digest = [](const std::vector<AdapterFile>& files) { return digest_of(files); };
+  // Stored adapters are found by it, so it may never change: printf '1:a 1:b' | sha256sum
+  EXPECT_EQ(digest({{"a", bytes_of(b)}}), "bc94e6c54269bcdda6187ee39225bd63f7ff6f27dd764e02cd5be5065d3aee13");
+  EXPECT_NE(digest({{"a", bytes_of(b)}}), digest({{"ab", bytes_of(none)}}));
+  EXPECT_EQ(digest({{"a", bytes_of(b)}, {"c", bytes_of(none)}}),
+            digest({{"c", bytes_of(none)}, {"a", bytes_of(b)}}));
+}
+
+}  // namespace
+}  // namespace lorafleet::model

@@ -1,0 +1,231 @@
+"""Downloads, against a mock of the hub and against huggingface_hub's own use of the cache."""
+
+import contextlib
+import json
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+from tests.model.mock_hub import REPOSITORY, MockHub, etag_of
+
+WEIGHTS = "model.safetensors"
+FILES = {
+    "config.json": b'{"model_type": "llama"}',
+    "tokenizer.json": b"tokens",
+    "chat_template.jinja": b"",
+    WEIGHTS: random.Random(0).randbytes(3 << 20),
+}
+ADAPTER = {
+    "adapter_config.json": b"{}",
+    "adapter_model.safetensors": b"x" * 1000,
+    "tokenizer.json": b"tokens",
+}
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "home" / "hub"
+
+
+@pytest.fixture
+def hub(monkeypatch, cache):
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    with contextlib.closing(MockHub(FILES)) as mock:
+        monkeypatch.setenv("HF_ENDPOINT", mock.endpoint + "/")
+        monkeypatch.setenv("HF_HOME", str(cache.parent))
+        yield mock
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def partial_weights(cache, content):
+    blobs = cache / "models--owner--name" / "blobs"
+    blobs.mkdir(parents=True)
+    (blobs / f"{etag_of(WEIGHTS, FILES[WEIGHTS])}.incomplete").write_bytes(content)
+
+
+def assert_gets_weights(probe):
+    assert contents(probe("weights", REPOSITORY))[WEIGHTS] == FILES[WEIGHTS]
+
+
+def test_each_role_fetches_only_its_files_and_only_once(hub, probe):
+    assert set(contents(probe("config", REPOSITORY))) == {"config.json"}
+    assert set(contents(probe("text", REPOSITORY))) == set(FILES) - {WEIGHTS}
+    assert "Downloading model.safetensors: 3 of 3 MiB (100%)" in probe.run("weights", REPOSITORY).stderr
+    hub.requests.clear()
+    assert contents(probe("weights", REPOSITORY)) == FILES
+    assert [(request.method, request.file) for request in hub.requests] == [("HEAD", "config.json")]
+
+
+def test_huggingface_hub_reads_what_was_cached(hub, probe, cache):
+    folder = Path(probe("weights", REPOSITORY, "refs/pr/1"))
+    options = {"revision": "refs/pr/1", "cache_dir": cache}
+    assert huggingface_hub.hf_hub_download(REPOSITORY, WEIGHTS, local_files_only=True, **options) == str(
+        folder / WEIGHTS
+    )
+    absent = huggingface_hub.try_to_load_from_cache(REPOSITORY, "generation_config.json", **options)
+    assert absent is huggingface_hub._CACHED_NO_EXIST
+    scan = huggingface_hub.scan_cache_dir(cache)
+    assert (scan.warnings, scan.size_on_disk) == ([], len(FILES[WEIGHTS]) + len(FILES["config.json"]))
+
+
+def test_what_huggingface_hub_cached_is_not_fetched_again(hub, probe, cache, monkeypatch):
+    for file in ("config.json", WEIGHTS):
+        huggingface_hub.hf_hub_download(REPOSITORY, file, cache_dir=cache, endpoint=hub.endpoint, token=False)
+    monkeypatch.setenv("HF_HOME", str(cache / "elsewhere"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
+    hub.commit = "b" * 40  # A new commit of the same files shares their blobs.
+    assert Path(probe("weights", REPOSITORY)).name == hub.commit
+    assert_gets_weights(probe)
+    assert len(hub.downloads(WEIGHTS)) == len(hub.downloads("config.json")) == 1
+
+
+def test_shards_are_fetched_by_the_index_and_stay_in_the_snapshot(hub, probe):
+    shards = {"a.safetensors": b"a", "b #2.safetensors": b"b"}
+    index = {"weight_map": {name: name for name in shards}}
+    hub.files = {
+        "config.json": FILES["config.json"],
+        **shards,
+        WEIGHTS + ".index.json": json.dumps(index).encode(),
+    }
+    assert contents(probe("weights", REPOSITORY)) == hub.files
+    hub.commit = "b" * 40
+    hub.files[WEIGHTS + ".index.json"] = b'{"weight_map": {"x": "../../out.safetensors"}}'
+    assert "beside the index" in probe.refusal("weights", REPOSITORY)
+
+
+@pytest.mark.parametrize("knows_ranges", [True, False])
+def test_a_download_resumes_after_each_break(knows_ranges, hub, probe, cache):
+    partial_weights(cache, FILES[WEIGHTS][:1000])
+    hub.knows_ranges = knows_ranges
+    hub.breaks = [50_000, 60_000, 70_000, 80_000]
+    assert_gets_weights(probe)
+    assert [get.range for get in hub.downloads(WEIGHTS)] == [
+        f"bytes={at}-" for at in (1000, 50_000, 60_000, 70_000, 80_000)
+    ]
+
+
+@pytest.mark.parametrize("size", [1000, 4 << 20])
+def test_a_damaged_partial_file_is_fetched_afresh(size, hub, probe, cache):
+    partial_weights(cache, bytes(size))
+    assert_gets_weights(probe)
+
+
+@pytest.mark.parametrize(
+    ("alter", "cause"), [(bytes.upper, "checksum"), (lambda content: content * 2, "announced")]
+)
+@pytest.mark.parametrize("file", ["config.json", WEIGHTS])
+def test_wrong_content_never_enters_the_cache(file, alter, cause, hub, probe):
+    hub.alter = lambda content: alter(content) if content == FILES[file] else content
+    message = probe.refusal("weights", REPOSITORY)
+    assert file in message and cause in message
+    hub.alter = bytes
+    assert contents(probe("weights", REPOSITORY))[file] == FILES[file]
+
+
+def test_roles_that_start_together_share_one_download(hub, probe):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(assert_gets_weights, [probe] * 4))
+    assert len(hub.downloads(WEIGHTS)) == 1
+
+
+@pytest.mark.parametrize("from_file", [True, False])
+def test_the_token_goes_to_the_hub_and_not_to_the_storage_service(from_file, hub, probe, cache, monkeypatch):
+    cache.parent.mkdir()
+    (cache.parent / "token").write_text("made-up\n" if from_file else "overridden")
+    if not from_file:
+        monkeypatch.setenv("HF_TOKEN", "made-up\r\n")
+    assert contents(probe("weights", "former/name"))[WEIGHTS] == FILES[WEIGHTS]
+    assert {(each.on_storage, each.authorization) for each in hub.requests} == {
+        (False, "Bearer made-up"),
+        (True, None),
+    }
+    assert {each.method for each in hub.requests if each.on_storage} == {
+        "GET"
+    }  # Its links are signed for GET.
+
+
+def test_offline_only_the_cache_is_used(hub, probe, monkeypatch):
+    folder = probe("text", REPOSITORY)
+    hub.requests.clear()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "True")
+    assert probe("text", REPOSITORY) == probe("text", REPOSITORY, hub.commit) == folder
+    assert "model.safetensors of owner/name is not in the cache" in probe.refusal("weights", REPOSITORY)
+    assert "HF_HUB_OFFLINE" in probe.refusal("config", "owner/other")
+    assert not hub.requests
+
+
+def test_the_cache_stands_in_for_a_hub_that_is_down(hub, probe):
+    folder = probe("weights", REPOSITORY)
+    hub.faults["config.json"] = (503, "")
+    assert probe("weights", REPOSITORY) == folder
+    hub.close()
+    assert probe("weights", REPOSITORY) == folder
+    assert "cannot be reached" in probe.refusal("config", "owner/other")
+
+
+def test_a_failure_is_not_taken_for_a_missing_file(hub, probe):
+    hub.faults["chat_template.jinja"] = (500, "")
+    assert "500 for chat_template.jinja" in probe.refusal("text", REPOSITORY)
+
+
+def test_each_refusal_names_its_cause(hub, probe):
+    assert "HF_TOKEN" in probe.refusal("config", "owner/other", not_found=True)
+    assert "no revision v9" in probe.refusal("config", REPOSITORY, "v9", not_found=True)
+    hub.faults["config.json"] = (403, "GatedRepo")
+    assert "gated" in probe.refusal("config", REPOSITORY)
+    hub.faults.clear()
+    hub.files = ADAPTER
+    assert "an adapter, not a model" in probe.refusal("config", REPOSITORY)
+    hub.commit, hub.files = "b" * 40, {"config.json": FILES["config.json"], "pytorch_model.bin": b"x"}
+    assert ".bin weights" in probe.refusal("weights", REPOSITORY)
+    hub.commit, hub.files = "c" * 40, {**FILES, "config.json": b'{"model_type": "mamba"}'}
+    assert "mamba" in probe.refusal("weights", REPOSITORY)
+    assert not hub.downloads(WEIGHTS) and not hub.downloads("pytorch_model.bin")
+
+
+def test_names_that_would_leave_the_cache_are_refused(hub, probe, cache):
+    for name in ("../none", "/none/such", "a/b/c", "a--b/c", "a/b?c", ""):
+        assert "neither" in probe.refusal("config", name, not_found=True)
+    assert "not a branch" in probe.refusal("config", REPOSITORY, "../../x")
+    assert not hub.requests
+    for header, cause in (("X-Repo-Commit", "names no commit"), ("ETag", "ETag")):
+        hub.header_overrides = {header: "../../x"}
+        assert cause in probe.refusal("config", REPOSITORY)
+    assert not cache.exists()
+
+
+def test_a_redirect_stays_on_http_and_ends(hub, probe, tmp_path):
+    hub.header_overrides = {"Location": tmp_path.as_uri()}
+    assert "not an http or https address" in probe.refusal("config", "former/name")
+    hub.header_overrides = {"Location": "/former/name/resolve/main/config.json"}
+    assert "redirects more than" in probe.refusal("config", "former/name")
+
+
+def test_a_cache_that_cannot_be_written_is_named(hub, probe, cache):
+    cache.parent.write_text("a file")
+    assert "HF_HOME" in probe.refusal("config", REPOSITORY)
+
+
+def test_a_folder_is_used_as_it_is(hub, probe, tmp_path, monkeypatch):
+    (tmp_path / REPOSITORY).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    assert probe("weights", REPOSITORY) == probe("locate-adapter", REPOSITORY, 0) == REPOSITORY
+    assert not hub.requests
+
+
+def test_an_adapter_is_fetched_within_its_limit(hub, probe):
+    hub.files = {**ADAPTER, "optimizer.pt": b"x"}
+    assert "over the limit of 1001" in probe.refusal("locate-adapter", REPOSITORY, 1001)
+    assert not hub.downloads("adapter_model.safetensors")
+    assert contents(probe("locate-adapter", REPOSITORY, 1008)) == ADAPTER
+    hub.commit, hub.files = "b" * 40, {"adapter_config.json": b"{}", "adapter_model.bin": b"x"}
+    assert ".bin format" in probe.refusal("locate-adapter", REPOSITORY, 1008)
