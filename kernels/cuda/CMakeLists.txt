@@ -1,0 +1,21 @@
+# Ada runs Ampere's machine code. Later GPUs compile Hopper's PTX when the kernels are first used.
+set(LORAFLEET_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPU architectures, as for CMAKE_CUDA_ARCHITECTURES")
+set(CMAKE_CUDA_ARCHITECTURES ${LORAFLEET_CUDA_ARCHITECTURES})
+enable_language(CUDA)
+find_package(CUDAToolkit 12.0 REQUIRED)
+# CMake knows this flag only from 3.25.2 on, and Debian 12 has 3.25.1.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
+# The runtime is linked statically and finds the driver when it is first called, so the binary starts without one.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+add_library(lorafleet_kernels_cuda OBJECT ${sources})
+set_target_properties(lorafleet_kernels_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
+target_compile_options(lorafleet_kernels_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_include_directories(lorafleet_kernels_cuda PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(lorafleet_kernels_cuda PRIVATE lorafleet_config CUDA::toolkit)
+
+# Plain files, so that no target outside this folder needs the CUDA language to link.
+target_sources(lorafleet_kernels PRIVATE $<TARGET_OBJECTS:lorafleet_kernels_cuda>)
+target_link_libraries(lorafleet_kernels PRIVATE ${CUDA_cublasLt_LIBRARY} ${CUDA_cudart_static_LIBRARY}
+                      ${CMAKE_DL_LIBS} rt)

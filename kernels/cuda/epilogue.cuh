@@ -1,0 +1,44 @@
+// Reads eight columns of a linear layer's result.
+#pragma once
+
+#include "kernels/cuda/epilogue.h"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/numbers.cuh"
+
+namespace lorafleet::kernels::cuda {
+
+// May be made before await_inputs().
+template <class T>
+class ResultRow {
+ public:
+  __device__ ResultRow(const LinearResult& result, int row)
+      : result_(result), row_(row), parts_(result.delta != nullptr ? result.row_parts[row] : 0) {}
+
+  __device__ Floats at(int col) const {
+    const uint4 y = eight_at(result_.y, row_, result_.cols, col);
+    Floats values = additions(col);
+    return values += unpack<T>(y);
+  }
+
+  __device__ Floats additions(int col) const {
+    const int part = (col >= result_.part_ends[0]) + (col >= result_.part_ends[1]);
+    Floats values =
+        unpack<T>(parts_ >> part & 1 ? eight_at(result_.delta, row_, result_.cols, col) : uint4{});
+    if (result_.bias != nullptr) values += load_floats(result_.bias + col);
+    return values;
+  }
+
+ private:
+  const LinearResult& result_;
+  int row_;
+  int parts_;
+};
+
+// The sum over each aligned run of `lanes` lanes, which is a power of two.
+__device__ inline float sum_lanes(float value, int lanes) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+}  // namespace lorafleet::kernels::cuda

@@ -1,0 +1,141 @@
+// Orders a linear layer's kernels over the two streams.
+#include "kernels/cuda/linear.h"
+
+#include <algorithm>
+
+#include "kernels/cuda/tensors.h"
+
+namespace lorafleet::kernels::cuda {
+
+using model::Linear;
+
+NormedResidual normed_residual(const model::ModelSpec& spec, const Rows* residual, const Norm& norm,
+                               const Rows* out) {
+  invariant((norm.bias != nullptr) == (spec.norm == model::NormKind::kLayer), "only a layer norm has a bias");
+  return {.residual = rows_of(residual).floats(),
+          .weight = values_of(norm.weight),
+          .bias = values_of(norm.bias),
+          .epsilon = spec.norm_epsilon,
+          .cols = spec.hidden,
+          .out = rows_of(out).numbers()};
+}
+
+Linears::Linears(const BackendSetup& setup, const DeviceInfo& device)
+    : setup_(setup),
+      gemm_(setup.pages.dtype),
+      side_(make_stream()),
+      fork_(make_event()),
+      join_(make_event()) {
+  size_t y = 0;
+  size_t delta = 0;
+  size_t sums = 0;
+  size_t partials = 0;
+  for (const Linear linear : {Linear::kQkv, Linear::kOutput, Linear::kGateUp, Linear::kDown, Linear::kHead}) {
+    const LoraLists& lists = lists_.emplace_back(setup, linear, device.processors);
+    const LoraArgs shapes = lists.args_for(0);
+    const size_t outputs = static_cast<size_t>(lists.max_rows()) * shapes.out_cols;
+    if (linear != Linear::kHead) y = std::max(y, outputs);
+    delta = std::max(delta, outputs);
+    sums = std::max<size_t>(sums, shapes.split_sums);
+    partials = std::max(partials, static_cast<size_t>(shapes.split_sums) * shapes.splits);
+  }
+  y_ = DeviceArray<uint16_t>(y);
+  delta_ = DeviceArray<uint16_t>(delta);
+  sums_ = DeviceArray<uint16_t>(sums * model::kTileRanks);
+  partials_ = DeviceArray<float>(partials * model::kTileRanks);
+}
+
+void Linears::stage(const Batch& batch, int bucket, Forms forms, Upload& upload) {
+  for (LoraLists& lists : std::span(lists_).first(lists_.size() - 1))
+    lists.stage(batch.segments, bucket, forms, upload);
+  lists_.back().stage(batch.logit_segments, static_cast<int>(batch.logit_rows.size()), Forms::kNarrowOnly,
+                      upload);
+}
+
+void Linears::run(const StepView& step, const LinearArgs& args) {
+  const bool head = args.linear == Linear::kHead;
+  invariant(head == std::holds_alternative<StoreLogits>(args.epilogue),
+            "the head, and only it, stores logits");
+  if (head && step.logit_rows == 0) return;
+  const LoraLists& lists = lists_of(args.linear);
+  LoraArgs lora = lists.args_for(args.layer);
+  lora.in = rows_of(args.in).numbers();
+  lora.partials = partials_.data();
+  lora.sums = sums_.data();
+  lora.delta = delta_.data();
+  const auto& weight = *static_cast<const CudaMatrix*>(args.weight);
+  invariant(weight.rows == lora.out_cols && weight.cols == lora.in_cols,
+            "a matrix has its linear layer's shape");
+
+  const cudaStream_t stream = step.queue.stream;
+  const bool adapted = lists.launches().any();
+  if (adapted) record(fork_, stream);
+  // The GEMM goes first: it needs whole processors, and the adapters' kernels take the ones it leaves.
+  gemm_.run(stream,
+            {.rows = head ? row_bucket(step.logit_rows, lists.max_rows()) : step.bucket,
+             .in_cols = lora.in_cols,
+             .out_cols = lora.out_cols,
+             .out_type = head ? model::DType::kFloat32 : step.queue.dtype},
+            lora.in, weight.values.data(), head ? static_cast<void*>(rows_of(args.out).floats()) : y_.data());
+  if (adapted) {
+    lora.pool = step.pool->data();
+    Queue side = step.queue;
+    side.stream = side_.get();
+    order_after(fork_, side.stream);
+    run_adapters(side, lora, lists.launches());
+    record(join_, side.stream);
+    order_after(join_, stream);
+  }
+  run_epilogue(step, args, lora);
+}
+
+void Linears::run_adapters(const Queue& queue, const LoraArgs& lora, const LoraLaunches& launches) const {
+  if (launches.wide_shrink.count > 0) wide_shrink(queue, lora, launches.wide_shrink, launches.sums);
+  if (launches.narrow_shrink_blocks > 0) {
+    narrow_shrink(queue, lora, launches.narrow_shrink_blocks);
+    narrow_expand(queue, lora, launches.narrow_expand_blocks);
+  }
+  if (launches.wide_expand.count > 0 && !launches.fused) wide_expand(queue, lora, launches.wide_expand);
+}
+
+void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const {
+  const model::ModelSpec& spec = setup_.spec;
+  const LoraLists& lists = lists_of(args.linear);
+  const LoraLaunches& launches = lists.launches();
+  const CudaRows& out = rows_of(args.out);
+  const LinearResult result = {.y = y_.data(),
+                               .delta = launches.any() ? delta_.data() : nullptr,
+                               .row_parts = lists.row_parts(),
+                               .bias = values_of(args.bias),
+                               .cols = lora.out_cols,
+                               .part_ends = {lora.part_starts[1], lora.part_starts[std::min(2, lora.parts)]}};
+
+  if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
+    store_kv(step.queue, step.slots, step.bucket, result,
+             {values_of(kv->query_norm), values_of(kv->key_norm), spec.norm_epsilon, step.rope,
+              step.pool->kv_of(args.layer), out.numbers()});
+  } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
+    add_and_norm(step.queue, step.slots, step.bucket, result,
+                 normed_residual(spec, add->residual, add->norm, args.out));
+  } else if (std::holds_alternative<StoreLogits>(args.epilogue)) {
+    if (result.delta != nullptr || result.bias != nullptr)
+      add_to_logits(step.queue, step.logit_rows, result, out.floats());
+  } else {
+    if (launches.fused)
+      wide_expand_swiglu(step.queue, lora, launches.wide_expand, {result.y, result.bias, out.numbers()});
+    const int rows = launches.fused ? launches.unfused_rows : step.bucket;
+    if (rows == 0) return;
+    activate(
+        step.queue, step.slots, rows, result,
+        {spec.activation, spec.gated_mlp, launches.fused ? lists.unfused_rows() : nullptr, out.numbers()});
+  }
+}
+
+void Linears::poison(cudaStream_t stream) const {
+  y_.poison(stream);
+  delta_.poison(stream);
+  partials_.poison(stream);
+  sums_.poison(stream);
+}
+
+}  // namespace lorafleet::kernels::cuda

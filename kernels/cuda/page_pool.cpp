@@ -1,0 +1,90 @@
+// Lays KV and adapters out in the pool. An adapter's table comes from a stream-ordered allocator, since
+// cudaFree would wait for every stream.
+#include "kernels/cuda/page_pool.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <vector>
+
+#include "kernels/cuda/lora.h"
+#include "kernels/work_list.h"
+
+namespace lorafleet::kernels::cuda {
+namespace {
+
+class CudaResidentAdapter final : public TabledAdapter {
+ public:
+  CudaResidentAdapter(size_t bytes, cudaMemPool_t tables, cudaStream_t stream) : stream_(stream) {
+    check(cudaMallocFromPoolAsync(&bytes_, bytes, tables, stream), "making an adapter's table");
+    table = bytes_;
+  }
+  ~CudaResidentAdapter() override { cudaFreeAsync(bytes_, stream_); }
+
+  std::byte* bytes() const { return static_cast<std::byte*>(bytes_); }
+
+ private:
+  void* bytes_ = nullptr;
+  cudaStream_t stream_;
+};
+
+// It never gives memory back, which could stall the steps.
+Owned<cudaMemPool_t, cudaMemPoolDestroy> make_table_pool() {
+  cudaMemPoolProps properties = {};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  cudaMemPool_t handle = nullptr;
+  check(cudaMemPoolCreate(&handle, &properties), "making the pool of adapters' tables");
+  Owned<cudaMemPool_t, cudaMemPoolDestroy> pool(handle);
+  uint64_t keep = std::numeric_limits<uint64_t>::max();
+  check(cudaMemPoolSetAttribute(handle, cudaMemPoolAttrReleaseThreshold, &keep),
+        "making the pool of adapters' tables");
+  return pool;
+}
+
+}  // namespace
+
+PagePool::PagePool(const BackendSetup& setup, int pages)
+    : setup_(setup), pages_(pages * setup.pages.page_bytes()), tables_(make_table_pool()) {}
+
+KvView PagePool::kv_of(int layer) const {
+  const model::ModelSpec& spec = setup_.spec;
+  const size_t layer_elements = size_t{2} * spec.kv_heads * setup_.pages.page_tokens * spec.head_dim;
+  const size_t page_elements = setup_.pages.page_bytes() / sizeof(uint16_t);
+  invariant((layer + 1) * layer_elements <= page_elements, "a page holds every layer's keys and values");
+  return {.layer = reinterpret_cast<uint16_t*>(pages_.data()) + layer * layer_elements,
+          .page_elements = static_cast<int64_t>(page_elements),
+          .page_shift = std::countr_zero(static_cast<unsigned>(setup_.pages.page_tokens)),
+          .heads = spec.heads,
+          .kv_heads = spec.kv_heads,
+          .head_dim = spec.head_dim};
+}
+
+std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed,
+                                                 std::span<const int> pages) {
+  invariant(std::ssize(pages) >= packed.layout.pages(setup_.pages), "an adapter gets enough pages");
+  std::vector<TargetEntry> entries(static_cast<size_t>(setup_.spec.layers) * model::kModuleCount);
+  const size_t entry_bytes = entries.size() * sizeof(TargetEntry);
+  auto adapter = std::make_unique<CudaResidentAdapter>(entry_bytes + pages.size_bytes(), tables_.get(),
+                                                       copier_.stream());
+  for (const model::TargetTiles& tiles : packed.layout.targets) {
+    const int module = static_cast<int>(tiles.target.module);
+    entries.at(tiles.target.layer * model::kModuleCount + module) = {tiles.a_tile(0, 0), tiles.b_tile(0, 0),
+                                                                     tiles.groups, tiles.target.scale};
+    adapter->groups[module] = std::max(adapter->groups[module], tiles.groups);
+  }
+  copier_.copy(adapter->bytes(), entries.data(), entry_bytes);
+  copier_.copy(adapter->bytes() + entry_bytes, pages.data(), pages.size_bytes());
+
+  const size_t page_bytes = setup_.pages.page_bytes();
+  const std::span<const std::byte> tiles = std::as_bytes(std::span(packed.tiles));
+  for (size_t done = 0; done < tiles.size(); done += page_bytes) {
+    const size_t page = pages[done / page_bytes];
+    invariant(page < pages_.size() / page_bytes, "an adapter's pages lie in the pool");
+    copier_.copy(pages_.data() + page * page_bytes, &tiles[done], std::min(page_bytes, tiles.size() - done));
+  }
+  copier_.finish();
+  return adapter;
+}
+
+}  // namespace lorafleet::kernels::cuda

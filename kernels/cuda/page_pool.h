@@ -1,0 +1,33 @@
+// The pages that KV blocks and adapter tiles share, and the copies that bring adapters into them.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/copier.h"
+#include "kernels/cuda/pack.h"
+#include "kernels/cuda/slots.h"
+
+namespace lorafleet::kernels::cuda {
+
+class PagePool {
+ public:
+  PagePool(const BackendSetup& setup, int pages);
+
+  const void* data() const { return pages_.data(); }
+  KvView kv_of(int layer) const;
+  void poison(cudaStream_t stream) const { pages_.poison(stream); }
+
+  // For one thread, which need not be the one that runs steps. Neither this nor freeing the result waits for
+  // them.
+  std::unique_ptr<ResidentAdapter> place(const CudaPackedAdapter& packed, std::span<const int> pages);
+
+ private:
+  const BackendSetup& setup_;
+  DeviceArray<std::byte> pages_;
+  Owned<cudaMemPool_t, cudaMemPoolDestroy> tables_;
+  Copier copier_;
+};
+
+}  // namespace lorafleet::kernels::cuda

@@ -1,0 +1,95 @@
+// The host's side of sampling.
+#include "kernels/cuda/sample.h"
+
+#include <algorithm>
+#include <span>
+
+#include "kernels/cuda/tensors.h"
+
+namespace lorafleet::kernels::cuda {
+namespace {
+
+constexpr int kMailboxes = 4;  // Two steps in flight, and two whose results are being read.
+
+}  // namespace
+
+class Sampler::Pending final : public PendingStep {
+ public:
+  Pending(std::shared_ptr<Mailbox> mailbox, int count) : mailbox_(std::move(mailbox)), count_(count) {
+    mailbox_->taken = true;
+  }
+  ~Pending() override { mailbox_->taken = false; }
+
+  std::vector<model::ScoredToken> wait() override {
+    wait_for(mailbox_->arrived);
+    std::vector<model::ScoredToken> tokens;
+    tokens.reserve(count_);
+    for (const SampleResult& result :
+         std::span(reinterpret_cast<SampleResult*>(mailbox_->results.get()), count_)) {
+      tokens.push_back({result.token, result.logprob, {result.top, result.top + result.top_count}});
+    }
+    return tokens;
+  }
+
+ private:
+  std::shared_ptr<Mailbox> mailbox_;
+  size_t count_;
+};
+
+Sampler::Sampler(const BackendSetup& setup, const Queue& queue)
+    : queue_(queue),
+      vocab_(setup.spec.vocab),
+      max_model_len_(setup.limits.max_model_len),
+      max_draws_(std::min(setup.limits.max_logit_rows, setup.limits.max_slots)),
+      rows_(setup.limits.max_logit_rows),
+      adjusted_(static_cast<size_t>(max_draws_) * padded(vocab_)),
+      results_(rows_.size()) {
+  for (int i = 0; i < kMailboxes; ++i) add_mailbox();
+}
+
+void Sampler::stage(const Batch& batch, Upload& upload) {
+  std::vector<SampleRow> rows;
+  rows.reserve(batch.logit_rows.size());
+  int draws = 0;
+  for (const LogitRow& row : batch.logit_rows) {
+    invariant(row.position + 1 < max_model_len_, "the token after a logit row lies within the context");
+    rows.push_back({row.row, row.slot, row.position + 1, row.use == LogitUse::kSample ? draws++ : -1});
+  }
+  invariant(draws <= max_draws_, "a step draws at most one token a slot");
+  upload.add(rows_, rows);
+  row_count_ = static_cast<int>(rows.size());
+  result_count_ = 0;
+}
+
+void Sampler::select(const uint16_t* in, uint16_t* out, int cols) const {
+  if (row_count_ > 0) gather_rows(queue_, rows_.data(), row_count_, in, out, cols);
+}
+
+void Sampler::sample(const SlotsView& slots, const float* logits) {
+  if (row_count_ == 0) return;
+  sample_rows(queue_,
+              {slots, rows_.data(), logits, adjusted_.data(), vocab_, padded(vocab_), results_.data()},
+              row_count_);
+  result_count_ = row_count_;
+}
+
+std::unique_ptr<PendingStep> Sampler::send_results() {
+  const auto free = std::ranges::find_if(mailboxes_, [](const auto& mailbox) { return !mailbox->taken; });
+  std::shared_ptr<Mailbox> mailbox = free != mailboxes_.end() ? *free : add_mailbox();
+  if (result_count_ > 0) {
+    check(cudaMemcpyAsync(mailbox->results.get(), results_.data(), result_count_ * sizeof(SampleResult),
+                          cudaMemcpyDeviceToHost, queue_.stream),
+          "fetching a step's results");
+  }
+  record(mailbox->arrived, queue_.stream);
+  return std::make_unique<Pending>(std::move(mailbox), result_count_);
+}
+
+std::shared_ptr<Sampler::Mailbox> Sampler::add_mailbox() {
+  auto mailbox = std::make_shared<Mailbox>();
+  mailbox->results = make_pinned(std::max<size_t>(results_.size(), 1) * sizeof(SampleResult));
+  mailbox->arrived = make_event();
+  return mailboxes_.emplace_back(std::move(mailbox));
+}
+
+}  // namespace lorafleet::kernels::cuda

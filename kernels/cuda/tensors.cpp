@@ -1,0 +1,90 @@
+// Makes, fills and reads tensors on the device.
+#include "kernels/cuda/tensors.h"
+
+#include "config/error.h"
+
+namespace lorafleet::kernels::cuda {
+
+using model::DType;
+
+CudaMatrix::CudaMatrix(int row_count, int col_count, cudaStream_t stream)
+    : rows(padded(row_count)), cols(col_count), values(static_cast<size_t>(rows) * cols) {
+  if (rows != row_count) values.fill_bytes(0, stream);
+}
+
+CudaVector::CudaVector(std::span<const float> from, Copier& copier)
+    : values(padded(static_cast<int>(from.size()))) {
+  values.fill_bytes(0, copier.stream());
+  copier.copy(values.data(), from.data(), from.size_bytes());
+  copier.finish();
+}
+
+CudaRows::CudaRows(int rows, int cols, DType dtype, cudaStream_t stream)
+    : cols_(cols), dtype_(dtype), bytes_(rows * row_bytes()) {
+  bytes_.poison(stream);
+}
+
+uint16_t* CudaRows::numbers() const {
+  invariant(dtype_ != DType::kFloat32, "an operation gets rows of the kind that it names");
+  return reinterpret_cast<uint16_t*>(bytes_.data());
+}
+
+float* CudaRows::floats() const {
+  invariant(dtype_ == DType::kFloat32, "an operation gets rows of the kind that it names");
+  return reinterpret_cast<float*>(bytes_.data());
+}
+
+void CudaRows::write(std::span<const float> values, cudaStream_t stream) const {
+  const size_t count = values.size() / cols_;
+  std::vector<std::byte> bytes(count * row_bytes());
+  invariant(values.size() % cols_ == 0 && bytes.size() <= bytes_.size(),
+            "the values written are whole rows that fit");
+  for (size_t row = 0; row < count; ++row) {
+    model::convert(&values[row * cols_], DType::kFloat32, &bytes[row * row_bytes()], dtype_, cols_);
+  }
+  check(cudaMemcpyAsync(bytes_.data(), bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream),
+        "writing rows");
+  wait_for(stream);
+}
+
+std::vector<float> CudaRows::read(int count, cudaStream_t stream) const {
+  std::vector<std::byte> bytes(count * row_bytes());
+  invariant(bytes.size() <= bytes_.size(), "the rows read exist");
+  check(cudaMemcpyAsync(bytes.data(), bytes_.data(), bytes.size(), cudaMemcpyDeviceToHost, stream),
+        "reading rows");
+  wait_for(stream);
+  std::vector<float> values(static_cast<size_t>(count) * cols_);
+  for (int row = 0; row < count; ++row) {
+    model::convert(&bytes[row * row_bytes()], dtype_, &values[static_cast<size_t>(row) * cols_],
+                   DType::kFloat32, cols_);
+  }
+  return values;
+}
+
+std::unique_ptr<CudaMatrix> load_matrix(std::span<const model::TensorView> parts, DType dtype,
+                                        Copier& copier) {
+  int rows = 0;
+  for (const model::TensorView& part : parts) rows += static_cast<int>(part.rows);
+  auto matrix = std::make_unique<CudaMatrix>(rows, static_cast<int>(parts.front().cols), copier.stream());
+  std::vector<uint16_t> values(matrix->cols);
+  uint16_t* to = matrix->values.data();
+  for (const model::TensorView& part : parts) {
+    invariant(part.cols == matrix->cols, "a linear layer's modules read the same input");
+    for (int64_t row = 0; row < part.rows; ++row, to += values.size()) {
+      part.read_row(row, values.data(), dtype);
+      copier.copy(to, values.data(), values.size() * sizeof(uint16_t));
+    }
+  }
+  copier.finish();
+  return matrix;
+}
+
+const uint16_t* values_of(const Matrix* matrix) {
+  return matrix != nullptr ? static_cast<const CudaMatrix*>(matrix)->values.data() : nullptr;
+}
+
+const float* values_of(const Vector* vector) {
+  return vector != nullptr ? static_cast<const CudaVector*>(vector)->values.data() : nullptr;
+}
+
+}  // namespace lorafleet::kernels::cuda

@@ -1,0 +1,59 @@
+// What lies behind the handles of matrices, vectors and rows on a GPU. All are row-major.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/cuda/copier.h"
+#include "kernels/cuda/device.h"
+#include "kernels/operations.h"
+
+namespace lorafleet::kernels::cuda {
+
+// Kernels move eight numbers at once. Only the vocabulary may need the padding.
+constexpr int padded(int size) { return divide_up(size, 8) * 8; }
+
+struct CudaMatrix final : Matrix {
+  CudaMatrix(int row_count, int col_count, cudaStream_t stream);
+
+  int rows;  // Padded with zeros.
+  int cols;
+  DeviceArray<uint16_t> values;
+};
+
+struct CudaVector final : Vector {
+  CudaVector(std::span<const float> from, Copier& copier);
+
+  DeviceArray<float> values;  // Padded with zeros.
+};
+
+class CudaRows final : public Rows {
+ public:
+  CudaRows(int rows, int cols, model::DType dtype, cudaStream_t stream);
+
+  int cols() const { return cols_; }
+  uint16_t* numbers() const;  // In the model's type.
+  float* floats() const;
+
+  // These two wait for `stream`.
+  void write(std::span<const float> values, cudaStream_t stream) const;
+  std::vector<float> read(int count, cudaStream_t stream) const;
+
+ private:
+  size_t row_bytes() const { return padded(cols_) * model::size_of(dtype_); }
+
+  int cols_;
+  model::DType dtype_;
+  DeviceArray<std::byte> bytes_;
+};
+
+std::unique_ptr<CudaMatrix> load_matrix(std::span<const model::TensorView> parts, model::DType dtype,
+                                        Copier& copier);
+
+// Null for null.
+const uint16_t* values_of(const Matrix* matrix);
+const float* values_of(const Vector* vector);
+inline const CudaRows& rows_of(const Rows* rows) { return *static_cast<const CudaRows*>(rows); }
+
+}  // namespace lorafleet::kernels::cuda
