@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "text/jinja/access.h"
 #include "text/jinja/filters.h"
@@ -126,10 +127,17 @@ Value Evaluator::evaluate_comparison(const Expression& expression) const {
 Arguments Evaluator::evaluate_arguments(const Expression& call) const {
   Arguments arguments;
   for (const Expression& operand : std::span(call.operands).subspan(1)) {
+    const Value value = evaluate(operand);
     if (operand.label.empty()) {
-      arguments.positional.push_back(evaluate(operand));
+      arguments.positional.push_back(value);
+    } else if (operand.label == "*") {
+      const Value items = paid_for(iterate(value));
+      std::ranges::copy(items.as_items(), std::back_inserter(arguments.positional));
+    } else if (operand.label == "**") {
+      budget_.spend_on_surface(value);
+      std::ranges::copy(value.as_dict(), std::back_inserter(arguments.named));
     } else {
-      arguments.named.emplace_back(Value::string(operand.label), evaluate(operand));
+      arguments.named.emplace_back(Value::string(operand.label), value);
     }
   }
   return arguments;

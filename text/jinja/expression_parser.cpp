@@ -184,10 +184,10 @@ Expression ExpressionParser::parse_subscript(Expression subject) {
 
 void ExpressionParser::parse_arguments(Expression& call) {
   while (!tokens_.accept(")")) {
-    if (tokens_.at("*") || tokens_.at("**"))
-      fail_at(tokens_.line(), "unpacking arguments with * is not supported");
     std::string name;
-    if (tokens_.at("=", 1)) {
+    if (tokens_.at("*") || tokens_.at("**")) {
+      name = tokens_.take();
+    } else if (tokens_.at("=", 1)) {
       name = tokens_.expect_name();
       tokens_.take();
     }

@@ -36,7 +36,7 @@ struct Expression {
   std::string name;
   std::vector<Expression> operands;
   Value constant;
-  std::string label;  // Its role in its parent: the name of a named argument, or an operator.
+  std::string label;  // Its role in its parent: an argument's name, * or **, or an operator.
   int height = 1;
 };
 

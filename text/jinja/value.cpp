@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "config/error.h"
 
@@ -23,13 +24,13 @@ template <typename T>
 Value Value::holding(Kind kind, T object) {
   Value value;
   value.kind_ = kind;
-  value.content_ = std::make_shared<const T>(std::move(object));
+  value.object_ = std::make_shared<T>(std::move(object));
   return value;
 }
 
 template <typename T>
 const T& Value::held() const {
-  return *static_cast<const T*>(std::get<Object>(content_).get());
+  return *static_cast<const T*>(object_.get());
 }
 
 // Bounding nesting here lets printing, comparing and destroying values recurse freely.
@@ -51,14 +52,14 @@ Value Value::boolean(bool value) {
 Value Value::integer(int64_t value) {
   Value result;
   result.kind_ = Kind::kInt;
-  result.content_ = value;
+  result.number_ = value;
   return result;
 }
 
 Value Value::real(double value) {
   Value result;
   result.kind_ = Kind::kFloat;
-  result.content_ = value;
+  result.number_ = std::bit_cast<int64_t>(value);
   return result;
 }
 
@@ -92,12 +93,7 @@ Value Value::dict(Members members) {
   return value;
 }
 
-Value Value::name_space(Members& members) {
-  Value value;
-  value.kind_ = Kind::kNamespace;
-  value.content_ = &members;
-  return value;
-}
+Value Value::name_space(Members& members) { return holding(Kind::kNamespace, &members); }
 
 Value Value::loop(Loop loop) {
   Value value = holding(Kind::kLoop, std::move(loop));
@@ -128,12 +124,12 @@ std::string_view Value::type_name() const {
 
 int64_t Value::as_integer() const {
   if (!is_integer()) reject("an integer");
-  return std::get<int64_t>(content_);
+  return number_;
 }
 
 double Value::as_real() const {
   if (!is_number()) reject("a number");
-  return is_integer() ? static_cast<double>(as_integer()) : std::get<double>(content_);
+  return is_integer() ? static_cast<double>(as_integer()) : std::bit_cast<double>(number_);
 }
 
 const std::string& Value::as_string() const {
@@ -153,7 +149,7 @@ const Members& Value::as_dict() const {
 
 Members& Value::as_namespace() const {
   if (!is(Kind::kNamespace)) reject("a namespace");
-  return *std::get<Members*>(content_);
+  return *held<Members*>();
 }
 
 const Loop& Value::as_loop() const {

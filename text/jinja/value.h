@@ -7,7 +7,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 namespace lorafleet::text::jinja {
@@ -91,8 +90,6 @@ class Value {
   [[noreturn]] void reject(std::string_view expected) const;
 
  private:
-  using Object = std::shared_ptr<const void>;  // Of the type that kind_ implies.
-
   template <typename T>
   static Value holding(Kind kind, T object);
   template <typename T>
@@ -103,7 +100,8 @@ class Value {
   bool is_markup_ = false;
   uint8_t nesting_ = 0;
   uint64_t bytes_ = 1;
-  std::variant<int64_t, double, Members*, Object> content_;
+  int64_t number_ = 0;                  // An integer, or the bits of a float.
+  std::shared_ptr<const void> object_;  // Of the type that kind_ implies.
 };
 
 struct Loop {
