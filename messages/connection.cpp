@@ -53,7 +53,7 @@ class Connection::Loop {
         greet();
       }
     }
-    if (link_) write({.epoch = link_->epoch(), .body = Goodbye{"it shut down"}});
+    if (link_) write({.epoch = link_->epoch(), .body = Goodbye{kShutDown}});
   }
 
   void greet() {

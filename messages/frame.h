@@ -35,6 +35,9 @@ struct Goodbye {
   bool operator==(const Goodbye&) const = default;
 };
 
+// The reason that a peer gives when it leaves on purpose.
+inline constexpr const char* kShutDown = "it shut down";
+
 struct Frame {
   using Body = std::variant<Heartbeat, Hello, Refusal, Goodbye, Message>;
 

@@ -80,7 +80,7 @@ class Listener::Loop {
       for (auto next = remotes_.begin(); next != remotes_.end();) keep_alive((next++)->second);
     }
     for (const auto& [epoch, remote] : remotes_)
-      write(remote.route, {.epoch = epoch, .body = Goodbye{"it shut down"}});
+      write(remote.route, {.epoch = epoch, .body = Goodbye{kShutDown}});
   }
 
   void keep_alive(Remote& remote) {

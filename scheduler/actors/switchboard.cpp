@@ -7,6 +7,7 @@
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 
+#include "messages/frame.h"
 #include "scheduler/actors/batcher_actor.h"
 
 namespace lorafleet::scheduler {
@@ -88,11 +89,12 @@ class Switchboard::Actors {
   }
 
   void on_down(const Peer& peer, const std::string& reason) {
+    const auto level = reason == messages::kShutDown ? spdlog::level::info : spdlog::level::warn;
     if (const auto replica = replicas_.extract(peer.epoch)) {
-      spdlog::warn("replica {} left: {}", replica.mapped().name, reason);
+      spdlog::log(level, "replica {} left: {}", replica.mapped().name, reason);
       end(replica.mapped().batcher);
     } else if (peer.kind == PeerKind::kGateway) {
-      spdlog::warn("a gateway left: {}", reason);
+      spdlog::log(level, "a gateway left: {}", reason);
     }
     caf::anon_send(router_, DownAtom::value, peer);
   }
