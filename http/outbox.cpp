@@ -12,7 +12,8 @@ void Outbox::put(std::string bytes, State next) {
   const std::lock_guard lock(mutex_);
   if (state_ != State::kOpen) return;
   const bool was_empty = bytes_.empty();
-  state_ = bytes_.size() > max_bytes_ ? State::kBroken : next;
+  if (was_empty) first_piece_bytes_ = bytes.size();
+  state_ = bytes_.size() > first_piece_bytes_ + max_bytes_ ? State::kBroken : next;
   if (state_ == State::kBroken) {
     bytes_ = {};
   } else if (was_empty) {

@@ -20,8 +20,9 @@ class Outbox {
   // `wake` tells the connection of news. It is called under the lock, and never after detach().
   Outbox(uint64_t max_bytes, std::function<void(State)> wake);
 
-  // Appends, and moves on to `next`. If more than `max_bytes` wait already, the response breaks instead.
-  // Does nothing once the response is complete or broken.
+  // Appends, and moves on to `next`. If more than `max_bytes` wait already, the response breaks instead;
+  // the first piece does not count, since one large piece is no sign of a slow reader. Does nothing once the
+  // response is complete or broken.
   void put(std::string bytes, State next);
   void on_broken(std::function<void()> callback);
   bool broken() const;
@@ -36,6 +37,7 @@ class Outbox {
   std::function<void(State)> wake_;
   std::function<void()> on_broken_;
   std::string bytes_;
+  size_t first_piece_bytes_ = 0;
   State state_ = State::kOpen;
 };
 
