@@ -1,3 +1,5 @@
+add_subdirectory(bench)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(lorafleet_cli STATIC ${sources})
@@ -5,4 +7,4 @@ target_link_libraries(lorafleet_cli PUBLIC lorafleet_config_loader lorafleet_gat
 
 add_executable(lorafleet main.cpp)
 target_compile_definitions(lorafleet PRIVATE LORAFLEET_VERSION="${PROJECT_VERSION}")
-target_link_libraries(lorafleet PRIVATE lorafleet_cli)
+target_link_libraries(lorafleet PRIVATE lorafleet_cli lorafleet_cli_bench)

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "cli/bench/command.h"
 #include "cli/roles.h"
 #include "cli/serve.h"
 #include "cli/shutdown.h"
@@ -31,6 +32,7 @@ Usage:
   lorafleet scheduler MODEL --listen tcp://HOST:PORT                  batches requests and keeps the adapters
   lorafleet gateway   MODEL --scheduler tcp://HOST:PORT               OpenAI's HTTP API
   lorafleet worker    MODEL --scheduler tcp://HOST:PORT               one replica of the model
+  lorafleet bench     [--url URL] [--adapters N]                      measures any OpenAI-style server
   lorafleet --version
 
 MODEL and PATH are folders or Hugging Face ids. `lorafleet COMMAND --help` lists a command's flags.
@@ -39,12 +41,17 @@ MODEL and PATH are folders or Hugging Face ids. `lorafleet COMMAND --help` lists
 bool is_help(const std::string& argument) { return argument == "--help" || argument == "-h"; }
 
 Command find_command(const std::string& name) {
+  if (name == config::command_name(Command::kBench)) return Command::kBench;
   const auto found = std::ranges::find(config::kCommands, name, config::command_name);
   if (found == config::kCommands.end()) {
     throw InputError(
         fmt::format("unknown command '{}'; see `lorafleet --help`", name.substr(0, name.find('='))));
   }
   return *found;
+}
+
+std::string describe(Command command) {
+  return command == Command::kBench ? bench::help_text() : config::help_text(command);
 }
 
 config::Environment current_environment() {
@@ -104,8 +111,7 @@ int dispatch(std::vector<std::string> arguments) {
   const std::string first = arguments.front();
   arguments.erase(arguments.begin());
   if (is_help(first) || first == "help") {
-    fmt::print("{}",
-               arguments.empty() ? std::string(kUsage) : config::help_text(find_command(arguments.front())));
+    fmt::print("{}", arguments.empty() ? std::string(kUsage) : describe(find_command(arguments.front())));
     return 0;
   }
   if (first == "--version") {
@@ -114,10 +120,14 @@ int dispatch(std::vector<std::string> arguments) {
   }
   const Command command = find_command(first);
   if (std::ranges::any_of(arguments, is_help)) {
-    fmt::print("{}", config::help_text(command));
+    fmt::print("{}", describe(command));
     return 0;
   }
   const config::Environment environment = current_environment();
+  if (command == Command::kBench) {
+    raise_open_files_limit();
+    return bench::run(bench::read_options(arguments, environment)) ? 0 : kFailed;
+  }
   return run(command, config::load_settings(command, arguments, environment), environment);
 }
 
