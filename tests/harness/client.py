@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import httpx
 
 BASE = "base"  # Every test server's --served-model-name.
-PATIENCE_S = 120  # Only a hung test waits this long.
+PATIENCE_S = 60  # Only a hung test waits this long.
 
 Json = dict[str, Any]
 T = TypeVar("T")
