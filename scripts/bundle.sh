@@ -12,7 +12,7 @@ readonly hosts_own='^(libcu(da|dart|blas|blasLt)|libnv.*|libnccl|lib(c|m|mvec|dl
 rm -rf "$bundle" "$archive"
 mkdir -p "$bundle"/{bin,lib}
 
-for program in build/bin/{lorafleet,kernels_tests} build/bin/*_bench; do
+for program in build/bin/{lorafleet,kernels_tests} build/bin/bench_*; do
   strip -o "$bundle/bin/${program##*/}" "$program"
   ldd "$program" | while read -r name arrow path _; do
     if [[ $arrow == "=>" && ! $name =~ $hosts_own ]]; then install -m 644 "$path" "$bundle/lib/$name"; fi

@@ -46,8 +46,8 @@ sanitize() {
 
 bench() {
   local program status=0
-  for program in bin/*_bench; do
-    "$program" || status=1
+  for program in bin/bench_*; do
+    "$program" --device cuda || status=1
   done
   return $status
 }
