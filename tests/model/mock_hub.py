@@ -1,4 +1,4 @@
-"""Hugging Face's hub on loopback: small files from the hub itself, large ones by redirect to a second port."""
+"""Hugging Face's hub on loopback. Large files come by a redirect to a second port."""
 
 import hashlib
 import threading

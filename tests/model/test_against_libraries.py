@@ -129,9 +129,9 @@ def test_a_config_gives_the_model_that_transformers_builds(settings, probe, tmp_
 
 # The numbers of model::Module, by the end of a path.
 MODULES = {
-    "q_proj": [0], "k_proj": [1], "v_proj": [2], "o_proj": [3], "gate_proj": [4], "up_proj": [5], "down_proj": [6],
-    "lm_head": [7], "qkv_proj": [0, 1, 2], "gate_up_proj": [4, 5], "c_attn": [0, 1, 2], "attn.c_proj": [3],
-    "c_fc": [5], "mlp.c_proj": [6],
+    "q_proj": [0], "k_proj": [1], "v_proj": [2], "o_proj": [3], "qkv_proj": [0, 1, 2],
+    "gate_proj": [4], "up_proj": [5], "down_proj": [6], "gate_up_proj": [4, 5], "lm_head": [7],
+    "c_attn": [0, 1, 2], "attn.c_proj": [3], "c_fc": [5], "mlp.c_proj": [6],
 }  # fmt: skip
 PAIR = ["q_proj", "up_proj"]
 ADAPTERS = [
