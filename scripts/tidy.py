@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on the given files, or on all, and remembers which were clean.
 
-A clean result holds while clang-tidy, its settings, the flags, the source and every header that it included are
-the same. Paths in the checkout are kept relative, so checkouts share the results.
+A clean result holds while clang-tidy, its settings, the flags, the source and every header that it included
+are the same. Paths in the checkout are kept relative, so checkouts share the results.
 """
 
 import argparse
@@ -138,7 +138,7 @@ def main() -> int:
 
     outcomes = []
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        for outcome in pool.map(lambda job: check(*job, version, started), jobs):
+        for outcome in pool.map(lambda job: check(job[0], job[1], version, started), jobs):
             print(outcome.findings, end="", flush=True)
             outcomes.append(outcome)
     failures = sum(bool(outcome.findings) for outcome in outcomes)
