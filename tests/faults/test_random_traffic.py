@@ -1,4 +1,4 @@
-"""Seeded random traffic on a cramped replica, where preemption, eviction, cancellation and chunking collide."""
+"""Seeded random traffic on a cramped replica: preemption, eviction, cancellation and chunking at once."""
 
 import random
 
