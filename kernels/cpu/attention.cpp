@@ -16,6 +16,8 @@ namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kChunkKeys = 128;
+// A chunk's spans, and two more to prefetch.
+constexpr int kSpansInHand = kChunkKeys / kSpanTokens + 2;
 
 // The positions from `begin` up to, but without, `end`.
 struct Positions {
@@ -44,17 +46,21 @@ template <class Element>
 struct KeyTerms {
   const float* queries;
   size_t stride;
-  SplitLine<Element> keys;
+  const Element* const* spans;
   int head_dim;
 
   template <class Block>
   HWY_INLINE void add_to(Block& block, int first_row) const {
-    for (int i = 0; i < head_dim; ++i) {
-      // The span's values follow its keys, and are read next.
-      const SplitLine<Element> line{keys.low + i * kSpanTokens, keys.high + i * kSpanTokens};
-      prefetch(line.low + head_dim * kSpanTokens);
-      prefetch(line.high + head_dim * kSpanTokens);
-      block.add(queries + first_row * stride + i, stride, line);
+    const int span_keys = head_dim * kSpanTokens;
+    for (int i = 0, at = 0; i < head_dim; ++i, at += kSpanTokens) {
+      if (first_row == 0) {
+        // These spans' values and the next two spans' keys.
+        for (int span = 0; span < 2; ++span) {
+          prefetch(spans[span] + span_keys + at);
+          prefetch(spans[span + 2] + at);
+        }
+      }
+      block.add(queries + first_row * stride + i, stride, SplitLine<Element>{spans[0] + at, spans[1] + at});
     }
   }
 };
@@ -101,7 +107,7 @@ class AttentionTask {
     const Positions seen{seen_by(0).begin, seen_by(queries_ - 1).end};
     for (int chunk = seen.begin / kChunkKeys * kChunkKeys; chunk < seen.end; chunk += kChunkKeys) {
       const Positions keys = in_chunk(seen, chunk);
-      find_spans(chunk, keys);
+      find_spans(chunk, seen);
       score(keys);
       for (int query = 0; query < queries_; ++query)
         weigh(state_of(query), in_chunk(seen_by(query), chunk), keys);
@@ -150,10 +156,10 @@ class AttentionTask {
     scale_head(state + layout_.output, 1 / state[QueryLayout::kTotal], head_of(*args_.out, query));
   }
 
-  // A span with none of `keys` may have no page, so its nearest neighbour stands in for it.
-  void find_spans(int chunk, Positions keys) {
-    for (int span = 0; span < kChunkKeys / kSpanTokens; ++span) {
-      const int position = chunk + std::clamp(span * kSpanTokens, keys.begin, keys.end - 1);
+  // A span with none of `seen` may have no page, so its nearest neighbour stands in for it.
+  void find_spans(int chunk, Positions seen) {
+    for (int span = 0; span < kSpansInHand; ++span) {
+      const int position = std::clamp(chunk + span * kSpanTokens, seen.begin, seen.end - 1);
       spans_[span] = reinterpret_cast<const Element*>(
           context_.pool->span_at(first_.slot->page_table, args_.layer, kv_head_, position));
     }
@@ -163,9 +169,8 @@ class AttentionTask {
     for (int key = keys.begin / kLineCols * kLineCols; key < keys.end; key += kLineCols) {
       for (int query = 0; query < queries_; ++query) std::fill_n(state_of(query) + key, kLineCols, 0.0F);
       const Element* const* spans = spans_ + key / kSpanTokens;
-      accumulate(
-          queries_, scratch_ + key, layout_.stride,
-          KeyTerms<Element>{scratch_ + QueryLayout::kQuery, layout_.stride, {spans[0], spans[1]}, head_dim_});
+      accumulate(queries_, scratch_ + key, layout_.stride,
+                 KeyTerms<Element>{scratch_ + QueryLayout::kQuery, layout_.stride, spans, head_dim_});
     }
   }
 
@@ -203,7 +208,7 @@ class AttentionTask {
   RowPlace first_;
   QueryLayout layout_;
   float* scratch_;
-  const Element* spans_[kChunkKeys / kSpanTokens] = {};
+  const Element* spans_[kSpansInHand] = {};
 };
 
 void attend(const Context& context, const AttentionArgs& args, RowRange rows, int kv_head, float* scratch) {

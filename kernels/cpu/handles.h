@@ -40,10 +40,19 @@ constexpr int place_in_line(int col) {
   return sizeof(Element) == sizeof(float) ? col : col % kHalfLine * 2 + col / kHalfLine;
 }
 
-// An adapter's tile is 8 pieces, each of one line a LoRA rank. Column padding is then a tail that nobody
-// reads.
+// An adapter's tile is 8 pieces. A piece is one group of LoRA ranks × 32 columns, as one line a rank.
 inline constexpr int kPiecesPerTile = model::kTileCols / kLineCols;
 inline constexpr int kPieceElements = model::kTileRanks * kLineCols;
+
+// Within the tiles that the layout gives to A and to B, pieces lie in the order in which they are read, and
+// all the padding of columns comes last. These count pieces from the adapter's first tile.
+constexpr int a_piece(const model::TargetTiles& target, int in_lines, int group, int line) {
+  return target.a_tile(0, 0) * kPiecesPerTile + group * in_lines + line;
+}
+
+constexpr int b_piece(const model::TargetTiles& target, int group, int line) {
+  return target.b_tile(0, 0) * kPiecesPerTile + line * target.groups + group;
+}
 
 inline constexpr int kMaxModulesPerLinear = 3;
 

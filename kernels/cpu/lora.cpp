@@ -21,18 +21,9 @@ using model::kTileRanks;
 constexpr int kShrinkRows = kLanes == 16 ? 3 : 1;
 
 template <class Element>
-HWY_INLINE const Element* piece_at(const LoraUnit& unit, int tile, int piece) {
-  return reinterpret_cast<const Element*>(unit.tiles[tile]) + piece % kPiecesPerTile * kPieceElements;
-}
-
-template <class Element>
-HWY_INLINE const Element* a_piece(const ShrinkTask& task, int piece) {
-  return piece_at<Element>(*task.unit, task.unit->target->a_tile(task.group, piece / kPiecesPerTile), piece);
-}
-
-template <class Element>
-HWY_INLINE const Element* b_piece(const LoraUnit& unit, int group, int piece) {
-  return piece_at<Element>(unit, unit.target->b_tile(group, piece / kPiecesPerTile), piece);
+HWY_INLINE const Element* piece_at(const LoraUnit& unit, unsigned piece) {
+  return reinterpret_cast<const Element*>(unit.tiles[piece / kPiecesPerTile]) +
+         piece % kPiecesPerTile * kPieceElements;
 }
 
 HWY_INLINE float* shrunk_at(const LoraUnit& unit, int group, int row) {
@@ -45,13 +36,16 @@ void shrink_rows(const ShrinkTask& task, const ShrinkTask& next, const CpuRows& 
   Vec sums[kRows * kTileRanks];
 #pragma GCC unroll 32
   for (Vec& sum : sums) sum = splat(0);
-  for (int piece = 0; piece * kLineCols < in.cols; ++piece) {
-    const auto* lines = a_piece<Element>(task, piece);
-    const auto* ahead = a_piece<Element>(next, piece);
+  const int pieces = ceil_div(in.cols, kLineCols);
+  const int first_piece = a_piece(*task.unit->target, pieces, task.group, 0);
+  const int first_ahead = a_piece(*next.unit->target, pieces, next.group, 0);
+  for (int piece = 0; piece < pieces; ++piece) {
+    const auto* lines = piece_at<Element>(*task.unit, first_piece + piece);
+    const auto* ahead = piece_at<Element>(*next.unit, first_ahead + piece);
     for (int col = 0; col < kHalfLine; col += kLanes) {
 #pragma GCC unroll 8
       for (int lora_rank = 0; lora_rank < kTileRanks; ++lora_rank) {
-        if (col == 0) prefetch(ahead + lora_rank * kLineCols, sizeof(Element) * kLineCols);
+        if (col == 0) prefetch_run(ahead + lora_rank * kLineCols, sizeof(Element) * kLineCols);
         const VecPair weights = load_pair(lines + lora_rank * kLineCols, col);
 #pragma GCC unroll 4
         for (int row = 0; row < kRows; ++row) {
@@ -86,7 +80,7 @@ struct ExpandTerms {
   template <class Block>
   HWY_INLINE void add_to(Block& block, int first_row) const {
     for (int group = 0; group < unit.target->groups; ++group) {
-      const auto* lines = b_piece<Element>(unit, group, piece);
+      const auto* lines = piece_at<Element>(unit, b_piece(*unit.target, group, piece));
       const float* shrunk = shrunk_at(unit, group, step_row + first_row);
       for (int lora_rank = 0; lora_rank < kTileRanks; ++lora_rank) {
         block.add(shrunk + lora_rank, kTileRanks, WholeLine<Element>{lines + lora_rank * kLineCols});
@@ -104,7 +98,8 @@ void expand_units(std::span<const LoraUnit> units, int piece, RowRange rows, flo
     // The hardware cannot follow this many short streams, so fetch for the module's next panel.
     if (piece + 1 < unit.target->b_strips * kPiecesPerTile) {
       for (int group = 0; group < unit.target->groups; ++group) {
-        prefetch(b_piece<Element>(unit, group, piece + 1), sizeof(Element) * kPieceElements);
+        prefetch_run(piece_at<Element>(unit, b_piece(*unit.target, group, piece + 1)),
+                     sizeof(Element) * kPieceElements);
       }
     }
     accumulate(end - first, sums + (first - rows.first) * kLineCols, kLineCols,

@@ -31,22 +31,20 @@ void pack_panel(const model::TensorView& rows, model::DType dtype, Element* pane
   }
 }
 
-// `matrix` is [lora_rank, cols], and `first_tile` the place of its group 0 and strip 0.
-template <class Element>
-void pack_lora_matrix(const model::TensorView& matrix, const model::TargetTiles& target, model::DType dtype,
-                      Element* first_tile) {
+// `matrix` is [lora_rank, cols], and piece_of(group, line) its place among the adapter's `pieces`.
+template <class Element, class PieceOf>
+void pack_lora_matrix(const model::TensorView& matrix, int layer, model::DType dtype, const PieceOf& piece_of,
+                      Element* pieces) {
   std::vector<Element> row_values(matrix.cols);
   for (int lora_rank = 0; lora_rank < matrix.rows; ++lora_rank) {
     matrix.read_row(lora_rank, row_values.data(), dtype);
     if (!std::ranges::all_of(row_values, [](Element value) { return std::isfinite(widen(value)); })) {
-      throw InputError(fmt::format("an adapter weight in layer {} is too large for {}", target.target.layer,
-                                   model::name_of(dtype)));
+      throw InputError(
+          fmt::format("an adapter weight in layer {} is too large for {}", layer, model::name_of(dtype)));
     }
     for (int col = 0; col < matrix.cols; col += kLineCols) {
-      const size_t tile = col / model::kTileCols * target.groups + lora_rank / model::kTileRanks;
-      Element* line = first_tile + tile * model::kTileElements +
-                      col / kLineCols % kPiecesPerTile * kPieceElements +
-                      lora_rank % model::kTileRanks * kLineCols;
+      const size_t piece = piece_of(lora_rank / model::kTileRanks, col / kLineCols);
+      Element* line = pieces + piece * kPieceElements + lora_rank % model::kTileRanks * kLineCols;
       const int count = std::min<int64_t>(kLineCols, matrix.cols - col);
       for (int i = 0; i < count; ++i) line[place_in_line<Element>(i)] = row_values[col + i];
     }
@@ -130,13 +128,14 @@ std::unique_ptr<CpuPackedAdapter> pack_tiles(const model::PageLayout& pages,
   packed->layout = layout;
   packed->tiles = Mapping(layout.tiles * pages.tile_bytes(), PageSize::kHuge);
   with_element_type(pages.dtype, [&]<class Element>(Element) {
-    const auto tile = [&](size_t index) {
-      return reinterpret_cast<Element*>(packed->tiles.data()) + index * model::kTileElements;
-    };
+    auto* pieces = reinterpret_cast<Element*>(packed->tiles.data());
     for (size_t i = 0; i < matrices.size(); ++i) {
       const model::TargetTiles& target = layout.targets[i];
-      pack_lora_matrix(matrices[i].a, target, pages.dtype, tile(target.a_tile(0, 0)));
-      pack_lora_matrix(matrices[i].b.transposed(), target, pages.dtype, tile(target.b_tile(0, 0)));
+      const int in_lines = ceil_div(static_cast<int>(matrices[i].a.cols), kLineCols);
+      const auto in_a = [&](int group, int line) { return a_piece(target, in_lines, group, line); };
+      const auto in_b = [&](int group, int line) { return b_piece(target, group, line); };
+      pack_lora_matrix(matrices[i].a, target.target.layer, pages.dtype, in_a, pieces);
+      pack_lora_matrix(matrices[i].b.transposed(), target.target.layer, pages.dtype, in_b, pieces);
     }
   });
   return packed;

@@ -73,9 +73,10 @@ inline constexpr int kCacheLineBytes = 64;
 // Any address will do: a prefetch never faults.
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
 
-HWY_INLINE void prefetch(const void* address, size_t bytes) {
+// Into the second-level cache, which streams short, scattered runs faster than the first does.
+HWY_INLINE void prefetch_run(const void* address, size_t bytes) {
   for (size_t offset = 0; offset < bytes; offset += kCacheLineBytes) {
-    prefetch(static_cast<const std::byte*>(address) + offset);
+    __builtin_prefetch(static_cast<const std::byte*>(address) + offset, /*rw=*/0, /*locality=*/2);
   }
 }
 
