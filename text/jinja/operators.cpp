@@ -80,8 +80,11 @@ template <typename Sequence>
 Sequence repeated(const Sequence& once, int64_t times, void (*check_size)(uint64_t)) {
   const uint64_t size = once.size() * std::clamp<int64_t>(times, 0, kMaxBytes + 1);
   check_size(size);
-  Sequence result;
-  while (result.size() < size) result.insert(result.end(), once.begin(), once.end());
+  Sequence result = once;
+  result.resize(size);
+  for (size_t filled = once.size(); filled < size; filled *= 2) {
+    std::copy_n(result.begin(), std::min(filled, size - filled), result.begin() + filled);
+  }
   return result;
 }
 
