@@ -97,7 +97,7 @@ void Relay::await_catalog(Done done, Time now) {
   if (linked_) return done();
   parked_.push_back({.deadline = now + std::min<std::chrono::milliseconds>(kShortPatience, setup_.patience),
                      .run = [done](Time) { done(); },
-                     .give_up = [done](const ApiError&) { done(); }});
+                     .give_up = [done = std::move(done)](const ApiError&) { done(); }});
 }
 
 void Relay::tick(Time now) {

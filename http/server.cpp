@@ -335,9 +335,15 @@ class Server::Loop {
         endpoint_(acceptor_.local_endpoint()) {
     raise_descriptor_limit();
     asio::co_spawn(context_, accept(), asio::detached);
-    thread_ = std::jthread([this] { context_.run(); });
+    thread_ = std::jthread([this](const std::stop_token& destroyed) {
+      const std::stop_callback on_destroyed(destroyed, [this] { stop(); });
+      context_.run();
+    });
   }
 
+  const tcp::endpoint& endpoint() const { return endpoint_; }
+
+ private:
   // The thread ends once every connection has.
   void stop() {
     asio::post(context_, [this] {
@@ -346,9 +352,6 @@ class Server::Loop {
     });
   }
 
-  const tcp::endpoint& endpoint() const { return endpoint_; }
-
- private:
   awaitable<void> accept() {
     asio::steady_timer pause(context_);
     while (acceptor_.is_open()) {
@@ -387,7 +390,7 @@ class Server::Loop {
 Server::Server(const ServerSetup& setup, Handlers handlers)
     : loop_(std::make_unique<Loop>(setup, std::move(handlers))) {}
 
-Server::~Server() { loop_->stop(); }
+Server::~Server() = default;
 
 int Server::port() const { return loop_->endpoint().port(); }
 
