@@ -43,7 +43,7 @@ struct Scheduler::State {
         listener({.endpoint = settings.listen,
                   .fingerprint = fingerprint_of(spec),
                   .timeout_ms = role.link_timeout_ms}),
-        store(settings, spec, base_head_check(role, spec)),
+        store(settings, {role.model, spec, base_head_check(role, spec)}),
         switchboard(listener, store,
                     open_router(store, {.vocab = spec.vocab,
                                         .max_model_len = context_length(spec, role.max_model_len),

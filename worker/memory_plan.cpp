@@ -2,7 +2,6 @@
 #include "worker/memory_plan.h"
 
 #include <fmt/format.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -42,11 +41,6 @@ DType choose_dtype(DTypeChoice asked, DType stored, Device device) {
   return stored == DType::kFloat16 ? stored : DType::kBfloat16;
 }
 
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 // The CPU's memory is shared with everything else on the host, so by default the pool takes a modest part.
 uint64_t default_cpu_pool(const kernels::BackendSetup& setup, uint64_t left) {
   const uint64_t one_context =
@@ -72,10 +66,7 @@ kernels::BackendSetup choose_setup(model::ModelSpec spec, const config::RoleSett
       .max_slots = settings.max_running_requests,
       .max_model_len = context_length(spec, role.max_model_len),
       .max_row_groups = std::max(rows * kMeanGroupsPerRow, kLeastRowGroups)};
-  return {.spec = std::move(spec),
-          .pages = pages,
-          .limits = limits,
-          .threads = settings.threads.value_or(usable_cores())};
+  return {.spec = std::move(spec), .pages = pages, .limits = limits, .threads = settings.threads.value_or(1)};
 }
 
 uint64_t weight_bytes(const kernels::BackendSetup& setup) {

@@ -23,8 +23,9 @@ class WeightLoader {
     if (spec_.rope.rotary_dim == 0) weights.positions = positions();
     for (int index = 0; index < spec_.layers; ++index) weights.layers.push_back(layer(index));
     weights.final_norm = norm(0, NormSite::kFinal);
-    weights.head =
-        spec_.tied_head ? LinearWeights{weights.tokens, bias(0, Linear::kHead)} : linear(0, Linear::kHead);
+    // As in transformers, a checkpoint that stores a different head is not tied, whatever its config says.
+    const bool tied = checkpoint_ ? checkpoint_->tied_head() : spec_.tied_head;
+    weights.head = tied ? LinearWeights{weights.tokens, bias(0, Linear::kHead)} : linear(0, Linear::kHead);
     return weights;
   }
 

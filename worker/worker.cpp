@@ -45,6 +45,10 @@ Decoder load_decoder(PlannedDevice& device, const config::RoleSettings& role,
   spdlog::info("loading {} of {} weights on {}", format_bytes(weight_bytes(setup)),
                name_of(setup.pages.dtype), device.backend->device_name());
   Decoder decoder(*device.backend, setup.spec, checkpoint ? &*checkpoint : nullptr);
+  // The activations and the weights' padding have taken their part by now.
+  kernels::DeviceMemory memory = device.backend->memory();
+  memory.free_bytes += weight_bytes(setup);
+  device.pages = plan_pool_pages(setup, settings, device.kind, memory);
   device.backend->make_pool(device.pages);
   spdlog::info("the pool is {}", describe_pool(setup.pages, device.pages));
   return decoder;

@@ -5,7 +5,7 @@
 
 #include "config/error.h"
 #include "model/formats/mapped_file.h"
-#include "scheduler/store/descriptor.h"
+#include "scheduler/store/disk.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -72,10 +72,10 @@ std::string ContentFolder::add(const fs::path& source, std::span<const std::stri
     if (model::digest_of(MappedFolder(target).files()) == digest) return digest;
     fs::remove_all(target);  // Damaged on disk; loading the adapter again repairs it.
   }
-  for (const std::string& name : names) Descriptor(staging.path() / name).sync();
-  Descriptor(staging.path()).sync();
+  for (const std::string& name : names) sync_to_disk(staging.path() / name);
+  sync_to_disk(staging.path());
   fs::rename(staging.path(), target);
-  Descriptor(root_).sync();
+  sync_to_disk(root_);
   return digest;
 }
 

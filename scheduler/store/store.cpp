@@ -16,11 +16,10 @@ namespace fs = std::filesystem;
 constexpr size_t kMaxNameBytes = 256;
 constexpr const char* kContent = "content";
 
-std::unique_ptr<Descriptor> lock_data_folder(const fs::path& folder) {
+model::Descriptor lock_data_folder(const fs::path& folder) {
   try {
     fs::create_directories(folder / kContent);
-    auto lock = std::make_unique<Descriptor>(folder);
-    if (lock->try_lock()) return lock;
+    if (auto lock = try_lock(folder)) return std::move(*lock);
   } catch (const fs::filesystem_error& error) {
     throw InputError(
         fmt::format("cannot use the data folder {}: {}", folder.string(), error.code().message()));
@@ -66,11 +65,9 @@ StoreOutcome answer(messages::CallId call, const std::string& failure,
 
 }  // namespace
 
-Store::Store(config::SchedulerSettings settings, model::ModelSpec spec,
-             model::EqualsBaseHead equals_base_head)
+Store::Store(config::SchedulerSettings settings, BaseModel base)
     : settings_(std::move(settings)),
-      spec_(std::move(spec)),
-      equals_base_head_(std::move(equals_base_head)),
+      base_(std::move(base)),
       lock_(lock_data_folder(settings_.data_dir)),
       database_(settings_.data_dir / "catalog.sqlite"),
       content_(settings_.data_dir / kContent),
@@ -165,8 +162,8 @@ Store::Imported Store::import(const std::string& path, Caller caller) const {
 
 ContentFolder::Inspector Store::inspector(Imported& into) const {
   return [this, &into](std::span<const model::AdapterFile> files) {
-    model::Adapter adapter = model::read_adapter(spec_, files, equals_base_head_);
-    const model::AdapterLayout layout = model::adapter_layout(spec_, adapter.targets);
+    model::Adapter adapter = model::read_adapter(base_.spec, files, base_.equals_head, base_.name);
+    const model::AdapterLayout layout = model::adapter_layout(base_.spec, adapter.targets);
     into.content.size = {.tiles = layout.tiles, .max_groups = layout.max_groups};
     into.warnings = std::move(adapter.warnings);
   };

@@ -10,7 +10,7 @@
 #include "scheduler/catalog.h"
 #include "scheduler/store/content.h"
 #include "scheduler/store/database.h"
-#include "scheduler/store/descriptor.h"
+#include "scheduler/store/disk.h"
 #include "scheduler/store/source.h"
 
 namespace lorafleet::scheduler {
@@ -20,11 +20,18 @@ struct StoreOutcome {
   messages::AdapterReply reply;
 };
 
+// What adapters are checked against.
+struct BaseModel {
+  std::string name;
+  model::ModelSpec spec;
+  model::EqualsBaseHead equals_head;
+};
+
 // Its calls block on the disk and on downloads. One thread at a time.
 class Store {
  public:
   // Locks the folder. Throws InputError if another scheduler has it, or if it cannot be used.
-  Store(config::SchedulerSettings settings, model::ModelSpec spec, model::EqualsBaseHead equals_base_head);
+  Store(config::SchedulerSettings settings, BaseModel base);
 
   // Above every epoch that an earlier scheduler on this folder issued.
   messages::Epoch first_epoch() const { return first_epoch_; }
@@ -52,9 +59,8 @@ class Store {
   void add_command_line_adapters();
 
   config::SchedulerSettings settings_;
-  model::ModelSpec spec_;
-  model::EqualsBaseHead equals_base_head_;
-  std::unique_ptr<Descriptor> lock_;
+  BaseModel base_;
+  model::Descriptor lock_;
   Database database_;
   ContentFolder content_;
   messages::Epoch first_epoch_;

@@ -1,5 +1,8 @@
 """Every family equals transformers and PEFT, in a batch that mixes the base with unlike adapters."""
 
+import json
+import shutil
+
 import pytest
 
 from tests.harness.checkpoints import LONG_ROPE_ABOVE, RECIPES, random_prompt
@@ -52,6 +55,16 @@ def test_a_mixed_batch_equals_the_oracle(family, dtype, on_device, checkpoints, 
 
 def test_the_sharded_checkpoint_is_in_several_files(checkpoints):
     assert len(list(checkpoints("llama3").glob("model-*.safetensors"))) > 2
+
+
+def test_a_stored_head_wins_over_a_config_that_ties_it(dtype, on_device, checkpoints, launcher, tmp_path):
+    checkpoint = shutil.copytree(checkpoints("llama"), tmp_path / "tied")
+    config = checkpoint / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": True}))
+    [completion] = launcher.serve(checkpoint, *on_device).complete_together(
+        [request(random_prompt(40), BASE, 40)]
+    )
+    Oracle(checkpoint).check(completion, {}, dtype)
 
 
 def test_long_rope_switches_exactly_where_transformers_does(
