@@ -18,6 +18,7 @@ class Shapes:
     heads: int
     kv_heads: int
     vocab: int
+    tied_head: bool = True
 
     def projections(self) -> dict[str, tuple[int, int]]:
         """The inputs and outputs of each linear module of a layer."""
@@ -34,6 +35,9 @@ class Shapes:
 
 
 SHAPES = {
+    "llama-8b": Shapes(
+        layers=32, hidden=4096, intermediate=14336, heads=32, kv_heads=8, vocab=128256, tied_head=False
+    ),
     "smollm2-135m": Shapes(layers=30, hidden=576, intermediate=1536, heads=9, kv_heads=3, vocab=49152),
     "toy": Shapes(layers=2, hidden=128, intermediate=256, heads=2, kv_heads=1, vocab=512),
 }
@@ -50,7 +54,7 @@ def write_model(folder: Path, shapes: Shapes) -> None:
         "num_key_value_heads": shapes.kv_heads,
         "vocab_size": shapes.vocab,
         "max_position_embeddings": 8192,
-        "tie_word_embeddings": True,
+        "tie_word_embeddings": shapes.tied_head,
     }
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     tokenizer = {
