@@ -24,7 +24,7 @@ done
   patchelf --set-rpath '$ORIGIN' "$bundle"/lib/*
 }
 
-cp --parents LICENSE pyproject.toml bench/*.py tests/conftest.py tests/{harness,parity}/*.py "$bundle"
+cp --parents LICENSE pyproject.toml bench/*.py bench/peers/gpu_*.py tests/conftest.py tests/{harness,parity}/*.py "$bundle"
 cp scripts/check-gpu.sh "$bundle/run"
 git describe --always --dirty >"$bundle/VERSION" 2>/dev/null || echo unknown >"$bundle/VERSION"
 
