@@ -24,8 +24,8 @@ LORAFLEET_HOST_DEVICE constexpr uint64_t draw_key(uint64_t seed, uint32_t choice
   return scramble(scramble(seed) ^ (uint64_t{choice} << 32 | static_cast<uint32_t>(position)));
 }
 
-// Uniform in (0, 1). The token drawn is the kept one with the highest logit / temperature - log(-log(u)). Unlike
-// a walk along the cumulative sum, that choice survives the last-bit differences between batch shapes.
+// Uniform in (0, 1). The token drawn is the kept one with the highest logit / temperature - log(-log(u)).
+// Unlike a walk along the cumulative sum, that choice survives the last-bit differences between batch shapes.
 LORAFLEET_HOST_DEVICE constexpr float draw_uniform(uint64_t key, int token) {
   return (static_cast<float>(scramble(key + static_cast<uint64_t>(token)) >> 41) + 0.5F) * 0x1p-23F;
 }

@@ -8,14 +8,15 @@
 
 namespace lorafleet::messages {
 
-using Message = std::variant<Submit, Cancel, AddAdapter, RemoveAdapter, StatusQuery, Tokens, Failure, AdapterReply,
-                             CatalogChange, ClusterStatus, Register, Step, StepResult, PlaceAdapter, AdapterPlaced,
-                             EvictAdapter, FetchChunk, Chunk>;
+using Message = std::variant<Submit, Cancel, AddAdapter, RemoveAdapter, StatusQuery, Tokens, Failure,
+                             AdapterReply, CatalogChange, ClusterStatus, Register, Step, StepResult,
+                             PlaceAdapter, AdapterPlaced, EvictAdapter, FetchChunk, Chunk>;
 
 // What dials the scheduler. A worker's content link keeps large transfers away from its steps.
 enum class PeerKind : uint8_t { kGateway, kWorker, kContent };
 
-// One unbroken run of numbered messages between two peers. The scheduler issues each once, across restarts too.
+// One unbroken run of numbered messages between two peers. The scheduler issues each once, across restarts
+// too.
 enum class Epoch : uint64_t {};
 
 }  // namespace lorafleet::messages

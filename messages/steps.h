@@ -50,7 +50,8 @@ struct Run {
   uint64_t incarnation = 0;  // Changes each time a request is admitted.
   int position = 0;
   int rows = 0;
-  int scored_rows = 0;  // So many rows report the token that follows them: the last ones, before any that samples.
+  int scored_rows =
+      0;  // So many rows report the token that follows them: the last ones, before any that samples.
   bool samples = false;  // The last row draws a token.
   bool operator==(const Run&) const = default;
 };

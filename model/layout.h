@@ -59,7 +59,9 @@ struct AdapterLayout {
   int tiles = 0;
   int max_groups = 0;
 
-  int pages(const PageLayout& layout) const { return (tiles + layout.tiles_per_page - 1) / layout.tiles_per_page; }
+  int pages(const PageLayout& layout) const {
+    return (tiles + layout.tiles_per_page - 1) / layout.tiles_per_page;
+  }
 };
 
 AdapterLayout adapter_layout(const ModelSpec& spec, std::span<const LoraTarget> targets, TpRank tp_rank = {});

@@ -28,9 +28,9 @@ struct Sampling {
   float frequency_penalty = 0;   // Over generated tokens.
   float repetition_penalty = 1;  // Over the prompt and generated tokens.
   uint64_t seed = 0;
-  uint32_t choice = 0;  // Which of a request's `n` choices this is.
-  int min_tokens = 0;   // No stop token is drawn until this many are generated.
-  int top_logprobs = -1;  // How many alternatives to report; -1 for no log-probabilities at all.
+  uint32_t choice = 0;                 // Which of a request's `n` choices this is.
+  int min_tokens = 0;                  // No stop token is drawn until this many are generated.
+  int top_logprobs = -1;               // How many alternatives to report; -1 for no log-probabilities at all.
   std::vector<TokenValue> logit_bias;  // Distinct tokens.
   std::vector<Token> stop_tokens;      // With the end-of-text tokens, unless the request ignores those.
   bool operator==(const Sampling&) const = default;

@@ -25,11 +25,12 @@ enum class Activation : uint8_t { kSilu, kGelu, kGeluTanh, kRelu };
 
 // Rotates element i with element i + rotary_dim / 2 of each query and key head, by position × frequency.
 struct Rope {
-  int rotary_dim = 0;                  // 0 for learned positions. The rest of a head passes through.
-  std::vector<float> frequencies;      // [rotary_dim / 2], scaling applied.
-  std::vector<float> long_frequencies; // LongRoPE only: for every position of a sequence over `long_above` tokens.
-  int long_above = 0;                  // 0 without LongRoPE.
-  float factor = 1;                    // Multiplies cosines and sines.
+  int rotary_dim = 0;              // 0 for learned positions. The rest of a head passes through.
+  std::vector<float> frequencies;  // [rotary_dim / 2], scaling applied.
+  std::vector<float>
+      long_frequencies;  // LongRoPE only: for every position of a sequence over `long_above` tokens.
+  int long_above = 0;    // 0 without LongRoPE.
+  float factor = 1;      // Multiplies cosines and sines.
 };
 
 struct ModelSpec {
@@ -50,9 +51,9 @@ struct ModelSpec {
   bool tied_head = false;
   std::array<bool, kModuleCount> has_bias = {};
   Rope rope;
-  std::vector<int> windows;             // [layers]: a row sees this many positions, itself included; 0 for all.
-  std::vector<float> attention_scales;  // [layers]: multiplies query · key.
-  DType stored_dtype = DType::kFloat32; // As config.json states it.
+  std::vector<int> windows;  // [layers]: a row sees this many positions, itself included; 0 for all.
+  std::vector<float> attention_scales;   // [layers]: multiplies query · key.
+  DType stored_dtype = DType::kFloat32;  // As config.json states it.
 };
 
 struct ModuleShape {

@@ -25,7 +25,7 @@ class Json {
   Kind kind() const { return kind_; }
   const std::string& key() const {
     return key_;
-  }                           // Of this value in its object. A list's items have the list's.
+  }  // Of this value in its object. A list's items have the list's.
   bool is_set() const;        // Neither null, false nor empty.
   std::string shown() const;  // Short, for a message.
 
