@@ -64,7 +64,8 @@ std::string parse_url(std::string_view text) {
 }
 
 template <class Field, class Parse>
-Binding parsed(Field& field, ValueKind kind, std::string placeholder, std::string fallback, Parse parse) {
+Binding parsed(Field& field, ValueKind kind, std::string placeholder, std::string fallback,
+               const Parse& parse) {
   return {kind, std::move(placeholder), std::move(fallback),
           [&field, parse](const std::string& value) { field = parse(value); }};
 }
