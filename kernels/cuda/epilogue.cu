@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
   }
   await_inputs();
 
-  Floats values = live ? from.at(head * kv.head_dim + first) : Floats{};
+  Floats values = live ? from.at_float32(head * kv.head_dim + first) : Floats{};
   if (args.query_norm != nullptr) {
     float squares = 0;
 #pragma unroll
@@ -137,9 +137,8 @@ template <class T>
 __global__ void add_to_row(const __grid_constant__ LinearResult result, float* logits) {
   const int col = 8 * (blockIdx.y * kThreads + threadIdx.x);
   if (col >= result.cols) return;
-  float* at = logits + static_cast<int64_t>(blockIdx.x) * result.cols + col;
-  Floats values = load_floats(at);
-  store_floats(at, values += ResultRow<T>(result, blockIdx.x).additions(col));
+  store_floats(logits + static_cast<int64_t>(blockIdx.x) * result.cols + col,
+               ResultRow<T>(result, blockIdx.x).at_float32(col));
 }
 
 Grid early_grid(dim3 blocks) {

@@ -15,11 +15,18 @@ class ResultRow {
       : result_(result), row_(row), parts_(result.delta != nullptr ? result.row_parts[row] : 0) {}
 
   __device__ Floats at(int col) const {
-    const uint4 y = eight_at(result_.y, row_, result_.cols, col);
+    const uint4 y = eight_at(static_cast<const uint16_t*>(result_.y), row_, result_.cols, col);
     Floats values = additions(col);
     return values += unpack<T>(y);
   }
 
+  __device__ Floats at_float32(int col) const {
+    Floats values =
+        load_floats(static_cast<const float*>(result_.y) + static_cast<int64_t>(row_) * result_.cols + col);
+    return values += additions(col);
+  }
+
+ private:
   __device__ Floats additions(int col) const {
     const int part = (col >= result_.part_ends[0]) + (col >= result_.part_ends[1]);
     Floats values =
@@ -28,7 +35,6 @@ class ResultRow {
     return values;
   }
 
- private:
   const LinearResult& result_;
   int row_;
   int parts_;

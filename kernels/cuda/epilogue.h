@@ -13,7 +13,7 @@ namespace lorafleet::kernels::cuda {
 
 // A linear layer's result: y + delta + bias.
 struct LinearResult {
-  const uint16_t* y = nullptr;         // [rows, cols]
+  const void* y = nullptr;             // [rows, cols]: float32 for store_kv and add_to_logits.
   const uint16_t* delta = nullptr;     // The same shape; null if the step has no adapter.
   const uint8_t* row_parts = nullptr;  // Which parts of each row have a delta.
   const float* bias = nullptr;         // Or null.
@@ -66,7 +66,7 @@ void store_kv(const Queue& queue, const SlotsView& slots, int rows, const Linear
               const StoreKvArgs& args);
 void activate(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,
               const ActivateArgs& args);
-// The head's GEMM writes float32 straight to `logits`, so result.y is not read.
+// `logits` is result.y.
 void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits);
 
 }  // namespace lorafleet::kernels::cuda

@@ -6,8 +6,16 @@
 #include "kernels/cuda/tensors.h"
 
 namespace lorafleet::kernels::cuda {
+namespace {
 
 using model::Linear;
+
+// An exponential follows these two and magnifies their errors, so the GEMM does not round them.
+model::DType y_type(Linear linear, model::DType dtype) {
+  return linear == Linear::kQkv || linear == Linear::kHead ? model::DType::kFloat32 : dtype;
+}
+
+}  // namespace
 
 NormedResidual normed_residual(const model::ModelSpec& spec, const Rows* residual, const Norm& norm,
                                const Rows* out) {
@@ -34,12 +42,12 @@ Linears::Linears(const BackendSetup& setup, const DeviceInfo& device)
     const LoraLists& lists = lists_.emplace_back(setup, linear, device.processors);
     const LoraArgs shapes = lists.args_for(0);
     const size_t outputs = static_cast<size_t>(lists.max_rows()) * shapes.out_cols;
-    if (linear != Linear::kHead) y = std::max(y, outputs);
+    if (linear != Linear::kHead) y = std::max(y, outputs * size_of(y_type(linear, setup.pages.dtype)));
     delta = std::max(delta, outputs);
     sums = std::max<size_t>(sums, shapes.split_sums);
     partials = std::max(partials, static_cast<size_t>(shapes.split_sums) * shapes.splits);
   }
-  y_ = DeviceArray<uint16_t>(y);
+  y_ = DeviceArray<std::byte>(y);
   delta_ = DeviceArray<uint16_t>(delta);
   sums_ = DeviceArray<uint16_t>(sums * model::kTileRanks);
   partials_ = DeviceArray<float>(partials * model::kTileRanks);
@@ -75,8 +83,8 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
             {.rows = head ? row_bucket(step.logit_rows, lists.max_rows()) : step.bucket,
              .in_cols = lora.in_cols,
              .out_cols = lora.out_cols,
-             .out_type = head ? model::DType::kFloat32 : step.queue.dtype},
-            lora.in, weight.values.data(), head ? static_cast<void*>(rows_of(args.out).floats()) : y_.data());
+             .out_type = y_type(args.linear, step.queue.dtype)},
+            lora.in, weight.values.data(), y_of(args));
   if (adapted) {
     lora.pool = step.pool->data();
     Queue side = step.queue;
@@ -103,7 +111,7 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
   const LoraLists& lists = lists_of(args.linear);
   const LoraLaunches& launches = lists.launches();
   const CudaRows& out = rows_of(args.out);
-  const LinearResult result = {.y = y_.data(),
+  const LinearResult result = {.y = y_of(args),
                                .delta = launches.any() ? delta_.data() : nullptr,
                                .row_parts = lists.row_parts(),
                                .bias = values_of(args.bias),
@@ -122,13 +130,18 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
       add_to_logits(step.queue, step.logit_rows, result, out.floats());
   } else {
     if (launches.fused)
-      wide_expand_swiglu(step.queue, lora, launches.wide_expand, {result.y, result.bias, out.numbers()});
+      wide_expand_swiglu(step.queue, lora, launches.wide_expand,
+                         {static_cast<const uint16_t*>(result.y), result.bias, out.numbers()});
     const int rows = launches.fused ? launches.unfused_rows : step.bucket;
     if (rows == 0) return;
     activate(
         step.queue, step.slots, rows, result,
         {spec.activation, spec.gated_mlp, launches.fused ? lists.unfused_rows() : nullptr, out.numbers()});
   }
+}
+
+void* Linears::y_of(const LinearArgs& args) const {
+  return args.linear == Linear::kHead ? static_cast<void*>(rows_of(args.out).floats()) : y_.data();
 }
 
 void Linears::poison(cudaStream_t stream) const {

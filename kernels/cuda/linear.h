@@ -36,6 +36,7 @@ class Linears {
  private:
   void run_adapters(const Queue& queue, const LoraArgs& lora, const LoraLaunches& launches) const;
   void run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
+  void* y_of(const LinearArgs& args) const;
   const LoraLists& lists_of(model::Linear linear) const { return lists_[static_cast<int>(linear)]; }
 
   const BackendSetup& setup_;
@@ -45,7 +46,7 @@ class Linears {
   Event fork_;
   Event join_;
   // One layer's epilogue ends before the next layer starts, so all share these.
-  DeviceArray<uint16_t> y_;
+  DeviceArray<std::byte> y_;
   DeviceArray<uint16_t> delta_;
   DeviceArray<float> partials_;
   DeviceArray<uint16_t> sums_;
