@@ -13,7 +13,7 @@ from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, request, wait_for
 from tests.harness.cluster import Cluster
 from tests.harness.oracle import assert_same
-from tests.harness.processes import Server, adapter_flags, free_endpoint
+from tests.harness.processes import Server, adapter_flags
 
 QUICK_TIMEOUT = ("--link-timeout-ms", 1000)
 # Long enough to be running still when a test strikes. A resume must rebuild the penalty.
@@ -58,7 +58,7 @@ def start_cluster(launcher, llama, a, b):
     "order", list(itertools.permutations(["scheduler", "gateway", "worker"])), ids="-".join
 )
 def test_roles_start_in_any_order_and_both_workers_serve(order, launcher, llama, a, b, oracle, tmp_path):
-    endpoint = free_endpoint()
+    endpoint = launcher.reserve_endpoint()
     processes = {}
     for role in order:
         flags = (

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.harness.processes import Argument, Launcher, Process, Server, free_endpoint
+from tests.harness.processes import Argument, Launcher, Process, Server
 
 
 class Cluster:
@@ -12,7 +12,7 @@ class Cluster:
         self._launcher = launcher
         self._model = model
         self._flags = flags
-        self.endpoint = free_endpoint()
+        self.endpoint = launcher.reserve_endpoint()
         self.scheduler = launcher.start("scheduler", model, "--listen", self.endpoint, *flags)
         self.workers: list[Process] = []
         for _ in range(workers):

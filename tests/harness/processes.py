@@ -25,7 +25,7 @@ WORKER_DEFAULTS: dict[str, Argument] = {
 
 
 def free_endpoint() -> str:
-    """An address for a scheduler that its peers can be given before it starts."""
+    """An address where nothing listens now. Launcher.reserve_endpoint gives one that stays free."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
@@ -133,6 +133,18 @@ class Launcher:
         self._binary = binary
         self._folder = folder
         self._processes: list[Process] = []
+        self._reservations = contextlib.ExitStack()
+
+    def reserve_endpoint(self) -> str:
+        """An address for a scheduler that its peers can be given before it starts.
+
+        A socket that is bound but never listens keeps the port from being picked for anything else, while
+        SO_REUSEADDR lets the scheduler bind it by number.
+        """
+        holder = self._reservations.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{holder.getsockname()[1]}"
 
     def start(self, role: str, model: Argument, *flags: Argument) -> Process:
         """Starts a role, and waits for nothing."""
@@ -165,3 +177,4 @@ class Launcher:
     def close(self) -> None:
         for process in reversed(self._processes):
             process.stop()
+        self._reservations.close()
