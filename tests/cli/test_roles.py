@@ -22,7 +22,7 @@ def assert_stops_cleanly(process, stop):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_each_role_cleanly(launcher, llama, stop):
-    endpoint = free_endpoint()
+    endpoint = launcher.reserve_endpoint()
     worker = launcher.start("worker", llama, "--scheduler", endpoint)
     server = Server(launcher.start("gateway", llama, "--scheduler", endpoint))
     scheduler = launcher.start("scheduler", llama, "--listen", endpoint)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.gateway.calls import CHAT, body, choice, error_of, metrics, post, reply, tokens
 from tests.harness.client import RequestError, wait_for
-from tests.harness.processes import Server, free_endpoint
+from tests.harness.processes import Server
 
 
 def test_the_cluster_status_is_fresh(server):
@@ -74,8 +74,15 @@ def test_a_key_guards_all_but_the_probes_and_stays_out_of_the_log(launcher, llam
 
 
 def test_a_gateway_alone_is_healthy_but_not_ready(launcher, llama):
-    port = free_endpoint().rpartition(":")[2]
-    flags = ("--scheduler", free_endpoint(), "--metrics-port", port, "--unavailable-timeout-ms", 100)
+    port = launcher.reserve_endpoint().rpartition(":")[2]
+    flags = (
+        "--scheduler",
+        launcher.reserve_endpoint(),
+        "--metrics-port",
+        port,
+        "--unavailable-timeout-ms",
+        100,
+    )
     server = Server(launcher.start("gateway", llama, *flags))
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, verify=False) as probes:
         statuses = [probes.get(path).status_code for path in ("/health", "/ready", "/v1/models")]
@@ -89,7 +96,7 @@ def test_a_gateway_alone_is_healthy_but_not_ready(launcher, llama):
 
 
 def test_a_waiting_request_gets_a_503_when_the_gateway_stops(launcher, llama):
-    server = Server(launcher.start("gateway", llama, "--scheduler", free_endpoint()))
+    server = Server(launcher.start("gateway", llama, "--scheduler", launcher.reserve_endpoint()))
     generation = server.start(body())
     wait_for(lambda: metrics(server)["vllm:num_requests_waiting"] == 1, "the request to wait")
     assert server.process.stop() == 0
@@ -104,7 +111,9 @@ def test_a_template_file_overrides_the_models_and_takes_variables(launcher, llam
         "{{ greeting }} {{ messages[0].content }} {{ documents[0].title }}"
     )
     server = Server(
-        launcher.start("gateway", llama, "--scheduler", free_endpoint(), "--chat-template", template)
+        launcher.start(
+            "gateway", llama, "--scheduler", launcher.reserve_endpoint(), "--chat-template", template
+        )
     )
     fields = {"chat_template_kwargs": {"greeting": "Ahoy"}, "documents": [{"title": "map"}]}
     answer = server.http.post(
