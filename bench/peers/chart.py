@@ -51,7 +51,9 @@ def read_panels(lines: Iterable[str]) -> list[Panel]:
     for line in map(json.loads, filter(str.strip, lines)):
         if line.get("case") != "adapters" or line["adapters"] < 1:
             continue
-        hardware = line["hardware"] + (f", {line['threads']} threads" if "threads" in line else "")
+        hardware = line["hardware"]
+        if threads := line.get("threads"):
+            hardware += f", {threads} thread{'s' if threads > 1 else ''}"
         title = f"{line['device'].upper()}: {hardware}, {line['concurrency']} requests at once"
         curves = panels.setdefault(title, Panel(title)).curves
         for server, figures in line["servers"].items():

@@ -37,8 +37,8 @@ class Case:
     concurrency: int
     requests: int
     adapters: int
-    tokens_in: int = 24
-    tokens_out: int = 48
+    tokens_in: int = 16
+    tokens_out: int = 32
     metric: str = "output_tokens_per_s"
 
 
