@@ -1,10 +1,11 @@
 // Cap'n Proto bytes to frames.
+#include "messages/wire.h"
+
 #include <capnp/serialize.h>
 #include <kj/debug.h>
 
 #include <cstring>
 
-#include "messages/frame.capnp.h"
 #include "messages/frame.h"
 
 namespace lorafleet::messages {

@@ -1,8 +1,9 @@
 // Frames to Cap'n Proto bytes.
+#include "messages/wire.h"
+
 #include <capnp/message.h>
 #include <capnp/serialize.h>
 
-#include "messages/frame.capnp.h"
 #include "messages/frame.h"
 
 namespace lorafleet::messages {

@@ -111,8 +111,8 @@ struct Worker::State {
 };
 
 Worker::Worker(const config::RoleSettings& role, const config::WorkerSettings& settings,
-               std::function<void(const std::string& reason)> on_fatal)
-    : state_(std::make_unique<State>(role, settings, std::move(on_fatal))) {}
+               const OnFatal& on_fatal)
+    : state_(std::make_unique<State>(role, settings, on_fatal)) {}
 
 Worker::~Worker() = default;
 

@@ -14,7 +14,7 @@ class Worker {
   // Loads the model, then serves on its own threads until destroyed. Throws InputError for a model that is
   // unusable or does not fit. `on_fatal` is called, from any thread, if the role cannot go on.
   Worker(const config::RoleSettings& role, const config::WorkerSettings& settings,
-         std::function<void(const std::string& reason)> on_fatal);
+         const std::function<void(const std::string& reason)>& on_fatal);
   ~Worker();
 
  private:
