@@ -230,13 +230,6 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files,
     adapter.warnings.push_back(fmt::format("the adapter was trained on {}, and the base model is {}",
                                            in_quotes(trained_on), in_quotes(base_name)));
   }
-  const auto is_of_tokenizer = [](const AdapterFile& file) {
-    return std::ranges::count(kTokenizerFiles, file.name) > 0;
-  };
-  if (std::ranges::any_of(files, is_of_tokenizer)) {
-    adapter.warnings.emplace_back(
-        "the adapter comes with a tokenizer or a chat template, but the base model's are used");
-  }
   return adapter;
 }
 

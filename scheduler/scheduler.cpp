@@ -10,13 +10,19 @@
 namespace lorafleet::scheduler {
 namespace {
 
-// The scheduler needs the base's weights for nothing else, so it looks for them only when asked.
-model::EqualsBaseHead base_head_check(const config::RoleSettings& role, const model::ModelSpec& spec) {
-  return [role, spec](const model::TensorView& saved) {
-    const model::Checkpoint base(model::locate_model(role.model, role.revision, model::ModelFiles::kWeights),
-                                 spec);
-    return model::same_values(saved, base.weight(0, model::Module::kHead));
+// The scheduler needs the base's weights and tokenizer only for an adapter that comes with copies of them.
+BaseModel base_model(const config::RoleSettings& role, const model::ModelSpec& spec) {
+  const auto folder = [role](model::ModelFiles files) {
+    return model::locate_model(role.model, role.revision, files);
   };
+  return {.name = role.model,
+          .spec = spec,
+          .equals_head =
+              [folder, spec](const model::TensorView& saved) {
+                const model::Checkpoint base(folder(model::ModelFiles::kWeights), spec);
+                return model::same_values(saved, base.weight(0, model::Module::kHead));
+              },
+          .text_folder = [folder] { return folder(model::ModelFiles::kText); }};
 }
 
 Router open_router(Store& store, const RouterLimits& limits) {
@@ -43,7 +49,7 @@ struct Scheduler::State {
         listener({.endpoint = settings.listen,
                   .fingerprint = fingerprint_of(spec),
                   .timeout_ms = role.link_timeout_ms}),
-        store(settings, {role.model, spec, base_head_check(role, spec)}),
+        store(settings, base_model(role, spec)),
         switchboard(listener, store,
                     open_router(store, {.vocab = spec.vocab,
                                         .max_model_len = context_length(spec, role.max_model_len),

@@ -8,6 +8,8 @@
 #include <ctime>
 #include <set>
 
+#include "model/adapter_text.h"
+
 namespace lorafleet::scheduler {
 namespace {
 
@@ -155,6 +157,7 @@ void Store::collect(const std::string& digest) {
 
 Store::Imported Store::import(const std::string& path, Caller caller) const {
   const AdapterSource source = find_source(settings_, path, caller);
+  if (model::has_text_files(source.names)) model::require_text_of_base(source.folder, base_.text_folder());
   Imported imported;
   imported.content.digest = content_.add(source.folder, source.names, inspector(imported));
   return imported;

@@ -25,6 +25,7 @@ struct BaseModel {
   std::string name;
   model::ModelSpec spec;
   model::EqualsBaseHead equals_head;
+  std::function<std::filesystem::path()> text_folder;  // Has its tokenizer and chat template.
 };
 
 // Its calls block on the disk and on downloads. One thread at a time.

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 from tests.harness.adapters import CONFIG_FILE, WEIGHTS_FILE, edit_json, edit_tensors
 from tests.harness.checkpoints import random_prompt
@@ -77,6 +78,29 @@ def test_a_damaged_adapter_is_refused_with_the_cause(name, server, undisturbed, 
     damage(folder)
     with undisturbed():
         assert_refused(server, folder, cause)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda tokenizer: None, None),
+        (lambda tokenizer: tokenizer.add_special_tokens({"pad_token": "[PAD]"}), None),
+        (lambda tokenizer: tokenizer.add_tokens(["<tool>"]), "<tool>"),
+        (lambda tokenizer: setattr(tokenizer, "eos_token", "<|im_start|>"), "eos_token"),
+        (lambda tokenizer: setattr(tokenizer, "chat_template", "{{ messages[0].content }}"), "chat template"),
+    ],
+    ids=["copy", "padding", "token", "eos", "template"],
+)
+def test_a_tokenizer_beside_an_adapter_must_be_the_bases(change, cause, server, llama, a, tmp_path):
+    folder = shutil.copytree(a, tmp_path / "trained")
+    tokenizer = AutoTokenizer.from_pretrained(llama)
+    change(tokenizer)
+    tokenizer.save_pretrained(folder)
+    if cause:
+        assert_refused(server, folder, cause)
+    else:
+        server.load_adapter("trained", folder).raise_for_status()
+        server.unload_adapter("trained").raise_for_status()
 
 
 def test_an_unconverted_pissa_adapter_is_refused(server, undisturbed, llama, adapters):

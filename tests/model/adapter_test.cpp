@@ -40,7 +40,6 @@ class AdapterTest : public testing::Test {
     weights = safetensors_of(tensors);
     std::vector<AdapterFile> files = {{"adapter_config.json", bytes_of(config)},
                                       {"adapter_model.safetensors", bytes_of(weights)}};
-    if (with_tokenizer) files.push_back({"tokenizer.json", {}});
     return read_adapter(
         spec, files, [](const TensorView& saved) { return row_of(saved, 0).at(0) == 1; }, base_name);
   }
@@ -56,7 +55,6 @@ class AdapterTest : public testing::Test {
 
   ModelSpec spec = spec_from(tiny_config("qwen2"));
   Tensors tensors = value_loras();
-  bool with_tokenizer = false;
   std::string config;
   std::string weights;
 };
@@ -225,8 +223,6 @@ TEST_F(AdapterTest, WarnsOfWhatMaySurprise) {
   const std::string base = R"("base_model_name_or_path": "C:\\hub\\models--Qwen--Qwen2-1B\\snapshots\\7ae5")";
   EXPECT_THAT(read(base, "/models/qwen2-1b/").warnings, IsEmpty());
   EXPECT_THAT(read(base, "Qwen/Qwen2-1B-Instruct").warnings, ElementsAre(HasSubstr("trained on")));
-  with_tokenizer = true;
-  EXPECT_THAT(read().warnings, Contains(HasSubstr("the base model's are used")));
 }
 
 TEST(AdapterFiles, AreTheConfigTheWeightsAndAnyTokenizer) {
