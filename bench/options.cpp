@@ -88,7 +88,7 @@ Options parse(std::span<char*> arguments, const std::vector<std::string>& defaul
   std::vector<std::string> mixes;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::string word = arguments[i];
-    if (!word.starts_with("-")) {
+    if (!word.starts_with('-')) {
       mixes.push_back(word);
     } else if (++i < arguments.size()) {
       flags[word] = arguments[i];

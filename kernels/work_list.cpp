@@ -97,8 +97,9 @@ class LoraPlanner {
     const int step = wide ? kWideGroups : kNarrowGroups;
     for_each_chunk(segment, wide, [&](LoraUnit unit) {
       unit.term = term;
-      for (unit.part = 0; unit.part < std::ssize(modules_); ++unit.part) {
-        const int groups = groups_in(adapter, modules_[unit.part]);
+      for (int part = 0; part < std::ssize(modules_); ++part) {
+        unit.part = static_cast<int16_t>(part);
+        const int groups = groups_in(adapter, modules_[part]);
         for (unit.first = 0; unit.first < groups; unit.first += step) {
           unit.count = std::min(step, groups - unit.first);
           (wide ? wide_shrinks_ : narrow_shrinks_).push_back(unit);
