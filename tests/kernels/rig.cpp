@@ -5,6 +5,7 @@
 #include <cmath>
 #include <deque>
 #include <numeric>
+#include <utility>
 
 #include "config/error.h"
 #include "kernels/random.h"
@@ -311,7 +312,10 @@ void Rig::attend(const Batch& batch, int layer) {
   backend_->attention({layer, &rows(Buffer::kQueries), &rows(Buffer::kAttended)});
   backend_->end_step()->wait();
   reference_.linear(layer, Linear::kQkv, weights);
+  // The softmax magnifies the rounding of the queries, which are checked on their own.
+  Table exact = std::exchange(reference_[Buffer::kQueries], read(Buffer::kQueries, batch.rows));
   reference_.attention(layer);
+  reference_[Buffer::kQueries] = std::move(exact);
 }
 
 void Rig::issue_layers() {
