@@ -2,11 +2,11 @@ find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
 # What every folder links. The parsers are a library apart, so that only the binary waits for them.
-add_library(lorafleet_config STATIC error.cpp)
+add_library(lorafleet_config STATIC error.cpp stack.cpp values.cpp)
 target_include_directories(lorafleet_config PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(lorafleet_config PUBLIC fmt::fmt spdlog::spdlog Threads::Threads)
 
-add_library(lorafleet_config_loader STATIC adapters.cpp file.cpp flags.cpp load.cpp table.cpp values.cpp variables.cpp)
+add_library(lorafleet_config_loader STATIC adapters.cpp file.cpp flags.cpp load.cpp table.cpp variables.cpp)
 target_link_libraries(lorafleet_config_loader
   PUBLIC lorafleet_config
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

@@ -70,6 +70,7 @@ void expand_paths(Settings& settings, const Environment& environment) {
   const auto expand = [&](auto& path) { path = expand_home(path, environment); };
   expand(settings.role.model);
   expand(settings.scheduler.data_dir);
+  expand(settings.worker.disk_cache_dir);
   if (settings.gateway.chat_template) expand(*settings.gateway.chat_template);
   for (NamedAdapter& adapter : settings.scheduler.adapters) expand(adapter.path);
   for (fs::path& root : settings.scheduler.adapter_roots) expand(root);
@@ -119,12 +120,22 @@ fs::path default_data_dir(const std::string& model, const Environment& environme
   return data_home / "lorafleet" / data_folder_name(model);
 }
 
+// Empty without a home.
+fs::path default_disk_cache_dir(const Environment& environment) {
+  const fs::path cache_home = variable(environment, "XDG_CACHE_HOME");
+  if (cache_home.is_absolute()) return cache_home / "lorafleet/adapters";
+  const fs::path home = variable(environment, "HOME");
+  return home.empty() ? home : home / ".cache/lorafleet/adapters";
+}
+
 void complete(Settings& settings, Command command, const Environment& environment) {
   const auto require = [&](const std::string& value, std::string_view what) {
     if (value.empty()) throw InputError(fmt::format("`lorafleet {}` needs {}", command_name(command), what));
   };
   require(settings.role.model, "a MODEL: a folder or a Hugging Face id");
   if (settings.worker.dry_run) return;
+  if (settings.worker.disk_cache_dir.empty())
+    settings.worker.disk_cache_dir = default_disk_cache_dir(environment);
   if (command == Command::kGateway || command == Command::kWorker) {
     require(settings.worker.scheduler, "--scheduler tcp://HOST:PORT");
     return;

@@ -18,6 +18,7 @@ struct RoleSettings {
   std::string model;  // A folder or a Hugging Face id.
   std::string revision = "main";
   std::optional<int> max_model_len;
+  int max_extra_vocab = 256;       // Tokens that an adapter may add to the base's.
   std::string host = "127.0.0.1";  // Of every HTTP port.
   std::optional<int> metrics_port;
   int link_timeout_ms = 5000;  // A peer that is silent for this long is taken for dead.
@@ -38,7 +39,8 @@ struct GatewaySettings {
 
 struct NamedAdapter {
   std::string name;
-  std::string path;  // A folder or a Hugging Face id.
+  std::string path;        // A folder, an archive or a Hugging Face id.
+  std::string qkv_layout;  // Of a NeMo adapter; empty for the default.
 };
 
 struct SchedulerSettings {
@@ -47,6 +49,8 @@ struct SchedulerSettings {
   std::vector<NamedAdapter> adapters;
   std::vector<std::filesystem::path> adapter_roots;
   uint64_t max_adapter_bytes = uint64_t{4} << 30;
+  int keep_versions = 10;
+  bool prefix_cache = true;
   int max_waiting_requests = 10000;
   int steps_in_flight = 2;
   int overdue_ms = 1000;  // After this wait, no later request overtakes a waiting one.
@@ -61,6 +65,9 @@ struct WorkerSettings {
   std::optional<uint64_t> pool_bytes;
   double gpu_memory_utilization = 0.9;
   uint64_t host_cache_bytes = uint64_t{1} << 30;
+  uint64_t disk_cache_bytes = uint64_t{10} << 30;
+  std::filesystem::path disk_cache_dir;  // Empty for no cache on disk.
+  std::string merge;                     // NAME[:STRENGTH],...
   std::optional<int> threads;
   std::optional<int> page_tokens;
   std::optional<int> max_step_rows;  // 512 on the CPU and 8,192 on a GPU by default.

@@ -8,6 +8,7 @@
 
 #include "config/adapters.h"
 #include "config/error.h"
+#include "config/stack.h"
 #include "config/values.h"
 
 namespace lorafleet::config {
@@ -107,6 +108,13 @@ Binding adapters(std::vector<NamedAdapter>& field) {
           }};
 }
 
+Binding stack(std::string& field) {
+  return {ValueKind::kText, "NAME[:STRENGTH],...", "", [&field](const std::string& value) {
+            parse_stack(value);
+            field = trim(value);
+          }};
+}
+
 Binding folders(std::vector<std::filesystem::path>& field) {
   return {ValueKind::kList, "DIR", "", [&field](const std::string& value) { field.emplace_back(value); }};
 }
@@ -157,6 +165,8 @@ Table shared_settings(RoleSettings& role) {
       {"revision", text(role.revision, "REVISION"), "The branch, tag or commit of a Hugging Face model"},
       {"max-model-len", context_length(role.max_model_len),
        "Tokens in a prompt and its answer; the model's by default"},
+      {"max-extra-vocab", integer(role.max_extra_vocab, 0, 1 << 16),
+       "Tokens that an adapter may add to the base's"},
       {"host", text(role.host, "HOST"), "The address of the HTTP and metrics ports"},
       {"metrics-port", integer(role.metrics_port, 0, kMaxPort),
        "A port for /health, /ready and /metrics alone"},
@@ -192,6 +202,10 @@ Table scheduler_settings(SchedulerSettings& scheduler) {
        "lora-modules"},
       {"adapter-root", folders(scheduler.adapter_roots), "A folder that loads by path may read; repeatable"},
       {"max-adapter-bytes", size(scheduler.max_adapter_bytes, 1), "The largest adapter"},
+      {"keep-versions", integer(scheduler.keep_versions, 1, 1'000'000), "Versions kept of each adapter"},
+      {"prefix-cache",
+       choice(scheduler.prefix_cache, {{"on", true}, {"off", false}}, {{"true", true}, {"false", false}}),
+       "Reuse the KV of prompts that begin alike"},
       {"max-waiting-requests", integer(scheduler.max_waiting_requests, 1, 10'000'000), "The longest queue"},
       {"steps-in-flight", integer(scheduler.steps_in_flight, 1, 2),
        "Steps sent to a replica and not yet answered"},
@@ -218,6 +232,10 @@ Table worker_settings(WorkerSettings& worker) {
       {"gpu-memory-utilization", fraction(worker.gpu_memory_utilization),
        "The share of the GPU to use, without --pool-memory"},
       {"host-cache", size(worker.host_cache_bytes, 0), "Host memory for packed adapters"},
+      {"disk-cache", size(worker.disk_cache_bytes, 0), "Disk space for adapters' files; 0 for none"},
+      {"disk-cache-dir", text(worker.disk_cache_dir, "DIR"),
+       "Where they lie; $XDG_CACHE_HOME/lorafleet/adapters by default"},
+      {"merge", stack(worker.merge), "Fold these adapters into the weights, and serve only them"},
       {"threads", integer(worker.threads, 1, 4096), "CPU threads; all that the process may use by default"},
       {"page-tokens", integer(worker.page_tokens, 1, 65536),
        "Tokens in a page; chosen for the model by default"},

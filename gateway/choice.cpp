@@ -51,7 +51,8 @@ messages::Submit Choice::submit() const {
                           .score_from = next_position_ < prompt_length() ? next_position_ : 0,
                           .priority = request_.priority,
                           .open_ended = request_.open_ended,
-                          .sampling = request_.sampling};
+                          .sampling = request_.sampling,
+                          .cache_salt = request_.cache_salt};
   submit.tokens.insert(submit.tokens.end(), generated_.begin(), generated_.end());
   submit.sampling.seed = seed_;
   submit.sampling.choice = index_ % request_.n;

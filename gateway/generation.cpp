@@ -73,6 +73,8 @@ void Generation::accept(int index, const messages::Progress& progress, Time now)
       metrics_.time_next_token(now - *last);
     } else {
       metrics_.time_first_token(now - arrival_);
+      // A prompt counts once, however many choices it has.
+      if (index % request_.n == 0) cached_tokens_ += progress.cached_tokens;
     }
   }
   if (!request_.reply.stream) held_bytes_ += choice.untaken_bytes() - held_before;
@@ -130,10 +132,10 @@ void Generation::send_event(const std::string& json) {
 std::string Generation::envelope(const std::string& choices, bool with_usage) const {
   std::string usage = request_.reply.final_usage ? R"(,"usage":null)" : "";
   if (with_usage) {
-    // No prefix is cached, so no token is a hit.
-    usage = fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
-                        R"("prompt_tokens_details":{{"cached_tokens":0}}}})",
-                        prompt_tokens_, generated_tokens_, prompt_tokens_ + generated_tokens_);
+    usage =
+        fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                    R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+                    prompt_tokens_, generated_tokens_, prompt_tokens_ + generated_tokens_, cached_tokens_);
   }
   return fmt::format(R"({{{},"choices":[{}]{}}})", heading_, choices, usage);
 }

@@ -59,6 +59,7 @@ class Generation {
   std::vector<std::optional<Time>> last_token_;  // Of each choice.
   int unfinished_ = 0;
   int64_t prompt_tokens_ = 0;
+  int64_t cached_tokens_ = 0;
   int64_t generated_tokens_ = 0;
   size_t held_bytes_ = 0;
   bool streaming_ = false;

@@ -31,6 +31,10 @@ std::string replica_json(const messages::ReplicaStatus& replica) {
   add("preemptions", replica.preemptions);
   add("adapter_loads", replica.adapter_loads);
   add("adapter_evictions", replica.adapter_evictions);
+  add("cached_pages", replica.cached_pages);
+  add("prefix_hit_tokens", replica.prefix_hit_tokens);
+  add("merge", replica.merge.empty() ? "null" : json_string(replica.merge));
+  add("merge_error", replica.merge_error.empty() ? "null" : json_string(replica.merge_error));
   return "{" + members + "}";
 }
 

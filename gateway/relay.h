@@ -25,7 +25,7 @@ struct RelaySetup {
 class Relay {
  public:
   using Done = std::function<void()>;
-  using AdapterCall = std::variant<messages::AddAdapter, messages::RemoveAdapter>;
+  using AdapterCall = std::variant<messages::AddAdapter, messages::RemoveAdapter, messages::SetMerge>;
   using OnAdapterReply = std::function<void(const messages::AdapterReply&)>;
 
   Relay(RelaySetup setup, Metrics& metrics);

@@ -135,9 +135,7 @@ Field max_tokens_field(const Field& body) {
 
 GenerationRequest read_request(Api api, const Field& body, const ServedModel& model) {
   refuse_unsupported(body);
-  // No cache is shared between requests, so every salt is honoured. `user` only labels a request.
-  body["cache_salt"].text(kMaxStringBytes);
-  body["user"].text(kMaxStringBytes);
+  body["user"].text(kMaxStringBytes);  // It only labels a request.
 
   GenerationRequest request{.api = api,
                             .id = std::optional<std::string>(body["request_id"].text(kMaxStringBytes)),
@@ -148,7 +146,8 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
                             .seed = body["seed"].bits(),
                             .sampling = read_sampling(body, model),
                             .text = read_text_options(api, body, model),
-                            .reply = read_reply_options(body)};
+                            .reply = read_reply_options(body),
+                            .cache_salt = std::string(body["cache_salt"].text(kMaxStringBytes).value_or(""))};
   request.sampling.top_logprobs = read_top_logprobs(api, body);
   const bool echo = body["echo"].flag().value_or(false);
   request.score_prompt = echo && request.sampling.top_logprobs >= 0;

@@ -52,6 +52,7 @@ struct GenerationRequest {
   model::Sampling sampling;  // Each choice sets its own seed and index.
   TextOptions text;
   ReplyOptions reply;
+  std::string cache_salt;
 };
 
 // max_completion_tokens if that is given, and otherwise max_tokens.

@@ -129,6 +129,18 @@ void unload_adapter(const Services& services, const Call& call) {
       messages::RemoveAdapter{.name = read_line(body_of(services, call)["lora_name"], kMaxNameBytes)});
 }
 
+void merge_adapters(const Services& services, const Call& call) {
+  const Field body = body_of(services, call);
+  change_catalog(services, call,
+                 messages::SetMerge{.replica = read_line(body["replica"], kMaxNameBytes),
+                                    .stack = read_line(body["adapters"], kMaxPathBytes)});
+}
+
+void unmerge_adapters(const Services& services, const Call& call) {
+  change_catalog(services, call,
+                 messages::SetMerge{.replica = read_line(body_of(services, call)["replica"], kMaxNameBytes)});
+}
+
 constexpr Route kRoutes[] = {
     {"POST", "/v1/completions", generate<Api::kCompletions>},
     {"POST", "/v1/chat/completions", generate<Api::kChat>},
@@ -140,6 +152,8 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/load_lora_adapter", load_adapter},
     {"POST", "/v1/unload_lora_adapter", unload_adapter},
     {"GET", "/v1/cluster", show_cluster},
+    {"POST", "/v1/cluster/merge", merge_adapters},
+    {"POST", "/v1/cluster/unmerge", unmerge_adapters},
 };
 
 }  // namespace

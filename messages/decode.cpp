@@ -80,7 +80,8 @@ struct Reader {
             .resumed = from.getResumed(),
             .open_ended = from.getOpenEnded(),
             .adapters = get_list(from.getAdapters()),
-            .sampling = get(from.getSampling())};
+            .sampling = get(from.getSampling()),
+            .cache_salt = get(from.getCacheSalt())};
   }
 
   static Cancel get(wire::Cancel::Reader from) { return {.id = RequestId{from.getId()}}; }
@@ -103,7 +104,8 @@ struct Reader {
     return {.id = RequestId{from.getId()},
             .position = from.getPosition(),
             .tokens = get_list(from.getTokens()),
-            .finish = get_enum(from.getFinish(), Finish::kLength)};
+            .finish = get_enum(from.getFinish(), Finish::kLength),
+            .cached_tokens = from.getCachedTokens()};
   }
 
   static Tokens get(wire::Tokens::Reader from) { return {.requests = get_list(from.getRequests())}; }
@@ -147,7 +149,12 @@ struct Reader {
             .segments = from.getSegments(),
             .preemptions = from.getPreemptions(),
             .adapter_loads = from.getAdapterLoads(),
-            .adapter_evictions = from.getAdapterEvictions()};
+            .adapter_evictions = from.getAdapterEvictions(),
+            .prefix_hit_tokens = from.getPrefixHitTokens(),
+            .cached_pages = from.getCachedPages(),
+            .merge = get(from.getMerge()),
+            .merge_error = get(from.getMergeError()),
+            .resident_digests = get_list(from.getResidentDigests())};
   }
 
   static ClusterStatus get(wire::ClusterStatus::Reader from) {
@@ -169,7 +176,8 @@ struct Reader {
             .max_logit_rows = from.getMaxLogitRows(),
             .max_slots = from.getMaxSlots(),
             .max_model_len = from.getMaxModelLen(),
-            .max_row_groups = from.getMaxRowGroups()};
+            .max_row_groups = from.getMaxRowGroups(),
+            .merge = get(from.getMerge())};
   }
 
   static SlotOpening get(wire::SlotOpening::Reader from) {
@@ -230,6 +238,18 @@ struct Reader {
   static EvictAdapter get(wire::EvictAdapter::Reader from) {
     return {.resident = ResidentId{from.getResident()}};
   }
+
+  static SetMerge get(wire::SetMerge::Reader from) {
+    return {.call = CallId{from.getCall()}, .replica = get(from.getReplica()), .stack = get(from.getStack())};
+  }
+
+  static PrefetchAdapter get(wire::PrefetchAdapter::Reader from) { return {.digest = get(from.getDigest())}; }
+
+  static MergeAdapters get(wire::MergeAdapters::Reader from) {
+    return {.adapters = get_list(from.getAdapters())};
+  }
+
+  static AdaptersMerged get(wire::AdaptersMerged::Reader from) { return {.error = get(from.getError())}; }
 
   static FetchChunk get(wire::FetchChunk::Reader from) {
     return {.digest = get(from.getDigest()), .offset = from.getOffset()};
@@ -304,6 +324,14 @@ std::optional<Frame::Body> body_of(wire::Frame::Reader from) {
       return Message{Reader::get(from.getFetchChunk())};
     case wire::Frame::CHUNK:
       return Message{Reader::get(from.getChunk())};
+    case wire::Frame::SET_MERGE:
+      return Message{Reader::get(from.getSetMerge())};
+    case wire::Frame::PREFETCH_ADAPTER:
+      return Message{Reader::get(from.getPrefetchAdapter())};
+    case wire::Frame::MERGE_ADAPTERS:
+      return Message{Reader::get(from.getMergeAdapters())};
+    case wire::Frame::ADAPTERS_MERGED:
+      return Message{Reader::get(from.getAdaptersMerged())};
   }
   return std::nullopt;
 }

@@ -69,6 +69,7 @@ struct Writer {
     to.setOpenEnded(from.open_ended);
     put_list(to.initAdapters(from.adapters.size()), from.adapters);
     put(to.initSampling(), from.sampling);
+    to.setCacheSalt(text(from.cache_salt));
   }
 
   static void put(wire::Cancel::Builder to, const Cancel& from) { to.setId(static_cast<uint64_t>(from.id)); }
@@ -95,6 +96,7 @@ struct Writer {
     to.setPosition(from.position);
     put_list(to.initTokens(from.tokens.size()), from.tokens);
     to.setFinish(static_cast<wire::Finish>(from.finish));
+    to.setCachedTokens(from.cached_tokens);
   }
 
   static void put(wire::Tokens::Builder to, const Tokens& from) {
@@ -146,6 +148,11 @@ struct Writer {
     to.setPreemptions(from.preemptions);
     to.setAdapterLoads(from.adapter_loads);
     to.setAdapterEvictions(from.adapter_evictions);
+    to.setPrefixHitTokens(from.prefix_hit_tokens);
+    to.setCachedPages(from.cached_pages);
+    to.setMerge(text(from.merge));
+    to.setMergeError(text(from.merge_error));
+    put_list(to.initResidentDigests(from.resident_digests.size()), from.resident_digests);
   }
 
   static void put(wire::ClusterStatus::Builder to, const ClusterStatus& from) {
@@ -168,6 +175,7 @@ struct Writer {
     to.setMaxSlots(from.max_slots);
     to.setMaxModelLen(from.max_model_len);
     to.setMaxRowGroups(from.max_row_groups);
+    to.setMerge(text(from.merge));
   }
 
   static void put(wire::SlotOpening::Builder to, const SlotOpening& from) {
@@ -236,6 +244,24 @@ struct Writer {
     to.setResident(static_cast<uint64_t>(from.resident));
   }
 
+  static void put(wire::SetMerge::Builder to, const SetMerge& from) {
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setReplica(text(from.replica));
+    to.setStack(text(from.stack));
+  }
+
+  static void put(wire::PrefetchAdapter::Builder to, const PrefetchAdapter& from) {
+    to.setDigest(text(from.digest));
+  }
+
+  static void put(wire::MergeAdapters::Builder to, const MergeAdapters& from) {
+    put_list(to.initAdapters(from.adapters.size()), from.adapters);
+  }
+
+  static void put(wire::AdaptersMerged::Builder to, const AdaptersMerged& from) {
+    to.setError(text(from.error));
+  }
+
   static void put(wire::FetchChunk::Builder to, const FetchChunk& from) {
     to.setDigest(text(from.digest));
     to.setOffset(from.offset);
@@ -291,6 +317,10 @@ struct BodyWriter {
   void operator()(const EvictAdapter& from) { Writer::put(to.initEvictAdapter(), from); }
   void operator()(const FetchChunk& from) { Writer::put(to.initFetchChunk(), from); }
   void operator()(const Chunk& from) { Writer::put(to.initChunk(), from); }
+  void operator()(const SetMerge& from) { Writer::put(to.initSetMerge(), from); }
+  void operator()(const PrefetchAdapter& from) { Writer::put(to.initPrefetchAdapter(), from); }
+  void operator()(const MergeAdapters& from) { Writer::put(to.initMergeAdapters(), from); }
+  void operator()(const AdaptersMerged& from) { Writer::put(to.initAdaptersMerged(), from); }
 };
 
 }  // namespace

@@ -31,6 +31,10 @@ struct Frame {
     evictAdapter @21 :EvictAdapter;
     fetchChunk @22 :FetchChunk;
     chunk @23 :Chunk;
+    setMerge @24 :SetMerge;
+    prefetchAdapter @25 :PrefetchAdapter;
+    mergeAdapters @26 :MergeAdapters;
+    adaptersMerged @27 :AdaptersMerged;
   }
 }
 
@@ -81,6 +85,7 @@ struct Submit {
   openEnded @7 :Bool;
   adapters @8 :List(AdapterChoice);
   sampling @9 :Sampling;
+  cacheSalt @10 :Text;
 }
 
 struct Cancel {
@@ -109,6 +114,7 @@ struct Progress {
   position @1 :Int32;
   tokens @2 :List(ScoredToken);
   finish @3 :Finish;
+  cachedTokens @4 :Int32;
 }
 
 struct Tokens {
@@ -160,6 +166,11 @@ struct ReplicaStatus {
   preemptions @15 :UInt64;
   adapterLoads @16 :UInt64;
   adapterEvictions @17 :UInt64;
+  prefixHitTokens @18 :UInt64;
+  cachedPages @19 :Int32;
+  merge @20 :Text;
+  mergeError @21 :Text;
+  residentDigests @22 :List(Text);
 }
 
 struct ClusterStatus {
@@ -182,6 +193,7 @@ struct Register {
   maxSlots @7 :Int32;
   maxModelLen @8 :Int32;
   maxRowGroups @9 :Int32;
+  merge @10 :Text;
 }
 
 struct SlotOpening {
@@ -248,6 +260,24 @@ struct AdapterPlaced {
 
 struct EvictAdapter {
   resident @0 :UInt64;
+}
+
+struct SetMerge {
+  call @0 :UInt64;
+  replica @1 :Text;
+  stack @2 :Text;
+}
+
+struct PrefetchAdapter {
+  digest @0 :Text;
+}
+
+struct MergeAdapters {
+  adapters @0 :List(AdapterChoice);
+}
+
+struct AdaptersMerged {
+  error @0 :Text;
 }
 
 struct FetchChunk {

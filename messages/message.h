@@ -8,9 +8,10 @@
 
 namespace lorafleet::messages {
 
-using Message = std::variant<Submit, Cancel, AddAdapter, RemoveAdapter, StatusQuery, Tokens, Failure,
-                             AdapterReply, CatalogChange, ClusterStatus, Register, Step, StepResult,
-                             PlaceAdapter, AdapterPlaced, EvictAdapter, FetchChunk, Chunk>;
+using Message =
+    std::variant<Submit, Cancel, AddAdapter, RemoveAdapter, StatusQuery, Tokens, Failure, AdapterReply,
+                 CatalogChange, ClusterStatus, Register, Step, StepResult, PlaceAdapter, AdapterPlaced,
+                 EvictAdapter, FetchChunk, Chunk, SetMerge, PrefetchAdapter, MergeAdapters, AdaptersMerged>;
 
 // What dials the scheduler. A worker's content link keeps large transfers away from its steps.
 enum class PeerKind : uint8_t { kGateway, kWorker, kContent };

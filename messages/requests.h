@@ -34,6 +34,7 @@ struct Submit {
   bool open_ended = false;  // The client set no max_tokens, so a small pool may lower it.
   std::vector<AdapterChoice> adapters;
   model::Sampling sampling;
+  std::string cache_salt;  // Requests share cached prefixes only if theirs are equal.
   bool operator==(const Submit&) const = default;
 };
 
@@ -58,6 +59,14 @@ struct RemoveAdapter {
   bool operator==(const RemoveAdapter&) const = default;
 };
 
+// Answered by an AdapterReply once the replica's weights have changed.
+struct SetMerge {
+  CallId call = {};
+  std::string replica;  // Its id.
+  std::string stack;    // NAME[:STRENGTH],... or empty to unmerge.
+  bool operator==(const SetMerge&) const = default;
+};
+
 // ---- Scheduler to gateway
 
 enum class Finish : uint8_t { kNone, kStop, kLength };
@@ -69,6 +78,7 @@ struct Progress {
   int position = 0;  // Of the first.
   std::vector<model::ScoredToken> tokens;
   Finish finish = Finish::kNone;
+  int cached_tokens = 0;  // Of the prompt, that the prefix cache held when the request was first admitted.
   bool operator==(const Progress&) const = default;
 };
 
@@ -130,6 +140,11 @@ struct ReplicaStatus {
   uint64_t preemptions = 0;
   uint64_t adapter_loads = 0;
   uint64_t adapter_evictions = 0;
+  uint64_t prefix_hit_tokens = 0;
+  int cached_pages = 0;                       // Those of the free pages that still hold a prefix.
+  std::string merge;                          // The stack that it has merged, or is to.
+  std::string merge_error;                    // Why it has not.
+  std::vector<std::string> resident_digests;  // Only in the answer to a StatusQuery.
   bool operator==(const ReplicaStatus&) const = default;
 };
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "messages/requests.h"
 #include "model/sampling.h"
 #include "model/tensor.h"
 
@@ -25,6 +26,7 @@ struct Register {
   int max_slots = 0;
   int max_model_len = 0;
   int max_row_groups = 0;
+  std::string merge;  // --merge. Its weights are the base's until it is sent a MergeAdapters.
   bool operator==(const Register&) const = default;
 };
 
@@ -106,6 +108,24 @@ struct AdapterPlaced {
 struct EvictAdapter {
   ResidentId resident = {};
   bool operator==(const EvictAdapter&) const = default;
+};
+
+// A waiting request will need the adapter: bring it as far as the host cache. Nothing answers it.
+struct PrefetchAdapter {
+  std::string digest;
+  bool operator==(const PrefetchAdapter&) const = default;
+};
+
+// Makes the weights the base's plus these, which may be none. No step is in flight, or sent before the
+// answer.
+struct MergeAdapters {
+  std::vector<AdapterChoice> adapters;
+  bool operator==(const MergeAdapters&) const = default;
+};
+
+struct AdaptersMerged {
+  std::string error;  // If there is one, the weights are the base's.
+  bool operator==(const AdaptersMerged&) const = default;
 };
 
 // On the content link. An adapter's files travel end to end, as one run of bytes.

@@ -9,28 +9,19 @@
 #include <cctype>
 #include <map>
 
-#include "model/adapter_files.h"
-#include "model/formats/safetensors.h"
 #include "model/peft/features.h"
 #include "model/peft/targeting.h"
 #include "model/peft/tensor_name.h"
+#include "model/saved_adapter.h"
 
 namespace lorafleet::model {
 namespace {
-
-constexpr size_t kMaxConfigBytes = 4 << 20;
 
 struct StoredLora {
   std::vector<std::string> paths;  // See ModulePaths.
   const StoredTensor* a = nullptr;
   const StoredTensor* b = nullptr;
 };
-
-std::span<const std::byte> bytes_of(std::span<const AdapterFile> files, std::string_view name) {
-  const auto file = std::ranges::find(files, name, &AdapterFile::name);
-  if (file == files.end()) throw InputError(fmt::format("the adapter has no {}", name));
-  return file->bytes;
-}
 
 // Whether any weight is not zero. Throws InputError if one is not finite.
 bool check_weights(const TensorView& matrix, const std::string& name) {
@@ -60,13 +51,13 @@ std::string short_name_of(std::string name) {
 
 class AdapterReader {
  public:
-  AdapterReader(const ModelSpec& spec, const Json& config, const EqualsBaseHead& equals_base_head)
+  AdapterReader(const ModelSpec& spec, const Json& config, const AdapterBase& base)
       : spec_(spec),
         config_(config),
-        equals_base_head_(equals_base_head),
+        base_(base),
         family_(family_named(spec.family)),
         linears_(stored_linears(spec)),
-        adapter_{.warnings = check_features(config, spec)},
+        adapter_{.vocab = spec.vocab, .warnings = check_features(config, spec)},
         targeting_(config, family_) {
     for (const StoredLinear& linear : linears_) loras_[linear.path].paths = {linear.path};
     // Targets come in this order, in which the head ends layer 0.
@@ -135,7 +126,9 @@ class AdapterReader {
           in_quotes(tensor.name), tensor.shape[0], spec_.vocab));
     }
     const TensorView saved = tensor.view({spec_.vocab, spec_.hidden});
-    if ((is_head || spec_.tied_head) && equals_base_head_ && equals_base_head_(saved)) return;
+    const Checkpoint* base = base_.weights ? base_.weights() : nullptr;
+    if (base && same_values(saved, is_head ? base->weight(0, Module::kHead) : base->token_embedding()))
+      return;
     throw InputError(
         fmt::format("replacing the base's {} is not supported yet, and tensor {} does so; if it is a mere "
                     "copy, save the adapter with save_embedding_layers=False",
@@ -200,7 +193,7 @@ class AdapterReader {
 
   const ModelSpec& spec_;
   const Json& config_;
-  const EqualsBaseHead& equals_base_head_;
+  const AdapterBase& base_;
   const Family& family_;
   std::vector<StoredLinear> linears_;
   Adapter adapter_;
@@ -211,24 +204,17 @@ class AdapterReader {
 
 }  // namespace
 
-Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files,
-                     const EqualsBaseHead& equals_base_head, std::string_view base_name) {
-  const std::span<const std::byte> config_bytes = bytes_of(files, kAdapterConfigFile);
-  if (config_bytes.size() > kMaxConfigBytes) {
-    throw InputError(fmt::format("{} has {} bytes, over the limit of {}", kAdapterConfigFile,
-                                 config_bytes.size(), kMaxConfigBytes));
-  }
-  const Json config = within(kAdapterConfigFile, [&] { return Json::parse(config_bytes); });
-  AdapterReader reader =
-      within(kAdapterConfigFile, [&] { return AdapterReader(spec, config, equals_base_head); });
-  const std::span<const std::byte> weights = bytes_of(files, kAdapterWeightsFile);
-  Adapter adapter = within(kAdapterWeightsFile, [&] { return reader.read(read_safetensors(weights)); });
+Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, const AdapterBase& base) {
+  const SavedAdapter saved = open_saved_adapter(spec, files);
+  AdapterReader reader = within(saved.config_file, [&] { return AdapterReader(spec, saved.config, base); });
+  Adapter adapter = within(saved.weights_file, [&] { return reader.read(saved.tensors); });
+  adapter.storage = saved.storage;
+  adapter.warnings.insert(adapter.warnings.end(), saved.warnings.begin(), saved.warnings.end());
 
-  const std::string trained_on = config.text("base_model_name_or_path").value_or("");
-  if (!base_name.empty() && !trained_on.empty() &&
-      short_name_of(trained_on) != short_name_of(std::string(base_name))) {
+  const std::string trained_on = saved.config.text("base_model_name_or_path").value_or("");
+  if (!base.name.empty() && !trained_on.empty() && short_name_of(trained_on) != short_name_of(base.name)) {
     adapter.warnings.push_back(fmt::format("the adapter was trained on {}, and the base model is {}",
-                                           in_quotes(trained_on), in_quotes(base_name)));
+                                           in_quotes(trained_on), in_quotes(base.name)));
   }
   return adapter;
 }

@@ -17,6 +17,7 @@ namespace lorafleet::scheduler {
 struct BatcherPolicy {
   int steps_in_flight = 2;
   std::chrono::milliseconds overdue{0};  // After this wait, nothing behind a request is admitted before it.
+  bool prefix_cache = true;
 };
 
 class Batcher {

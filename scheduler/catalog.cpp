@@ -30,6 +30,14 @@ std::optional<AdapterSize> Catalog::size_of(const std::string& digest) const {
   return found == content_.end() ? std::nullopt : std::optional(found->second.size);
 }
 
+std::optional<std::string> Catalog::digest_of(const std::string& name) const {
+  const auto found = names_.find(name.substr(0, name.find('@')));
+  if (found == names_.end()) return std::nullopt;
+  const messages::CatalogEntry& entry = found->second;
+  if (name != entry.name && name != entry.name + "@" + std::to_string(entry.version)) return std::nullopt;
+  return entry.digest;
+}
+
 std::optional<AdapterSize> Catalog::mean_size() const {
   if (names_.empty()) return std::nullopt;
   int64_t tiles = 0;

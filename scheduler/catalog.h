@@ -35,6 +35,8 @@ class Catalog {
   messages::CatalogChange snapshot() const;
 
   std::optional<AdapterSize> size_of(const std::string& digest) const;
+  // Of NAME or NAME@VERSION, if a request could name it.
+  std::optional<std::string> digest_of(const std::string& name) const;
   // Of the adapters that have names; nothing without any.
   std::optional<AdapterSize> mean_size() const;
 

@@ -14,10 +14,12 @@ using Time = std::chrono::steady_clock::time_point;
 // The scheduler's own name for one Submit. Tickets count up, so they also give the order of arrival.
 enum class Ticket : uint64_t {};
 
-// What an adapter costs a replica.
+// What an adapter costs a replica, and what it asks of a request.
 struct AdapterSize {
   int tiles = 0;
   int max_groups = 0;
+  int vocab = 0;            // Its tokens are those below this.
+  bool runs_alone = false;  // In no stack, and at strength 1.
 
   int pages(int tiles_per_page) const { return (tiles + tiles_per_page - 1) / tiles_per_page; }
 };

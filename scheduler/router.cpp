@@ -103,6 +103,10 @@ void Router::on_status_query(Epoch gateway, messages::CallId call) {
   actions_.to_gateways.emplace_back(gateway, std::move(answer));
 }
 
+void Router::on_set_merge(Epoch gateway, const messages::SetMerge& call, Time /*now*/) {
+  actions_.to_gateways.emplace_back(gateway, messages::AdapterReply{call.call, 400, "no replica can merge"});
+}
+
 // On the replica with the fewest requests, of those that it fits.
 void Router::place(Requests::iterator tracked, Time now) {
   const Request& request = tracked->second.request;

@@ -43,6 +43,7 @@ class Router {
   void on_submit(Epoch gateway, messages::Submit submit, Time now);
   void on_cancel(Epoch gateway, messages::RequestId id, Time now);
   void on_status_query(Epoch gateway, messages::CallId call);
+  void on_set_merge(Epoch gateway, const messages::SetMerge& call, Time now);
 
   void on_replica_up(Epoch replica, Capacity capacity, messages::ReplicaStatus status, Time now);
   void on_replica_down(Epoch replica, Time now);

@@ -15,13 +15,12 @@ BaseModel base_model(const config::RoleSettings& role, const model::ModelSpec& s
   const auto folder = [role](model::ModelFiles files) {
     return model::locate_model(role.model, role.revision, files);
   };
-  return {.name = role.model,
-          .spec = spec,
-          .equals_head =
-              [folder, spec](const model::TensorView& saved) {
-                const model::Checkpoint base(folder(model::ModelFiles::kWeights), spec);
-                return model::same_values(saved, base.weight(0, model::Module::kHead));
-              },
+  const auto weights = [folder, spec, opened = std::make_shared<std::optional<model::Checkpoint>>()] {
+    if (*opened) (*opened)->release_pages();
+    return *opened ? &**opened : &opened->emplace(folder(model::ModelFiles::kWeights), spec);
+  };
+  return {.spec = spec,
+          .adapters = {.name = role.model, .weights = weights, .max_extra_vocab = role.max_extra_vocab},
           .text_folder = [folder] { return folder(model::ModelFiles::kText); }};
 }
 
@@ -56,7 +55,8 @@ struct Scheduler::State {
                                         .max_waiting_requests = settings.max_waiting_requests}),
                     spec,
                     {.steps_in_flight = settings.steps_in_flight,
-                     .overdue = std::chrono::milliseconds(settings.overdue_ms)}) {
+                     .overdue = std::chrono::milliseconds(settings.overdue_ms),
+                     .prefix_cache = settings.prefix_cache}) {
     if (role.metrics_port) {
       probes.emplace(role.host, *role.metrics_port,
                      monitoring::Probes{.ready = [] { return true; },

@@ -4,13 +4,15 @@
 #include <spdlog/spdlog.h>
 
 #include "config/error.h"
+#include "worker/packer.h"
 
 namespace lorafleet::worker {
 
-Loader::Loader(kernels::Backend& backend, const kernels::BackendSetup& setup,
+Loader::Loader(kernels::Backend& backend, const kernels::BackendSetup& setup, model::AdapterBase base,
                const messages::ConnectionSetup& scheduler, uint64_t host_cache_bytes, OnFatal on_fatal)
     : backend_(backend),
       setup_(setup),
+      base_(std::move(base)),
       fetcher_(scheduler),
       cache_(host_cache_bytes),
       thread_(std::move(on_fatal)) {}
@@ -41,13 +43,10 @@ HostCache::Packed Loader::pack(const std::string& digest, const std::stop_token&
   if (HostCache::Packed cached = cache_.find(digest)) return cached;
   const std::optional<FetchedContent> content = fetcher_.fetch(digest, stop);
   if (!content) return nullptr;
-  // The scheduler compared any saved head with the base's before it stored these files.
-  const model::Adapter adapter =
-      read_adapter(setup_.spec, content->files(), [](const model::TensorView&) { return true; });
-  const model::AdapterLayout layout = adapter_layout(setup_.spec, adapter.targets);
-  HostCache::Packed packed = backend_.pack_adapter(layout, adapter.matrices);
-  cache_.insert(digest, packed, layout.tiles * setup_.pages.tile_bytes());
-  return packed;
+  const model::Adapter adapter = read_adapter(setup_.spec, content->files(), base_);
+  const Packing packing = worker::pack(backend_, setup_, adapter, base_.weights());
+  cache_.insert(digest, packing.adapter, packing.tiles * setup_.pages.tile_bytes());
+  return packing.adapter;
 }
 
 void Loader::evict(messages::ResidentId resident) {

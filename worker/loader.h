@@ -18,7 +18,7 @@ struct Placement {
 // No call blocks. They take effect in order.
 class Loader {
  public:
-  Loader(kernels::Backend& backend, const kernels::BackendSetup& setup,
+  Loader(kernels::Backend& backend, const kernels::BackendSetup& setup, model::AdapterBase base,
          const messages::ConnectionSetup& scheduler, uint64_t host_cache_bytes, OnFatal on_fatal);
 
   // `on_placed` is not called if `stop` ends the work first.
@@ -33,6 +33,7 @@ class Loader {
 
   kernels::Backend& backend_;
   const kernels::BackendSetup& setup_;
+  model::AdapterBase base_;
   Fetcher fetcher_;
   HostCache cache_;
   std::map<messages::ResidentId, std::unique_ptr<kernels::ResidentAdapter>> residents_;

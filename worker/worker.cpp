@@ -35,9 +35,8 @@ struct PlannedDevice {
 };
 
 Decoder load_decoder(PlannedDevice& device, const config::RoleSettings& role,
-                     const config::WorkerSettings& settings) {
+                     const config::WorkerSettings& settings, std::optional<model::Checkpoint>& checkpoint) {
   const kernels::BackendSetup& setup = device.setup;
-  std::optional<model::Checkpoint> checkpoint;
   if (settings.load_format != config::LoadFormat::kDummy) {
     checkpoint.emplace(model::locate_model(role.model, role.revision, model::ModelFiles::kWeights),
                        setup.spec);
@@ -83,8 +82,11 @@ struct Worker::State {
                   .kind = messages::PeerKind::kWorker,
                   .fingerprint = fingerprint_of(device.setup.spec),
                   .timeout_ms = role.link_timeout_ms},
-        loader(*device.backend, device.setup, scheduler, settings.host_cache_bytes, on_fatal),
-        decoder(load_decoder(device, role, settings)),
+        loader(*device.backend, device.setup,
+               {.weights = [this] { return checkpoint ? &*checkpoint : nullptr; },
+                .max_extra_vocab = role.max_extra_vocab},
+               scheduler, settings.host_cache_bytes, on_fatal),
+        decoder(load_decoder(device, role, settings, checkpoint)),
         rank(decoder, on_fatal),
         node(scheduler, registration_of(device, settings), rank, loader, on_fatal) {
     if (role.metrics_port) {
@@ -103,6 +105,7 @@ struct Worker::State {
 
   PlannedDevice device;
   messages::ConnectionSetup scheduler;
+  std::optional<model::Checkpoint> checkpoint;  // Stays mapped: DoRA and merges read the pristine weights.
   Loader loader;  // Before the weights, so that a malformed address is refused at once.
   Decoder decoder;
   Rank rank;

@@ -69,6 +69,8 @@ class RouterImpl : public RouterActor::base {
       router_.on_cancel(gateway.epoch, cancel->id, Time::clock::now());
     } else if (const auto* query = std::get_if<messages::StatusQuery>(&message)) {
       router_.on_status_query(gateway.epoch, query->call);
+    } else if (const auto* merge = std::get_if<messages::SetMerge>(&message)) {
+      router_.on_set_merge(gateway.epoch, *merge, Time::clock::now());
     } else if (auto* add = std::get_if<messages::AddAdapter>(&message)) {
       add->private_gateway = add->private_gateway && gateway.on_loopback;
       call_store(gateway.epoch, *add);

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "model/adapter.h"
+#include "model/adapter_files.h"
 #include "model/hub.h"
 
 namespace lorafleet::scheduler {

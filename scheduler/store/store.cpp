@@ -9,6 +9,7 @@
 #include <set>
 
 #include "model/adapter_text.h"
+#include "model/lowering.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -108,7 +109,7 @@ StoreChange Store::open() {
 
 void Store::add_command_line_adapters() {
   std::set<std::string> seen;
-  for (const auto& [name, path] : settings_.adapters) {
+  for (const auto& [name, path, qkv_layout] : settings_.adapters) {
     try {
       check_name(name);
       if (!seen.insert(name).second) throw InputError("that name is given twice");
@@ -165,9 +166,12 @@ Store::Imported Store::import(const std::string& path, Caller caller) const {
 
 ContentFolder::Inspector Store::inspector(Imported& into) const {
   return [this, &into](std::span<const model::AdapterFile> files) {
-    model::Adapter adapter = model::read_adapter(base_.spec, files, base_.equals_head, base_.name);
-    const model::AdapterLayout layout = model::adapter_layout(base_.spec, adapter.targets);
-    into.content.size = {.tiles = layout.tiles, .max_groups = layout.max_groups};
+    model::Adapter adapter = model::read_adapter(base_.spec, files, base_.adapters);
+    const model::AdapterLayout layout = model::layout_of(base_.spec, adapter);
+    into.content.size = {.tiles = layout.tiles,
+                         .max_groups = layout.max_groups,
+                         .vocab = adapter.vocab,
+                         .runs_alone = !adapter.runs_alone.empty()};
     into.warnings = std::move(adapter.warnings);
   };
 }

@@ -22,9 +22,8 @@ struct StoreOutcome {
 
 // What adapters are checked against.
 struct BaseModel {
-  std::string name;
   model::ModelSpec spec;
-  model::EqualsBaseHead equals_head;
+  model::AdapterBase adapters;
   std::function<std::filesystem::path()> text_folder;  // Has its tokenizer and chat template.
 };
 

@@ -42,7 +42,8 @@ class Load : public testing::Test {
 
   Arguments adapters(const Arguments& arguments) const {
     Arguments pairs;
-    for (const auto& [name, path] : load(arguments).scheduler.adapters) pairs.push_back(name + " at " + path);
+    for (const auto& [name, path, qkv_layout] : load(arguments).scheduler.adapters)
+      pairs.push_back(name + " at " + path);
     return pairs;
   }
 

@@ -41,6 +41,7 @@ class Process:
         self.command = [str(argument) for argument in command]
         self._log_file = log_file
         environment = {key: value for key, value in os.environ.items() if not key.startswith("LORAFLEET_")}
+        environment["LORAFLEET_DISK_CACHE_DIR"] = str(log_file.with_suffix(".cache"))
         with log_file.open("wb") as log:
             # A group of its own, so that `kill` reaches the workers of `serve` too.
             self._child = subprocess.Popen(

@@ -14,20 +14,21 @@ std::vector<Message> one_of_each() {
   const model::Sampling sampling{0.5F,         0.9F, 3, 0.1F, 0.2F,         0.3F,    1.4F,
                                  ~uint64_t{5}, 6,    7, 8,    {{9, -1.5F}}, {10, 11}};
   const model::ScoredToken token{12, -0.25F, {{13, -0.5F}, {14, -2}}};
-  const ReplicaStatus replica{"id", "ready", "cpu", "float32", 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14};
-  return {Submit{RequestId{1}, {2, 3}, 4, 5, 6, -7, true, false, {{"d", 0.7F}}, sampling},
+  const ReplicaStatus replica{"id", "ready", "cpu", "float32", 1,  2,  3,  4,  5,     6,     7,         8,
+                              9,    10,      11,    12,        13, 14, 15, 16, "a:2", "why", {"digest"}};
+  return {Submit{RequestId{1}, {2, 3}, 4, 5, 6, -7, true, false, {{"d", 0.7F}}, sampling, "salt"},
           Submit{.open_ended = true},
           Cancel{RequestId{2}},
           AddAdapter{CallId{3}, "name", std::string("pa\0th", 5), true, false},
           AddAdapter{.private_gateway = true},
           RemoveAdapter{CallId{4}, "名前"},
           StatusQuery{CallId{5}},
-          Tokens{{{RequestId{6}, 7, {token}, Finish::kLength}}},
+          Tokens{{{RequestId{6}, 7, {token}, Finish::kLength, 8}}},
           Failure{RequestId{8}, 400, "why"},
           AdapterReply{CallId{9}, 404, "where"},
           CatalogChange{true, {{"a", 2, "digest", "path", 3}}, {"b", "c"}},
           ClusterStatus{CallId{10}, {replica}, 11, 12, {"r"}, {"w"}},
-          Register{"name", "device", model::DType::kFloat16, 1, 2, 3, 4, 5, 6, 7},
+          Register{"name", "device", model::DType::kFloat16, 1, 2, 3, 4, 5, 6, 7, "a,b"},
           Step{1,
                {{2, {3, 4}, 5, true, sampling}},
                {{6, 7, 8}},
@@ -37,6 +38,10 @@ std::vector<Message> one_of_each() {
           PlaceAdapter{ResidentId{1}, "digest", {2, 3}},
           AdapterPlaced{ResidentId{4}, "error"},
           EvictAdapter{ResidentId{5}},
+          SetMerge{CallId{6}, "replica", "a:2"},
+          PrefetchAdapter{"digest"},
+          MergeAdapters{{{"digest", 2}}},
+          AdaptersMerged{"error"},
           FetchChunk{"digest", uint64_t{1} << 40},
           Chunk{"digest", 1, {{"file", 2}}, std::string("\0\xff\1", 3), "error"}};
 }

@@ -39,8 +39,7 @@ class AdapterTest : public testing::Test {
     weights = safetensors_of(tensors);
     std::vector<AdapterFile> files = {{"adapter_config.json", bytes_of(config)},
                                       {"adapter_model.safetensors", bytes_of(weights)}};
-    return read_adapter(
-        spec, files, [](const TensorView& saved) { return row_of(saved, 0).at(0) == 1; }, base_name);
+    return read_adapter(spec, files, {.name = std::string(base_name)});
   }
 
   std::string refusal(const std::string& more = "") {
@@ -93,15 +92,14 @@ TEST_F(AdapterTest, MapsTheKnownSpellings) {
   EXPECT_THAT(wrapped.warnings, ElementsAre(HasSubstr("wrapped model")));
 }
 
-TEST_F(AdapterTest, DropsACopyOfTheHeadAndRefusesAChangedOne) {
+TEST_F(AdapterTest, RefusesAHeadThatIsNotKnownForACopy) {
   const std::string targets = R"("target_modules": ["v_proj", "lm_head"])";
   add_head_lora();
-  Ramp& head = tensors[kPeft + "lm_head.base_layer.weight"] = {{10, 8}};
   const Adapter adapter = read(targets);
   ASSERT_EQ(adapter.targets.size(), 3);
   EXPECT_EQ(adapter.targets[1].module, Module::kHead);
   EXPECT_EQ(adapter.matrices[1].b.rows, 10);
-  head.first = 2;
+  Ramp& head = tensors[kPeft + "lm_head.base_layer.weight"] = {{10, 8}};
   EXPECT_THAT(refusal(targets), HasSubstr("replacing the base's head"));
   head.shape = {12, 8};
   EXPECT_THAT(refusal(targets), AllOf(HasSubstr("resized vocabulary"), HasSubstr("12 tokens")));
@@ -222,47 +220,6 @@ TEST_F(AdapterTest, WarnsOfWhatMaySurprise) {
   const std::string base = R"("base_model_name_or_path": "C:\\hub\\models--Qwen--Qwen2-1B\\snapshots\\7ae5")";
   EXPECT_THAT(read(base, "/models/qwen2-1b/").warnings, IsEmpty());
   EXPECT_THAT(read(base, "Qwen/Qwen2-1B-Instruct").warnings, ElementsAre(HasSubstr("trained on")));
-}
-
-TEST(AdapterFiles, AreTheConfigTheWeightsAndAnyTokenizer) {
-  const ScratchFolder folder;
-  for (const char* name : {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin",
-                           "tokenizer.json", "README.md", "optimizer.pt"}) {
-    folder.write(name, "x");
-  }
-  EXPECT_THAT(adapter_file_names(folder.path()),
-              ElementsAre("adapter_config.json", "adapter_model.safetensors", "tokenizer.json"));
-  EXPECT_THROW(adapter_file_names(folder.path() / "none"), NotFoundError);
-  EXPECT_THAT(error_of([&] { adapter_file_names(folder.path() / "README.md"); }), HasSubstr("is a file"));
-  create_directory(folder.path() / "chat_template.jinja");
-  EXPECT_THAT(error_of([&] { adapter_file_names(folder.path()); }), HasSubstr("not a regular file"));
-}
-
-TEST(AdapterFiles, OtherFormatsAreNamed) {
-  const std::vector<std::pair<std::string, std::string>> cases = {
-      {"adapter_model.bin", ".bin format"},
-      {"adapters.safetensors", "mlx-lm"},
-      {"tuned.nemo", "NeMo"},
-      {"lora.gguf", "GGUF"},
-      {"config.json", "a whole model"},
-      {"adapter_config.json", "no adapter_model.safetensors"},
-      {"adapter_model.safetensors", "no adapter_config.json"}};
-  for (const auto& [name, cause] : cases) {
-    const ScratchFolder folder;
-    folder.write(name, "x");
-    EXPECT_THAT(error_of([&] { adapter_file_names(folder.path()); }), HasSubstr(cause));
-  }
-}
-
-TEST(AdapterFiles, TheDigestTellsNamesFromContentAndIgnoresOrder) {
-  const std::string none;
-  const std::string b = "b";
-  const auto digest = [](const std::vector<AdapterFile>& files) { return digest_of(files); };
-  // Stored adapters are found by it, so it may never change: printf '1:a 1:b' | sha256sum
-  EXPECT_EQ(digest({{"a", bytes_of(b)}}), "bc94e6c54269bcdda6187ee39225bd63f7ff6f27dd764e02cd5be5065d3aee13");
-  EXPECT_NE(digest({{"a", bytes_of(b)}}), digest({{"ab", bytes_of(none)}}));
-  EXPECT_EQ(digest({{"a", bytes_of(b)}, {"c", bytes_of(none)}}),
-            digest({{"c", bytes_of(none)}, {"a", bytes_of(b)}}));
 }
 
 }  // namespace

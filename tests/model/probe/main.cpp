@@ -8,6 +8,7 @@
 
 #include "config/error.h"
 #include "model/adapter.h"
+#include "model/adapter_files.h"
 #include "model/checkpoint.h"
 #include "model/formats/mapped_file.h"
 #include "model/hub.h"
@@ -33,9 +34,9 @@ void print_adapter(const std::filesystem::path& model, const std::filesystem::pa
   std::vector<AdapterFile> files;
   for (const std::string& name : adapter_file_names(folder))
     files.push_back({name, mapped.emplace_back(folder / name).bytes()});
-  const Adapter adapter = read_adapter(spec, files, [&](const TensorView& saved) {
-    return same_values(saved, Checkpoint(model, spec).weight(0, Module::kHead));
-  });
+  std::optional<Checkpoint> base;
+  const Adapter adapter =
+      read_adapter(spec, files, {.weights = [&] { return base ? &*base : &base.emplace(model, spec); }});
   std::vector<std::string> targets;
   targets.reserve(adapter.targets.size());
   for (const LoraTarget& target : adapter.targets) {
