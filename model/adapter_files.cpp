@@ -8,82 +8,89 @@
 #include "config/error.h"
 #include "model/adapter.h"
 #include "model/formats/sha.h"
-#include "model/peft/features.h"
 
 namespace lorafleet::model {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kNemoRefusal = "NeMo's adapter format is not supported yet; export it to PEFT's";
-constexpr const char* kGgufRefusal =
-    "GGUF adapters are not supported; use the PEFT adapter that it was made from";
+struct FormatFiles {
+  AdapterFormat format;
+  const char* weights;
+  const char* config;
+};
 
-void refuse_by_extension(const fs::path& file) {
-  if (file.extension() == ".nemo") throw InputError(fmt::format("{}: {}", file.string(), kNemoRefusal));
-  if (file.extension() == ".gguf") throw InputError(fmt::format("{}: {}", file.string(), kGgufRefusal));
-}
+constexpr std::array<FormatFiles, 5> kFormats = {{
+    {AdapterFormat::kPeft, kAdapterWeightsFile, kAdapterConfigFile},
+    {AdapterFormat::kPeftTorch, kTorchWeightsFile, kAdapterConfigFile},
+    {AdapterFormat::kMlx, kMlxWeightsFile, kAdapterConfigFile},
+    {AdapterFormat::kNemo, kNemoWeightsFile, kNemoConfigFile},
+    {AdapterFormat::kNemoExport, kNemoExportFile, kNemoExportFile},
+}};
 
-fs::file_status status_of(const fs::path& path) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error && status.type() != fs::file_type::not_found) {
-    throw InputError(fmt::format("cannot read {}: {}", path.string(), error.message()));
-  }
-  return status;
-}
+constexpr const char* kShardedNemo =
+    "a NeMo checkpoint that is sharded over ranks is not supported; save it with tensor and pipeline "
+    "parallel sizes of 1";
 
-bool is_present(const fs::path& file) {
-  const fs::file_status status = status_of(file);
-  if (exists(status) && !is_regular_file(status))
-    throw InputError(fmt::format("{} is not a regular file", file.string()));
-  return exists(status);
-}
+// The name of a file or a folder, and why what it gives away is refused.
+constexpr std::array<std::pair<const char*, const char*>, 7> kOtherFormats = {{
+    {"mp_rank_00", kShardedNemo},
+    {"tp_rank_00_pp_rank_000", kShardedNemo},
+    {"model_weights",
+     "NeMo's distributed checkpoints are not supported; export the adapter to PEFT's format"},
+    {"adapter_metadata.json", "NeMo 2's checkpoints are not supported; export the adapter to PEFT's format"},
+    {"adapters.npz", "mlx-lm's early .npz files are not supported; save the weights as adapters.safetensors"},
+    {"model.lora_weights.npy",
+     "TensorRT-LLM's runtime files are not supported; use the adapter that they were made from"},
+    {"adapter_model.safetensors.index.json",
+     "an adapter in shards is not supported; save its tensors as one adapter_model.safetensors"},
+}};
 
-void check_is_folder(const fs::path& folder) {
-  const fs::file_status status = status_of(folder);
-  if (is_directory(status)) return;
-  if (!exists(status))
-    throw NotFoundError(fmt::format("the adapter folder {} does not exist", folder.string()));
-  refuse_by_extension(folder);
-  throw InputError(
-      fmt::format("{} is a file; give the folder that holds {}", folder.string(), kAdapterConfigFile));
-}
-
-}  // namespace
-
-void refuse_other_adapter_format(std::string_view place,
-                                 const std::function<bool(const std::string&)>& has_file) {
-  constexpr std::array<std::pair<const char*, const char*>, 5> kOtherFormats = {{
-      {"adapters.safetensors", kMlxRefusal},
-      {"adapters.npz", kMlxRefusal},
-      {"model_weights.ckpt", kNemoRefusal},
-      {"lora_weights.json", kNemoRefusal},
-      {"adapter_model.bin",
-       "PyTorch's .bin format is not supported yet; load it with PEFT and call save_pretrained"},
-  }};
-  if (!has_file(kAdapterWeightsFile)) {
-    for (const auto& [file, refusal] : kOtherFormats) {
-      if (has_file(file)) throw InputError(fmt::format("{} holds {}: {}", place, file, refusal));
-    }
+[[noreturn]] void refuse_without_weights(std::string_view place, const HasFile& has_file) {
+  for (const auto& [file, refusal] : kOtherFormats) {
+    if (has_file(file)) throw InputError(fmt::format("{} holds {}: {}", place, file, refusal));
   }
   if (has_file(kAdapterConfigFile)) throw InputError(fmt::format("{} has no {}", place, kAdapterWeightsFile));
+  if (has_file(kNemoConfigFile)) throw InputError(fmt::format("{} has no {}", place, kNemoWeightsFile));
   throw InputError(fmt::format("{} has no {}{}", place, kAdapterConfigFile,
                                has_file("config.json") ? ": it holds a whole model, not an adapter" : ""));
 }
 
-std::vector<std::string> adapter_file_names(const fs::path& folder) {
-  check_is_folder(folder);
-  const auto has_file = [&](const std::string& name) { return is_present(folder / name); };
-  if (!has_file(kAdapterConfigFile) || !has_file(kAdapterWeightsFile)) {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator(folder, ignored)) refuse_by_extension(entry.path());
-    refuse_other_adapter_format(folder.string(), has_file);
+}  // namespace
+
+std::optional<AdapterFormat> adapter_format(const HasFile& has_file) {
+  for (const FormatFiles& files : kFormats) {
+    if (has_file(files.weights)) return files.format;
   }
-  std::vector<std::string> names = {kAdapterConfigFile, kAdapterWeightsFile};
+  return std::nullopt;
+}
+
+bool has_adapter_weights(const HasFile& has_file) {
+  return adapter_format(has_file) ||
+         std::ranges::any_of(kOtherFormats, [&](const auto& other) { return has_file(other.first); });
+}
+
+std::vector<std::string> adapter_content(std::string_view place, const HasFile& has_file) {
+  const std::optional<AdapterFormat> format = adapter_format(has_file);
+  if (!format) refuse_without_weights(place, has_file);
+  const FormatFiles& files = *std::ranges::find(kFormats, *format, &FormatFiles::format);
+  if (!has_file(files.config)) throw InputError(fmt::format("{} has no {}", place, files.config));
+
+  std::vector<std::string> names = {files.weights};
+  if (names.front() != files.config) names.emplace_back(files.config);
   std::ranges::copy_if(kTokenizerFiles, std::back_inserter(names), has_file);
+  if (has_file(kGenerationConfigFile)) names.emplace_back(kGenerationConfigFile);
+  if (*format >= AdapterFormat::kNemo && has_file(kQkvLayoutFile)) names.emplace_back(kQkvLayoutFile);
   std::ranges::sort(names);
   return names;
+}
+
+std::vector<std::string> adapter_file_names(const fs::path& folder) {
+  std::error_code ignored;
+  if (!exists(folder, ignored))
+    throw NotFoundError(fmt::format("the adapter folder {} does not exist", folder.string()));
+  return adapter_content(folder.string(),
+                         [&](const std::string& name) { return exists(folder / name, ignored); });
 }
 
 std::string digest_of(std::span<const AdapterFile> files) {

@@ -65,7 +65,7 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
           fmt::format("{0} is an adapter, not a model: serve its base model, with --adapter NAME={0}", name));
     }
     repository.require(kConfigFile);
-    repository.fetch("generation_config.json");
+    repository.fetch(kGenerationConfigFile);
     if (files == ModelFiles::kText) {
       for (const char* file : kTokenizerFiles) repository.fetch(file);
     }
@@ -81,11 +81,9 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
 fs::path locate_adapter(const std::string& name, uint64_t max_bytes) {
   return locate(name, [&](HubSettings settings) {
     Repository repository(std::move(settings), name, "main", kAdapterConfigFile, max_bytes);
-    if (!repository.fetch(kAdapterConfigFile) || !repository.fetch(kAdapterWeightsFile)) {
-      repository.refuse_if_offline(kAdapterWeightsFile);
-      refuse_other_adapter_format(name, [&](const std::string& file) { return repository.has(file); });
-    }
-    for (const char* file : kTokenizerFiles) repository.fetch(file);
+    const auto has_file = [&](const std::string& file) { return repository.has(file); };
+    if (!adapter_format(has_file)) repository.refuse_if_offline(kAdapterWeightsFile);
+    for (const std::string& file : adapter_content(name, has_file)) repository.require(file);
     return repository.folder();
   });
 }

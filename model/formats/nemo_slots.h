@@ -1,0 +1,24 @@
+// NeMo's older export: lora_weights.json lists adapters by slot, and each tensor is a headerless file.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/formats/json.h"
+
+namespace lorafleet::model {
+
+struct NemoSlot {
+  std::string slot;  // As in its files' names.
+  std::string key;   // The adapter's id.
+  int lora_rank = 0;
+};
+
+// One or more, with distinct keys. Throws InputError.
+std::vector<NemoSlot> read_nemo_slots(const Json& index);
+
+bool is_nemo_tensor_file(std::string_view name);
+std::string slot_of_file(std::string_view name);  // Empty if it has none.
+
+}  // namespace lorafleet::model
