@@ -1,42 +1,24 @@
-// Sets an adapter's config against its tensors. They must name the same modules: where they differ, PEFT
-// would drop a tensor or keep an untrained one, with at most a warning.
+// Sets an adapter's config against its tensors, module by module, and states the result in the decoder's
+// terms.
 #include "model/adapter.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <cctype>
-#include <map>
 
 #include "model/peft/features.h"
-#include "model/peft/targeting.h"
-#include "model/peft/tensor_name.h"
+#include "model/peft/loras.h"
+#include "model/peft/replacements.h"
 #include "model/saved_adapter.h"
 
 namespace lorafleet::model {
 namespace {
 
-struct StoredLora {
-  std::vector<std::string> paths;  // See ModulePaths.
-  const StoredTensor* a = nullptr;
-  const StoredTensor* b = nullptr;
+struct Storage {
+  std::shared_ptr<const void> saved;
+  BuiltTensors built;
 };
-
-// Whether any weight is not zero. Throws InputError if one is not finite.
-bool check_weights(const TensorView& matrix, const std::string& name) {
-  std::vector<float> row(matrix.cols);
-  uint32_t largest = 0;  // Magnitudes order as their bits do, with infinity and NaN on top.
-  for (int64_t i = 0; i < matrix.rows; ++i) {
-    matrix.read_row(i, row.data(), DType::kFloat32);
-    for (const float value : row) largest = std::max(largest, std::bit_cast<uint32_t>(value) & 0x7fffffff);
-  }
-  if (largest >= 0x7f800000) {
-    throw InputError(
-        fmt::format("tensor {} holds a weight that is not finite (NaN or infinity)", in_quotes(name)));
-  }
-  return largest != 0;
-}
 
 // The model's own name within an id, a path of either kind, or a snapshot's path in Hugging Face's cache.
 std::string short_name_of(std::string name) {
@@ -49,168 +31,136 @@ std::string short_name_of(std::string name) {
   return name.substr(name.rfind('/') + 1);
 }
 
-class AdapterReader {
- public:
-  AdapterReader(const ModelSpec& spec, const Json& config, const AdapterBase& base)
-      : spec_(spec),
-        config_(config),
-        base_(base),
-        family_(family_named(spec.family)),
-        linears_(stored_linears(spec)),
-        adapter_{.vocab = spec.vocab, .warnings = check_features(config, spec)},
-        targeting_(config, family_) {
-    for (const StoredLinear& linear : linears_) loras_[linear.path].paths = {linear.path};
-    // Targets come in this order, in which the head ends layer 0.
-    std::ranges::stable_sort(linears_, {}, &StoredLinear::layer);
-    refuse_embedding_targets();
+void add_linear(Adapter& adapter, const SavedModule& module, const std::optional<SavedLora>& lora,
+                const Replacement& replacement) {
+  for (const StoredLinear::Part& part : module.parts) {
+    const auto share = [&](const std::optional<TensorView>& vector) {
+      return vector ? std::optional(vector->slice({0, 1}, part.out)) : std::nullopt;
+    };
+    ModuleChange change{.layer = module.layer,
+                        .module = part.module,
+                        .rows = replacement.rows,
+                        .bias = share(replacement.bias)};
+    if (replacement.weight) change.weight = replacement.weight->slice(part.out, {0, module.cols});
+    if (lora) {
+      adapter.targets.push_back({module.layer, part.module, lora->lora_rank(), lora->scale});
+      adapter.matrices.push_back(
+          {lora->matrices.a, lora->matrices.b.slice(part.out, {0, lora->lora_rank()})});
+      change.lora_bias = share(lora->lora_bias);
+      change.magnitude = share(lora->magnitude);
+    }
+    if (change.weight || !change.rows.tokens.empty() || change.bias || change.lora_bias || change.magnitude)
+      adapter.modules.push_back(std::move(change));
   }
+}
 
-  Adapter read(const std::vector<StoredTensor>& tensors) {
-    for (const StoredTensor& tensor : tensors) file_under_its_module(tensor);
-    for (const StoredLinear& linear : linears_) add_targets(linear, loras_.at(linear.path));
-    if (adapter_.targets.empty()) {
-      throw InputError(
-          "the adapter would change nothing: it has no LoRA tensors, and target_modules selects no linear "
-          "layer");
-    }
-    add_warnings();
-    return std::move(adapter_);
+void add_module(Adapter& adapter, const SavedModule& module, const std::optional<SavedLora>& lora,
+                const Replacement& replacement) {
+  if (module.kind == ModuleKind::kNorm) {
+    if (replacement.weight || replacement.bias)
+      adapter.norms.push_back({module.layer, module.site, replacement.weight, replacement.bias});
+  } else if (module.is_embedding()) {
+    EmbeddingChange& change = module.kind == ModuleKind::kTokens ? adapter.tokens : adapter.positions;
+    change = {.table = replacement.weight, .rows = replacement.rows};
+    if (!lora) return;
+    change.lora = lora->matrices;
+    change.scale = lora->scale;
+    change.magnitude = lora->magnitude;
+  } else {
+    add_linear(adapter, module, lora, replacement);
   }
+}
 
- private:
-  std::string embedding_path() const { return body_path(*family_.names, family_.names->token_embedding); }
+// Empty if all that happens to the module is an addition.
+std::string reason_to_run_alone(const SavedModule& module, const std::optional<SavedLora>& lora,
+                                const Replacement& replacement) {
+  if (lora && lora->magnitude) return "it uses DoRA";
+  if (replacement.weight) return fmt::format("it replaces the weights of {}", module.path());
+  if (replacement.bias) return fmt::format("it replaces the bias of {}", module.path());
+  if (!replacement.rows.tokens.empty())
+    return fmt::format("it replaces some tokens' weights in {}", module.path());
+  return "";
+}
 
-  void refuse_embedding_targets() const {
-    for (const std::string_view name : {family_.names->token_embedding, family_.names->position_embedding}) {
-      if (name.empty() || !targeting_.selects_embedding(body_path(*family_.names, name))) continue;
-      throw InputError(
-          fmt::format("LoRA on an embedding is not supported yet, and target_modules selects {}", name));
-    }
-    const StoredLinear& head = *std::ranges::find_if(linears_, &StoredLinear::is_head);
-    if (config_.flag("ensure_weight_tying") && spec_.tied_head && targeting_.selects(head, {&head.path, 1})) {
-      throw InputError(
-          "LoRA on an embedding is not supported yet, and ensure_weight_tying extends lm_head's to it");
-    }
+void warn_of_names(std::vector<std::string>& warnings, const Inventory& inventory,
+                   const Targeting& targeting) {
+  std::vector<std::string> paths;
+  for (const SavedModule& module : inventory.modules) {
+    if (module.kind != ModuleKind::kNorm) paths.insert(paths.end(), module.paths.begin(), module.paths.end());
   }
-
-  void file_under_its_module(const StoredTensor& tensor) {
-    const TensorName name = parse_tensor_name(tensor.name);
-    if (name.role == TensorRole::kBaseWeight) return check_is_copy_of_base(tensor, name.path);
-    const auto found = loras_.find(name.path);
-    if (found == loras_.end()) {
-      throw InputError(fmt::format(
-          "tensor {} matches no module of this {} model of {} layers; was the adapter trained on another?",
-          in_quotes(tensor.name), spec_.family, spec_.layers));
-    }
-    StoredLora& lora = found->second;
-    const StoredTensor*& place = name.role == TensorRole::kLoraA ? lora.a : lora.b;
-    if (place != nullptr) {
-      throw InputError(fmt::format("tensors {} and {} name the same matrix", in_quotes(place->name),
-                                   in_quotes(tensor.name)));
-    }
-    place = &tensor;
-    if (name.trained_path != lora.paths.back()) lora.paths.push_back(name.trained_path);
+  if (const auto unused = targeting.targets().names_without(paths); !unused.empty()) {
+    warnings.push_back(fmt::format(
+        "target_modules has {} entries that name no linear layer or embedding of this model, such as {}",
+        unused.size(), in_quotes(unused.front())));
   }
+  const auto wrapped = std::ranges::find_if(
+      inventory.modules, [](const SavedModule& module) { return module.paths.size() > 1; });
+  if (wrapped != inventory.modules.end()) {
+    warnings.push_back(fmt::format("the tensors were saved from a wrapped model: {} is taken for {}",
+                                   in_quotes(wrapped->paths.back()), wrapped->path()));
+  }
+}
 
-  void check_is_copy_of_base(const StoredTensor& tensor, const std::string& path) const {
-    const bool is_head = path == kHeadName;
-    if (!is_head && path != embedding_path()) {
-      throw InputError(
-          fmt::format("tensor {} is not a LoRA matrix, and replacing the base's weights (modules_to_save) is "
-                      "not supported yet",
-                      in_quotes(tensor.name)));
-    }
-    if (tensor.shape.size() == 2 && tensor.shape[0] != spec_.vocab && tensor.shape[1] == spec_.hidden) {
-      throw InputError(fmt::format(
-          "a resized vocabulary is not supported yet: tensor {} has {} tokens, and the base model {}",
-          in_quotes(tensor.name), tensor.shape[0], spec_.vocab));
-    }
-    const TensorView saved = tensor.view({spec_.vocab, spec_.hidden});
-    const Checkpoint* base = base_.weights ? base_.weights() : nullptr;
-    if (base && same_values(saved, is_head ? base->weight(0, Module::kHead) : base->token_embedding()))
-      return;
+// PEFT's tie of two LoRAs breaks when it casts them, as it does on a 16-bit base. They then train apart.
+void warn_of_broken_tie(Adapter& adapter) {
+  const auto target = std::ranges::find(adapter.targets, Module::kHead, &LoraTarget::module);
+  const LoraMatrices& head = adapter.matrices[target - adapter.targets.begin()];
+  const LoraMatrices& embedding = *adapter.tokens.lora;
+  if (same_values(head.a, embedding.b.transposed()) && same_values(head.b, embedding.a.transposed())) return;
+  adapter.warnings.emplace_back(
+      "ensure_weight_tying is set, but the LoRAs of the head and of the embedding were trained apart; each "
+      "is used as saved");
+}
+
+void read_modules(Adapter& adapter, Inventory& inventory, const Json& config, const Targeting& targeting,
+                  const Ties& ties, ReplacementReader& replacements) {
+  bool has_lora = false;
+  bool has_effect = false;
+  for (const SavedModule& module : inventory.modules) {
+    const ModuleKind other_end = module.kind == ModuleKind::kHead ? ModuleKind::kTokens : ModuleKind::kHead;
+    const std::optional<SavedLora> lora = read_lora(
+        module, ties.loras && module.is_end() ? &inventory.the(other_end) : nullptr, config, targeting);
+    const Replacement replacement = replacements.read(module);
+    add_module(adapter, module, lora, replacement);
+    if (adapter.runs_alone.empty()) adapter.runs_alone = reason_to_run_alone(module, lora, replacement);
+    has_lora |= lora.has_value();
+    has_effect |= lora && lora->has_effect;
+  }
+  if (!has_lora && adapter.runs_alone.empty()) {
     throw InputError(
-        fmt::format("replacing the base's {} is not supported yet, and tensor {} does so; if it is a mere "
-                    "copy, save the adapter with save_embedding_layers=False",
-                    is_head ? "head" : "embedding", in_quotes(tensor.name)));
+        "the adapter would change nothing: it has no LoRA tensors, target_modules selects no module, and no "
+        "weight is replaced");
   }
-
-  // Whether the module has a LoRA, on which the config and the tensors must agree.
-  bool has_lora(const StoredLinear& linear, const StoredLora& lora) const {
-    const bool selected = targeting_.selects(linear, lora.paths);
-    const StoredTensor* any = lora.a != nullptr ? lora.a : lora.b;
-    if (!selected && any != nullptr) {
-      throw InputError(
-          fmt::format("tensor {} is for a module that the config does not select (see target_modules, "
-                      "exclude_modules and layers_to_transform)",
-                      in_quotes(any->name)));
-    }
-    if (selected && (lora.a == nullptr || lora.b == nullptr)) {
-      throw InputError(fmt::format("target_modules selects {}, but the tensor {} for it is missing",
-                                   linear.path, lora.a == nullptr ? "lora_A" : "lora_B"));
-    }
-    return selected;
-  }
-
-  void add_targets(const StoredLinear& linear, const StoredLora& lora) {
-    if (!has_lora(linear, lora)) return;
-    const int lora_rank = targeting_.lora_rank(lora.paths);
-    if (lora.a->shape.size() == 2 && lora.a->shape[0] != lora_rank && lora.a->shape[1] == linear.in) {
-      throw InputError(
-          fmt::format("tensor {} has the wrong shape: rank {}, where the config's r and rank_pattern give {}",
-                      in_quotes(lora.a->name), lora.a->shape[0], lora_rank));
-    }
-    const TensorView a = lora.a->view({lora_rank, linear.in});
-    const TensorView b = lora.b->view({linear.out, lora_rank});
-    const float scale = targeting_.scale(lora.paths, lora_rank);
-    const bool a_is_set = check_weights(a, lora.a->name);
-    const bool b_is_set = check_weights(b, lora.b->name);
-    has_effect_ |= a_is_set && b_is_set && scale != 0;
-    for (const auto& [module, out] : linear.parts) {
-      adapter_.targets.push_back({linear.layer, module, lora_rank, scale});
-      adapter_.matrices.push_back({a, b.slice(out, {0, lora_rank})});
-    }
-  }
-
-  void add_warnings() {
-    std::vector<std::string>& warnings = adapter_.warnings;
-    if (!has_effect_)
-      warnings.emplace_back("the adapter equals the base model: its weights or its lora_alpha are zero");
-    std::vector<std::string> paths;
-    for (const auto& [path, lora] : loras_) paths.insert(paths.end(), lora.paths.begin(), lora.paths.end());
-    if (const auto unused = targeting_.targets().names_without(paths); !unused.empty()) {
-      warnings.push_back(
-          fmt::format("target_modules has {} entries that name no linear layer of this model, such as {}",
-                      unused.size(), in_quotes(unused.front())));
-    }
-    const auto wrapped =
-        std::ranges::find_if(loras_, [](const auto& entry) { return entry.second.paths.size() > 1; });
-    if (wrapped != loras_.end()) {
-      warnings.push_back(fmt::format("the tensors were saved from a wrapped model: {} is taken for {}",
-                                     in_quotes(wrapped->second.paths.back()), wrapped->first));
-    }
-  }
-
-  const ModelSpec& spec_;
-  const Json& config_;
-  const AdapterBase& base_;
-  const Family& family_;
-  std::vector<StoredLinear> linears_;
-  Adapter adapter_;
-  Targeting targeting_;
-  std::map<std::string, StoredLora> loras_;  // By path, one a linear layer.
-  bool has_effect_ = false;
-};
+  if (!has_effect && adapter.runs_alone.empty())
+    adapter.warnings.emplace_back(
+        "the adapter equals the base model: its weights or its lora_alpha are zero");
+  if (ties.loras) warn_of_broken_tie(adapter);
+}
 
 }  // namespace
 
 Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, const AdapterBase& base) {
   const SavedAdapter saved = open_saved_adapter(spec, files);
-  AdapterReader reader = within(saved.config_file, [&] { return AdapterReader(spec, saved.config, base); });
-  Adapter adapter = within(saved.weights_file, [&] { return reader.read(saved.tensors); });
-  adapter.storage = saved.storage;
-  adapter.warnings.insert(adapter.warnings.end(), saved.warnings.begin(), saved.warnings.end());
+  const Json& config = saved.config;
+  const BaseWeights weights(spec, base);
+  Adapter adapter{.warnings = within(saved.config_file, [&] { return check_features(config); })};
+  const Targeting targeting =
+      within(saved.config_file, [&] { return Targeting(config, family_named(spec.family)); });
+  Inventory inventory = within(saved.weights_file, [&] { return take_inventory(spec, saved.tensors); });
+  const Ties ties =
+      within(saved.config_file, [&] { return select_modules(inventory, config, targeting, weights); });
 
+  const auto storage = std::make_shared<Storage>(Storage{saved.storage});
+  ReplacementReader replacements(inventory, config, ties, weights, spec.vocab, storage->built);
+  within(saved.weights_file, [&] {
+    adapter.vocab = settle_vocab(inventory, base.max_extra_vocab);
+    read_modules(adapter, inventory, config, targeting, ties, replacements);
+  });
+  adapter.storage = storage;
+
+  warn_of_names(adapter.warnings, inventory, targeting);
+  for (const std::vector<std::string>& more : {replacements.warnings(), saved.warnings})
+    adapter.warnings.insert(adapter.warnings.end(), more.begin(), more.end());
   const std::string trained_on = saved.config.text("base_model_name_or_path").value_or("");
   if (!base.name.empty() && !trained_on.empty() && short_name_of(trained_on) != short_name_of(base.name)) {
     adapter.warnings.push_back(fmt::format("the adapter was trained on {}, and the base model is {}",

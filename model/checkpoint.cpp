@@ -109,20 +109,12 @@ struct Checkpoint::State {
     }
   }
 
-  void take_norms(Unclaimed& tensors, const ModelSpec& spec, const WeightNames& names) {
-    const auto take = [&](int layer, NormSite site, const std::string& path, int64_t size) {
+  void take_norms(Unclaimed& tensors, const ModelSpec& spec) {
+    for (const auto& [path, layer, site, size] : stored_norms(spec)) {
       Parameters& norm = norms[{layer, site}];
       norm.weight = tensors.take(path + ".weight", {size});
       if (spec.norm == NormKind::kLayer) norm.bias = tensors.take(path + ".bias", {size});
-    };
-    for (int layer = 0; layer < spec.layers; ++layer) {
-      take(layer, NormSite::kAttention, layer_path(names, layer, names.attention_norm), spec.hidden);
-      take(layer, NormSite::kMlp, layer_path(names, layer, names.mlp_norm), spec.hidden);
-      if (!spec.qk_norm) continue;
-      take(layer, NormSite::kQuery, layer_path(names, layer, "self_attn.q_norm"), spec.head_dim);
-      take(layer, NormSite::kKey, layer_path(names, layer, "self_attn.k_norm"), spec.head_dim);
     }
-    take(0, NormSite::kFinal, body_path(names, names.final_norm), spec.hidden);
   }
 };
 
@@ -136,7 +128,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
     for (const StoredLinear& linear : stored_linears(spec)) {
       if (!linear.is_head()) state_->take_linear(tensors, spec, names, linear);
     }
-    state_->take_norms(tensors, spec, names);
+    state_->take_norms(tensors, spec);
     tensors.refuse_the_rest();
   });
   release_pages();

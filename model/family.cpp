@@ -169,6 +169,23 @@ std::vector<StoredLinear> stored_linears(const ModelSpec& spec) {
   return linears;
 }
 
+std::vector<StoredNorm> stored_norms(const ModelSpec& spec) {
+  const WeightNames& names = *family_named(spec.family).names;
+  std::vector<StoredNorm> norms;
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    const auto add = [&](std::string_view name, NormSite site, int64_t size) {
+      norms.push_back({layer_path(names, layer, name), layer, site, size});
+    };
+    add(names.attention_norm, NormSite::kAttention, spec.hidden);
+    add(names.mlp_norm, NormSite::kMlp, spec.hidden);
+    if (!spec.qk_norm) continue;
+    add("self_attn.q_norm", NormSite::kQuery, spec.head_dim);
+    add("self_attn.k_norm", NormSite::kKey, spec.head_dim);
+  }
+  norms.push_back({body_path(names, names.final_norm), 0, NormSite::kFinal, spec.hidden});
+  return norms;
+}
+
 std::string body_path(const WeightNames& names, std::string_view name) {
   return fmt::format("{}.{}", names.body, name);
 }

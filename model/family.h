@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "model/checkpoint.h"
 #include "model/spec.h"
 
 namespace lorafleet::model {
@@ -97,6 +98,16 @@ struct StoredLinear {
 
 // Layer by layer, and the head last.
 std::vector<StoredLinear> stored_linears(const ModelSpec& spec);
+
+struct StoredNorm {
+  std::string path;
+  int layer = 0;
+  NormSite site = NormSite::kAttention;
+  int64_t size = 0;
+};
+
+// Layer by layer, and the final norm last.
+std::vector<StoredNorm> stored_norms(const ModelSpec& spec);
 
 std::string body_path(const WeightNames& names, std::string_view name);
 std::string layer_path(const WeightNames& names, int layer, std::string_view name);

@@ -31,32 +31,33 @@ constexpr std::array kReadKeys = {"peft_type"sv,
                                   "layers_to_transform"sv,
                                   "layers_pattern"sv,
                                   "ensure_weight_tying"sv,
+                                  "use_dora"sv,
+                                  "lora_bias"sv,
+                                  "modules_to_save"sv,
+                                  "trainable_token_indices"sv,
                                   "base_model_name_or_path"sv,
                                   "model_type"sv};
 
 // These describe training, or an initialization that init_lora_weights decides on. PEFT corrects
-// fan_in_fan_out from the layer's type.
+// fan_in_fan_out from the layer's type, and derives the two lists of ties from ensure_weight_tying.
 constexpr std::array kInertKeys = {
-    "lora_dropout"sv,      "inference_mode"sv, "revision"sv,         "auto_mapping"sv,    "peft_version"sv,
-    "fan_in_fan_out"sv,    "merge_weights"sv,  "megatron_core"sv,    "megatron_config"sv, "runtime_config"sv,
-    "qalora_group_size"sv, "eva_config"sv,     "loftq_config"sv,     "corda_config"sv,    "astra_config"sv,
-    "lora_ga_config"sv,    "velora_config"sv,  "monteclora_config"sv};
+    "lora_dropout"sv,    "inference_mode"sv,    "revision"sv,          "auto_mapping"sv,
+    "peft_version"sv,    "fan_in_fan_out"sv,    "merge_weights"sv,     "megatron_core"sv,
+    "megatron_config"sv, "runtime_config"sv,    "qalora_group_size"sv, "eva_config"sv,
+    "loftq_config"sv,    "corda_config"sv,      "astra_config"sv,      "lora_ga_config"sv,
+    "velora_config"sv,   "monteclora_config"sv, "modules_to_tie"sv,    "target_modules_to_tie"sv};
 
 struct Named {
   std::string_view key;
   std::string_view name;
 };
 
-constexpr std::array<Named, 12> kUnsupportedKeys = {{
-    {"use_dora", "DoRA"},
-    {"lora_bias", "a bias on LoRA's B"},
-    {"modules_to_save", "replacing whole modules"},
-    {"trainable_token_indices", "training single tokens' embeddings"},
+constexpr std::array<Named, 8> kUnsupportedKeys = {{
     {"alora_invocation_tokens", "aLoRA"},
     {"target_parameters", "LoRA on bare parameters"},
     {"layer_replication", "repeating layers"},
-    {"use_qalora", "QA-LoRA"},
-    {"use_bdlora", "block-diagonal LoRA"},
+    {"use_qalora", "QALoRA"},
+    {"use_bdlora", "BD-LoRA"},
     {"kasa_config", "KaSA"},
     {"arrow_config", "Arrow routing"},
     {"enable_lora", "the grouped layout of 2023"},
@@ -96,7 +97,6 @@ std::string lower_case(std::string text) {
 }
 
 void check_type(const Json& config) {
-  if (config.get("peft_type") == nullptr && config.is_set("lora_parameters")) throw InputError(kMlxRefusal);
   const Json& type = config.at("peft_type");
   if (type.as_text() == "LORA") return;
   const std::string_view name = type.as_text() == "ADALORA" ? " (AdaLoRA)" : "";
@@ -136,37 +136,36 @@ void check_init(const Json& config) {
                                stated->shown()));
 }
 
-// A model without biases has none to train, whatever the config allows.
-bool trains_biases(const Json& config, const ModelSpec& spec) {
+void check_variants(const Json& config) {
   const std::string bias = config.text("bias").value_or("none");
   if (bias != "none" && bias != "all" && bias != "lora_only")
     config.at("bias").refuse("none, all or lora_only");
-  return bias != "none" && std::ranges::count(spec.has_bias, true) > 0;
+  const bool use_dora = config.flag("use_dora");
+  if (config.flag("lora_bias") && use_dora)
+    throw InputError("use_dora and lora_bias are both set, which PEFT does not allow");
 }
 
 }  // namespace
 
-std::vector<std::string> check_features(const Json& config, const ModelSpec& spec) {
+std::vector<std::string> check_features(const Json& config) {
   std::vector<std::string> warnings;
   check_type(config);
   check_task(config, warnings);
   check_init(config);
+  check_variants(config);
 
   std::vector<std::string> reasons;
-  if (trains_biases(config, spec)) {
-    reasons.push_back(
-        fmt::format("training the base's biases (bias {}) is not supported yet", config.at("bias").shown()));
-  }
   for (const Json& member : config.as_members()) {
     const std::string& key = member.key();
     // An empty object still switches these variants on, with their defaults.
-    const bool is_on = member.is_set() || (member.kind() == Json::Kind::kObject &&
-                                           (key == "kasa_config" || key == "arrow_config"));
+    const bool is_on =
+        member.is_set() || (member.kind() == Json::Kind::kObject &&
+                            (key == "kasa_config" || key == "arrow_config" || key == "use_bdlora"));
     if (!is_on || is_among(kReadKeys, key) || is_among(kInertKeys, key) || reasons.size() == kMaxReasons)
       continue;
     const Named* feature = find_among(kUnsupportedKeys, key);
     reasons.push_back(feature != nullptr
-                          ? fmt::format("{} ({} {}) is not supported yet", feature->name, key, member.shown())
+                          ? fmt::format("{} ({} {}) is not supported", feature->name, key, member.shown())
                           : fmt::format("the unknown key {} is set to {}, and may change the arithmetic",
                                         in_quotes(key), member.shown()));
   }

@@ -51,6 +51,35 @@ bool ModuleSet::has_ending(ModulePaths paths) const {
   });
 }
 
+bool ModuleSet::has_around(ModulePaths paths) const {
+  if (names_.empty()) return false;
+  for (std::string path : paths) {
+    for (size_t end = path.size(); end != std::string::npos; end = path.rfind('.')) {
+      path.resize(end);
+      if (has_whole({&path, 1}) || has_ending({&path, 1})) return true;
+    }
+  }
+  return false;
+}
+
+bool ModuleSet::has_last_letters(ModulePaths paths) const {
+  for (std::string_view path : paths) {
+    for (; !names_.empty() && !path.empty(); path.remove_prefix(1)) {
+      if (names_.contains(path)) return true;
+    }
+  }
+  return false;
+}
+
+bool ModuleSet::names_an_end() const {
+  const auto is_named = [&](std::string_view end) {
+    if (pattern_) return pattern_->matches_all(end);
+    return std::ranges::any_of(
+        names_, [&](std::string_view name) { return name.substr(name.rfind('.') + 1) == end; });
+  };
+  return is_named("embed_tokens") || is_named(kHeadName);
+}
+
 std::vector<std::string> ModuleSet::names_without(std::span<const std::string> paths) const {
   std::set<std::string_view> unused(names_.begin(), names_.end());
   for (const std::string& path : paths) {
@@ -80,6 +109,11 @@ Targeting::Targeting(const Json& config, const Family& family) : rank_stabilized
 
 void Targeting::read_targets(const Json& config, const Family& family) {
   if (config.is_set("exclude_modules")) excluded_ = ModuleSet(config.at("exclude_modules"), budget_);
+  if (config.is_set("modules_to_save")) {
+    const Json& saved = config.at("modules_to_save");
+    if (saved.kind() != Json::Kind::kList) saved.refuse("a list of names");
+    saved_ = ModuleSet(saved, budget_);
+  }
   const Json* targets = config.get("target_modules");
   if (targets == nullptr) {
     if (family.lora_targets.empty()) {
@@ -113,17 +147,18 @@ void Targeting::read_layer_filter(const Json& config, const WeightNames& names) 
   }
 }
 
-bool Targeting::selects(const StoredLinear& linear, ModulePaths paths) const {
-  if (excluded_.has_whole(paths) || excluded_.has_ending(paths)) return false;
-  if (all_linear_) return !linear.is_head();
-  if (targets_.has_whole(paths)) return true;
-  return targets_.has_ending(paths) && (!layers_ || (!linear.is_head() && layers_->contains(linear.layer)));
+bool Targeting::excludes(ModulePaths paths) const {
+  return excluded_.has_whole(paths) || excluded_.has_ending(paths) || saved_.has_around(paths);
 }
 
-bool Targeting::selects_embedding(const std::string& path) const {
-  const ModulePaths paths(&path, 1);
-  if (excluded_.has_whole(paths) || excluded_.has_ending(paths)) return false;
-  return targets_.has_whole(paths) || (!layers_ && targets_.has_ending(paths));
+bool Targeting::selects_projection(int layer, ModulePaths paths) const {
+  if (excludes(paths)) return false;
+  if (all_linear_ || targets_.has_whole(paths)) return true;
+  return targets_.has_ending(paths) && (!layers_ || layers_->contains(layer));
+}
+
+bool Targeting::selects_outside_layers(ModulePaths paths) const {
+  return !excludes(paths) && (targets_.has_whole(paths) || (!layers_ && targets_.has_ending(paths)));
 }
 
 double Targeting::PerModule::value_for(ModulePaths paths) const {

@@ -26,6 +26,12 @@ class ModuleSet {
   // By the expression, or by a list's entry that is the whole path.
   bool has_whole(ModulePaths paths) const;
   bool has_ending(ModulePaths paths) const;
+  // By a list's entry that names the module, or one that contains it.
+  bool has_around(ModulePaths paths) const;
+  // By a list's entry that the path ends with, even in the middle of a name.
+  bool has_last_letters(ModulePaths paths) const;
+  // Whether it names the head or the token embedding, as far as ensure_weight_tying can tell.
+  bool names_an_end() const;
   // The list's entries that name none of `paths`.
   std::vector<std::string> names_without(std::span<const std::string> paths) const;
 
@@ -39,11 +45,13 @@ class Targeting {
   // Throws InputError for a malformed setting. Any method may, for patterns that take too much work.
   Targeting(const Json& config, const Family& family);
 
-  bool selects(const StoredLinear& linear, ModulePaths paths) const;
-  bool selects_embedding(const std::string& path) const;
+  bool selects_projection(int layer, ModulePaths paths) const;
+  bool selects_outside_layers(ModulePaths paths) const;  // The head, or an embedding.
+  bool excludes(ModulePaths paths) const;
   int lora_rank(ModulePaths paths) const;
   float scale(ModulePaths paths, int lora_rank) const;
   const ModuleSet& targets() const { return targets_; }
+  const ModuleSet& saved() const { return saved_; }  // modules_to_save
 
  private:
   // A value for all modules, and others by pattern, of which the first to match counts.
@@ -61,6 +69,7 @@ class Targeting {
   bool all_linear_ = false;
   ModuleSet targets_;
   ModuleSet excluded_;
+  ModuleSet saved_;
   std::optional<std::set<int64_t>> layers_;  // The only ones in which an ending selects.
   PerModule ranks_;
   PerModule alphas_;

@@ -7,16 +7,31 @@
 
 namespace lorafleet::model {
 
-// kBaseWeight is a full copy of the module's own matrix.
-enum class TensorRole : uint8_t { kLoraA, kLoraB, kBaseWeight };
+// kWeight and kBias are whole parameters of the module itself.
+enum class TensorRole : uint8_t {
+  kLoraA,
+  kLoraB,
+  kEmbeddingA,
+  kEmbeddingB,
+  kLoraBias,
+  kMagnitude,
+  kTokenRows,
+  kWeight,
+  kBias
+};
+
+// Whose parameter a name says that it is: the module's, that of the base's module inside a wrapper of PEFT's
+// (base_layer, original_module), or that of a private copy (modules_to_save).
+enum class Holder : uint8_t { kModule, kWrapped, kCopy };
 
 struct TensorName {
   TensorRole role = TensorRole::kLoraA;
+  Holder holder = Holder::kModule;
   std::string path;          // As the plain model has it: model.layers.0.self_attn.q_proj.
   std::string trained_path;  // With what wrappers added. The config's patterns were written for this.
 };
 
-// Throws InputError for a tensor that is no part of plain LoRA, naming the feature where it is known.
+// Throws InputError for a tensor that is no part of what is computed, naming the feature where it is known.
 TensorName parse_tensor_name(std::string_view name);
 
 }  // namespace lorafleet::model

@@ -39,7 +39,7 @@ class AdapterTest : public testing::Test {
     weights = safetensors_of(tensors);
     std::vector<AdapterFile> files = {{"adapter_config.json", bytes_of(config)},
                                       {"adapter_model.safetensors", bytes_of(weights)}};
-    return read_adapter(spec, files, {.name = std::string(base_name)});
+    return read_adapter(spec, files, {.name = std::string(base_name), .max_extra_vocab = 2});
   }
 
   std::string refusal(const std::string& more = "") {
@@ -92,32 +92,112 @@ TEST_F(AdapterTest, MapsTheKnownSpellings) {
   EXPECT_THAT(wrapped.warnings, ElementsAre(HasSubstr("wrapped model")));
 }
 
-TEST_F(AdapterTest, RefusesAHeadThatIsNotKnownForACopy) {
-  const std::string targets = R"("target_modules": ["v_proj", "lm_head"])";
-  add_head_lora();
-  const Adapter adapter = read(targets);
-  ASSERT_EQ(adapter.targets.size(), 3);
-  EXPECT_EQ(adapter.targets[1].module, Module::kHead);
-  EXPECT_EQ(adapter.matrices[1].b.rows, 10);
-  Ramp& head = tensors[kPeft + "lm_head.base_layer.weight"] = {{10, 8}};
-  EXPECT_THAT(refusal(targets), HasSubstr("replacing the base's head"));
-  head.shape = {12, 8};
-  EXPECT_THAT(refusal(targets), AllOf(HasSubstr("resized vocabulary"), HasSubstr("12 tokens")));
+TEST_F(AdapterTest, SplitsTheVectorsOfAFusedTensor) {
+  spec = spec_from(tiny_config("gpt2"));
+  const std::string fused = kPeft + "transformer.h.1.attn.c_attn";
+  const std::string config = R"("target_modules": ["1.attn.c_attn"], "bias": "lora_only", "use_dora": true)";
+  for (const auto& [name, shape] :
+       std::map<std::string, Shape>{{".lora_magnitude_vector", {24}},
+                                    {".lora_magnitude_vector.default", {24}},
+                                    {".lora_magnitude_vector.default.weight", {24}},
+                                    {".weight_m_wdecomp.weight", {24, 1}}}) {
+    tensors = {{fused + ".lora_A.weight", {{3, 8}}},
+               {fused + ".lora_B.weight", {{24, 3}}},
+               {fused + ".bias", {{24}, 100}},
+               {fused + name, {shape, 0}}};
+    const Adapter adapter = read(config);
+    ASSERT_EQ(adapter.modules.size(), 3) << name;
+    EXPECT_EQ(row_of(*adapter.modules[1].magnitude, 0).front(), 8);
+    EXPECT_EQ(row_of(*adapter.modules[2].bias, 0).front(), 116);
+    EXPECT_EQ(adapter.runs_alone, "it uses DoRA");
+  }
+}
+
+TEST_F(AdapterTest, WhatOnlyAddsMayBeStacked) {
+  tensors[kPeft + "model.embed_tokens.lora_embedding_A"] = {{3, 10}};
+  tensors[kPeft + "model.embed_tokens.lora_embedding_B.default"] = {{8, 3}};
+  EXPECT_EQ(read(R"("target_modules": ["v_proj", "embed_tokens"])").runs_alone, "");
+  tensors = value_loras();
+  for (const int layer : {0, 1})
+    tensors[fmt::format("model.layers.{}.self_attn.v_proj.lora_B.bias", layer)] = {{4}};
+  EXPECT_EQ(read(R"("lora_bias": true)").runs_alone, "");
+  tensors[kValue + ".base_layer.bias"] = {{4}};
+  const Adapter adapter = read(R"("lora_bias": true, "bias": "lora_only")");
+  EXPECT_THAT(adapter.runs_alone, HasSubstr("replaces the bias"));
+  EXPECT_THAT(adapter.warnings, ElementsAre(HasSubstr("holds none for model.layers.0")));
+}
+
+TEST_F(AdapterTest, APlainMatrixChangesBothTiedEndsAndASavedModuleOne) {
   spec.tied_head = true;
-  EXPECT_THAT(refusal(targets + R"(, "ensure_weight_tying": true)"), HasSubstr("ensure_weight_tying"));
+  tensors[kPeft + "lm_head.weight"] = {{10, 8}};
+  EXPECT_TRUE(read().tokens.table);
+  EXPECT_FALSE(read(R"("modules_to_save": ["lm_head"])").tokens.table);
+  EXPECT_FALSE(read(R"("modules_to_save": ["head"])").tokens.table);  // As older versions of PEFT matched.
+  EXPECT_TRUE(read(R"("modules_to_save": ["lm_head"], "ensure_weight_tying": true)").tokens.table);
+  tensors[kPeft + "model.embed_tokens.weight"] = {{10, 8}, 2};
+  EXPECT_THAT(refusal(), HasSubstr("one parameter"));
+  spec.tied_head = false;
+  EXPECT_EQ(row_of(*read().tokens.table, 0).front(), 2);
+}
+
+TEST_F(AdapterTest, ATiedHeadBorrowsTheEmbeddingsLora) {
+  spec.tied_head = true;
+  tensors = {{kPeft + "model.embed_tokens.lora_embedding_A", {{3, 10}}},
+             {kPeft + "model.embed_tokens.lora_embedding_B", {{8, 3}}}};
+  EXPECT_THAT(read(R"("target_modules": ["embed_tokens"])").targets, IsEmpty());
+  const std::string tying = R"("target_modules": ["embed_tokens"], "ensure_weight_tying": true)";
+  const Adapter adapter = read(tying);
+  EXPECT_THAT(row_of(adapter.matrices.at(0).b, 1), ElementsAre(2, 12, 22));
+  EXPECT_THAT(adapter.warnings, IsEmpty());
+  add_head_lora();
+  EXPECT_THAT(read(tying).warnings, ElementsAre(HasSubstr("trained apart")));
+}
+
+TEST_F(AdapterTest, BoundsTheVocabulary) {
+  const auto resize = [&](int64_t vocab) {
+    tensors[kPeft + "lm_head.weight"] = tensors[kPeft + "model.embed_tokens.weight"] = {{vocab, 8}};
+  };
+  resize(12);
+  EXPECT_EQ(read().vocab, 12);
+  tensors.erase(kPeft + "lm_head.weight");
+  EXPECT_THAT(refusal(), HasSubstr("lacks the new rows of lm_head"));
+  resize(13);
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("13 tokens"), HasSubstr("--max-extra-vocab")));
+  resize(9);
+  EXPECT_EQ(read().vocab, 9);
+  tensors[kPeft + "lm_head.weight"] = {{10, 8}};
+  EXPECT_THAT(refusal(), HasSubstr("wrong shape"));
+  resize(4);
+  EXPECT_THAT(refusal(), HasSubstr("trained on another"));
+}
+
+TEST_F(AdapterTest, OfATokenListedTwiceTheLaterRowCounts) {
+  spec.tied_head = true;
+  tensors[kPeft + "model.embed_tokens.token_adapter.trainable_tokens_delta"] = {{3, 8}, 0};
+  const Adapter adapter = read(R"("trainable_token_indices": [7, 2, 7])");
+  EXPECT_THAT(adapter.tokens.rows.tokens, ElementsAre(2, 7));
+  EXPECT_EQ(row_of(adapter.tokens.rows.rows, 1).front(), 16);
+  EXPECT_THAT(adapter.modules.at(0).rows.tokens, ElementsAre(2, 7));
 }
 
 TEST_F(AdapterTest, RefusesSettingsByName) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"("use_dora": true, "lora_bias": true)", "DoRA (use_dora true) is not supported yet; a bias on"},
-      {R"("bias": "all")", "biases"},
+      {R"("use_dora": true, "lora_bias": true)", "PEFT does not allow"},
+      {R"("use_dora": true)", "lora_magnitude_vector for model.layers.0"},
+      {R"("lora_bias": true)", "a bias of lora_B for model.layers.0"},
+      {R"("use_bdlora": {"nblocks": 2})", "BD-LoRA"},
+      {R"("arrow_config": {})", "Arrow"},
       {R"("bias": "some")", "lora_only"},
-      {R"("modules_to_save": ["lm_head"])", "modules_to_save"},
-      {R"("trainable_token_indices": [0])", "trainable_token_indices"},
+      {R"("modules_to_save": ["lm_head"])", "lm_head.weight is missing"},
+      {R"("modules_to_save": ["self_attn"])", "self_attn.q_proj.weight is missing"},
+      {R"("trainable_token_indices": [0])", "trainable_tokens_delta for it is missing"},
+      {R"("trainable_token_indices": [-1])", "trainable_token_indices"},
+      {R"("trainable_token_indices": {"q_proj": [1]})", "neither an embedding nor the head"},
+      {R"("trainable_token_indices": [1], "modules_to_save": ["embed_tokens"])", "both apply"},
       {R"("alora_invocation_tokens": [1, 2])", "aLoRA"},
       {R"("target_parameters": ["experts"])", "target_parameters"},
       {R"("layer_replication": [[0, 2], [1, 2]])", "layer_replication"},
-      {R"("use_qalora": true)", "QA-LoRA"},
+      {R"("use_qalora": true)", "QALoRA"},
       {R"("kasa_config": {})", "KaSA"},
       {R"("enable_lora": [true, false, true])", "2023"},
       {R"("use_next_years_lora": true)", "use_next_years_lora"},
@@ -127,9 +207,8 @@ TEST_F(AdapterTest, RefusesSettingsByName) {
       {R"("init_lora_weights": "novel")", "novel"},
       {R"("peft_type": "PREFIX_TUNING")", "PREFIX_TUNING"},
       {R"("peft_type": null)", "\"peft_type\" is missing"},
-      {R"("peft_type": null, "lora_parameters": {"rank": 8})", "mlx-lm"},
       {R"("task_type": "SEQ_CLS")", "classifier"},
-      {R"("target_modules": ["v_proj", "embed_tokens"])", "LoRA on an embedding"},
+      {R"("target_modules": ["v_proj", "embed_tokens"])", "lora_embedding_A for it is missing"},
       {R"("target_modules": ["v_proj", "k_proj"])", "selects model.layers.0.self_attn.k_proj"},
       {R"("target_modules": "v_proj")", "does not select"},
       {R"("exclude_modules": ["1.self_attn.v_proj"])", "does not select"},
@@ -150,23 +229,25 @@ TEST_F(AdapterTest, RefusesTensorsByName) {
   const std::vector<std::tuple<std::string, Ramp, std::string>> cases = {
       {kValue + ".lora_magnitude_vector", {{4}}, "DoRA"},
       {kValue + ".lora_B.bias", {{4}}, "lora_bias"},
-      {kValue + ".base_layer.bias", {{4}}, "biases"},
-      {kValue + ".base_layer.weight", {{4, 8}}, "replacing the base's weights"},
-      {kValue + ".lora_a", {{8, 3}}, "mlx-lm"},
+      {kValue + ".base_layer.bias", {{5}}, "wrong shape"},
+      {kValue + ".base_layer.bias", {{4}, NAN}, "not finite"},
+      {kPeft + "model.layers.1.mlp.up_proj.bias", {{12}}, "no part that"},
+      {kPeft + "model.norm.modules_to_save.default.weight", {{8}}, "modules_to_save does not name"},
+      {kValue + ".weight", {{4, 8}}, "PEFT would ignore it"},
+      {kValue + ".lora_a", {{8, 3}}, "lora_a"},
       {kValue + ".lora_diag", {{3}}, "lora_diag"},
       {kValue + ".lora_A.default.weight", {{3, 8}}, "the same matrix"},
       {kValue + ".lora_B.weight", {{8, 3}}, "[8, 3], where [4, 3]"},
       {kValue + ".lora_B.weight", {{4, 3, 1}}, "wrong shape"},
       {kValue + ".lora_B.weight", {{4, 3}, NAN}, "not finite"},
       {kValue + ".lora_A.weight", {{3, 8}, -INFINITY}, "not finite"},
-      {kPeft + "model.embed_tokens.lora_embedding_A", {{3, 10}}, "LoRA on an embedding"},
-      {kPeft + "model.embed_tokens.weight", {{10, 8}}, "replacing the base's embedding"},
+      {kPeft + "model.embed_tokens.lora_embedding_A", {{3, 10}}, "does not select"},
+      {kPeft + "model.embed_tokens.weight", {{10, 9}}, "wrong shape"},
       {kPeft + "model.embed_tokens.token_adapter.trainable_tokens_delta",
        {{1, 8}},
        "trainable_token_indices"},
       {kPeft + "score.weight", {{2, 8}}, "classifier"},
       {kPeft + "model.layers.2.self_attn.v_proj.lora_A.weight", {{3, 8}}, "matches no module"},
-      {"decoder.layers.0.self_attention.adapter_layer.lora_kqv_adapter.linear_in.weight", {{3, 8}}, "NeMo"},
   };
   for (const auto& [name, ramp, cause] : cases) {
     tensors = value_loras();

@@ -218,14 +218,12 @@ def test_an_adapter_has_the_targets_ranks_and_scales_that_peft_loads(
     [
         ({"use_dora": True}, "DoRA"),
         ({"lora_bias": True}, "lora_bias"),
-        ({"bias": "lora_only"}, "biases"),
-        ({"target_modules": ["embed_tokens"]}, "embedding"),
-        ({"modules_to_save": ["norm"]}, "replacing"),
+        ({"target_modules": ["q_proj", "v_proj", "embed_tokens"]}, "does not select"),
         ({"trainable_token_indices": [3]}, "trainable_token_indices"),
     ],
 )
-def test_a_feature_is_refused_even_if_the_config_hides_it(settings, cause, bases, probe, tmp_path):
+def test_a_feature_that_the_config_hides_is_refused(settings, cause, bases, probe, tmp_path):
     save_lora(bases["qwen2"], tmp_path, settings)
-    assert cause in probe.refusal("adapter", bases["qwen2"], tmp_path)
+    probe("adapter", bases["qwen2"], tmp_path)
     (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA"}')
     assert cause in probe.refusal("adapter", bases["qwen2"], tmp_path)

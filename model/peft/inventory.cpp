@@ -1,0 +1,131 @@
+// Lists a family's modules, and files each tensor under one.
+#include "model/peft/inventory.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "model/formats/json.h"
+#include "model/peft/tensor_name.h"
+
+namespace lorafleet::model {
+namespace {
+
+std::vector<SavedModule> modules_in(const ModelSpec& spec) {
+  const WeightNames& names = *family_named(spec.family).names;
+  std::vector<SavedModule> modules;
+  for (const StoredLinear& linear : stored_linears(spec)) {
+    modules.push_back({.kind = linear.is_head() ? ModuleKind::kHead : ModuleKind::kProjection,
+                       .paths = {linear.path},
+                       .layer = linear.layer,
+                       .rows = linear.out,
+                       .cols = linear.in,
+                       .transposed = names.transposed && !linear.is_head(),
+                       .has_bias = spec.has_bias[static_cast<size_t>(linear.parts.front().module)],
+                       .parts = linear.parts});
+  }
+  std::ranges::stable_sort(modules, {}, &SavedModule::layer);  // The head ends layer 0.
+
+  const auto add_embedding = [&](ModuleKind kind, std::string_view name, int entries) {
+    modules.push_back(
+        {.kind = kind, .paths = {body_path(names, name)}, .rows = entries, .cols = spec.hidden});
+  };
+  add_embedding(ModuleKind::kTokens, names.token_embedding, spec.vocab);
+  if (!names.position_embedding.empty())
+    add_embedding(ModuleKind::kPositions, names.position_embedding, spec.max_positions);
+  for (const StoredNorm& norm : stored_norms(spec)) {
+    modules.push_back({.kind = ModuleKind::kNorm,
+                       .paths = {norm.path},
+                       .layer = norm.layer,
+                       .rows = 1,
+                       .cols = norm.size,
+                       .has_bias = spec.norm == NormKind::kLayer,
+                       .site = norm.site});
+  }
+  return modules;
+}
+
+const StoredTensor** place_in(SavedParameter& parameter, Holder holder) {
+  if (holder == Holder::kModule) return &parameter.plain;
+  return holder == Holder::kWrapped ? &parameter.wrapped : &parameter.copy;
+}
+
+// Null if a module of that kind has no such part.
+const StoredTensor** place_in(SavedModule& module, const TensorName& name) {
+  const bool is_linear = !module.parts.empty() && name.holder == Holder::kModule;
+  const bool is_embedding = module.is_embedding() && name.holder == Holder::kModule;
+  switch (name.role) {
+    case TensorRole::kLoraA:
+      return is_linear ? &module.a : nullptr;
+    case TensorRole::kLoraB:
+      return is_linear ? &module.b : nullptr;
+    case TensorRole::kEmbeddingA:
+      return is_embedding ? &module.a : nullptr;
+    case TensorRole::kEmbeddingB:
+      return is_embedding ? &module.b : nullptr;
+    case TensorRole::kLoraBias:
+      return is_linear ? &module.lora_bias : nullptr;
+    case TensorRole::kMagnitude:
+      return is_linear || is_embedding ? &module.magnitude : nullptr;
+    case TensorRole::kTokenRows:
+      return module.is_end() || module.is_embedding() ? &module.token_rows : nullptr;
+    case TensorRole::kWeight:
+      return place_in(module.weight, name.holder);
+    case TensorRole::kBias:
+      return module.has_bias ? place_in(module.bias, name.holder) : nullptr;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+SavedModule& Inventory::the(ModuleKind kind) { return *std::ranges::find(modules, kind, &SavedModule::kind); }
+
+Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> tensors) {
+  Inventory inventory{modules_in(spec)};
+  std::map<std::string, SavedModule*> by_path;
+  for (SavedModule& module : inventory.modules) by_path[module.path()] = &module;
+
+  for (const StoredTensor& tensor : tensors) {
+    const TensorName name = parse_tensor_name(tensor.name);
+    const auto found = by_path.find(name.path);
+    if (found == by_path.end()) {
+      throw InputError(fmt::format(
+          "tensor {} matches no module of this {} model of {} layers; was the adapter trained on another?",
+          in_quotes(tensor.name), spec.family, spec.layers));
+    }
+    SavedModule& module = *found->second;
+    const StoredTensor** place = place_in(module, name);
+    if (place == nullptr) {
+      throw InputError(fmt::format(
+          "tensor {} is no part that {} of this {} model can have; was the adapter trained on another?",
+          in_quotes(tensor.name), module.path(), spec.family));
+    }
+    if (*place != nullptr) {
+      throw InputError(fmt::format("tensors {} and {} name the same matrix", in_quotes((*place)->name),
+                                   in_quotes(tensor.name)));
+    }
+    *place = &tensor;
+    if (std::ranges::count(module.paths, name.trained_path) == 0) module.paths.push_back(name.trained_path);
+  }
+  return inventory;
+}
+
+bool check_weights(const TensorView& values, const StoredTensor& source) {
+  const TensorView stored = values.col_stride == 1 ? values : values.transposed();
+  std::vector<float> row(stored.cols);
+  uint32_t largest = 0;  // Magnitudes order as their bits do, with infinity and NaN on top.
+  for (int64_t i = 0; i < stored.rows; ++i) {
+    stored.read_row(i, row.data(), DType::kFloat32);
+    for (const float value : row) largest = std::max(largest, std::bit_cast<uint32_t>(value) & 0x7fffffff);
+  }
+  if (largest >= 0x7f800000) {
+    throw InputError(
+        fmt::format("tensor {} holds a weight that is not finite (NaN or infinity)", in_quotes(source.name)));
+  }
+  return largest != 0;
+}
+
+}  // namespace lorafleet::model
