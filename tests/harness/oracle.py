@@ -9,6 +9,7 @@ from peft import PeftModel
 from peft.tuners.lora.layer import LoraLayer
 from transformers import AutoModelForCausalLM
 
+from tests.harness.adapters import vocab_of
 from tests.harness.client import Completion
 
 FLOAT32_TOLERANCE = 0.001  # For every log-probability.
@@ -38,7 +39,8 @@ class Oracle:
         over it, and each generated token by a pass that is long only if that token's own prefix is.
         """
         model = self.model(stack, dtype)
-        sequence = torch.tensor([*prompt, *tokens])
+        # `check` also scores an adapter's own tokens without that adapter.
+        sequence = torch.tensor([*prompt, *tokens]) % model.config.vocab_size
         scores = forward_scores(model, sequence, max(len(prompt), len(sequence) - 1))
         rope = getattr(model.config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":
@@ -54,6 +56,7 @@ class Oracle:
             return self.score(completion.prompt, completion.tokens, adapters, scored_in)
 
         expected = score(stack)
+        assert max(*completion.prompt, *completion.tokens, 0) < self.model(stack).config.vocab_size
         what = f"{' + '.join(folder.name for folder in stack) or 'the base'} in {dtype}"
         assert len(completion.logprobs) == len(expected), f"{what}: not every token has a log-probability"
         errors = (torch.tensor(completion.logprobs) - expected).abs()
@@ -93,6 +96,8 @@ def forward_scores(model: Any, sequence: torch.Tensor, length: int) -> torch.Ten
 def with_adapters(base: Any, stack: Stack) -> Any:
     names = [f"adapter{index}" for index in range(len(stack))]
     first, *others = stack
+    if vocab := vocab_of(first):
+        base.resize_token_embeddings(vocab, mean_resizing=False)
     # Left alone, PEFT would keep a 16-bit model's adapters in float32, and on a GPU if there is one.
     options: dict[str, Any] = {"autocast_adapter_dtype": False, "torch_device": "cpu"}
     model: Any = PeftModel.from_pretrained(base, first, names[0], **options)
