@@ -46,6 +46,7 @@ std::vector<std::string> worker_arguments(const config::Settings& settings, Mach
     arguments.push_back(replicas == 1 ? fmt::format("--name={}", name)
                                       : fmt::format("--name={}-{}", name, replica));
   }
+  if (replica == 0 && !settings.worker.merge.empty()) arguments.push_back("--merge=" + settings.worker.merge);
   return arguments;
 }
 

@@ -11,6 +11,8 @@ namespace {
 
 // Bounds the work of one admission pass, however long the queue is.
 constexpr int kMostPassedOver = 64;
+// Adapters are prefetched for so many waiting requests, from the first in line.
+constexpr int kMostPrefetched = 32;
 // Admission leaves one page free for so many running requests, or the newcomer would be preempted at once.
 constexpr int kRequestsPerSparePage = 4;
 
@@ -33,7 +35,27 @@ void Batcher::add(Request request, Time now) {
   request.submit.max_tokens = capacity_.max_tokens_for(request);
   const Place place{request.submit.priority, !request.submit.resumed, request.ticket};
   places_.emplace(request.ticket, place);
-  waiting_.emplace(place, Waiter{std::move(request), now});
+  enqueue(place, std::move(request), now);
+}
+
+void Batcher::enqueue(const Place& place, Request request, Time since) {
+  PrefixKeys keys({.adapters = request.submit.adapters,
+                   .merged = merged_,
+                   .salt = request.submit.cache_salt,
+                   .long_rope = capacity_.needs_long_rope(request.length())},
+                  capacity_.replica.page_tokens);
+  waiting_.emplace(place, Waiter{std::move(request), since, std::move(keys)});
+}
+
+void Batcher::merge(messages::MergeAdapters order) {
+  invariant(places_.empty(), "weights change only under no request");
+  merged_ = order.adapters;
+  merge_order_ = std::move(order);
+}
+
+void Batcher::on_merged(messages::AdaptersMerged reply) {
+  if (!reply.error.empty()) merged_.clear();
+  report_.merged = std::move(reply);
 }
 
 void Batcher::cancel(Ticket ticket) {
@@ -48,25 +70,35 @@ void Batcher::cancel(Ticket ticket) {
 
 void Batcher::on_result(messages::StepResult result) {
   if (in_flight_.empty() || result.number != in_flight_.front().number) return;
-  const std::vector<Ticket> tickets = std::move(in_flight_.front().tickets);
+  const std::vector<StepBuilder::Scheduled> runs = std::move(in_flight_.front().runs);
   in_flight_.pop_front();
   last_ended_step_ = result.number;
-  invariant(result.runs.size() == tickets.size(), "a result has one entry a run");
-  for (size_t i = 0; i < tickets.size(); ++i) {
+  invariant(result.runs.size() == runs.size(), "a result has one entry a run");
+  for (size_t i = 0; i < runs.size(); ++i) {
     // A request that has stopped, or was cancelled or preempted since, leaves a surplus token here.
-    const auto place = places_.find(tickets[i]);
+    const auto place = places_.find(runs[i].ticket);
     const auto running = place == places_.end() ? running_.end() : running_.find(place->second);
     if (running == running_.end() || running->second.incarnation != result.runs[i].incarnation) continue;
+    if (policy_.prefix_cache) publish_pages(running->second, runs[i].end);
     if (!result.runs[i].tokens.empty()) confirm(running, std::move(result.runs[i].tokens));
   }
   release_ended_leases();
+}
+
+// The steps that wrote the positions below `computed` have ended, and their tokens are confirmed.
+void Batcher::publish_pages(Admission& admission, int computed) {
+  const Request& request = admission.request;
+  const int full_pages = std::min(computed, request.length()) / capacity_.replica.page_tokens;
+  for (int& index = admission.pages_offered; index < full_pages; ++index) {
+    pool_.publish_prefix(admission.keys.of_page(index, request.submit.tokens), admission.lease.pages[index]);
+  }
 }
 
 void Batcher::confirm(Running::iterator running, std::vector<model::ScoredToken> tokens) {
   Admission& admission = running->second;
   Request& request = admission.request;
   if (std::ranges::count(tokens, model::kNoToken, &model::ScoredToken::token) > 0) {
-    const bool adapted = !request.submit.adapters.empty();
+    const bool adapted = !request.submit.adapters.empty() || !merged_.empty();
     fail(running, adapted ? 400 : 500,
          std::string("the logits are not finite: ") +
              (adapted ? "the adapter, at this strength," : "the model") + " overflows " + status_.dtype);
@@ -78,9 +110,12 @@ void Batcher::confirm(Running::iterator running, std::vector<model::ScoredToken>
     request.confirm(scored.token);
   }
   const messages::Finish finish = request.finish();
-  report_.progress.push_back(
-      {request.ticket,
-       {.id = request.submit.id, .position = position, .tokens = std::move(tokens), .finish = finish}});
+  report_.progress.push_back({request.ticket,
+                              {.id = request.submit.id,
+                               .position = position,
+                               .tokens = std::move(tokens),
+                               .finish = finish,
+                               .cached_tokens = *request.cached_tokens}});
   if (finish != messages::Finish::kNone) remove(running);
 }
 
@@ -99,11 +134,14 @@ Batcher::Actions Batcher::advance(Time now) {
   Actions actions;
   while (send_step(actions.to_worker, now)) {
   }
+  prefetch(actions.to_worker);
+  if (merge_order_ && in_flight_.empty()) actions.to_worker.emplace_back(*std::exchange(merge_order_, {}));
   status_.running = static_cast<int>(running_.size());
   status_.waiting = static_cast<int>(waiting_.size());
   pool_.describe(status_);
   actions.report = std::exchange(report_, {});
   actions.report.status = status_;
+  actions.report.residences = pool_.take_residences();
   return actions;
 }
 
@@ -127,7 +165,7 @@ bool Batcher::send_step(std::vector<messages::Message>& to_worker, Time now) {
   status_.rows += builder.rows();
   StepBuilder::Built built = std::move(builder).build();
   status_.segments += built.step.segments.size();
-  in_flight_.push_back({++status_.steps, std::move(built.tickets)});
+  in_flight_.push_back({++status_.steps, std::move(built.runs)});
   to_worker.emplace_back(std::move(built.step));
   return true;
 }
@@ -141,8 +179,8 @@ bool Batcher::can_run(const Admission& admission) const {
 
 // LongRoPE rotates all of a sequence by other frequencies once it passes a length, so its KV must be redone.
 bool Batcher::outgrew_short_rope(const Admission& admission) const {
-  return capacity_.long_rope_above > 0 && !admission.long_rope &&
-         admission.request.length() + admission.unconfirmed > capacity_.long_rope_above;
+  return !admission.long_rope &&
+         capacity_.needs_long_rope(admission.request.length() + admission.unconfirmed);
 }
 
 // Gives each running request the page for its next row. Returns whether all have theirs.
@@ -183,9 +221,10 @@ void Batcher::admit(Time now) {
     const Request& request = waiter->second.request;
     const int spare = static_cast<int>(running_.size()) / kRequestsPerSparePage;
     const int prompt_rows = request.length() - static_cast<int>(request.submit.max_tokens == 0);
-    if (pool_.room_beside(request) >= capacity_.pages_for(prompt_rows) + spare) {
+    std::vector<int> cached = cached_pages_of(waiter->second);
+    if (pool_.room_beside(request, cached) >= capacity_.pages_for(prompt_rows) - std::ssize(cached) + spare) {
       auto node = waiting_.extract(waiter++);
-      start(node.key(), std::move(node.mapped().request));
+      start(node.key(), std::move(node.mapped()), std::move(cached));
     } else if (now - waiter->second.since >= policy_.overdue || ++passed_over == kMostPassedOver) {
       return;
     } else {
@@ -194,16 +233,53 @@ void Batcher::admit(Time now) {
   }
 }
 
-void Batcher::start(const Place& place, Request request) {
+// A row that goes through the head must be computed, so the pages end before the first such row.
+std::vector<int> Batcher::cached_pages_of(Waiter& waiter) const {
+  const Request& request = waiter.request;
+  const int most = policy_.prefix_cache ? (request.next_position() - 1) / capacity_.replica.page_tokens : 0;
+  std::vector<int> pages;
+  for (int index = 0; index < most; ++index) {
+    const std::optional<int> page = pool_.find_prefix(waiter.keys.of_page(index, request.submit.tokens));
+    if (!page) break;
+    pages.push_back(*page);
+  }
+  return pages;
+}
+
+void Batcher::prefetch(std::vector<messages::Message>& to_worker) {
+  int seen = 0;
+  for (auto& [place, waiter] : waiting_) {
+    if (++seen > kMostPrefetched) break;
+    if (std::exchange(waiter.prefetched, true)) continue;
+    for (const messages::AdapterChoice& choice : waiter.request.submit.adapters) {
+      if (!pool_.holds(choice.digest)) to_worker.emplace_back(messages::PrefetchAdapter{choice.digest});
+    }
+  }
+}
+
+void Batcher::start(const Place& place, Waiter waiter, std::vector<int> cached) {
+  Request& request = waiter.request;
+  const int hits = static_cast<int>(cached.size());
+  const int hit_tokens = hits * capacity_.replica.page_tokens;
+  if (!request.cached_tokens) {
+    request.cached_tokens = std::min(hit_tokens, request.submit.prompt_length);
+    status_.prefix_hit_tokens += *request.cached_tokens;
+  }
   report_.stages.push_back({request.ticket, Stage::kRunning});
-  Admission admission{.request = std::move(request), .incarnation = ++incarnations_};
+  Admission admission{.request = std::move(request),
+                      .incarnation = ++incarnations_,
+                      .scheduled = hit_tokens,
+                      .keys = std::move(waiter.keys),
+                      .pages_offered = hits};
   admission.long_rope = outgrew_short_rope(admission);
   Lease& lease = admission.lease;
   lease.slot = free_slots_.back();
   free_slots_.pop_back();
+  pool_.pin_prefix(cached);  // First, or making room for the rest could evict it.
   lease.residents = pool_.pin_adapters(admission.request);
-  lease.pages.resize(capacity_.pages_for(admission.open_rows()));
-  for (int& page : lease.pages) page = pool_.take_kv_page();
+  lease.pages = std::move(cached);
+  const int pages = capacity_.pages_for(hit_tokens + admission.open_rows());
+  while (std::ssize(lease.pages) < pages) lease.pages.push_back(pool_.take_kv_page());
   running_.emplace(place, std::move(admission));
 }
 
@@ -218,7 +294,7 @@ void Batcher::requeue(Running::iterator running, Time now) {
   auto node = running_.extract(running);
   report_.stages.push_back({node.mapped().request.ticket, Stage::kWaiting});
   // Overdue from the start, so that its pages do not go to a newcomer.
-  waiting_.emplace(node.key(), Waiter{std::move(node.mapped().request), now - policy_.overdue});
+  enqueue(node.key(), std::move(node.mapped().request), now - policy_.overdue);
   draining_.push_back(std::move(node.mapped().lease));
   release_ended_leases();
 }

@@ -28,6 +28,9 @@ class Batcher {
   void add(Request request, Time now);
   void cancel(Ticket ticket);
   void retire(const std::string& digest) { pool_.retire(digest); }
+  // The batcher must have no request, and be given none before its report tells of the merge.
+  void merge(messages::MergeAdapters order);
+  void on_merged(messages::AdaptersMerged reply);
   void on_result(messages::StepResult result);
   void on_placed(const messages::AdapterPlaced& reply);
 
@@ -46,18 +49,24 @@ class Batcher {
   struct Waiter {
     Request request;
     Time since;
+    PrefixKeys keys;
+    bool prefetched = false;
   };
 
   struct StepInFlight {
     uint64_t number = 0;
-    std::vector<Ticket> tickets;  // One for each run.
+    std::vector<StepBuilder::Scheduled> runs;
   };
 
   bool send_step(std::vector<messages::Message>& to_worker, Time now);
   bool grow_leases(Time now);
   bool find_room(Running::iterator asker, Time now);
   void admit(Time now);
-  void start(const Place& place, Request request);
+  void enqueue(const Place& place, Request request, Time since);
+  std::vector<int> cached_pages_of(Waiter& waiter) const;
+  void start(const Place& place, Waiter waiter, std::vector<int> cached);
+  void prefetch(std::vector<messages::Message>& to_worker);
+  void publish_pages(Admission& admission, int computed);
   bool can_run(const Admission& admission) const;
   bool outgrew_short_rope(const Admission& admission) const;
   void confirm(Running::iterator running, std::vector<model::ScoredToken> tokens);
@@ -69,6 +78,8 @@ class Batcher {
   Capacity capacity_;
   BatcherPolicy policy_;
   Pool pool_;
+  std::vector<messages::AdapterChoice> merged_;
+  std::optional<messages::MergeAdapters> merge_order_;  // Waits for the steps in flight.
   std::vector<int> free_slots_;
   std::unordered_map<Ticket, Place> places_;
   std::map<Place, Waiter> waiting_;

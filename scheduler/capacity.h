@@ -15,6 +15,7 @@ struct Capacity {
   int long_rope_above = 0;  // Rope::long_above.
 
   int pages_for(int positions) const { return (positions + replica.page_tokens - 1) / replica.page_tokens; }
+  bool needs_long_rope(int length) const { return long_rope_above > 0 && length > long_rope_above; }
 
   // Why the request can never run here, or nothing if it can.
   std::optional<std::string> misfit(const Request& request) const;

@@ -1,4 +1,4 @@
-// Page accounting and adapter eviction.
+// Page accounting and eviction.
 #include "scheduler/pool.h"
 
 #include <algorithm>
@@ -15,9 +15,10 @@ Pool::Pool(int pages, int tiles_per_page)
   std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
-int Pool::room_beside(const Request& request) const {
+int Pool::room_beside(const Request& request, std::span<const int> cached) const {
   const std::vector<messages::AdapterChoice>& choices = request.submit.adapters;
   int left = room();
+  for (const int page : cached) left -= static_cast<int>(prefixes_.idle(page));
   for (size_t i = 0; i < choices.size(); ++i) {
     const auto first = std::ranges::find(choices, choices[i].digest, &messages::AdapterChoice::digest);
     if (&*first != &choices[i]) continue;
@@ -30,6 +31,10 @@ int Pool::room_beside(const Request& request) const {
 
 int Pool::take_page() {
   while (free_.empty()) {
+    const std::optional<uint64_t> prefix_time = prefixes_.oldest_time();
+    if (prefix_time && (idle_.empty() || *prefix_time <= residents_.at(idle_.front()).released)) {
+      return prefixes_.evict_oldest();
+    }
     invariant(!idle_.empty(), "a page is taken only when there is room");
     const ResidentId oldest = idle_.front();
     leave_idle(residents_.at(oldest));
@@ -43,6 +48,13 @@ int Pool::take_page() {
 int Pool::take_kv_page() {
   ++kv_pages_;
   return take_page();
+}
+
+void Pool::pin_prefix(std::span<const int> cached) {
+  for (const int page : cached) {
+    kv_pages_ += static_cast<int>(prefixes_.idle(page));
+    prefixes_.acquire(page);
+  }
 }
 
 std::vector<ResidentId> Pool::pin_adapters(const Request& request) {
@@ -74,8 +86,13 @@ std::vector<ResidentId> Pool::pin_adapters(const Request& request) {
 }
 
 void Pool::release(std::span<const int> kv_pages, std::span<const ResidentId> pins) {
-  free_.insert(free_.end(), kv_pages.rbegin(), kv_pages.rend());
-  kv_pages_ -= static_cast<int>(kv_pages.size());
+  ++clock_;
+  // From the end, so that a prefix loses its last page first.
+  for (auto page = kv_pages.rbegin(); page != kv_pages.rend(); ++page) {
+    const bool cached = prefixes_.release(*page, clock_);
+    if (!cached) free_.push_back(*page);
+    if (!cached || prefixes_.idle(*page)) --kv_pages_;
+  }
   for (const ResidentId id : pins) unpin(id);
 }
 
@@ -84,7 +101,11 @@ void Pool::on_placed(const messages::AdapterPlaced& reply) {
   if (found == residents_.end() || found->second.state != State::kCopying) return;
   Resident& resident = found->second;
   resident.state = reply.error.empty() ? State::kPlaced : State::kFailed;
-  if (resident.state == State::kFailed) by_digest_.erase(resident.digest);
+  if (resident.state == State::kFailed) {
+    by_digest_.erase(resident.digest);
+  } else {
+    residences_.push_back({resident.digest, true});
+  }
   unpin(reply.resident);
 }
 
@@ -110,6 +131,7 @@ void Pool::unpin(ResidentId id) {
   if (resident.retired || resident.state == State::kFailed) {
     evict(id);
   } else {
+    resident.released = clock_;
     resident.idle_place = idle_.insert(idle_.end(), id);
     idle_pages_ += static_cast<int>(resident.pages.size());
   }
@@ -127,12 +149,14 @@ void Pool::evict(ResidentId id) {
   if (resident.state == State::kFailed) return;
   by_digest_.erase(resident.digest);
   orders_.emplace_back(messages::EvictAdapter{id});
+  residences_.push_back({resident.digest, false});
   ++evictions_;
 }
 
 void Pool::describe(messages::ReplicaStatus& status) const {
   status.total_pages = total_pages_;
-  status.free_pages = static_cast<int>(free_.size());
+  status.cached_pages = prefixes_.idle_pages();
+  status.free_pages = static_cast<int>(free_.size()) + status.cached_pages;
   status.kv_pages = kv_pages_;
   status.adapter_pages = adapter_pages_;
   status.resident_adapters = static_cast<int>(by_digest_.size());

@@ -10,26 +10,35 @@
 #include <vector>
 
 #include "messages/message.h"
+#include "scheduler/prefix_cache.h"
+#include "scheduler/report.h"
 #include "scheduler/request.h"
 
 namespace lorafleet::scheduler {
 
-// An adapter stays until its pages are wanted, unless it is retired. A pinned one is never evicted, and
-// neither is one that the worker is still copying in.
+// Adapters and cached prefixes stay until their pages are wanted, or an adapter until it is retired. What a
+// request pins is never evicted, and neither is an adapter that the worker is still copying in.
 class Pool {
  public:
   Pool(int pages, int tiles_per_page);
 
-  // How many KV pages could be taken now, after pinning the request's adapters. Negative if they do not fit.
-  int room_beside(const Request& request) const;
-  int room() const { return static_cast<int>(free_.size()) + idle_pages_; }
+  // How many KV pages could be taken now, after pinning the request's adapters and these cached pages.
+  // Negative if they do not fit.
+  int room_beside(const Request& request, std::span<const int> cached) const;
+  int room() const { return static_cast<int>(free_.size()) + idle_pages_ + prefixes_.idle_pages(); }
 
-  // These evict the adapters that were used longest ago if they must. The room must be there.
+  std::optional<int> find_prefix(const std::string& key) const { return prefixes_.find(key); }
+  void pin_prefix(std::span<const int> cached);
+  // No step writes to the page any more.
+  void publish_prefix(const std::string& key, int page) { prefixes_.publish(key, page); }
+
+  // These evict what was used longest ago if they must. The room must be there.
   int take_kv_page();
   std::vector<messages::ResidentId> pin_adapters(const Request& request);
 
   void release(std::span<const int> kv_pages, std::span<const messages::ResidentId> pins);
 
+  bool holds(const std::string& digest) const { return by_digest_.contains(digest); }
   bool placed(messages::ResidentId id) const { return residents_.at(id).state == State::kPlaced; }
   void on_placed(const messages::AdapterPlaced& reply);
   // Nothing names the adapter any more: its pages are freed as soon as it is unpinned.
@@ -37,6 +46,7 @@ class Pool {
 
   // The PlaceAdapter and EvictAdapter messages since the last call, in order.
   std::vector<messages::Message> take_orders() { return std::exchange(orders_, {}); }
+  std::vector<ResidenceChange> take_residences() { return std::exchange(residences_, {}); }
   void describe(messages::ReplicaStatus& status) const;
 
  private:
@@ -48,6 +58,7 @@ class Pool {
     State state = State::kCopying;
     int pins = 1;  // The copy holds the first.
     bool retired = false;
+    uint64_t released = 0;                                 // On `clock_`.
     std::list<messages::ResidentId>::iterator idle_place;  // With no pins.
   };
 
@@ -60,7 +71,9 @@ class Pool {
   int total_pages_;
   int tiles_per_page_;
   std::vector<int> free_;  // A stack, so that a lightly used pool touches little memory.
-  int kv_pages_ = 0;
+  PrefixCache prefixes_;
+  uint64_t clock_ = 0;  // Counts releases.
+  int kv_pages_ = 0;    // Without the idle ones of `prefixes_`.
   int adapter_pages_ = 0;
   int idle_pages_ = 0;
   std::map<messages::ResidentId, Resident> residents_;
@@ -69,6 +82,7 @@ class Pool {
   uint64_t loads_ = 0;
   uint64_t evictions_ = 0;
   std::vector<messages::Message> orders_;
+  std::vector<ResidenceChange> residences_;
 };
 
 }  // namespace lorafleet::scheduler

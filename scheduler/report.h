@@ -1,6 +1,7 @@
 // What a batcher tells the router.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,12 +27,20 @@ struct TicketFailure {
   messages::Failure failure;
 };
 
+// An adapter has come to lie in the pool, or has left it.
+struct ResidenceChange {
+  std::string digest;
+  bool resident = false;
+};
+
 // To be read in this order.
 struct Report {
   std::vector<StageChange> stages;
   std::vector<TicketProgress> progress;
   std::vector<TicketFailure> failures;
   messages::ReplicaStatus status;
+  std::vector<ResidenceChange> residences;
+  std::optional<messages::AdaptersMerged> merged;
 };
 
 }  // namespace lorafleet::scheduler

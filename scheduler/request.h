@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct AdapterSize {
   int vocab = 0;            // Its tokens are those below this.
   bool runs_alone = false;  // In no stack, and at strength 1.
 
+  int vocab_or(int base) const { return vocab > 0 ? vocab : base; }
   int pages(int tiles_per_page) const { return (tiles + tiles_per_page - 1) / tiles_per_page; }
 };
 
@@ -28,6 +30,7 @@ struct Request {
   Ticket ticket = {};
   messages::Submit submit;                 // Its tokens and score_from move on as tokens are confirmed.
   std::vector<AdapterSize> adapter_sizes;  // One for each of submit.adapters.
+  std::optional<int> cached_tokens;        // Of its prompt, when it was first admitted.
 
   int length() const { return static_cast<int>(submit.tokens.size()); }
   int generated() const { return length() - submit.prompt_length; }

@@ -13,6 +13,9 @@ using messages::Finish;
 // A request that was running on so many replicas in a row when they died is not given another.
 constexpr int kMostCrashes = 3;
 
+constexpr const char* kShutOut =
+    "every replica is merged for other adapters; unmerge one, or start a worker without --merge";
+
 // Gateways check all this for their clients. It is checked again because it indexes a device's memory.
 bool well_formed(const messages::Submit& submit, int vocab) {
   const auto known = [vocab](model::Token token) { return token >= 0 && token < vocab; };
@@ -70,18 +73,24 @@ std::optional<messages::Failure> Router::objection_to(const messages::Submit& su
   const auto failure = [&](int status, std::string message) {
     return messages::Failure{submit.id, status, std::move(message)};
   };
-  if (!well_formed(submit, limits_.vocab))
-    return failure(400, "the request's tokens or sampling are out of range");
+  int vocab = limits_.vocab;
+  for (const messages::AdapterChoice& choice : submit.adapters) {
+    const std::optional<AdapterSize> size = catalog_.size_of(choice.digest);
+    if (!size)
+      return failure(404, fmt::format("the adapter with digest {} has been unloaded", choice.digest));
+    if (size->runs_alone && (submit.adapters.size() > 1 || choice.strength != 1)) {
+      return failure(
+          400, fmt::format("the adapter with digest {} runs only alone and at strength 1", choice.digest));
+    }
+    vocab = size->vocab_or(limits_.vocab);
+  }
+  if (!well_formed(submit, vocab)) return failure(400, "the request's tokens or sampling are out of range");
   if (const int64_t tokens = int64_t{submit.prompt_length} + (submit.open_ended ? 1 : submit.max_tokens);
       tokens > limits_.max_model_len) {
     return failure(400, fmt::format("the request's {} tokens exceed the scheduler's --max-model-len of {}",
                                     tokens, limits_.max_model_len));
   }
-  for (const messages::AdapterChoice& choice : submit.adapters) {
-    if (!catalog_.size_of(choice.digest)) {
-      return failure(404, fmt::format("the adapter with digest {} has been unloaded", choice.digest));
-    }
-  }
+  if (!submit.resumed && shut_out(submit.adapters)) return failure(503, kShutOut);
   if (!submit.resumed && std::ssize(requests_) - running_ >= limits_.max_waiting_requests) {
     return failure(429,
                    fmt::format("{} requests are already waiting, which is the limit (--max-waiting-requests)",
@@ -100,31 +109,71 @@ void Router::on_cancel(Epoch gateway, messages::RequestId id, Time now) {
 void Router::on_status_query(Epoch gateway, messages::CallId call) {
   messages::ClusterStatus answer = status();
   answer.call = call;
+  auto listed = answer.replicas.begin();
+  for (const auto& [epoch, replica] : replicas_) {
+    (listed++)->resident_digests.assign(replica.resident_digests.begin(), replica.resident_digests.end());
+  }
   actions_.to_gateways.emplace_back(gateway, std::move(answer));
 }
 
-void Router::on_set_merge(Epoch gateway, const messages::SetMerge& call, Time /*now*/) {
-  actions_.to_gateways.emplace_back(gateway, messages::AdapterReply{call.call, 400, "no replica can merge"});
+bool Router::shut_out(const Stack& adapters) const {
+  return !replicas_.empty() && std::ranges::none_of(replicas_, [&](const auto& entry) {
+    return entry.second.merge.will_serve(adapters);
+  });
 }
 
-// On the replica with the fewest requests, of those that it fits.
+// On the replica with the fewest requests, of those that it fits. Of equals, a merged one is quicker.
 void Router::place(Requests::iterator tracked, Time now) {
   const Request& request = tracked->second.request;
+  std::optional<Request> bare;  // As a merged replica runs it.
+  const auto form_for = [&](const Replica& replica) -> const Request& {
+    if (!replica.merge.merged()) return request;
+    if (!bare) {
+      bare = request;
+      bare->submit.adapters.clear();
+      bare->adapter_sizes.clear();
+    }
+    return *bare;
+  };
+  const auto load = [](const Replica& replica) {
+    return std::pair(replica.requests, !replica.merge.merged());
+  };
+
   auto best = replicas_.end();
   std::optional<std::string> misfit;
-  for (auto replica = replicas_.begin(); replica != replicas_.end(); ++replica) {
-    if (auto reason = replica->second.capacity.misfit(request)) {
+  bool awaited = false;
+  for (auto entry = replicas_.begin(); entry != replicas_.end(); ++entry) {
+    const Replica& replica = entry->second;
+    if (!replica.merge.will_serve(request.submit.adapters)) continue;
+    if (!replica.merge.settled()) {
+      awaited = true;
+    } else if (auto reason = replica.capacity.misfit(form_for(replica))) {
       misfit = std::move(reason);
-    } else if (best == replicas_.end() || replica->second.requests < best->second.requests) {
-      best = replica;
+    } else if (best == replicas_.end() || load(replica) < load(best->second)) {
+      best = entry;
     }
   }
   if (best != replicas_.end()) {
     ++best->second.requests;
     tracked->second.replica = best->first;
-    actions_.to_batchers.emplace_back(best->first, request);
-  } else if (misfit) {
+    tracked->second.shut_out_since.reset();
+    actions_.to_batchers.emplace_back(best->first, form_for(best->second));
+  } else if (misfit && !awaited) {
     fail(tracked, 400, "the request fits no replica: " + *misfit, now);
+  }
+}
+
+void Router::on_tick(Time now) {
+  for (auto next = requests_.begin(); next != requests_.end();) {
+    const auto tracked = next++;
+    std::optional<Time>& since = tracked->second.shut_out_since;
+    if (tracked->second.replica || !shut_out(tracked->second.request.submit.adapters)) {
+      since.reset();
+    } else if (!since) {
+      since = now;
+    } else if (now - *since >= kMergedPatience) {
+      fail(tracked, 503, kShutOut, now);
+    }
   }
 }
 
@@ -136,13 +185,21 @@ void Router::place_unplaced(Time now) {
 }
 
 void Router::on_replica_up(Epoch replica, Capacity capacity, messages::ReplicaStatus status, Time now) {
-  replicas_.emplace(replica, Replica{.capacity = std::move(capacity), .status = std::move(status)});
+  Replica joined{.capacity = std::move(capacity), .status = std::move(status)};
+  joined.merge.wish(joined.capacity.replica.merge);
+  replicas_.emplace(replica, std::move(joined));
+  follow_merges(now);
+  begin_merges();  // So that it is never shown as ready before it has merged.
   place_unplaced(now);
   broadcast(this->status());
 }
 
 void Router::on_replica_down(Epoch replica, Time now) {
-  if (replicas_.erase(replica) == 0) return;
+  auto gone = replicas_.extract(replica);
+  if (!gone) return;
+  for (const messages::AdapterChoice& choice : gone.mapped().merge.end(""))
+    catalog_.release(choice.digest, now);
+  answer_merge_call(gone.mapped(), 503, "the replica left before it had changed its weights");
   for (auto next = requests_.begin(); next != requests_.end();) {
     const auto tracked = next++;
     Tracked& lost = tracked->second;
@@ -164,6 +221,14 @@ void Router::on_report(Epoch replica, Report report, Time now) {
   const auto found = replicas_.find(replica);
   if (found == replicas_.end()) return;
   found->second.status = std::move(report.status);
+  for (auto& [digest, resident] : report.residences) {
+    if (resident) {
+      found->second.resident_digests.insert(std::move(digest));
+    } else {
+      found->second.resident_digests.erase(digest);
+    }
+  }
+  if (report.merged) on_merged(found->second, report.merged->error, now);
   for (const StageChange& change : report.stages) {
     const auto tracked = find_on(replica, change.ticket);
     if (tracked != requests_.end()) set_stage(tracked->second, change.stage);
@@ -188,9 +253,11 @@ void Router::on_report(Epoch replica, Report report, Time now) {
 void Router::on_store_change(const StoreChange& change, Time now) {
   catalog_.apply(change, now);
   broadcast(change.names);
+  follow_merges(now);
 }
 
 Router::Actions Router::take_actions() {
+  begin_merges();
   for (const std::string& digest : catalog_.take_retired()) {
     for (const auto& [epoch, replica] : replicas_) actions_.to_batchers.emplace_back(epoch, Retire{digest});
   }
@@ -201,7 +268,7 @@ messages::ClusterStatus Router::status() const {
   messages::ClusterStatus status;
   const std::optional<AdapterSize> mean = catalog_.mean_size();
   for (const auto& [epoch, replica] : replicas_) {
-    status.replicas.push_back(replica.status);
+    replica.merge.describe(status.replicas.emplace_back(replica.status));
     const Capacity& capacity = replica.capacity;
     status.max_adapters += capacity.replica.pages / (mean ? mean->pages(capacity.tiles_per_page) : 1);
   }

@@ -10,6 +10,7 @@
 #include "messages/message.h"
 #include "scheduler/capacity.h"
 #include "scheduler/catalog.h"
+#include "scheduler/merge_state.h"
 #include "scheduler/report.h"
 
 namespace lorafleet::scheduler {
@@ -23,7 +24,7 @@ struct Retire {
 };
 
 // What the router tells a batcher.
-using Order = std::variant<Request, Withdraw, Retire>;
+using Order = std::variant<Request, Withdraw, Retire, messages::MergeAdapters>;
 
 struct RouterLimits {
   int vocab = 0;
@@ -35,6 +36,9 @@ struct RouterLimits {
 class Router {
  public:
   using Epoch = messages::Epoch;
+
+  // How long a request waits while every replica is merged for other adapters.
+  static constexpr std::chrono::minutes kMergedPatience{2};
 
   explicit Router(RouterLimits limits) : limits_(limits) {}
 
@@ -49,6 +53,7 @@ class Router {
   void on_replica_down(Epoch replica, Time now);
   void on_report(Epoch replica, Report report, Time now);
 
+  void on_tick(Time now);  // Now and then.
   void on_store_change(const StoreChange& change, Time now);
   // The content that the store may now delete.
   std::vector<std::string> take_expired(Time now) { return catalog_.take_expired(now); }
@@ -68,7 +73,8 @@ class Router {
     Epoch gateway = {};
     std::optional<Epoch> replica;
     Stage stage = Stage::kWaiting;
-    int crashes = 0;  // Replicas lost under it since its last token.
+    int crashes = 0;                     // Replicas lost under it since its last token.
+    std::optional<Time> shut_out_since;  // While every replica is merged for others.
   };
   using Requests = std::map<Ticket, Tracked>;
 
@@ -76,9 +82,14 @@ class Router {
     Capacity capacity;
     messages::ReplicaStatus status;
     int requests = 0;
+    std::set<std::string> resident_digests;
+    MergeState merge;
+    bool settled = true;  // What `merge` said when requests were last placed.
+    std::optional<std::pair<Epoch, messages::CallId>> merge_call;
   };
 
   std::optional<messages::Failure> objection_to(const messages::Submit& submit) const;
+  bool shut_out(const Stack& adapters) const;
   void place(Requests::iterator tracked, Time now);
   void place_unplaced(Time now);
   Requests::iterator find_on(Epoch replica, Ticket ticket);
@@ -87,6 +98,12 @@ class Router {
   void fail(Requests::iterator tracked, int status, std::string message, Time now);
   void forget(Requests::iterator tracked, Time now);
   void broadcast(const messages::Message& message);
+
+  // In router_merges.cpp.
+  void on_merged(Replica& replica, const std::string& error, Time now);
+  void follow_merges(Time now);
+  void begin_merges();
+  void answer_merge_call(Replica& replica, int status, std::string message);
 
   RouterLimits limits_;
   Catalog catalog_;

@@ -60,7 +60,7 @@ void StepBuilder::add(Admission& admission) {
 void StepBuilder::send_changes(Admission& admission) {
   const Lease& lease = admission.lease;
   const messages::Submit& submit = admission.request.submit;
-  if (admission.scheduled == 0) {
+  if (lease.last_step == 0) {
     step_.openings.push_back({.slot = lease.slot,
                               .tokens = submit.tokens,
                               .prompt_length = submit.prompt_length,
@@ -86,7 +86,7 @@ StepBuilder::Built StepBuilder::build() && {
     }
     ++segments.back().runs;
     built.step.runs.push_back(entry.run);
-    built.tickets.push_back(entry.ticket);
+    built.runs.push_back({entry.ticket, entry.run.position + entry.run.rows});
   }
   return built;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "messages/steps.h"
+#include "scheduler/prefix_cache.h"
 #include "scheduler/request.h"
 
 namespace lorafleet::scheduler {
@@ -22,9 +23,11 @@ struct Admission {
   Lease lease;
   uint64_t incarnation = 0;
   bool long_rope = false;
-  int scheduled = 0;    // Positions that a step has computed, or will.
+  int scheduled = 0;    // Positions that were cached, or that a step has computed or will.
   int unconfirmed = 0;  // Tokens that steps in flight will draw.
   int pages_sent = 0;
+  PrefixKeys keys;
+  int pages_offered = 0;  // To the prefix cache, or taken from it.
 
   // Rows that could be scheduled now. The last one of a request that generates draws a token.
   int open_rows() const;
@@ -40,9 +43,13 @@ class StepBuilder {
   bool empty() const { return entries_.empty(); }
   int rows() const { return limits_.max_rows - rows_left_; }
 
+  struct Scheduled {
+    Ticket ticket = {};
+    int end = 0;  // The position after the run.
+  };
   struct Built {
     messages::Step step;
-    std::vector<Ticket> tickets;  // One for each run.
+    std::vector<Scheduled> runs;
   };
   Built build() &&;
 

@@ -13,17 +13,19 @@ messages::ConnectionSetup for_content(messages::ConnectionSetup setup) {
   return setup;
 }
 
-}  // namespace
-
-std::vector<model::AdapterFile> FetchedContent::files() const {
-  std::vector<model::AdapterFile> views;
-  std::span<const std::byte> rest = std::as_bytes(std::span(bytes));
+// `bytes` are the files, end to end.
+Content content_of(const std::vector<messages::ContentFile>& listing, std::string bytes) {
+  const auto storage = std::make_shared<const std::string>(std::move(bytes));
+  Content content{.storage = storage};
+  std::span<const std::byte> rest = std::as_bytes(std::span(*storage));
   for (const messages::ContentFile& file : listing) {
-    views.push_back({file.name, rest.first(file.size)});
+    content.files.push_back({file.name, rest.first(file.size)});
     rest = rest.subspan(file.size);
   }
-  return views;
+  return content;
 }
+
+}  // namespace
 
 Fetcher::Fetcher(messages::ConnectionSetup setup) : connection_(for_content(std::move(setup)), events()) {}
 
@@ -63,25 +65,27 @@ std::optional<messages::Chunk> Fetcher::fetch_chunk(const messages::FetchChunk& 
   return std::exchange(chunk_, std::nullopt);
 }
 
-std::optional<FetchedContent> Fetcher::fetch(const std::string& digest, const std::stop_token& stop) {
-  FetchedContent content;
+std::optional<Content> Fetcher::fetch(const std::string& digest, const std::stop_token& stop) {
+  std::vector<messages::ContentFile> listing;
+  std::string bytes;
   uint64_t size = 0;
   while (true) {
-    auto chunk = fetch_chunk({.digest = digest, .offset = content.bytes.size()}, stop);
+    auto chunk = fetch_chunk({.digest = digest, .offset = bytes.size()}, stop);
     if (!chunk) return std::nullopt;
     if (!chunk->error.empty()) throw InputError("the scheduler cannot read its files: " + chunk->error);
-    if (content.bytes.empty()) {
-      content.listing = std::move(chunk->files);
-      for (const messages::ContentFile& file : content.listing) size += file.size;
-      content.bytes.reserve(size);
+    if (bytes.empty()) {
+      listing = std::move(chunk->files);
+      for (const messages::ContentFile& file : listing) size += file.size;
+      bytes.reserve(size);
     }
-    content.bytes += chunk->bytes;
-    if (chunk->bytes.empty() || content.bytes.size() >= size) break;
+    bytes += chunk->bytes;
+    if (chunk->bytes.empty() || bytes.size() >= size) break;
   }
-  if (content.bytes.size() != size || model::digest_of(content.files()) != digest) {
-    throw InputError("its stored files are damaged (they do not match their digest); load it again");
+  if (bytes.size() == size) {
+    Content content = content_of(listing, std::move(bytes));
+    if (model::digest_of(content.files) == digest) return content;
   }
-  return content;
+  throw InputError("its stored files are damaged (they do not match their digest); load it again");
 }
 
 }  // namespace lorafleet::worker

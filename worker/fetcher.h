@@ -7,16 +7,9 @@
 #include <stop_token>
 
 #include "messages/connection.h"
-#include "model/adapter.h"
+#include "worker/content.h"
 
 namespace lorafleet::worker {
-
-struct FetchedContent {
-  std::vector<messages::ContentFile> listing;
-  std::string bytes;  // The files, end to end.
-
-  std::vector<model::AdapterFile> files() const;
-};
 
 class Fetcher {
  public:
@@ -24,7 +17,7 @@ class Fetcher {
 
   // Blocks, and carries on across epochs of its link. Returns nothing if stopped. Throws InputError if the
   // scheduler lacks the content, or if what arrives has another digest. One call at a time.
-  std::optional<FetchedContent> fetch(const std::string& digest, const std::stop_token& stop);
+  std::optional<Content> fetch(const std::string& digest, const std::stop_token& stop);
 
  private:
   std::optional<messages::Chunk> fetch_chunk(const messages::FetchChunk& wanted, const std::stop_token& stop);

@@ -2,28 +2,26 @@
 #pragma once
 
 #include <list>
-#include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
-#include "kernels/operations.h"
+#include "worker/packer.h"
 
 namespace lorafleet::worker {
 
 // Drops the adapter that was used longest ago. One that is larger than the whole cache is not kept.
 class HostCache {
  public:
-  using Packed = std::shared_ptr<const kernels::PackedAdapter>;
-
   explicit HostCache(uint64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
 
-  Packed find(const std::string& digest);                                 // Null on a miss.
-  void insert(const std::string& digest, Packed packed, uint64_t bytes);  // After a miss.
+  std::optional<Packing> find(const std::string& digest);
+  void insert(const std::string& digest, Packing packing, uint64_t bytes);  // After a miss.
 
  private:
   struct Entry {
     std::string digest;
-    Packed packed;
+    Packing packing;
     uint64_t bytes = 0;
   };
 

@@ -1,52 +1,91 @@
-// The scheduler's store, then the host cache, then the pool.
+// One adapter is fetched while the one before it is packed, so at most two lie in memory as files.
 #include "worker/loader.h"
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "config/error.h"
-#include "worker/packer.h"
 
 namespace lorafleet::worker {
+namespace {
+
+constexpr size_t kMostPrefetches = 256;
+
+}  // namespace
 
 Loader::Loader(kernels::Backend& backend, const kernels::BackendSetup& setup, model::AdapterBase base,
-               const messages::ConnectionSetup& scheduler, uint64_t host_cache_bytes, OnFatal on_fatal)
+               Supplier& supplier, uint64_t host_cache_bytes, OnFatal on_fatal)
     : backend_(backend),
       setup_(setup),
       base_(std::move(base)),
-      fetcher_(scheduler),
+      supplier_(supplier),
       cache_(host_cache_bytes),
       thread_(std::move(on_fatal)) {}
 
 void Loader::place(messages::PlaceAdapter order, std::stop_token stop,
                    std::function<void(Placement)> on_placed) {
-  thread_.post([this, order = std::move(order), stop = std::move(stop), on_placed = std::move(on_placed)] {
-    Placement placement{.reply = {.resident = order.resident}};
-    try {
-      const HostCache::Packed packed = pack(order.digest, stop);
-      if (stop.stop_requested()) return;
-      auto resident = backend_.place_adapter(*packed, order.pages);
-      placement.adapter = resident.get();
-      residents_.emplace(order.resident, std::move(resident));
-    } catch (const InputError& error) {
-      placement.reply.error = error.what();
-    } catch (const std::bad_alloc&) {
-      placement.reply.error = "the worker has too little host memory to read it";
+  thread_.post([this, order = Order{std::move(order), std::move(stop), std::move(on_placed)}] {
+    if (const std::optional<Packing> packing = cache_.find(order.place.digest)) {
+      ++host_hits_;
+      return fulfil(order, *packing, {});
     }
-    if (!placement.adapter)
-      spdlog::warn("cannot load adapter {:.12}: {}", order.digest, placement.reply.error);
-    on_placed(std::move(placement));
+    orders_.push_back(order);
+    fetch_next();
   });
 }
 
-// Null if stopped.
-HostCache::Packed Loader::pack(const std::string& digest, const std::stop_token& stop) {
-  if (HostCache::Packed cached = cache_.find(digest)) return cached;
-  const std::optional<FetchedContent> content = fetcher_.fetch(digest, stop);
-  if (!content) return nullptr;
-  const model::Adapter adapter = read_adapter(setup_.spec, content->files(), base_);
-  const Packing packing = worker::pack(backend_, setup_, adapter, base_.weights());
-  cache_.insert(digest, packing.adapter, packing.tiles * setup_.pages.tile_bytes());
-  return packing.adapter;
+void Loader::prefetch(std::string digest) {
+  thread_.post([this, digest = std::move(digest)] {
+    if (prefetches_.size() == kMostPrefetches || cache_.find(digest)) return;
+    prefetches_.push_back(digest);
+    fetch_next();
+  });
+}
+
+// What is being fetched stays in its queue, so that later calls for the same digest share the fetch.
+void Loader::fetch_next() {
+  if (fetching_ || (orders_.empty() && prefetches_.empty())) return;
+  fetching_ = true;
+  const std::string digest = orders_.empty() ? prefetches_.front() : orders_.front().place.digest;
+  supplier_.get({digest}, [this, digest](Supply supply) {
+    thread_.post([this, digest, supply = std::move(supply)] { on_supply(digest, supply); });
+  });
+}
+
+void Loader::on_supply(const std::string& digest, const Supply& supply) {
+  const auto for_it = [&](const Order& order) { return order.place.digest == digest; };
+  std::vector<Order> orders;
+  std::ranges::copy_if(orders_, std::back_inserter(orders), for_it);
+  std::erase_if(orders_, for_it);
+  std::erase(prefetches_, digest);
+  fetching_ = false;
+  fetch_next();
+
+  Packing packing;
+  const std::string error = !supply.error.empty() ? supply.error : refusal_of([&] {
+    const model::Adapter adapter = read_adapter(setup_.spec, supply.contents.front().files, base_);
+    packing = pack(backend_, setup_, adapter, base_.weights());
+    cache_.insert(digest, packing, packing.tiles * setup_.pages.tile_bytes());
+  });
+  for (const Order& order : orders) fulfil(order, packing, error);
+}
+
+void Loader::fulfil(const Order& order, const Packing& packing, const std::string& error) {
+  if (order.stop.stop_requested()) return;
+  Placement placement{.reply = {.resident = order.place.resident}};
+  placement.reply.error = !error.empty() ? error : refusal_of([&] {
+    if (model::AdapterLayout{.tiles = packing.tiles}.pages(setup_.pages) != std::ssize(order.place.pages)) {
+      throw InputError(
+          "the scheduler and the worker disagree on its size; they must have the same base weights");
+    }
+    auto resident = backend_.place_adapter(*packing.adapter, order.place.pages);
+    placement.adapter = resident.get();
+    residents_.emplace(order.place.resident, std::move(resident));
+  });
+  if (!placement.adapter)
+    spdlog::warn("cannot load adapter {:.12}: {}", order.place.digest, placement.reply.error);
+  order.on_placed(std::move(placement));
 }
 
 void Loader::evict(messages::ResidentId resident) {
@@ -55,6 +94,8 @@ void Loader::evict(messages::ResidentId resident) {
 
 void Loader::clear(std::function<void()> then) {
   thread_.post([this, then = std::move(then)] {
+    orders_.clear();
+    prefetches_.clear();
     residents_.clear();
     then();
   });

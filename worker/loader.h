@@ -1,12 +1,12 @@
-// Brings adapters into the pool on a thread of its own, while steps go on.
+// Brings adapters into the host cache and the pool on a thread of its own, while steps go on.
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "kernels/backend.h"
-#include "worker/fetcher.h"
 #include "worker/host_cache.h"
-#include "worker/job_thread.h"
+#include "worker/supplier.h"
 
 namespace lorafleet::worker {
 
@@ -15,28 +15,45 @@ struct Placement {
   const kernels::ResidentAdapter* adapter = nullptr;  // Null on an error; otherwise valid until evicted.
 };
 
-// No call blocks. They take effect in order.
+// No call blocks. An adapter in the host cache never waits for one that is being fetched.
 class Loader {
  public:
+  // Stop `supplier` before destroying this.
   Loader(kernels::Backend& backend, const kernels::BackendSetup& setup, model::AdapterBase base,
-         const messages::ConnectionSetup& scheduler, uint64_t host_cache_bytes, OnFatal on_fatal);
+         Supplier& supplier, uint64_t host_cache_bytes, OnFatal on_fatal);
 
-  // `on_placed` is not called if `stop` ends the work first.
+  // Once `stop` is requested, the pages are not written and `on_placed` is not called.
   void place(messages::PlaceAdapter order, std::stop_token stop, std::function<void(Placement)> on_placed);
+  // Goes as far as the host cache, and gives way to every placement.
+  void prefetch(std::string digest);
   void evict(messages::ResidentId resident);
   // Evicts every adapter, keeps the host cache, and calls `then`.
   void clear(std::function<void()> then);
   void stop() { thread_.stop(); }
 
+  uint64_t host_hits() const { return host_hits_; }
+
  private:
-  HostCache::Packed pack(const std::string& digest, const std::stop_token& stop);
+  struct Order {
+    messages::PlaceAdapter place;
+    std::stop_token stop;
+    std::function<void(Placement)> on_placed;
+  };
+
+  void fetch_next();
+  void on_supply(const std::string& digest, const Supply& supply);
+  void fulfil(const Order& order, const Packing& packing, const std::string& error);
 
   kernels::Backend& backend_;
   const kernels::BackendSetup& setup_;
   model::AdapterBase base_;
-  Fetcher fetcher_;
+  Supplier& supplier_;
   HostCache cache_;
+  std::deque<Order> orders_;            // Those that missed the host cache.
+  std::deque<std::string> prefetches_;  // Likewise.
+  bool fetching_ = false;
   std::map<messages::ResidentId, std::unique_ptr<kernels::ResidentAdapter>> residents_;
+  std::atomic<uint64_t> host_hits_ = 0;
   JobThread thread_;
 };
 

@@ -96,6 +96,8 @@ class NodeImpl : public NodeActor::base {
                             [self = handle(), epoch](Placement placement) {
                               caf::anon_send(self, epoch, std::move(placement));
                             });
+    } else if (auto* prefetch = std::get_if<messages::PrefetchAdapter>(&message)) {
+      context_.loader.prefetch(std::move(prefetch->digest));
     } else if (const auto* evict = std::get_if<messages::EvictAdapter>(&message)) {
       residents_.erase(evict->resident);
       context_.loader.evict(evict->resident);

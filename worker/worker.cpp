@@ -70,7 +70,8 @@ messages::Register registration_of(const PlannedDevice& device, const config::Wo
           .max_logit_rows = limits.max_logit_rows,
           .max_slots = limits.max_slots,
           .max_model_len = limits.max_model_len,
-          .max_row_groups = limits.max_row_groups};
+          .max_row_groups = limits.max_row_groups,
+          .merge = settings.merge};
 }
 
 }  // namespace
@@ -82,10 +83,10 @@ struct Worker::State {
                   .kind = messages::PeerKind::kWorker,
                   .fingerprint = fingerprint_of(device.setup.spec),
                   .timeout_ms = role.link_timeout_ms},
-        loader(*device.backend, device.setup,
-               {.weights = [this] { return checkpoint ? &*checkpoint : nullptr; },
-                .max_extra_vocab = role.max_extra_vocab},
-               scheduler, settings.host_cache_bytes, on_fatal),
+        base{.weights = [this] { return checkpoint ? &*checkpoint : nullptr; },
+             .max_extra_vocab = role.max_extra_vocab},
+        supplier(scheduler, DiskCache(settings.disk_cache_dir, settings.disk_cache_bytes), on_fatal),
+        loader(*device.backend, device.setup, base, supplier, settings.host_cache_bytes, on_fatal),
         decoder(load_decoder(device, role, settings, checkpoint)),
         rank(decoder, on_fatal),
         node(scheduler, registration_of(device, settings), rank, loader, on_fatal) {
@@ -96,17 +97,28 @@ struct Worker::State {
     }
   }
 
+  ~State() { supplier.stop(); }
+
   std::string metrics() const {
     monitoring::Exposition exposition;
     exposition.counter("lorafleet_worker_steps_total", "Steps that this worker has run.",
                        static_cast<double>(node.steps()));
+    exposition.counter("lorafleet_worker_adapter_host_hits_total",
+                       "Adapters placed straight from the host cache.",
+                       static_cast<double>(loader.host_hits()));
+    exposition.counter("lorafleet_worker_adapter_disk_hits_total", "Adapters read from the worker's disk.",
+                       static_cast<double>(supplier.disk_hits()));
+    exposition.counter("lorafleet_worker_adapter_fetches_total", "Adapters fetched from the scheduler.",
+                       static_cast<double>(supplier.fetches()));
     return exposition.text();
   }
 
   PlannedDevice device;
   messages::ConnectionSetup scheduler;
   std::optional<model::Checkpoint> checkpoint;  // Stays mapped: DoRA and merges read the pristine weights.
-  Loader loader;  // Before the weights, so that a malformed address is refused at once.
+  model::AdapterBase base;
+  Supplier supplier;  // Before the weights, so that a malformed address is refused at once.
+  Loader loader;
   Decoder decoder;
   Rank rank;
   Node node;

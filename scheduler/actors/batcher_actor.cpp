@@ -25,6 +25,8 @@ class BatcherImpl : public BatcherActor::base {
             batcher_->add(std::move(*request), Time::clock::now());
           } else if (const auto* withdraw = std::get_if<Withdraw>(&order)) {
             batcher_->cancel(withdraw->ticket);
+          } else if (auto* merge = std::get_if<messages::MergeAdapters>(&order)) {
+            batcher_->merge(std::move(*merge));
           } else {
             batcher_->retire(std::get<Retire>(order).digest);
           }
@@ -35,6 +37,8 @@ class BatcherImpl : public BatcherActor::base {
             batcher_->on_result(std::move(*result));
           } else if (const auto* placed = std::get_if<messages::AdapterPlaced>(&message)) {
             batcher_->on_placed(*placed);
+          } else if (auto* merged = std::get_if<messages::AdaptersMerged>(&message)) {
+            batcher_->on_merged(std::move(*merged));
           }
           advance();
         },

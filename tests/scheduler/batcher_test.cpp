@@ -158,10 +158,81 @@ TEST(Batcher, AnOpenEndedRequestRunsUntilThePoolIsFull) {
   EXPECT_EQ(replica.outcomes[Ticket{1}].generated.size(), 3U * 16 + 1 - 10);
 }
 
+// Another request with the same prompt.
+Request repeat_of(Request request, uint64_t ticket) {
+  request.ticket = Ticket{ticket};
+  return request;
+}
+
+int cached_tokens_of(FakeReplica& replica, const Request& request) {
+  run_all(replica, {request});
+  return replica.outcomes[request.ticket].cached_tokens;
+}
+
+TEST(Batcher, ARepeatedPromptComputesOnlyWhatFollowsItsFullPages) {
+  FakeReplica replica(fake_capacity(64));
+  const Request first = fake_request(1, 40, 30, {"a"});
+  EXPECT_EQ(cached_tokens_of(replica, first), 0);
+  const size_t steps = replica.steps.size();
+  EXPECT_EQ(cached_tokens_of(replica, repeat_of(first, 2)), 32);
+  EXPECT_EQ(replica.steps.at(steps).runs.at(0).position, 32);
+
+  Request next_turn = repeat_of(first, 3);
+  std::ranges::copy(expected_tokens(first), std::back_inserter(next_turn.submit.tokens));
+  next_turn.submit.prompt_length = 70;
+  EXPECT_EQ(cached_tokens_of(replica, next_turn), 64);
+
+  Request whole_pages = repeat_of(first, 4);
+  whole_pages.submit.tokens.resize(whole_pages.submit.prompt_length = 32);
+  EXPECT_EQ(cached_tokens_of(replica, whole_pages), 16) << "its last row must go through the head";
+}
+
+TEST(Batcher, NoPrefixIsSharedAcrossAdaptersStrengthsSaltsOrEarlierTokens) {
+  FakeReplica replica(fake_capacity(64));
+  const Request first = fake_request(1, 40, 2, {"a"});
+  std::vector<Request> others(6, first);
+  others[0] = fake_request(1, 40, 2, {"b"});
+  others[1] = fake_request(1, 40, 2);
+  others[2].submit.adapters[0].strength = 0.5F;
+  others[3].submit.cache_salt = "a";
+  others[4] = others[1];
+  others[4].submit.cache_salt = "a";
+  others[5].submit.tokens[0] ^= 1;
+  run_all(replica, {first});
+  uint64_t ticket = 1;
+  for (const Request& other : others) EXPECT_EQ(cached_tokens_of(replica, repeat_of(other, ++ticket)), 0);
+  for (const Request& other : others) EXPECT_EQ(cached_tokens_of(replica, repeat_of(other, ++ticket)), 32);
+}
+
+TEST(Batcher, APageIsNotSharedBeforeItsStepHasEnded) {
+  FakeReplica replica(fake_capacity(64));
+  const Request first = fake_request(1, 40, 2);
+  run_all(replica, {first, repeat_of(first, 2)});
+  EXPECT_EQ(replica.status.prefix_hit_tokens, 0U);
+  EXPECT_EQ(replica.status.cached_pages, 2);
+  EXPECT_EQ(replica.status.free_pages, 64);
+}
+
+TEST(Batcher, AnIdlePrefixGivesWayFromItsEnd) {
+  FakeReplica replica(fake_capacity(6));
+  const Request first = fake_request(1, 70, 2);
+  run_all(replica, {first});
+  run_all(replica, {fake_request(2, 3, 2, {"aaa"})});
+  EXPECT_EQ(cached_tokens_of(replica, repeat_of(first, 3)), 32);
+}
+
+TEST(Batcher, PrefetchesOnceForARequestThatWaits) {
+  FakeReplica replica(fake_capacity(4));
+  run_all(replica,
+          {fake_request(1, 20, 9, {"aa"}), fake_request(2, 3, 9, {"bb"}), fake_request(3, 3, 9, {"aa"})});
+  EXPECT_THAT(replica.prefetched, ElementsAre("bb"));
+}
+
 Request random_request(std::mt19937& random, uint64_t ticket) {
   std::vector<std::string> adapters(random() % 3);
   for (std::string& digest : adapters) digest.assign(1 + random() % 3, static_cast<char>('a' + random() % 3));
-  Request request = fake_request(ticket, 2 + random() % 60, random() % 50, adapters);
+  const uint64_t text = random() % 3;  // So that prompts begin alike.
+  Request request = repeat_of(fake_request(text, 2 + random() % 60, random() % 50, adapters), ticket);
   request.submit.score_from = request.submit.max_tokens == 0 ? 1 : random() % 2;
   request.submit.priority = random() % 3;
   if (random() % 2 == 0) request.submit.sampling.stop_tokens = {0, 1};
@@ -170,6 +241,7 @@ Request random_request(std::mt19937& random, uint64_t ticket) {
 
 TEST(Batcher, RandomTrafficInASmallPoolEndsEveryRequestOnceWithItsOwnTokens) {
   uint64_t preemptions = 0;
+  uint64_t hit_tokens = 0;
   for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -200,8 +272,10 @@ TEST(Batcher, RandomTrafficInASmallPoolEndsEveryRequestOnceWithItsOwnTokens) {
                 request.submit.score_from * (request.length() - 1));
     }
     preemptions += replica.status.preemptions;
+    hit_tokens += replica.status.prefix_hit_tokens;
   }
   EXPECT_GT(preemptions, 100U);
+  EXPECT_GT(hit_tokens, 1000U);
 }
 
 }  // namespace

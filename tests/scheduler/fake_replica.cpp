@@ -95,6 +95,8 @@ void FakeReplica::advance() {
       // The copy runs on its own stream, so it may overwrite these pages before any queued step has run.
       for (const int page : place->pages) pool_.at(page).fill(0);
       queued_copies_.push_back(*place);
+    } else if (const auto* prefetch = std::get_if<messages::PrefetchAdapter>(&message)) {
+      prefetched.push_back(prefetch->digest);
     } else {
       EXPECT_EQ(residents_.erase(std::get<messages::EvictAdapter>(message).resident), 1U);
     }
@@ -110,6 +112,7 @@ void FakeReplica::advance() {
       (generated < 0 ? outcome.scored : outcome.generated).push_back(token.token);
     }
     outcome.finish = progress.finish;
+    outcome.cached_tokens = progress.cached_tokens;
     if (progress.finish == messages::Finish::kNone) continue;
     ++outcome.ends;
     finish_order.push_back(ticket);

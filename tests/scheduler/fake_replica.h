@@ -26,6 +26,7 @@ struct Outcome {
   std::vector<model::Token> scored;
   std::vector<model::Token> generated;
   messages::Finish finish = messages::Finish::kNone;
+  int cached_tokens = 0;
   int failure = 0;
   int ends = 0;
 };
@@ -47,6 +48,7 @@ class FakeReplica {
   std::map<Ticket, Outcome> outcomes;
   std::vector<Ticket> finish_order;
   std::vector<messages::Step> steps;  // All that were sent.
+  std::vector<std::string> prefetched;
   messages::ReplicaStatus status;
   size_t most_in_flight = 0;
 

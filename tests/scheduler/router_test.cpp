@@ -39,6 +39,21 @@ class RouterTest : public testing::Test {
         {.content = {{digest, {4, 1}}}, .names = {.added = {{.name = name, .digest = digest}}}}, now);
   }
   void join(Epoch replica, int pages = 64) { router.on_replica_up(replica, fake_capacity(pages), {}, now); }
+  void join_merged(Epoch replica, const std::string& stack) {
+    Capacity capacity = fake_capacity(64);
+    capacity.replica.name = "merged";
+    capacity.replica.merge = stack;
+    router.on_replica_up(replica, capacity, {.state = "ready"}, now);
+  }
+  std::vector<std::pair<Epoch, messages::MergeAdapters>> merges() {
+    return only<messages::MergeAdapters>(router.take_actions().to_batchers);
+  }
+  void end_merge(Epoch replica, const std::string& error = "") {
+    router.on_report(replica, {.status = {.state = "ready"}, .merged = {{error}}}, now);
+  }
+  messages::AdapterReply reply() {
+    return only<messages::AdapterReply>(router.take_actions().to_gateways).at(0).second;
+  }
   void submit(const Request& request) { router.on_submit(kGateway, request.submit, now); }
   std::vector<std::pair<Epoch, Request>> placed() { return only<Request>(router.take_actions().to_batchers); }
   messages::Failure failure() {
@@ -144,6 +159,68 @@ TEST_F(RouterTest, ReplacedContentLastsAsLongAsItsRequestsAndAGracePeriod) {
   EXPECT_EQ(only<Retire>(router.take_actions().to_batchers).at(0).second.digest, "old");
   EXPECT_THAT(router.take_expired(now), IsEmpty());
   EXPECT_THAT(router.take_expired(now + Catalog::kGrace), ElementsAre("old"));
+}
+
+TEST_F(RouterTest, AMergedReplicaGetsOnlyItsOwnStacksRequestsAndRunsThemWithoutAdapters) {
+  join_merged(kFirst, "a");
+  EXPECT_EQ(merges().at(0).second.adapters, (Stack{{"old", 1}}));
+  EXPECT_EQ(router.status().replicas.at(0).state, "merging");
+  submit(fake_request(1, 4, 4, {"old"}));
+  EXPECT_THAT(placed(), IsEmpty());
+  end_merge(kFirst);
+  EXPECT_THAT(placed().at(0).second.submit.adapters, IsEmpty());
+
+  Request weaker = fake_request(2, 4, 4, {"old"});
+  weaker.submit.adapters[0].strength = 0.5F;
+  for (const Request& other : {weaker, fake_request(3, 4, 4)}) {
+    submit(other);
+    EXPECT_EQ(failure().status, 503);
+  }
+  join(kSecond);
+  submit(weaker);
+  submit(fake_request(3, 4, 4));
+  EXPECT_THAT(placed(), ElementsAre(Key(kSecond), Key(kSecond)));
+  router.on_replica_down(kFirst, now);
+  EXPECT_EQ(placed().at(0).second.submit.adapters, (Stack{{"old", 1}}));
+}
+
+TEST_F(RouterTest, AMergedReplicaFinishesItsRequestsBeforeItTakesANewVersion) {
+  join_merged(kFirst, "a");
+  end_merge(kFirst);
+  submit(fake_request(1, 4, 4, {"old"}));
+  router.take_actions();
+  name("a", "new");
+  submit(fake_request(2, 4, 4, {"new"}));
+  EXPECT_THAT(router.take_actions().to_batchers, IsEmpty());
+  router.on_cancel(kGateway, messages::RequestId{1}, now);
+  EXPECT_EQ(merges().at(0).second.adapters, (Stack{{"new", 1}}));
+  end_merge(kFirst);
+  EXPECT_THAT(placed(), ElementsAre(Key(kFirst)));
+}
+
+TEST_F(RouterTest, AFailedMergeIsAnsweredAndLeavesAReplicaForEveryone) {
+  join_merged(kFirst, "");
+  router.on_set_merge(kGateway, {.replica = "merged", .stack = "missing"}, now);
+  EXPECT_EQ(reply().status, 404);
+  router.on_set_merge(kGateway, {.replica = "merged", .stack = "a:2"}, now);
+  EXPECT_EQ(merges().at(0).second.adapters, (Stack{{"old", 2}}));
+  end_merge(kFirst, "no memory");
+  EXPECT_THAT(reply().message, HasSubstr("no memory"));
+  EXPECT_EQ(router.status().replicas.at(0).merge_error, "no memory");
+  submit(fake_request(1, 4, 4));
+  EXPECT_THAT(placed(), ElementsAre(Key(kFirst)));
+}
+
+TEST_F(RouterTest, ARequestThatOnlyMergedReplicasAreLeftForWaitsAndThenFails) {
+  join_merged(kFirst, "a");
+  end_merge(kFirst);
+  join(kSecond);
+  submit(fake_request(1, 4, 4));
+  router.on_replica_down(kSecond, now);
+  router.on_tick(now);
+  EXPECT_EQ(router.status().unplaced, 1);
+  router.on_tick(now + Router::kMergedPatience);
+  EXPECT_THAT(failure().message, HasSubstr("every replica is merged"));
 }
 
 }  // namespace

@@ -1,0 +1,47 @@
+// Adapters' files on the worker's own disk, by digest, so that each is fetched once and outlives a restart.
+#pragma once
+
+#include <filesystem>
+#include <list>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "model/formats/descriptor.h"
+#include "worker/content.h"
+
+namespace lorafleet::worker {
+
+// Drops the adapter that was used longest ago. No fault of the disk is an error: it makes a miss.
+class DiskCache {
+ public:
+  // Takes the first numbered folder in `root` that no other worker holds. With no root or no capacity, it
+  // keeps nothing.
+  DiskCache(const std::filesystem::path& root, uint64_t capacity_bytes);
+
+  std::optional<Content> find(const std::string& digest);          // Verified.
+  void insert(const std::string& digest, const Content& content);  // After a miss.
+
+ private:
+  struct Entry {
+    std::string digest;
+    uint64_t bytes = 0;
+  };
+  using Entries = std::list<Entry>;
+
+  void take_folder(const std::filesystem::path& root);
+  void list_folder();
+  void make_room(uint64_t bytes);
+  void add(Entry entry);
+  void drop(Entries::iterator entry);
+
+  uint64_t capacity_bytes_;
+  std::filesystem::path folder_;
+  std::optional<model::Descriptor> lock_;
+  uint64_t bytes_ = 0;
+  Entries entries_;  // Oldest first.
+  std::unordered_map<std::string, Entries::iterator> by_digest_;
+  bool warned_ = false;
+};
+
+}  // namespace lorafleet::worker

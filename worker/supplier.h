@@ -1,0 +1,43 @@
+// Gets adapters' files on a thread of its own: from the worker's disk, or else from the scheduler.
+#pragma once
+
+#include <atomic>
+
+#include "worker/disk_cache.h"
+#include "worker/fetcher.h"
+#include "worker/job_thread.h"
+
+namespace lorafleet::worker {
+
+struct Supply {
+  std::vector<Content> contents;  // One a digest, unless there is an error.
+  std::string error;
+};
+
+class Supplier {
+ public:
+  Supplier(const messages::ConnectionSetup& scheduler, DiskCache disk, OnFatal on_fatal);
+  ~Supplier() { stop(); }
+
+  // Never blocks. It outlasts a lost scheduler, and calls `then` on its own thread, in the order asked.
+  void get(std::vector<std::string> digests, std::function<void(Supply)> then);
+  void stop();
+
+  uint64_t disk_hits() const { return disk_hits_; }
+  uint64_t fetches() const { return fetches_; }
+
+ private:
+  std::optional<Content> find_or_fetch(const std::string& digest);
+
+  Fetcher fetcher_;
+  DiskCache disk_;
+  std::atomic<uint64_t> disk_hits_ = 0;
+  std::atomic<uint64_t> fetches_ = 0;
+  std::stop_source stopping_;
+  JobThread thread_;
+};
+
+// Runs `load`, and returns why an adapter was refused, or nothing if none was.
+std::string refusal_of(const std::function<void()>& load);
+
+}  // namespace lorafleet::worker
