@@ -9,7 +9,7 @@ include(cmake/toolchain.cmake)
 include(cmake/folders.cmake)
 
 # Lowest first: a folder includes only those before it.
-foreach(folder config http text model monitoring messages kernels gateway scheduler worker cli)
+foreach(folder config http text model monitoring messages kernels gateway scheduler worker sdk cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

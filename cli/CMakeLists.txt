@@ -1,4 +1,5 @@
 add_subdirectory(bench)
+add_subdirectory(client)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
@@ -7,4 +8,4 @@ target_link_libraries(lorafleet_cli PUBLIC lorafleet_config_loader lorafleet_gat
 
 add_executable(lorafleet main.cpp)
 target_compile_definitions(lorafleet PRIVATE LORAFLEET_VERSION="${PROJECT_VERSION}")
-target_link_libraries(lorafleet PRIVATE lorafleet_cli lorafleet_cli_bench)
+target_link_libraries(lorafleet PRIVATE lorafleet_cli lorafleet_cli_bench lorafleet_cli_client)

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "cli/bench/command.h"
+#include "cli/client/command.h"
 #include "cli/roles.h"
 #include "cli/serve.h"
 #include "cli/shutdown.h"
@@ -32,6 +33,10 @@ Usage:
   lorafleet scheduler MODEL --listen tcp://HOST:PORT                  batches requests and keeps the adapters
   lorafleet gateway   MODEL --scheduler tcp://HOST:PORT               OpenAI's HTTP API
   lorafleet worker    MODEL --scheduler tcp://HOST:PORT               one replica of the model
+  lorafleet adapter   check | add | list | activate | remove          checks adapters, and keeps a server's catalog
+  lorafleet adapter   merge | unmerge                                 folds adapters into a checkpoint or a replica
+  lorafleet backup    FILE                                            saves a server's catalog
+  lorafleet restore   FILE                                            puts a saved catalog into a server
   lorafleet bench     [--url URL] [--adapters N]                      measures any OpenAI-style server
   lorafleet --version
 
@@ -108,12 +113,20 @@ int dispatch(std::vector<std::string> arguments) {
     fmt::print(stderr, "{}", kUsage);
     return kBadUsage;
   }
+  if (is_help(arguments.front()) || arguments.front() == "help") {
+    if (arguments.size() == 1) {
+      fmt::print("{}", kUsage);
+      return 0;
+    }
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
+  if (client::is_command(arguments.front())) {
+    raise_open_files_limit();
+    return client::run(arguments, current_environment());
+  }
   const std::string first = arguments.front();
   arguments.erase(arguments.begin());
-  if (is_help(first) || first == "help") {
-    fmt::print("{}", arguments.empty() ? std::string(kUsage) : describe(find_command(arguments.front())));
-    return 0;
-  }
   if (first == "--version") {
     fmt::print("lorafleet {}\n", LORAFLEET_VERSION);
     return 0;

@@ -34,7 +34,9 @@ NamedAdapter from_json(const nlohmann::json& entry) {
   NamedAdapter adapter{text_field(entry, "name"), text_field(entry, "path")};
   for (const auto& field : entry.items()) {
     // base_model_name only labels the adapter in vLLM's list of models; here the base is always MODEL.
-    if (field.key() != "name" && field.key() != "path" && field.key() != "base_model_name") {
+    if (field.key() == "qkv_layout") {
+      adapter.qkv_layout = parse_qkv_layout(text_field(entry, "qkv_layout"));
+    } else if (field.key() != "name" && field.key() != "path" && field.key() != "base_model_name") {
       throw InputError(fmt::format("adapter '{}' has the unknown key \"{}\"", adapter.name, field.key()));
     }
   }
@@ -42,6 +44,11 @@ NamedAdapter from_json(const nlohmann::json& entry) {
 }
 
 }  // namespace
+
+std::string parse_qkv_layout(std::string_view text) {
+  if (text == "grouped" || text == "concatenated") return std::string(text);
+  throw InputError(fmt::format("the QKV layout '{}' is not one of grouped|concatenated", text));
+}
 
 std::vector<NamedAdapter> parse_adapters(std::string_view text) {
   text = trim(text);

@@ -8,7 +8,11 @@
 
 namespace lorafleet::config {
 
-// NAME=PATH, vLLM's {"name": ..., "path": ...}, or a JSON list of either. Throws InputError.
+// NAME=PATH, vLLM's {"name": ..., "path": ...} with an optional "qkv_layout", or a JSON list of either.
+// Throws InputError.
 std::vector<NamedAdapter> parse_adapters(std::string_view text);
+
+// Returns "grouped" or "concatenated". Throws InputError.
+std::string parse_qkv_layout(std::string_view text);
 
 }  // namespace lorafleet::config

@@ -54,15 +54,15 @@ std::string to_json(const toml::table& table) {
 
 std::string scalar_text(const toml::node& node, ValueKind kind) {
   if (const auto* text = node.as_string()) return text->get();
-  if (const auto* number = node.as_integer();
-      number && (kind == ValueKind::kNumber || kind == ValueKind::kSwitch)) {
+  const bool is_truth = kind == ValueKind::kSwitch || kind == ValueKind::kOnOff;
+  if (const auto* number = node.as_integer(); number && (kind == ValueKind::kNumber || is_truth)) {
     return std::to_string(number->get());
   }
   if (kind == ValueKind::kNumber) {
     if (const auto* number = node.as_floating_point()) return fmt::format("{}", number->get());
     throw InputError("needs one number");
   }
-  if (kind == ValueKind::kSwitch) {
+  if (is_truth) {
     if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
     throw InputError("needs true or false");
   }
@@ -70,12 +70,16 @@ std::string scalar_text(const toml::node& node, ValueKind kind) {
   throw InputError("needs a string in quotes");
 }
 
-// NAME = "PATH" pairs, in the file's order.
+// NAME = "PATH" and NAME = {path = "PATH", ...} pairs, in the file's order.
 std::vector<std::string> adapter_texts(const toml::table& table) {
   std::map<toml::source_position, std::string> by_position;
-  for (const auto& [name, path] : table) {
-    by_position[path.source().begin] = to_json(
-        toml::table{{"name", std::string(name.str())}, {"path", scalar_text(path, ValueKind::kText)}});
+  for (const auto& [name, value] : table) {
+    toml::table fields =
+        value.is_table() ? *value.as_table() : toml::table{{"path", scalar_text(value, ValueKind::kText)}};
+    if (!fields.insert("name", std::string(name.str())).second) {
+      throw InputError(fmt::format("gives '{}' a second name", name.str()));
+    }
+    by_position[value.source().begin] = to_json(fields);
   }
   std::vector<std::string> texts;
   texts.reserve(by_position.size());

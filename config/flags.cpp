@@ -29,7 +29,8 @@ CLI::Option* add_flag(CLI::App& app, const Setting& setting, std::string_view na
 
 void add_flags(CLI::App& app, const Table& table, Command command) {
   app.name(fmt::format("lorafleet {}", command_name(command)));
-  app.add_option(kModelArgument, CLI::callback_t{}, "A folder or a Hugging Face id");
+  if (!takes_operands(command))
+    app.add_option(kModelArgument, CLI::callback_t{}, "A folder or a Hugging Face id");
   for (const Setting& setting : table) {
     if (!setting.group.includes(command)) continue;
     const std::string& fallback = setting.binding.default_text;
@@ -53,6 +54,17 @@ void normalize(std::string& argument) {
   std::replace(argument.begin(), argument.begin() + static_cast<ptrdiff_t>(equals), '_', '-');
 }
 
+// Spells vLLM's --NAME and --no-NAME as the setting's own flag, so that the last of them all counts.
+void respell_switch(const Table& table, Command command, std::string& argument) {
+  for (const Setting& setting : table) {
+    if (setting.vllm_switch.empty() || !setting.group.includes(command)) continue;
+    const std::string flag = fmt::format("--{}", setting.vllm_switch);
+    if (argument == flag) argument += "=on";
+    if (argument == fmt::format("--no-{}", setting.vllm_switch)) argument = flag + "=off";
+    if (argument.starts_with(flag + "=")) argument.replace(2, setting.vllm_switch.size(), setting.name);
+  }
+}
+
 // Never shows an unknown flag's value, which may be a secret.
 [[noreturn]] void refuse(const Table& table, Command command, const std::string& argument) {
   const std::string_view here = command_name(command);
@@ -74,7 +86,18 @@ Source read_flags(const Table& table, Command command, std::vector<std::string> 
   app.set_help_flag();
   app.allow_extras();
   add_flags(app, table, command);
-  std::ranges::for_each(arguments, normalize);
+  Source source;
+  const auto add_operand = [&](const std::string& text) { source[kOperands].push_back({text}); };
+  std::vector<std::string> after_dashes;
+  if (const auto dashes = std::ranges::find(arguments, "--");
+      takes_operands(command) && dashes != arguments.end()) {
+    after_dashes.assign(dashes + 1, arguments.end());
+    arguments.erase(dashes, arguments.end());
+  }
+  for (std::string& argument : arguments) {
+    normalize(argument);
+    respell_switch(table, command, argument);
+  }
   std::ranges::reverse(arguments);  // CLI11 reads from the back.
   try {
     app.parse(arguments);
@@ -82,10 +105,14 @@ Source read_flags(const Table& table, Command command, std::vector<std::string> 
     throw InputError(error.what());
   }
   for (const std::string& argument : app.remaining()) {
-    if (argument != "--") refuse(table, command, argument);
+    if (takes_operands(command) && !argument.starts_with('-')) {
+      add_operand(argument);
+    } else if (argument != "--") {
+      refuse(table, command, argument);
+    }
   }
+  std::ranges::for_each(after_dashes, add_operand);
 
-  Source source;
   for (const CLI::Option* option : app.get_options()) {
     const bool is_model = option->get_lnames().empty();
     const std::string name = is_model ? "model" : option->get_lnames().front();

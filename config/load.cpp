@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 // Two ways to size the pool: one source may use only one, and it overrides both in the sources below.
 constexpr std::array<std::string_view, 2> kPoolSettings = {"pool-memory", "gpu-memory-utilization"};
 // `serve` decides these for each of its workers.
-constexpr std::array<std::string_view, 3> kNotForwarded = {"config", "metrics-port", "name"};
+constexpr std::array<std::string_view, 4> kNotForwarded = {"config", "merge", "metrics-port", "name"};
 
 std::string variable(const Environment& environment, const std::string& name) {
   const auto found = environment.find(name);
@@ -165,11 +165,20 @@ Settings load_settings(Command command, const std::vector<std::string>& argument
   return settings;
 }
 
-void apply_settings(const Table& table, Command command, const std::vector<std::string>& arguments,
-                    const Environment& environment) {
+std::vector<std::string> apply_settings(const Table& table, Command command,
+                                        const std::vector<std::string>& arguments,
+                                        const Environment& environment) {
+  std::vector<std::string> operands;
   for (const auto& [name, values] : gather(table, command, arguments, environment)) {
-    for (const GivenValue& value : values) apply(*find_setting(table, name), value);
+    for (const GivenValue& value : values) {
+      if (name == kOperands) {
+        operands.push_back(value.text);
+      } else {
+        apply(*find_setting(table, name), value);
+      }
+    }
   }
+  return operands;
 }
 
 std::string help_text(Command command) {

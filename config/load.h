@@ -13,9 +13,10 @@ namespace lorafleet::config {
 Settings load_settings(Command command, const std::vector<std::string>& arguments,
                        const Environment& environment);
 
-// The same for a command with a table of its own.
-void apply_settings(const Table& table, Command command, const std::vector<std::string>& arguments,
-                    const Environment& environment);
+// The same for a command with a table of its own. Returns the operands, if the command takes them.
+std::vector<std::string> apply_settings(const Table& table, Command command,
+                                        const std::vector<std::string>& arguments,
+                                        const Environment& environment);
 
 std::string help_text(Command command);
 

@@ -17,6 +17,8 @@ struct GivenValue {
 
 // By the setting's name. A list keeps all its values, and any other setting its last.
 using Source = std::map<std::string_view, std::vector<GivenValue>>;
+// The key of the arguments that are not flags, for a command that takes operands.
+inline constexpr std::string_view kOperands = "OPERANDS";
 using Environment = std::map<std::string, std::string>;
 
 // All throw InputError. `arguments` are those after the command.

@@ -48,6 +48,10 @@ Binding toggle(bool& field) {
   return {ValueKind::kSwitch, "", "", [&field](const std::string& value) { field = parse_switch(value); }};
 }
 
+Binding on_or_off(bool& field) {
+  return {ValueKind::kOnOff, "on|off", field ? "on" : "off", toggle(field).set};
+}
+
 template <class Field>
 Binding text(Field& field, std::string placeholder) {
   std::string default_text;
@@ -203,9 +207,10 @@ Table scheduler_settings(SchedulerSettings& scheduler) {
       {"adapter-root", folders(scheduler.adapter_roots), "A folder that loads by path may read; repeatable"},
       {"max-adapter-bytes", size(scheduler.max_adapter_bytes, 1), "The largest adapter"},
       {"keep-versions", integer(scheduler.keep_versions, 1, 1'000'000), "Versions kept of each adapter"},
-      {"prefix-cache",
-       choice(scheduler.prefix_cache, {{"on", true}, {"off", false}}, {{"true", true}, {"false", false}}),
-       "Reuse the KV of prompts that begin alike"},
+      {.name = "prefix-cache",
+       .binding = on_or_off(scheduler.prefix_cache),
+       .help = "Reuse the KV of prompts that begin alike",
+       .vllm_switch = "enable-prefix-caching"},
       {"max-waiting-requests", integer(scheduler.max_waiting_requests, 1, 10'000'000), "The longest queue"},
       {"steps-in-flight", integer(scheduler.steps_in_flight, 1, 2),
        "Steps sent to a replica and not yet answered"},
@@ -260,7 +265,10 @@ Table unsupported_worker_settings() {
 }  // namespace
 
 std::string_view command_name(Command command) {
-  constexpr std::array kNames = {"serve", "gateway", "scheduler", "worker", "bench"};
+  constexpr std::array kNames = {
+      "serve",         "gateway",         "scheduler",    "worker",           "bench",
+      "adapter check", "adapter add",     "adapter list", "adapter activate", "adapter remove",
+      "adapter merge", "adapter unmerge", "backup",       "restore"};
   return kNames.at(static_cast<size_t>(command));
 }
 
@@ -285,7 +293,7 @@ Table make_table(Settings& settings) {
 
 const Setting* find_setting(const Table& table, std::string_view name) {
   const auto found = std::ranges::find_if(table, [&](const Setting& setting) {
-    return setting.name == name || (!name.empty() && setting.alias == name);
+    return setting.name == name || (!name.empty() && (setting.alias == name || setting.vllm_switch == name));
   });
   return found == table.end() ? nullptr : &*found;
 }

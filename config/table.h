@@ -11,14 +11,33 @@
 
 namespace lorafleet::config {
 
-enum class Command { kServe, kGateway, kScheduler, kWorker, kBench };
-// Those that run roles. `bench` has a table of its own.
+enum class Command {
+  kServe,
+  kGateway,
+  kScheduler,
+  kWorker,
+  kBench,
+  // These take any number of operands, where the others take one MODEL.
+  kCheck,
+  kAdd,
+  kList,
+  kActivate,
+  kRemove,
+  kMerge,
+  kUnmerge,
+  kBackup,
+  kRestore,
+};
+// Those that run roles. The others have tables of their own.
 inline constexpr std::array kCommands = {Command::kServe, Command::kGateway, Command::kScheduler,
                                          Command::kWorker};
 
+// As it is typed: "serve", "adapter check".
 std::string_view command_name(Command command);
+constexpr bool takes_operands(Command command) { return command >= Command::kCheck; }
 
-enum class ValueKind { kText, kNumber, kSwitch, kList };
+// The flag of a kSwitch stands alone, and that of a kOnOff has a value.
+enum class ValueKind { kText, kNumber, kSwitch, kOnOff, kList };
 
 // How a setting's text reaches its field.
 struct Binding {
@@ -43,6 +62,7 @@ struct Setting {
   std::string_view help;
   std::string_view alias;  // vLLM's name, where it differs.
   Group group;
+  std::string_view vllm_switch;  // vLLM's --NAME and --no-NAME, which mean true and false.
 };
 
 using Table = std::vector<Setting>;
@@ -50,7 +70,7 @@ using Table = std::vector<Setting>;
 // The table writes into `settings`, which must outlive it.
 Table make_table(Settings& settings);
 
-// By name or alias; null if there is none.
+// By any of its names; null if there is none.
 const Setting* find_setting(const Table& table, std::string_view name);
 
 }  // namespace lorafleet::config

@@ -125,6 +125,15 @@ std::string parse_endpoint(std::string_view text, int min_port) {
   throw InputError(fmt::format("'{}' is not tcp://HOST:PORT with a port from {} to 65535", text, min_port));
 }
 
+std::string parse_url(std::string_view text) {
+  std::string_view url = trim(text);
+  while (url.ends_with('/')) url.remove_suffix(1);
+  if (url.ends_with("/v1")) url.remove_suffix(3);
+  if (url.starts_with("http://") || url.starts_with("https://")) return std::string(url);
+  if (text.find("://") == std::string_view::npos) return fmt::format("http://{}", url);
+  throw InputError(fmt::format("'{}' is not an http or https address", text));
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {

@@ -26,6 +26,9 @@ bool parse_switch(std::string_view text);
 // Returns tcp://HOST:PORT; the scheme may be left out.
 std::string parse_endpoint(std::string_view text, int min_port);
 
+// Returns http[s]://HOST[:PORT][/PATH]. Takes it as clients are given it too: with /v1, or with no scheme.
+std::string parse_url(std::string_view text);
+
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 

@@ -42,7 +42,7 @@ Source read_variables(const Table& table, Command command, const Environment& en
   Source source;
   for (const Setting& setting : table) {
     if (!setting.group.includes(command)) continue;
-    for (const std::string_view name : {setting.alias, setting.name}) {
+    for (const std::string_view name : {setting.vllm_switch, setting.alias, setting.name}) {
       const auto variable = environment.find(variable_name(name));
       if (name.empty() || variable == environment.end()) continue;
       const std::string_view text = trim(variable->second);

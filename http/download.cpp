@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstdlib>
 #include <exception>
+
+#include "http/curl.h"
 
 namespace lorafleet::http {
 namespace {
@@ -16,39 +17,6 @@ namespace {
 constexpr int kMaxRedirects = 10;
 constexpr size_t kMaxHeaders = 256;
 constexpr uint64_t kMaxUnwantedBytes = 1 << 20;  // Of an error's or a redirect's body.
-
-CURL* new_handle() {
-  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-  CURL* handle = started == CURLE_OK ? curl_easy_init() : nullptr;
-  invariant(handle != nullptr, "libcurl starts");
-  return handle;
-}
-
-// scheme://host:port
-std::string origin_of(const std::string& url) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
-  const auto part = [&](CURLUPart which) {
-    char* text = nullptr;
-    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
-    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
-    return std::string(text != nullptr ? text : "");
-  };
-  const bool is_url = curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) == CURLUE_OK;
-  const std::string scheme = is_url ? part(CURLUPART_SCHEME) : "";
-  if (scheme != "http" && scheme != "https")
-    throw InputError(fmt::format("{} is not an http or https address", url));
-  return fmt::format("{}://{}:{}", scheme, part(CURLUPART_HOST), part(CURLUPART_PORT));
-}
-
-// libcurl leaves these variables to its callers.
-void use_certificates_from_environment(CURL* curl) {
-  for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-    const char* file = std::getenv(name);
-    if (file == nullptr || *file == '\0') continue;
-    curl_easy_setopt(curl, CURLOPT_CAINFO, file);
-    return;
-  }
-}
 
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));

@@ -53,16 +53,6 @@ Range parse_range(std::string_view text, int least) {
   return {min, config::parse_integer(text.substr(dots + 2), min, kMaxCount)};
 }
 
-// Takes the address as clients are given it too: with /v1, or with no scheme.
-std::string parse_url(std::string_view text) {
-  std::string_view url = config::trim(text);
-  while (url.ends_with('/')) url.remove_suffix(1);
-  if (url.ends_with("/v1")) url.remove_suffix(3);
-  if (url.starts_with("http://") || url.starts_with("https://")) return std::string(url);
-  if (text.find("://") == std::string_view::npos) return fmt::format("http://{}", url);
-  throw InputError(fmt::format("'{}' is not an http or https address", text));
-}
-
 template <class Field, class Parse>
 Binding parsed(Field& field, ValueKind kind, std::string placeholder, std::string fallback,
                const Parse& parse) {
@@ -99,7 +89,7 @@ config::Table make_table(Options& options) {
   const Binding named{ValueKind::kList, "NAME", "",
                       [&options](const std::string& name) { options.adapter_names.push_back(name); }};
   config::Table table = {
-      {"url", parsed(options.url, ValueKind::kText, "URL", options.url, parse_url), "The server"},
+      {"url", parsed(options.url, ValueKind::kText, "URL", options.url, config::parse_url), "The server"},
       {"api-key", words(options.api_key, "KEY"), "Sent as a bearer token"},
       {"model", words(options.model, "NAME", "from /v1/models"), "The base's name"},
       {"concurrency", count(options.concurrency, 1, 65536, std::to_string(kDefaultConcurrency)),

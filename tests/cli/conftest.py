@@ -35,3 +35,9 @@ def start(binary, tmp_path):
     for process in processes:
         process.stop()
         print(process.log())
+
+
+@pytest.fixture(scope="session")
+def small(llama, adapters):
+    """Two adapters of `llama` that differ, each of 22 KiB or so."""
+    return [adapters(llama, name, 2, ["q_proj", "v_proj"]) for name in ("first", "second")]

@@ -149,6 +149,46 @@ TEST_F(Load, MalformedAdaptersAreRefused) {
   EXPECT_THAT(refusal({"m", "--lora-modules", "{name: a}"}), HasSubstr("not valid JSON"));
 }
 
+TEST_F(Load, AnAdapterMayStateItsQkvLayout) {
+  const auto layout = [&](const Arguments& arguments) {
+    return load(arguments).scheduler.adapters.at(0).qkv_layout;
+  };
+  EXPECT_EQ(layout({"m", "--adapter", "a=x"}), "");
+  EXPECT_EQ(layout({"m", "--adapter", R"({"name": "a", "path": "x", "qkv_layout": "grouped"})"}), "grouped");
+  EXPECT_THAT(refusal({"m", "--adapter", R"({"name": "a", "path": "x", "qkv_layout": "qkv"})"}),
+              HasSubstr("'qkv' is not one of grouped|concatenated"));
+  for (const char* text : {"[adapter]\na = {path = 'x', qkv_layout = 'concatenated'}",
+                           "[adapter.a]\npath = 'x'\nqkv_layout = 'concatenated'",
+                           "[[adapter]]\nname = 'a'\npath = 'x'\nqkv_layout = 'concatenated'"}) {
+    use_file(text);
+    EXPECT_THAT(adapters({"m"}), ElementsAre("a at x")) << text;
+    EXPECT_EQ(layout({"m"}), "concatenated") << text;
+  }
+}
+
+TEST_F(Load, ThePrefixCacheTakesVllmsSwitches) {
+  const auto is_on = [&](const Arguments& arguments) { return load(arguments).scheduler.prefix_cache; };
+  EXPECT_TRUE(is_on({"m"}));
+  EXPECT_FALSE(is_on({"m", "--prefix-cache", "off"}));
+  EXPECT_FALSE(is_on({"--no-enable-prefix-caching", "m"}));
+  EXPECT_FALSE(is_on({"m", "--enable-prefix-caching=false"}));
+  EXPECT_TRUE(is_on({"--prefix-cache=off", "--enable_prefix_caching", "m"}));
+  EXPECT_TRUE(is_on({"m", "--no-enable-prefix-caching", "--prefix-cache=on"}));
+  for (const char* text : {"prefix-cache = 'off'", "prefix-cache = false", "enable_prefix_caching = false"}) {
+    use_file(text);
+    EXPECT_FALSE(is_on({"m"})) << text;
+  }
+  environment["LORAFLEET_ENABLE_PREFIX_CACHING"] = "1";
+  EXPECT_TRUE(is_on({"m"}));
+}
+
+TEST_F(Load, AMergeIsCheckedAndNotGivenToEveryWorker) {
+  const Settings settings = load({"m", "--merge", "a:0.5,b"});
+  EXPECT_EQ(settings.worker.merge, "a:0.5,b");
+  EXPECT_THAT(settings.worker_flags, ElementsAre("--model=m"));
+  EXPECT_THAT(refusal({"m", "--merge", "a:half"}), AllOf(HasSubstr("--merge"), HasSubstr("'half'")));
+}
+
 TEST_F(Load, ThePoolIsSizedOneWay) {
   EXPECT_THAT(refusal({"m", "--pool-memory=1GiB", "--gpu-memory-utilization=0.5"}), HasSubstr("give one"));
   use_file("pool-memory = '1GiB'");

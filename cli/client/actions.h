@@ -1,0 +1,26 @@
+// One function a command. Each prints its result, and throws InputError or sdk::Error if there is none.
+#pragma once
+
+#include "cli/client/options.h"
+
+namespace lorafleet::cli::client {
+
+enum class Exit {
+  kDone = 0,
+  kRefused = 1,      // An adapter, or a change to the catalog.
+  kBadUsage = 2,     // The arguments, MODEL, or a file that cannot be written.
+  kUnavailable = 3,  // The server; trying again may help.
+  kDenied = 4,       // The key.
+};
+
+Exit check(const Options& options);
+Exit add(const Options& options);
+Exit list(const Options& options);
+Exit activate(const Options& options);
+Exit remove(const Options& options);
+Exit merge(const Options& options);
+Exit unmerge(const Options& options);
+Exit backup(const Options& options);
+Exit restore(const Options& options);
+
+}  // namespace lorafleet::cli::client

@@ -1,0 +1,18 @@
+// What --json prints: one object, on one line.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/client/verdict.h"
+
+namespace lorafleet::cli::client {
+
+// A JSON string. Bytes that are not UTF-8 are replaced.
+std::string json_text(const std::string& text);
+std::string json_list(const std::vector<std::string>& texts);
+// {"adapters": [...]}
+std::string json_verdicts(const std::vector<Verdict>& verdicts);
+
+}  // namespace lorafleet::cli::client

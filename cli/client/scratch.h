@@ -1,0 +1,33 @@
+// A temporary folder for unpacked archives, which may be gigabytes.
+#pragma once
+
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <thread>
+
+namespace lorafleet::cli::client {
+
+// It lies in $TMPDIR, and goes with this object or when SIGINT or SIGTERM ends the process.
+class Scratch {
+ public:
+  // Make it before any other thread: they must inherit its signal mask. Throws InputError.
+  Scratch();
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  // An empty folder within it. From any thread.
+  std::filesystem::path new_folder();
+
+ private:
+  void watch();
+
+  std::filesystem::path root_;
+  sigset_t signals_{};
+  std::atomic<size_t> folders_ = 0;
+  std::atomic<bool> finished_ = false;
+  std::thread watcher_;
+};
+
+}  // namespace lorafleet::cli::client

@@ -1,0 +1,58 @@
+// Names an adapter's modules as the model's family does.
+#include "model/adapter_summary.h"
+
+#include <algorithm>
+#include <set>
+
+#include "model/family.h"
+
+namespace lorafleet::model {
+namespace {
+
+std::string_view projection_name(const WeightNames& names, Module module) {
+  for (const Projection& projection : names.projections) {
+    const int offset = static_cast<int>(module) - static_cast<int>(projection.first);
+    if (offset >= 0 && offset < projection.modules) return projection.name;
+  }
+  return kHeadName;
+}
+
+std::string_view norm_name(const WeightNames& names, NormSite site) {
+  if (site == NormSite::kQuery) return "q_norm";
+  if (site == NormSite::kKey) return "k_norm";
+  if (site == NormSite::kFinal) return names.final_norm;
+  return site == NormSite::kAttention ? names.attention_norm : names.mlp_norm;
+}
+
+}  // namespace
+
+AdapterSummary summarize(const ModelSpec& spec, const Adapter& adapter) {
+  std::set<int> ranks;
+  std::set<Module> modules;
+  std::set<NormSite> norms;
+  for (const LoraTarget& target : adapter.targets) {
+    ranks.insert(target.lora_rank);
+    modules.insert(target.module);
+  }
+  for (const ModuleChange& change : adapter.modules) modules.insert(change.module);
+  for (const NormChange& change : adapter.norms) norms.insert(change.site);
+  for (const EmbeddingChange* embedding : {&adapter.tokens, &adapter.positions}) {
+    if (embedding->lora) ranks.insert(static_cast<int>(embedding->lora->a.rows));
+  }
+
+  AdapterSummary summary{.ranks = {ranks.begin(), ranks.end()}};
+  const auto add = [&](std::string_view path) {
+    const std::string name(path.substr(path.rfind('.') + 1));
+    if (std::ranges::count(summary.targets, name) == 0) summary.targets.push_back(name);
+  };
+  const WeightNames& names = *family_named(spec.family).names;
+  const bool changes_head = modules.erase(Module::kHead) != 0;
+  if (!adapter.tokens.empty()) add(names.token_embedding);
+  if (!adapter.positions.empty()) add(names.position_embedding);
+  for (const Module module : modules) add(projection_name(names, module));
+  for (const NormSite site : norms) add(norm_name(names, site));
+  if (changes_head) add(kHeadName);
+  return summary;
+}
+
+}  // namespace lorafleet::model

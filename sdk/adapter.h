@@ -1,0 +1,69 @@
+// The catalog's adapters, and the changes that can be made to them. docs/catalog.md describes each field.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lorafleet::sdk {
+
+struct AdapterVersion {
+  int version = 0;
+  std::string digest;
+  int64_t created_s = 0;  // Unix time.
+  std::string source;
+  uint64_t bytes = 0;
+  std::vector<int> ranks;
+  std::vector<std::string> targets;
+  int vocab_size = 0;
+  bool own_tokenizer = false;
+  std::string runs_alone;  // Why it can be neither stacked nor given a strength; empty if it can.
+  std::vector<std::string> warnings;
+  std::vector<std::string> resident;  // The replicas that have it in their pools.
+  std::string error;                  // Why it is not served; empty if it is.
+};
+
+struct Adapter {
+  std::string name;
+  std::optional<int> active_version;  // None while every version is staged.
+  std::optional<int> canary_version;
+  double canary_share = 0;
+  bool disabled = false;
+  AdapterVersion shown;  // The one that the call made or named, else the active one, else the newest.
+  std::vector<AdapterVersion> versions;  // Oldest first.
+  std::vector<std::string> added;        // After an upload, each NAME@VERSION that it made.
+  std::string json;                      // All of this as the server sent it.
+};
+
+// What is unset stays as it is. The rest applies together.
+struct AdapterChange {
+  std::optional<int> active_version;
+  std::optional<int> canary_version;
+  std::optional<double> canary_share;
+  bool end_canary = false;  // Wins over canary_version.
+  std::optional<bool> disabled;
+};
+
+struct UploadFile {
+  std::string name;  // As a trainer saves it, such as adapter_config.json.
+  std::filesystem::path path;
+};
+
+struct UploadOptions {
+  bool activate = true;
+  std::string qkv_layout;  // Of a NeMo adapter: "grouped" or "concatenated". Empty for the default.
+};
+
+struct RestoreOptions {
+  bool replace = false;  // Without it, a name that exists and differs from the backup's is refused.
+};
+
+struct Restored {
+  std::vector<std::string> restored;
+  std::vector<std::string> unchanged;
+  std::string json;
+};
+
+}  // namespace lorafleet::sdk

@@ -1,0 +1,106 @@
+// The folder's only file that includes the JSON library. Fields that it does not know are ignored.
+#include "sdk/wire.h"
+
+#include <nlohmann/json.hpp>
+
+namespace lorafleet::sdk {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+template <class Value>
+void take(const Json& object, const char* key, Value& field) {
+  if (const auto found = object.find(key); found != object.end() && !found->is_null()) found->get_to(field);
+}
+
+void take(const Json& object, const char* key, std::optional<int>& field) {
+  if (const Json& value = object.at(key); !value.is_null()) field = value.get<int>();
+}
+
+AdapterVersion version_from(const Json& json) {
+  AdapterVersion version{.version = json.at("version").get<int>(),
+                         .digest = json.at("digest").get<std::string>()};
+  take(json, "created", version.created_s);
+  take(json, "source", version.source);
+  take(json, "bytes", version.bytes);
+  take(json, "ranks", version.ranks);
+  take(json, "targets", version.targets);
+  take(json, "vocab_size", version.vocab_size);
+  take(json, "own_tokenizer", version.own_tokenizer);
+  take(json, "runs_alone", version.runs_alone);
+  take(json, "warnings", version.warnings);
+  take(json, "resident", version.resident);
+  take(json, "error", version.error);
+  return version;
+}
+
+Adapter adapter_from(const Json& json) {
+  Adapter adapter{
+      .name = json.at("name").get<std::string>(), .shown = version_from(json), .json = text_of(json)};
+  take(json, "active_version", adapter.active_version);
+  take(json, "canary_version", adapter.canary_version);
+  take(json, "canary_share", adapter.canary_share);
+  take(json, "disabled", adapter.disabled);
+  take(json, "added", adapter.added);
+  for (const Json& version : json.at("versions")) adapter.versions.push_back(version_from(version));
+  return adapter;
+}
+
+template <class Convert>
+auto read(std::string_view body, const Convert& convert) -> std::optional<decltype(convert(Json()))> {
+  try {
+    return convert(Json::parse(body));
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<Adapter> read_adapter(std::string_view body) { return read(body, adapter_from); }
+
+std::optional<std::vector<Adapter>> read_adapters(std::string_view body) {
+  return read(body, [](const Json& json) {
+    std::vector<Adapter> adapters;
+    for (const Json& entry : json.at("data")) adapters.push_back(adapter_from(entry));
+    return adapters;
+  });
+}
+
+std::optional<Restored> read_restored(std::string_view body) {
+  return read(body, [](const Json& json) {
+    Restored restored{.json = text_of(json)};
+    json.at("restored").get_to(restored.restored);
+    json.at("unchanged").get_to(restored.unchanged);
+    return restored;
+  });
+}
+
+std::optional<bool> read_deleted(std::string_view body) {
+  return read(body, [](const Json& json) { return json.at("deleted").get<bool>(); });
+}
+
+std::optional<std::string> read_error_message(std::string_view body) {
+  return read(body, [](const Json& json) { return json.at("error").at("message").get<std::string>(); });
+}
+
+std::string write_change(const AdapterChange& change) {
+  Json json = Json::object();
+  if (change.active_version) json["active_version"] = *change.active_version;
+  if (change.canary_version) json["canary_version"] = *change.canary_version;
+  if (change.end_canary) json["canary_version"] = nullptr;
+  if (change.canary_share) json["canary_share"] = *change.canary_share;
+  if (change.disabled) json["disabled"] = *change.disabled;
+  return text_of(json);
+}
+
+std::string write_merge(const std::string& replica, const std::optional<std::string>& stack) {
+  Json json = Json::object();
+  json["replica"] = replica;
+  if (stack) json["adapters"] = *stack;
+  return text_of(json);
+}
+
+}  // namespace lorafleet::sdk
