@@ -3,20 +3,24 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <list>
 #include <string>
 #include <vector>
 
 #include "config/error.h"
 #include "model/adapter.h"
-#include "model/adapter_files.h"
+#include "model/adapter_import.h"
 #include "model/checkpoint.h"
-#include "model/formats/mapped_file.h"
+#include "model/formats/safetensors.h"
 #include "model/hub.h"
+#include "model/merge_export.h"
 
 namespace {
 
 using namespace lorafleet;
 using namespace lorafleet::model;
+
+constexpr int kMaxExtraVocab = 256;
 
 void print_spec(const ModelSpec& spec) {
   fmt::print(
@@ -28,22 +32,55 @@ void print_spec(const ModelSpec& spec) {
              spec.attention_scales, fingerprint_of(spec));
 }
 
+struct OpenAdapter {
+  MappedAdapter mapped;
+  Adapter adapter;
+
+  OpenAdapter(const std::filesystem::path& folder, const ModelSpec& spec, const AdapterBase& base)
+      : mapped(import_adapters(folder, {}).at(0)), adapter(read_adapter(spec, mapped.files(), base)) {}
+};
+
 void print_adapter(const std::filesystem::path& model, const std::filesystem::path& folder) {
   const ModelSpec spec = read_spec(model);
-  std::vector<MappedFile> mapped;
-  std::vector<AdapterFile> files;
-  for (const std::string& name : adapter_file_names(folder))
-    files.push_back({name, mapped.emplace_back(folder / name).bytes()});
   std::optional<Checkpoint> base;
-  const Adapter adapter =
-      read_adapter(spec, files, {.weights = [&] { return base ? &*base : &base.emplace(model, spec); }});
+  const auto weights = [&]() -> const Checkpoint* {
+    if (!base && (exists(model / kWeightsFile) || exists(model / kWeightsIndexFile)))
+      base.emplace(model, spec);
+    return base ? &*base : nullptr;
+  };
+  const OpenAdapter opened(folder, spec,
+                           {.name = model.string(), .weights = weights, .max_extra_vocab = kMaxExtraVocab});
+  const Adapter& adapter = opened.adapter;
   std::vector<std::string> targets;
   targets.reserve(adapter.targets.size());
   for (const LoraTarget& target : adapter.targets) {
     targets.push_back(fmt::format("[{}, {}, {}, {}]", target.layer, static_cast<int>(target.module),
                                   target.lora_rank, target.scale));
   }
-  fmt::print("{{\"targets\": [{}], \"warnings\": {}}}\n", fmt::join(targets, ", "), adapter.warnings);
+  fmt::print("{{\"targets\": [{}], \"warnings\": {}, \"runs_alone\": {:?}}}\n", fmt::join(targets, ", "),
+             adapter.warnings, adapter.runs_alone);
+}
+
+// DESTINATION DTYPE SHARD_BYTES [FOLDER STRENGTH]...
+void merge(const std::filesystem::path& model, std::span<const std::string> arguments) {
+  const ModelSpec spec = read_spec(model);
+  const Checkpoint base(model, spec);
+  std::list<OpenAdapter> adapters;
+  std::vector<ExportItem> stack;
+  for (size_t i = 3; i + 1 < arguments.size(); i += 2) {
+    const OpenAdapter& opened = adapters.emplace_back(
+        arguments[i], spec, AdapterBase{.weights = [&] { return &base; }, .max_extra_vocab = kMaxExtraVocab});
+    stack.push_back({{&opened.adapter, std::stof(arguments[i + 1])}, opened.mapped.files()});
+  }
+  uint64_t reported = 0;
+  ExportOptions options{.shard_bytes = std::stoull(arguments[2]),
+                        .progress = [&](uint64_t written, uint64_t) { reported = written; }};
+  for (const DType dtype : {DType::kFloat32, DType::kBfloat16, DType::kFloat16}) {
+    if (arguments[1] == name_of(dtype)) options.dtype = dtype;
+  }
+  const ExportSummary summary = export_merged(model, spec, base, stack, arguments[0], options);
+  fmt::print("{{\"bytes\": {}, \"reported\": {}, \"shards\": {}, \"untied\": {}}}\n", summary.bytes, reported,
+             summary.shards, summary.untied);
 }
 
 void run(const std::vector<std::string>& arguments) {
@@ -55,6 +92,8 @@ void run(const std::vector<std::string>& arguments) {
     fmt::print("{{\"tied_head\": {}}}\n", Checkpoint(name, read_spec(name)).tied_head());
   } else if (command == "adapter") {  // MODEL FOLDER
     print_adapter(name, arguments.at(2));
+  } else if (command == "merge") {  // MODEL ...
+    merge(name, std::span(arguments).subspan(2));
   } else if (command == "locate-adapter") {  // NAME MAX_BYTES
     fmt::print("{:?}\n", locate_adapter(name, std::stoull(arguments.at(2))).string());
   } else {  // config | text | weights, NAME [REVISION]
