@@ -112,7 +112,7 @@ void Stand::place_adapters(const std::map<int, int>& copies) {
       matrices.reserve(targets.size());
       for (const model::LoraTarget& target : targets)
         matrices.push_back(matrices_of({rank, variant}, target.layer, target.module));
-      const auto packed = backend_->pack_adapter(layout, matrices);
+      const auto packed = backend_->pack_adapter(layout, matrices, {});
       for (int copy = variant; copy < count; copy += kVariants) {
         adapters_[{rank, copy}] = backend_->place_adapter(*packed, std::span(free_pages_).last(pages));
         free_pages_.resize(free_pages_.size() - pages);

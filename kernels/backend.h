@@ -28,6 +28,10 @@ struct BackendSetup {
   model::PageLayout pages;  // Its type is that of weights, adapters and KV.
   StepLimits limits;
   int threads = 1;  // On the CPU.
+  int max_extra_vocab = 0;
+
+  // The columns of the logits.
+  int max_vocab() const { return spec.vocab + max_extra_vocab; }
 };
 
 struct DeviceMemory {
@@ -51,6 +55,7 @@ class Backend {
   virtual std::string device_name() const = 0;
   // With the back end's scratch space already taken, or counted as taken.
   virtual DeviceMemory memory() const = 0;
+  virtual int max_vocab() const = 0;  // The setup's.
 
   // ---- Loading. `parts` are the linear layer's modules, each [out, in], in output order.
   virtual std::unique_ptr<Matrix> make_matrix(model::Linear linear,
@@ -62,11 +67,14 @@ class Backend {
   virtual std::unique_ptr<Rows> make_rows(RowsKind kind, int cols) = 0;
   // Once, before any step. Pages may hold anything, NaN too, until written.
   virtual void make_pool(int pages) = 0;
+  // Drops the recordings of run_layers, which name the weights. No step may be in flight.
+  virtual void forget_recordings() = 0;
 
   // ---- Adapters. One other thread may call these two, and destroy their handles, while steps run.
   // Throws InputError if a weight overflows the model's type.
   virtual std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
-                                                      std::span<const model::LoraMatrices> matrices) = 0;
+                                                      std::span<const model::LoraMatrices> matrices,
+                                                      const model::AdapterArrays& arrays) = 0;
   // Returns once the tiles lie in `pages`, which no step in flight reads. Holds no reference to `packed`.
   virtual std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
                                                          std::span<const int> pages) = 0;

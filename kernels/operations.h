@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "model/arrays.h"
 #include "model/spec.h"
 
 namespace lorafleet::kernels {
@@ -18,18 +19,33 @@ class Handle {
   virtual ~Handle() = default;
 };
 
-class Matrix : public Handle {};           // Base weights [out, in], in the model's type.
-class Vector : public Handle {};           // A bias or a norm's weights.
-class Rows : public Handle {};             // Activations [rows, cols].
-class PackedAdapter : public Handle {};    // An adapter's tiles in host memory.
-class ResidentAdapter : public Handle {};  // The table of an adapter whose tiles lie in the pool.
+class Matrix : public Handle {};         // Base weights [out, in], in the model's type.
+class Vector : public Handle {};         // A bias or a norm's weights.
+class Rows : public Handle {};           // Activations [rows, cols].
+class PackedAdapter : public Handle {};  // An adapter's tiles in host memory.
+
+// Where an adapter's arrays lie in the pool.
+struct ResidentArrays {
+  const int* pages = nullptr;  // All of the adapter's, in the device's memory.
+  int first_tile = 0;
+  model::Reach reach = model::Reach::kNone;
+  int vocab = 0;
+};
+
+// The table of an adapter whose tiles lie in the pool.
+class ResidentAdapter : public Handle {
+ public:
+  ResidentArrays arrays;
+};
 
 enum class RowsKind : uint8_t {
   kHidden,    // [max_rows, cols]: the input of a linear layer or of attention.
   kResidual,  // [max_rows, cols]
   kSelected,  // [max_logit_rows, cols]: the head's input.
-  kLogits,    // [max_logit_rows, cols], float32.
+  kLogits,    // [max_logit_rows, cols], float32. A row uses as many columns as its vocabulary has tokens.
 };
+
+// Every operation also applies the arrays of each row's adapters, as model/arrays.h defines them.
 
 // Of the spec's kind and epsilon.
 struct Norm {

@@ -1,23 +1,32 @@
 // A step, operation by operation. Each norm is the epilogue of the operation before it.
 #include "worker/decoder.h"
 
+#include "config/error.h"
+
 namespace lorafleet::worker {
 
 using kernels::RowsKind;
 using model::Linear;
 
-Decoder::Decoder(kernels::Backend& backend, const model::ModelSpec& spec, const model::Checkpoint* checkpoint)
+Decoder::Decoder(kernels::Backend& backend, const model::ModelSpec& spec, Weights weights)
     : backend_(backend),
-      weights_(load_weights(backend, spec, checkpoint)),
+      weights_(std::move(weights)),
       residual_(backend.make_rows(RowsKind::kResidual, spec.hidden)),
       normed_(backend.make_rows(RowsKind::kHidden, spec.hidden)),
       queries_(backend.make_rows(RowsKind::kHidden, spec.heads * spec.head_dim)),
       attended_(backend.make_rows(RowsKind::kHidden, spec.heads * spec.head_dim)),
       inner_(backend.make_rows(RowsKind::kHidden, spec.intermediate)),
       selected_(backend.make_rows(RowsKind::kSelected, spec.hidden)),
-      logits_(backend.make_rows(RowsKind::kLogits, spec.vocab)) {}
+      logits_(backend.make_rows(RowsKind::kLogits, backend.max_vocab())) {}
+
+void Decoder::replace_weights(const std::function<Weights()>& load) {
+  backend_.forget_recordings();
+  weights_ = {};
+  weights_ = load();
+}
 
 std::unique_ptr<kernels::PendingStep> Decoder::run(const kernels::Batch& batch) {
+  invariant(weights_.tokens != nullptr, "a step runs only with weights");
   backend_.begin_step(batch);
   backend_.run_layers([this] {
     backend_.embed({.tokens = weights_.tokens.get(),

@@ -1,6 +1,7 @@
 // The one decoder: a model's weights on a back end, and the order of a step's operations.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -11,8 +12,15 @@ namespace lorafleet::worker {
 
 class Decoder {
  public:
-  // Loads the weights from `checkpoint`, or makes random ones if it is null. `backend` must outlive this.
-  Decoder(kernels::Backend& backend, const model::ModelSpec& spec, const model::Checkpoint* checkpoint);
+  // `backend` made `weights`, and must outlive this.
+  Decoder(kernels::Backend& backend, const model::ModelSpec& spec, Weights weights);
+  // Loads the weights from `checkpoint`, or makes random ones if it is null.
+  Decoder(kernels::Backend& backend, const model::ModelSpec& spec, const model::Checkpoint* checkpoint)
+      : Decoder(backend, spec, load_weights(backend, spec, checkpoint)) {}
+
+  // Frees the weights, and only then loads others, which may have an untied head or biases that the spec
+  // lacks. No step may be in flight. If `load` throws, none may run until a later call succeeds.
+  void replace_weights(const std::function<Weights()>& load);
 
   // Starts a step. The back end must have its pool.
   std::unique_ptr<kernels::PendingStep> run(const kernels::Batch& batch);
@@ -32,7 +40,7 @@ class Decoder {
   std::unique_ptr<kernels::Rows> attended_;  // [rows, heads × head_dim]
   std::unique_ptr<kernels::Rows> inner_;     // [rows, intermediate]
   std::unique_ptr<kernels::Rows> selected_;  // [logit rows, hidden]
-  std::unique_ptr<kernels::Rows> logits_;    // [logit rows, vocab]
+  std::unique_ptr<kernels::Rows> logits_;    // [logit rows, max_vocab]
 };
 
 }  // namespace lorafleet::worker

@@ -66,7 +66,11 @@ kernels::BackendSetup choose_setup(model::ModelSpec spec, const config::RoleSett
       .max_slots = settings.max_running_requests,
       .max_model_len = context_length(spec, role.max_model_len),
       .max_row_groups = std::max(rows * kMeanGroupsPerRow, kLeastRowGroups)};
-  return {.spec = std::move(spec), .pages = pages, .limits = limits, .threads = settings.threads.value_or(1)};
+  return {.spec = std::move(spec),
+          .pages = pages,
+          .limits = limits,
+          .threads = settings.threads.value_or(1),
+          .max_extra_vocab = role.max_extra_vocab};
 }
 
 uint64_t weight_bytes(const kernels::BackendSetup& setup) {

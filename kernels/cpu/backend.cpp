@@ -47,6 +47,8 @@ class CpuBackend final : public Backend {
     return memory;
   }
 
+  int max_vocab() const override { return context_.setup.max_vocab(); }
+
   std::unique_ptr<Matrix> make_matrix(model::Linear linear,
                                       std::span<const model::TensorView> parts) override {
     return packer_.pack(linear, parts);
@@ -71,10 +73,12 @@ class CpuBackend final : public Backend {
   }
 
   void make_pool(int pages) override { context_.pool.emplace(context_.setup, pages); }
+  void forget_recordings() override {}
 
   std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
-                                              std::span<const model::LoraMatrices> matrices) override {
-    return pack_tiles(context_.setup.pages, layout, matrices);
+                                              std::span<const model::LoraMatrices> matrices,
+                                              const model::AdapterArrays& arrays) override {
+    return pack_tiles(context_.setup.pages, layout, matrices, arrays);
   }
 
   std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
@@ -84,6 +88,7 @@ class CpuBackend final : public Backend {
 
   void begin_step(const Batch& batch) override {
     context_.step.begin(batch, pool().pages());
+    layers_.plan();
     attention_.plan();
   }
 

@@ -17,6 +17,8 @@ constexpr int round_up(int value, int multiple) { return ceil_div(value, multipl
 
 struct Bfloat16 {
   uint16_t bits;
+
+  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
 // Calls `body` with a value of the type that stores `dtype`.
@@ -26,7 +28,7 @@ void with_element_type(model::DType dtype, const Body& body) {
 }
 
 inline float widen(float value) { return value; }
-inline float widen(Bfloat16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
+inline float widen(Bfloat16 value) { return static_cast<float>(value); }
 
 // Packed weights are made of lines: 32 neighbouring columns, padded with zeros. The order is the same for
 // every instruction set.
@@ -93,11 +95,13 @@ struct CpuRows final : Rows {
 struct CpuPackedAdapter final : PackedAdapter {
   model::AdapterLayout layout;
   Mapping tiles;
+  ResidentArrays arrays;  // Without the pages.
 };
 
 struct CpuResidentAdapter final : ResidentAdapter {
   std::vector<std::array<model::TargetTiles, model::kModuleCount>> targets;  // [layers]; 0 groups if absent.
   std::vector<const std::byte*> tiles;                                       // Their places in the pool.
+  std::vector<int> pages;
 };
 
 inline const CpuMatrix& unwrap(const Matrix& matrix) { return static_cast<const CpuMatrix&>(matrix); }

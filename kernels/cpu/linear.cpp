@@ -15,6 +15,7 @@ namespace {
 constexpr int kMaxTaskRows = 96;
 // Whole register blocks with every instruction set.
 constexpr int kTaskRowMultiple = 24;
+static_assert(kVariantUnitRows <= kMaxTaskRows);
 constexpr int kRowsPerFinishTask = 4;
 
 using PanelSums = std::array<float, size_t{kMaxTaskRows} * kLineCols>;
@@ -39,23 +40,34 @@ std::unique_ptr<CpuRows> allocate_rows(int capacity, int cols) {
   return rows;
 }
 
-LinearLayers::LinearLayers(Context& context) : context_(context), lora_(context) {
+LinearLayers::LinearLayers(Context& context)
+    : context_(context), lora_(context), variants_(context), logit_variants_(context) {
   const model::ModelSpec& spec = context.setup.spec;
   qkv_ = allocate_rows(context.setup.limits.max_rows, (spec.heads + 2 * spec.kv_heads) * spec.head_dim);
 }
 
+void LinearLayers::plan() {
+  variants_.plan(context_.step.batch().segments);
+  logit_variants_.plan(context_.step.batch().logit_segments);
+}
+
 void LinearLayers::embed(const EmbedArgs& args) {
   const model::ModelSpec& spec = context_.setup.spec;
+  const RowNorms norms(variants_, kFirstNormSite, args.norm);
   for_each_row(context_.threads, context_.step.batch().rows, [&](int row) {
     const RowPlace& place = context_.step.place(row);
     float* residual = unwrap(*args.residual).row(row);
     float* out = unwrap(*args.out).row(row);
-    unpack_row(unwrap(*args.tokens), place.slot->tokens[place.position], residual);
+    const model::Token token = place.slot->tokens[place.position];
+    const bool is_extra = token >= spec.vocab && variants_.of(row).any();
+    unpack_row(unwrap(*args.tokens), is_extra ? 0 : token, residual);
+    variants_.change_embedding(model::Embedding::kTokens, row, token, residual);
     if (args.positions != nullptr) {
       unpack_row(unwrap(*args.positions), place.position, out);
+      variants_.change_embedding(model::Embedding::kPositions, row, place.position, out);
       for (int col = 0; col < spec.hidden; ++col) residual[col] += out[col];
     }
-    normalize(spec, args.norm, residual, out);
+    normalize(spec, norms.of(row), residual, out);
   });
 }
 
@@ -76,7 +88,26 @@ void LinearLayers::run(const LinearArgs& args) {
     compute_and_store(args, task % tasks_across * panels_per_task,
                       {first_row, std::min(task_rows, rows - first_row)});
   });
-  finish_rows(args, rows);
+  is_head ? add_extra_logits(args) : finish_rows(args, rows);
+}
+
+// The base's panels end with its vocabulary. These start again at the last whole one's end.
+void LinearLayers::add_extra_logits(const LinearArgs& args) {
+  const int base_vocab = unwrap(*args.weight).out;
+  const int first_col = base_vocab / kLineCols * kLineCols;
+  for (const VariantUnit& unit : logit_variants_.units()) {
+    const ArrayReader own = logit_variants_.of(unit.first_row).arrays(0);
+    const int vocab = own.entry(site_of(0, model::Module::kHead)).size;
+    if (vocab <= base_vocab) continue;
+    const RowRange rows = {unit.first_row, unit.rows};
+    context_.threads.run(ceil_div(vocab - first_col, kLineCols), [&](int task, int /*thread*/) {
+      const int col = first_col + task * kLineCols;
+      const Panel panel = {.part_col = col, .col = col, .cols = std::min(kLineCols, vocab - col)};
+      alignas(64) PanelSums sums = {};
+      logit_variants_.change_panel(args, panel, rows, sums.data());
+      store_sums(sums.data(), {&unwrap(*args.out), rows, col, panel.cols});
+    });
+  }
 }
 
 void LinearLayers::compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const {
@@ -88,6 +119,7 @@ void LinearLayers::compute_panel(const LinearArgs& args, int panel, RowRange row
       std::copy_n(bias + outputs.col, outputs.cols, sums + row * kLineCols);
   }
   multiply_panel(unwrap(*args.in), rows, weight, panel, sums);
+  (args.linear == model::Linear::kHead ? logit_variants_ : variants_).change_panel(args, outputs, rows, sums);
   lora_.expand(outputs, rows, sums);
 }
 
@@ -114,12 +146,17 @@ void LinearLayers::compute_and_store(const LinearArgs& args, int panel, RowRange
 void LinearLayers::finish_rows(const LinearArgs& args, int rows) {
   const CpuRows& out = unwrap(*args.out);
   if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
+    const RowNorms norms(variants_, norm_site_after(context_.setup.spec, args.layer, args.linear), add->norm);
     for_each_row(context_.threads, rows, [&](int row) {
-      normalize(context_.setup.spec, add->norm, unwrap(*add->residual).row(row), out.row(row));
+      normalize(context_.setup.spec, norms.of(row), unwrap(*add->residual).row(row), out.row(row));
     });
-  } else if (const auto* norms = std::get_if<StoreKv>(&args.epilogue)) {
-    for_each_row(context_.threads, rows,
-                 [&](int row) { store_kv(context_, args.layer, *norms, row, qkv_->row(row), out.row(row)); });
+  } else if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
+    const RowNorms query(variants_, site_of(args.layer, model::NormSite::kQuery), {kv->query_norm});
+    const RowNorms key(variants_, site_of(args.layer, model::NormSite::kKey), {kv->key_norm});
+    for_each_row(context_.threads, rows, [&](int row) {
+      store_kv(context_, args.layer, {query.of(row).weight, key.of(row).weight}, row, qkv_->row(row),
+               out.row(row));
+    });
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/context.h"
 #include "kernels/cpu/lora.h"
+#include "kernels/cpu/variants.h"
 
 namespace lorafleet::kernels::cpu {
 
@@ -14,6 +15,8 @@ class LinearLayers {
  public:
   explicit LinearLayers(Context& context);
 
+  // Once a step, before the two below.
+  void plan();
   void embed(const EmbedArgs& args);
   void run(const LinearArgs& args);
 
@@ -24,9 +27,12 @@ class LinearLayers {
   void compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const;
   void compute_and_store(const LinearArgs& args, int panel, RowRange rows) const;
   void finish_rows(const LinearArgs& args, int rows);
+  void add_extra_logits(const LinearArgs& args);
 
   Context& context_;
   Lora lora_;
+  Variants variants_;
+  Variants logit_variants_;
   std::unique_ptr<CpuRows> qkv_;
 };
 

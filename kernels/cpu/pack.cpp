@@ -122,11 +122,15 @@ void unpack_row(const CpuMatrix& matrix, int row, float* to) {
 
 std::unique_ptr<CpuPackedAdapter> pack_tiles(const model::PageLayout& pages,
                                              const model::AdapterLayout& layout,
-                                             std::span<const model::LoraMatrices> matrices) {
+                                             std::span<const model::LoraMatrices> matrices,
+                                             const model::AdapterArrays& arrays) {
   invariant(matrices.size() == layout.targets.size(), "an adapter has one pair of matrices a target");
   auto packed = std::make_unique<CpuPackedAdapter>();
   packed->layout = layout;
   packed->tiles = Mapping(layout.tiles * pages.tile_bytes(), PageSize::kHuge);
+  const int first_tile = layout.tiles - static_cast<int>(arrays.bytes.size() / pages.tile_bytes());
+  packed->arrays = {.first_tile = first_tile, .reach = arrays.reach, .vocab = arrays.vocab};
+  std::ranges::copy(arrays.bytes, packed->tiles.data() + first_tile * pages.tile_bytes());
   with_element_type(pages.dtype, [&]<class Element>(Element) {
     auto* pieces = reinterpret_cast<Element*>(packed->tiles.data());
     for (size_t i = 0; i < matrices.size(); ++i) {

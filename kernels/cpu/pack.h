@@ -34,6 +34,7 @@ void unpack_row(const CpuMatrix& matrix, int row, float* to);
 // Throws InputError if a weight overflows the pages' type.
 std::unique_ptr<CpuPackedAdapter> pack_tiles(const model::PageLayout& pages,
                                              const model::AdapterLayout& layout,
-                                             std::span<const model::LoraMatrices> matrices);
+                                             std::span<const model::LoraMatrices> matrices,
+                                             const model::AdapterArrays& arrays);
 
 }  // namespace lorafleet::kernels::cpu

@@ -32,6 +32,10 @@ std::unique_ptr<CpuResidentAdapter> PagePool::place(const CpuPackedAdapter& pack
   for (const model::TargetTiles& tiles : packed.layout.targets) {
     resident->targets.at(tiles.target.layer)[static_cast<int>(tiles.target.module)] = tiles;
   }
+  invariant(packed.arrays.vocab <= setup_.max_vocab(), "an adapter's vocabulary fits the logits");
+  resident->pages.assign(pages.begin(), pages.end());
+  resident->arrays = packed.arrays;
+  resident->arrays.pages = resident->pages.data();
   resident->tiles.reserve(packed.layout.tiles);
   for (int tile = 0; tile < packed.layout.tiles; ++tile) {
     const int page = pages[tile / layout.tiles_per_page];

@@ -6,6 +6,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cpu/handles.h"
+#include "kernels/variants.h"
 
 namespace lorafleet::kernels::cpu {
 
@@ -18,6 +19,7 @@ class PagePool {
   PagePool(const BackendSetup& setup, int pages);
 
   int pages() const { return pages_; }
+  PoolView view() const { return pool_view(memory_.data(), setup_.pages); }
 
   // The span that holds `position`. `table` is the slot's page table.
   std::byte* span_at(const int* table, int layer, int kv_head, int position) const {

@@ -8,6 +8,7 @@
 
 #include "config/error.h"
 #include "kernels/random.h"
+#include "kernels/variant_plan.h"
 
 namespace lorafleet::kernels::cpu {
 namespace {
@@ -41,9 +42,11 @@ Logits adjust(const Slot& slot, int length, Logits logits, float* adjusted, floa
   if (sampling.logit_bias.empty() && !bars_stops && !penalizes) return logits;
 
   std::ranges::copy(logits, adjusted);
+  // An adapter with a smaller vocabulary may lack the model's stop tokens.
+  float lacking = 0;
   const auto logit_of = [&](Token token) -> float& {
-    invariant(token >= 0 && token < std::ssize(logits), "a biased or stop token lies in the vocabulary");
-    return adjusted[token];
+    invariant(token >= 0, "no biased or stop token is negative");
+    return token < std::ssize(logits) ? adjusted[token] : lacking;
   };
   for (const auto& [token, bias] : sampling.logit_bias) logit_of(token) += bias;
   if (bars_stops) {
@@ -106,17 +109,17 @@ Token choose(const Sampling& sampling, int position, Logits logits, float* weigh
 
 Sampler::Sampler(Context& context)
     : context_(context),
-      adjusted_(static_cast<size_t>(context.threads.threads()) * context.setup.spec.vocab),
+      adjusted_(static_cast<size_t>(context.threads.threads()) * context.setup.max_vocab()),
       weights_(adjusted_.size()) {
   results_.reserve(context.setup.limits.max_logit_rows);
 }
 
 void Sampler::run(const CpuRows& logits) {
   const auto& rows = context_.step.batch().logit_rows;
-  const size_t vocab = context_.setup.spec.vocab;
+  const std::vector<int> vocabs = logit_vocabs(context_.step.batch(), context_.setup.spec.vocab);
   results_.resize(rows.size());
   context_.threads.run(std::ssize(rows), [&](int row, int thread) {
-    results_[row] = sample_row(rows[row], {logits.row(row), vocab}, thread);
+    results_[row] = sample_row(rows[row], Logits(logits.row(row), vocabs[row]), thread);
   });
 }
 
@@ -128,16 +131,17 @@ Sampler::Result Sampler::sample_row(const LogitRow& row, Logits logits, int thre
     if (row.use == LogitUse::kSample) token = 0;
     return {.token = model::kNoToken};
   }
-  float* weights = &weights_[thread * logits.size()];
+  const size_t scratch = static_cast<size_t>(thread) * context_.setup.max_vocab();
+  float* weights = &weights_[scratch];
   if (row.use == LogitUse::kSample) {
-    const Logits adjusted = adjust(slot, position, logits, &adjusted_[thread * logits.size()], weights);
+    const Logits adjusted = adjust(slot, position, logits, &adjusted_[scratch], weights);
     token = choose(slot.sampling, position, adjusted, weights);
   }
   Result result{.token = token};
   if (slot.sampling.top_logprobs < 0) return result;
 
   result.top_count =
-      std::min({slot.sampling.top_logprobs, model::kMaxTopLogprobs, context_.setup.spec.vocab});
+      std::min({slot.sampling.top_logprobs, model::kMaxTopLogprobs, static_cast<int>(logits.size())});
   const auto top = std::span(result.top).first(std::max(result.top_count, 1));
   find_highest(logits, top);
   const float highest = top.front().value;

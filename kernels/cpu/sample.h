@@ -31,8 +31,8 @@ class Sampler {
   Result sample_row(const LogitRow& row, Logits logits, int thread) const;
 
   Context& context_;
-  MappedArray<float> adjusted_;  // [threads, vocab]
-  MappedArray<float> weights_;   // [threads, vocab]
+  MappedArray<float> adjusted_;  // [threads, max_vocab]
+  MappedArray<float> weights_;   // [threads, max_vocab]
   std::vector<Result> results_;  // Reserved for the largest step.
 };
 

@@ -13,6 +13,7 @@
 #include "kernels/cuda/linear.h"
 #include "kernels/cuda/sample.h"
 #include "kernels/cuda/tensors.h"
+#include "kernels/variant_plan.h"
 
 namespace lorafleet::kernels {
 namespace cuda {
@@ -58,6 +59,8 @@ class CudaBackend final : public Backend {
         slots_(setup_, stream_.get()),
         frequencies_(frequencies_of(setup.spec.rope), loader_),
         turns_(size_t{2} * setup.limits.max_rows * setup.spec.head_dim),
+        variants_(setup_, setup.limits.max_rows),
+        logit_variants_(setup_, setup.limits.max_logit_rows),
         linears_(setup_, device_),
         attention_(setup_, device_, stream_.get()),
         sampler_(setup_, step_.queue) {
@@ -76,6 +79,8 @@ class CudaBackend final : public Backend {
     check(cudaMemGetInfo(&free, &total), "measuring free memory");
     return {.total_bytes = total, .free_bytes = free - std::min(free, kLaterBytes)};
   }
+
+  int max_vocab() const override { return setup_.max_vocab(); }
 
   std::unique_ptr<Matrix> make_matrix(model::Linear /*linear*/,
                                       std::span<const model::TensorView> parts) override {
@@ -110,9 +115,15 @@ class CudaBackend final : public Backend {
     step_.pool = &pool_.emplace(setup_, pages);
   }
 
+  void forget_recordings() override {
+    wait_for(stream_.get());
+    graphs_.clear();
+  }
+
   std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
-                                              std::span<const model::LoraMatrices> matrices) override {
-    return pack_tiles(layout, matrices, setup_.pages.dtype);
+                                              std::span<const model::LoraMatrices> matrices,
+                                              const model::AdapterArrays& arrays) override {
+    return pack_tiles(layout, matrices, arrays, setup_.pages.dtype);
   }
 
   std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
@@ -128,6 +139,9 @@ class CudaBackend final : public Backend {
     adapters_ = has_adapters(batch.segments);
     const Forms forms = recorded() ? Forms::kNarrowOnly : Forms::kNarrowAndWide;
     slots_.stage(batch, step_.bucket, upload_);
+    const PoolView pool = pool_view(pool_->data(), setup_.pages);
+    step_.variants = variants_.stage(batch.segments, step_.bucket, pool, upload_);
+    step_.logit_variants = logit_variants_.stage(batch.logit_segments, step_.logit_rows, pool, upload_);
     linears_.stage(batch, step_.bucket, forms, upload_);
     attention_.stage(batch, step_.bucket, forms, upload_);
     sampler_.stage(batch, upload_);
@@ -136,12 +150,16 @@ class CudaBackend final : public Backend {
   }
 
   void run_layers(const std::function<void()>& layers) override {
-    recorded() ? graphs_.launch({step_.bucket, adapters_}, step_.queue.stream, layers) : layers();
+    const GraphKey key = {step_.bucket, adapters_, step_.variants.reach};
+    recorded() ? graphs_.launch(key, step_.queue.stream, layers) : layers();
   }
 
   void embed(const EmbedArgs& args) override {
-    embed_rows(step_.queue, step_.slots, step_.bucket, values_of(args.tokens), values_of(args.positions),
-               normed_residual(setup_.spec, args.residual, args.norm, args.out));
+    const EmbeddingTables tables = {values_of(args.tokens), values_of(args.positions), setup_.spec.vocab};
+    const NormedResidual to = normed_residual(setup_.spec, args.residual, args.norm, args.out);
+    embed_rows(step_.queue, step_.slots, step_.bucket, tables, to);
+    if (step_.variants.reach >= model::Reach::kEnds)
+      embed_again(step_.queue, step_.slots, step_.bucket, tables, to, {step_.variants.view, kFirstNormSite});
   }
 
   void linear(const LinearArgs& args) override { linears_.run(step_, args); }
@@ -159,7 +177,10 @@ class CudaBackend final : public Backend {
     sampler_.select(rows_of(&in).numbers(), rows_of(&out).numbers(), rows_of(&in).cols());
   }
 
-  void sample(Rows& logits) override { sampler_.sample(step_.slots, rows_of(&logits).floats()); }
+  void sample(Rows& logits) override {
+    invariant(rows_of(&logits).cols() == setup_.max_vocab(), "the logits have room for any vocabulary");
+    sampler_.sample(step_.slots, rows_of(&logits).floats());
+  }
 
   std::unique_ptr<PendingStep> end_step() override { return sampler_.send_results(); }
 
@@ -193,6 +214,8 @@ class CudaBackend final : public Backend {
   Slots slots_;
   CudaVector frequencies_;
   DeviceArray<float> turns_;
+  VariantLists variants_;
+  VariantLists logit_variants_;
   Linears linears_;
   Attention attention_;
   Sampler sampler_;

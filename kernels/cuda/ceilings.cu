@@ -64,7 +64,7 @@ double measure_flops_per_second() {
   fill_random(queue, data, 2 * kElements, 1, 0);
   Gemm gemm(queue.dtype);
   return 2.0 * kSide * kElements / seconds_of(queue.stream, [&] {
-           gemm.run(queue.stream, {kSide, kSide, kSide, queue.dtype}, data, data + kElements,
+           gemm.run(queue.stream, {kSide, kSide, kSide, kSide, queue.dtype}, data, data + kElements,
                     data + 2 * kElements);
          });
 }

@@ -47,10 +47,10 @@ __device__ Floats partners_of(const Floats& values, int first, int rotary_dim) {
 }
 
 // A head takes 2^head_shift lanes, of which the last may be idle.
-template <class T>
+template <class T, bool kOwnNorms>
 __global__ void __launch_bounds__(kThreads)
     store_heads(const SlotsView slots, const __grid_constant__ LinearResult result, const StoreKvArgs args,
-                int head_shift) {
+                int head_shift, const HeadNorms own) {
   release_next();
   const KvView& kv = args.kv;
   const int row = blockIdx.x, thread = blockIdx.y * kThreads + threadIdx.x;
@@ -77,7 +77,10 @@ __global__ void __launch_bounds__(kThreads)
     for (const float value : values.at) squares += value * value;
     const float scale = rsqrtf(sum_lanes(squares, 1 << head_shift) / kv.head_dim + args.epsilon);
     if (query_or_key) {
-      const Floats weights = load_floats((head < kv.heads ? args.query_norm : args.key_norm) + first);
+      const float* base = head < kv.heads ? args.query_norm : args.key_norm;
+      const int site = head < kv.heads ? own.query_site : own.key_site;
+      const Floats weights =
+          load_floats(kOwnNorms ? own.variants.of(row).norm_weight(site, base, first) : base + first);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values.at[i] *= scale * weights.at[i];
     }
@@ -134,11 +137,12 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class T>
-__global__ void add_to_row(const __grid_constant__ LinearResult result, float* logits) {
+__global__ void add_to_row(const __grid_constant__ LinearResult result, float* logits, int stride) {
   const int col = 8 * (blockIdx.y * kThreads + threadIdx.x);
   if (col >= result.cols) return;
-  store_floats(logits + static_cast<int64_t>(blockIdx.x) * result.cols + col,
-               ResultRow<T>(result, blockIdx.x).at_float32(col));
+  float* y = logits + static_cast<int64_t>(blockIdx.x) * stride + col;
+  Floats values = load_floats(y);
+  store_floats(y, values += ResultRow<T>(result, blockIdx.x).additions(col));
 }
 
 Grid early_grid(dim3 blocks) {
@@ -152,12 +156,13 @@ void compute_turns(const Queue& queue, const SlotsView& slots, int rows, const R
 }
 
 void store_kv(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,
-              const StoreKvArgs& args) {
+              const StoreKvArgs& args, const HeadNorms* own_norms) {
   const int head_shift = std::bit_width(static_cast<unsigned>(args.kv.head_dim / 8 - 1));
   const int threads = (args.kv.heads + 2 * args.kv.kv_heads) << head_shift;
   with_type(queue, [&]<class T>(T) {
-    launch(queue, store_heads<T>, early_grid(dim3(rows, divide_up(threads, kThreads))), slots, result, args,
-           head_shift);
+    const auto kernel = own_norms != nullptr ? &store_heads<T, true> : &store_heads<T, false>;
+    launch(queue, kernel, early_grid(dim3(rows, divide_up(threads, kThreads))), slots, result, args,
+           head_shift, own_norms != nullptr ? *own_norms : HeadNorms{});
   });
 }
 
@@ -169,9 +174,9 @@ void activate(const Queue& queue, const SlotsView& slots, int rows, const Linear
   });
 }
 
-void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits) {
+void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits, int stride) {
   const Grid grid = {.blocks = dim3(rows, divide_up(result.cols, 8 * kThreads)), .threads = kThreads};
-  with_type(queue, [&]<class T>(T) { launch(queue, add_to_row<T>, grid, result, logits); });
+  with_type(queue, [&]<class T>(T) { launch(queue, add_to_row<T>, grid, result, logits, stride); });
 }
 
 }  // namespace lorafleet::kernels::cuda

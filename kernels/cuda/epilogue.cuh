@@ -26,7 +26,7 @@ class ResultRow {
     return values += additions(col);
   }
 
- private:
+  // The delta and the bias.
   __device__ Floats additions(int col) const {
     const int part = (col >= result_.part_ends[0]) + (col >= result_.part_ends[1]);
     Floats values =
@@ -35,6 +35,7 @@ class ResultRow {
     return values;
   }
 
+ private:
   const LinearResult& result_;
   int row_;
   int parts_;

@@ -7,13 +7,14 @@
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/lora.h"
 #include "kernels/cuda/slots.h"
+#include "kernels/variants.h"
 #include "model/spec.h"
 
 namespace lorafleet::kernels::cuda {
 
 // A linear layer's result: y + delta + bias.
 struct LinearResult {
-  const void* y = nullptr;             // [rows, cols]: float32 for store_kv and add_to_logits.
+  const void* y = nullptr;             // [rows, cols]: float32 for store_kv.
   const uint16_t* delta = nullptr;     // The same shape; null if the step has no adapter.
   const uint8_t* row_parts = nullptr;  // Which parts of each row have a delta.
   const float* bias = nullptr;         // Or null.
@@ -55,18 +56,41 @@ struct ActivateArgs {
   uint16_t* out = nullptr;
 };
 
-// `rows` is the step's bucket. `positions` may be null.
-void embed_rows(const Queue& queue, const SlotsView& slots, int rows, const uint16_t* tokens,
-                const uint16_t* positions, const NormedResidual& to);
+struct EmbeddingTables {
+  const uint16_t* tokens = nullptr;
+  const uint16_t* positions = nullptr;  // Or null.
+  int vocab = 0;
+};
+
+// Norms that a row's adapter may replace.
+struct OwnNorm {
+  VariantsView variants;
+  int site = 0;
+};
+
+struct HeadNorms {
+  VariantsView variants;
+  int query_site = 0;
+  int key_site = 0;
+};
+
+// `rows` is the step's bucket.
+void embed_rows(const Queue& queue, const SlotsView& slots, int rows, const EmbeddingTables& tables,
+                const NormedResidual& to);
 void add_and_norm(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,
                   const NormedResidual& to);
+// After embed_rows and add_and_norm: each does over the rows that adapters' arrays change.
+void embed_again(const Queue& queue, const SlotsView& slots, int rows, const EmbeddingTables& tables,
+                 const NormedResidual& to, const OwnNorm& norm);
+void norm_again(const Queue& queue, int rows, const NormedResidual& to, const OwnNorm& norm);
 // Once a step, before any store_kv.
 void compute_turns(const Queue& queue, const SlotsView& slots, int rows, const RopeView& rope);
+// `own_norms` is null if no row has any.
 void store_kv(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,
-              const StoreKvArgs& args);
+              const StoreKvArgs& args, const HeadNorms* own_norms);
 void activate(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,
               const ActivateArgs& args);
-// `logits` is result.y.
-void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits);
+// `logits` [rows, stride] holds y.
+void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits, int stride);
 
 }  // namespace lorafleet::kernels::cuda

@@ -1,4 +1,4 @@
-// The two kernels that end in a norm: the embedding, and the addition to the residual. A block takes a row.
+// The kernels that end in a norm: the embedding, and the addition to the residual. A block takes a row.
 #include <algorithm>
 
 #include "kernels/cuda/epilogue.cuh"
@@ -17,15 +17,33 @@ __device__ float sum_block(float value, float* warp_sums) {
   return sum_lanes(lane < blockDim.x / kWarpSize ? warp_sums[lane] : 0, kWarpSize);
 }
 
+// Where eight of a row's norm weights and biases are.
+struct BaseVectors {
+  __device__ const float* weight(const float* base, int col) const { return base + col; }
+  __device__ const float* bias(const float* base, int col) const { return base + col; }
+};
+
+struct OwnVectors {
+  RowVariants variants;
+  int site;
+
+  __device__ const float* weight(const float* base, int col) const {
+    return variants.norm_weight(site, base, col);
+  }
+  __device__ const float* bias(const float* base, int col) const {
+    return variants.norm_bias(site, base, col);
+  }
+};
+
 // Stores residual = make(col), and its norm. A thread keeps its first eight columns in registers, and reads
 // any others back.
-template <class T, class Make>
-__device__ void store_and_norm(const NormedResidual& to, Make make) {
+template <class T, class Vectors, class Make>
+__device__ void store_and_norm(const NormedResidual& to, const Vectors& vectors, Make make) {
   __shared__ float warp_sums[2][kMaxThreads / kWarpSize];
   float* residual = to.residual + static_cast<int64_t>(blockIdx.x) * to.cols;
   const int first_col = 8 * threadIdx.x, stride = 8 * blockDim.x;
   const bool live = first_col < to.cols;
-  const Floats first_weights = live ? load_floats(to.weight + first_col) : Floats{};
+  const Floats first_weights = live ? load_floats(vectors.weight(to.weight, first_col)) : Floats{};
   await_inputs();
 
   Floats first = {};
@@ -49,25 +67,65 @@ __device__ void store_and_norm(const NormedResidual& to, Make make) {
 
   for (int col = first_col; col < to.cols; col += stride) {
     Floats values = col == first_col ? first : load_floats(residual + col);
-    const Floats weights = col == first_col ? first_weights : load_floats(to.weight + col);
+    const Floats weights = col == first_col ? first_weights : load_floats(vectors.weight(to.weight, col));
 #pragma unroll
     for (int i = 0; i < 8; ++i) values.at[i] = (values.at[i] - mean) * scale * weights.at[i];
-    if (to.bias != nullptr) values += load_floats(to.bias + col);
+    if (to.bias != nullptr) values += load_floats(vectors.bias(to.bias, col));
     eight_at(to.out, blockIdx.x, to.cols, col) = pack<T>(values);
   }
 }
 
+__device__ model::Token token_at(const SlotsView& slots, const RowPlace& place) {
+  return slots.tokens[static_cast<int64_t>(place.slot) * slots.max_tokens + place.position];
+}
+
+// A token that only an adapter has reads entry 0.
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads) embed_row(const SlotsView slots, const uint16_t* tokens,
-                                                         const uint16_t* positions, const NormedResidual to) {
+__device__ Floats base_embedding(const EmbeddingTables& tables, model::Token token, int cols, int col) {
+  return unpack<T>(eight_at(tables.tokens, token < tables.vocab ? token : 0, cols, col));
+}
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    embed_row(const SlotsView slots, const EmbeddingTables tables, const NormedResidual to) {
   const RowPlace place = slots.rows[blockIdx.x];
   if (place.slot < 0) return;
-  const model::Token token =
-      slots.tokens[static_cast<int64_t>(place.slot) * slots.max_tokens + place.position];
-  store_and_norm<T>(to, [&](int col) {
-    Floats values = unpack<T>(eight_at(tokens, token, to.cols, col));
-    if (positions != nullptr) values += unpack<T>(eight_at(positions, place.position, to.cols, col));
+  const model::Token token = token_at(slots, place);
+  store_and_norm<T>(to, BaseVectors{}, [&](int col) {
+    Floats values = base_embedding<T>(tables, token, to.cols, col);
+    if (tables.positions != nullptr)
+      values += unpack<T>(eight_at(tables.positions, place.position, to.cols, col));
     return values;
+  });
+}
+
+// A row that only pads the step has no variants.
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    embed_row_again(const SlotsView slots, const EmbeddingTables tables, const NormedResidual to,
+                    const OwnNorm norm) {
+  const RowVariants variants = norm.variants.of(blockIdx.x);
+  if (!variants.any()) return;
+  const RowPlace place = slots.rows[blockIdx.x];
+  const model::Token token = token_at(slots, place);
+  store_and_norm<T>(to, OwnVectors{variants, norm.site}, [&](int col) {
+    Floats values = base_embedding<T>(tables, token, to.cols, col);
+    variants.change_embedding<T>(model::Embedding::kTokens, token, col, values.at);
+    if (tables.positions != nullptr) {
+      Floats position = unpack<T>(eight_at(tables.positions, place.position, to.cols, col));
+      variants.change_embedding<T>(model::Embedding::kPositions, place.position, col, position.at);
+      values += position;
+    }
+    return values;
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads) norm_row_again(const NormedResidual to, const OwnNorm norm) {
+  const RowVariants variants = norm.variants.of(blockIdx.x);
+  if (!variants.replaces_norm(norm.site)) return;
+  store_and_norm<T>(to, OwnVectors{variants, norm.site}, [&](int col) {
+    return load_floats(to.residual + static_cast<int64_t>(blockIdx.x) * to.cols + col);
   });
 }
 
@@ -77,7 +135,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   release_next();
   const ResultRow<T> row(result, blockIdx.x);
   if (rows[blockIdx.x].slot < 0) return;
-  store_and_norm<T>(to, [&](int col) {
+  store_and_norm<T>(to, BaseVectors{}, [&](int col) {
     Floats values = load_floats(to.residual + static_cast<int64_t>(blockIdx.x) * to.cols + col);
     return values += row.at(col);
   });
@@ -87,12 +145,22 @@ int threads_for(int cols) { return std::min(kMaxThreads, divide_up(cols / 8, kWa
 
 }  // namespace
 
-void embed_rows(const Queue& queue, const SlotsView& slots, int rows, const uint16_t* tokens,
-                const uint16_t* positions, const NormedResidual& to) {
+void embed_rows(const Queue& queue, const SlotsView& slots, int rows, const EmbeddingTables& tables,
+                const NormedResidual& to) {
   with_type(queue, [&]<class T>(T) {
-    launch(queue, embed_row<T>, {.blocks = dim3(rows), .threads = threads_for(to.cols)}, slots, tokens,
-           positions, to);
+    launch(queue, embed_row<T>, {.blocks = dim3(rows), .threads = threads_for(to.cols)}, slots, tables, to);
   });
+}
+
+void embed_again(const Queue& queue, const SlotsView& slots, int rows, const EmbeddingTables& tables,
+                 const NormedResidual& to, const OwnNorm& norm) {
+  const Grid grid = {.blocks = dim3(rows), .threads = threads_for(to.cols)};
+  with_type(queue, [&]<class T>(T) { launch(queue, embed_row_again<T>, grid, slots, tables, to, norm); });
+}
+
+void norm_again(const Queue& queue, int rows, const NormedResidual& to, const OwnNorm& norm) {
+  const Grid grid = {.blocks = dim3(rows), .threads = threads_for(to.cols)};
+  with_type(queue, [&]<class T>(T) { launch(queue, norm_row_again<T>, grid, to, norm); });
 }
 
 void add_and_norm(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,

@@ -65,14 +65,15 @@ void Gemm::run(cudaStream_t stream, const GemmShape& shape, const void* in, cons
 }
 
 Gemm::Plan Gemm::make_plan(const GemmShape& shape) const {
-  const auto layout_of = [](model::DType dtype, int rows, int cols) {
+  const auto layout_of = [](model::DType dtype, int rows, int cols, int stride) {
     cublasLtMatrixLayout_t layout = nullptr;
-    check_blas(cublasLtMatrixLayoutCreate(&layout, type_of(dtype), cols, rows, cols), "describing a matrix");
+    check_blas(cublasLtMatrixLayoutCreate(&layout, type_of(dtype), cols, rows, stride),
+               "describing a matrix");
     return Layout(layout);
   };
-  Plan plan = {.weight = layout_of(dtype_, shape.out_cols, shape.in_cols),
-               .in = layout_of(dtype_, shape.rows, shape.in_cols),
-               .out = layout_of(shape.out_type, shape.rows, shape.out_cols)};
+  Plan plan = {.weight = layout_of(dtype_, shape.out_cols, shape.in_cols, shape.in_cols),
+               .in = layout_of(dtype_, shape.rows, shape.in_cols, shape.in_cols),
+               .out = layout_of(shape.out_type, shape.rows, shape.out_cols, shape.out_stride)};
   cublasLtMatmulHeuristicResult_t choice = {};
   int choices = 0;
   check_blas(

@@ -15,6 +15,7 @@ struct GemmShape {
   int rows = 0;
   int in_cols = 0;
   int out_cols = 0;
+  int out_stride = 0;  // From one row of `out` to the next.
   model::DType out_type = model::DType::kFloat32;
   auto operator<=>(const GemmShape&) const = default;
 };

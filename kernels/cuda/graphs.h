@@ -6,6 +6,7 @@
 #include <map>
 
 #include "kernels/cuda/device.h"
+#include "model/arrays.h"
 
 namespace lorafleet::kernels::cuda {
 
@@ -13,6 +14,7 @@ namespace lorafleet::kernels::cuda {
 struct GraphKey {
   int bucket = 0;
   bool adapters = false;
+  model::Reach reach = model::Reach::kNone;
   auto operator<=>(const GraphKey&) const = default;
 };
 
@@ -20,6 +22,7 @@ class Graphs {
  public:
   // If there is no graph for `key`, calls `issue` while `stream` names a stream that records.
   void launch(const GraphKey& key, cudaStream_t& stream, const std::function<void()>& issue);
+  void clear() { graphs_.clear(); }
 
  private:
   using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;

@@ -4,11 +4,13 @@
 #include <algorithm>
 
 #include "kernels/cuda/tensors.h"
+#include "kernels/variant_plan.h"
 
 namespace lorafleet::kernels::cuda {
 namespace {
 
 using model::Linear;
+using model::Reach;
 
 // An exponential follows these two and magnifies their errors, so the GEMM does not round them.
 model::DType y_type(Linear linear, model::DType dtype) {
@@ -83,8 +85,10 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
             {.rows = head ? row_bucket(step.logit_rows, lists.max_rows()) : step.bucket,
              .in_cols = lora.in_cols,
              .out_cols = lora.out_cols,
+             .out_stride = y_stride(args, lora),
              .out_type = y_type(args.linear, step.queue.dtype)},
             lora.in, weight.values.data(), y_of(args));
+  run_variants(step, args, lora);
   if (adapted) {
     lora.pool = step.pool->data();
     Queue side = step.queue;
@@ -106,6 +110,27 @@ void Linears::run_adapters(const Queue& queue, const LoraArgs& lora, const LoraL
   if (launches.wide_expand.count > 0 && !launches.fused) wide_expand(queue, lora, launches.wide_expand);
 }
 
+void Linears::run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const {
+  const bool head = args.linear == Linear::kHead;
+  const StepVariants& variants = head ? step.logit_variants : step.variants;
+  if (variants.reach < (head ? Reach::kEnds : Reach::kOutputs)) return;
+  BaseProduct product = {.in = lora.in,
+                         .y = y_of(args),
+                         .in_float32 = y_type(args.linear, step.queue.dtype) == model::DType::kFloat32,
+                         .rows = head ? step.logit_rows : step.bucket,
+                         .in_cols = lora.in_cols,
+                         .stride = y_stride(args, lora),
+                         .first_site = site_of(args.layer, modules_of(setup_.spec, args.linear).front()),
+                         .parts = lora.parts,
+                         .widest_part = head ? setup_.max_vocab() : 0};
+  for (int part = 0; part < lora.parts; ++part) {
+    product.part_starts[part] = lora.part_starts[part];
+    product.widest_part = std::max(product.widest_part, lora.part_starts[part + 1] - lora.part_starts[part]);
+  }
+  if (head || variants.reach == Reach::kAll) replace_outputs(step.queue, variants, product);
+  scale_and_shift(step.queue, variants, product);
+}
+
 void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const {
   const model::ModelSpec& spec = setup_.spec;
   const LoraLists& lists = lists_of(args.linear);
@@ -118,16 +143,23 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
                                .cols = lora.out_cols,
                                .part_ends = {lora.part_starts[1], lora.part_starts[std::min(2, lora.parts)]}};
 
+  const bool own_norms = step.variants.reach == Reach::kAll;
   if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
+    const HeadNorms head_norms = {step.variants.view, site_of(args.layer, model::NormSite::kQuery),
+                                  site_of(args.layer, model::NormSite::kKey)};
     store_kv(step.queue, step.slots, step.bucket, result,
              {values_of(kv->query_norm), values_of(kv->key_norm), spec.norm_epsilon, step.rope,
-              step.pool->kv_of(args.layer), out.numbers()});
+              step.pool->kv_of(args.layer), out.numbers()},
+             own_norms ? &head_norms : nullptr);
   } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
-    add_and_norm(step.queue, step.slots, step.bucket, result,
-                 normed_residual(spec, add->residual, add->norm, args.out));
+    const NormedResidual to = normed_residual(spec, add->residual, add->norm, args.out);
+    add_and_norm(step.queue, step.slots, step.bucket, result, to);
+    if (own_norms)
+      norm_again(step.queue, step.bucket, to,
+                 {step.variants.view, norm_site_after(spec, args.layer, args.linear)});
   } else if (std::holds_alternative<StoreLogits>(args.epilogue)) {
     if (result.delta != nullptr || result.bias != nullptr)
-      add_to_logits(step.queue, step.logit_rows, result, out.floats());
+      add_to_logits(step.queue, step.logit_rows, result, out.floats(), y_stride(args, lora));
   } else {
     if (launches.fused)
       wide_expand_swiglu(step.queue, lora, launches.wide_expand,
@@ -142,6 +174,10 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
 
 void* Linears::y_of(const LinearArgs& args) const {
   return args.linear == Linear::kHead ? static_cast<void*>(rows_of(args.out).floats()) : y_.data();
+}
+
+int Linears::y_stride(const LinearArgs& args, const LoraArgs& lora) const {
+  return args.linear == Linear::kHead ? padded(rows_of(args.out).cols()) : lora.out_cols;
 }
 
 void Linears::poison(cudaStream_t stream) const {

@@ -9,6 +9,7 @@
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/lora_lists.h"
 #include "kernels/cuda/page_pool.h"
+#include "kernels/cuda/variants.h"
 
 namespace lorafleet::kernels::cuda {
 
@@ -20,6 +21,8 @@ struct StepView {
   const PagePool* pool = nullptr;
   int bucket = 0;
   int logit_rows = 0;
+  StepVariants variants;
+  StepVariants logit_variants;
 };
 
 NormedResidual normed_residual(const model::ModelSpec& spec, const Rows* residual, const Norm& norm,
@@ -35,8 +38,10 @@ class Linears {
 
  private:
   void run_adapters(const Queue& queue, const LoraArgs& lora, const LoraLaunches& launches) const;
+  void run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void* y_of(const LinearArgs& args) const;
+  int y_stride(const LinearArgs& args, const LoraArgs& lora) const;
   const LoraLists& lists_of(model::Linear linear) const { return lists_[static_cast<int>(linear)]; }
 
   const BackendSetup& setup_;

@@ -66,11 +66,15 @@ void pack_b(const model::TargetTiles& target, const model::TensorView& b, model:
 
 std::unique_ptr<CudaPackedAdapter> pack_tiles(const model::AdapterLayout& layout,
                                               std::span<const model::LoraMatrices> matrices,
-                                              model::DType dtype) {
+                                              const model::AdapterArrays& arrays, model::DType dtype) {
   invariant(matrices.size() == layout.targets.size(), "each target has its matrices");
   auto packed = std::make_unique<CudaPackedAdapter>();
   packed->layout = layout;
   packed->tiles.resize(size_t{kTileElements} * layout.tiles);
+  const int array_tiles = static_cast<int>(arrays.bytes.size() / (kTileElements * sizeof(uint16_t)));
+  packed->arrays = {.first_tile = layout.tiles - array_tiles, .reach = arrays.reach, .vocab = arrays.vocab};
+  std::ranges::copy(arrays.bytes,
+                    std::as_writable_bytes(std::span(packed->tiles)).last(arrays.bytes.size()).begin());
   for (size_t i = 0; i < matrices.size(); ++i) {
     const model::TargetTiles& target = layout.targets[i];
     const auto& [a, b] = matrices[i];

@@ -17,11 +17,12 @@ namespace lorafleet::kernels::cuda {
 struct CudaPackedAdapter final : PackedAdapter {
   model::AdapterLayout layout;
   std::vector<uint16_t> tiles;
+  ResidentArrays arrays;  // Without the pages.
 };
 
 // Throws InputError if a weight overflows `dtype`.
 std::unique_ptr<CudaPackedAdapter> pack_tiles(const model::AdapterLayout& layout,
                                               std::span<const model::LoraMatrices> matrices,
-                                              model::DType dtype);
+                                              const model::AdapterArrays& arrays, model::DType dtype);
 
 }  // namespace lorafleet::kernels::cuda

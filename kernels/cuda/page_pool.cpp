@@ -73,6 +73,9 @@ std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed
                                                                      tiles.groups, tiles.target.scale};
     adapter->groups[module] = std::max(adapter->groups[module], tiles.groups);
   }
+  invariant(packed.arrays.vocab <= setup_.max_vocab(), "an adapter's vocabulary fits the logits");
+  adapter->arrays = packed.arrays;
+  adapter->arrays.pages = reinterpret_cast<const int*>(adapter->bytes() + entry_bytes);
   copier_.copy(adapter->bytes(), entries.data(), entry_bytes);
   copier_.copy(adapter->bytes() + entry_bytes, pages.data(), pages.size_bytes());
 

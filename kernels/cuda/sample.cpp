@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/cuda/tensors.h"
+#include "kernels/variant_plan.h"
 
 namespace lorafleet::kernels::cuda {
 namespace {
@@ -39,10 +40,11 @@ class Sampler::Pending final : public PendingStep {
 Sampler::Sampler(const BackendSetup& setup, const Queue& queue)
     : queue_(queue),
       vocab_(setup.spec.vocab),
+      cols_(padded(setup.max_vocab())),
       max_model_len_(setup.limits.max_model_len),
       max_draws_(std::min(setup.limits.max_logit_rows, setup.limits.max_slots)),
       rows_(setup.limits.max_logit_rows),
-      adjusted_(static_cast<size_t>(max_draws_) * padded(vocab_)),
+      adjusted_(static_cast<size_t>(max_draws_) * cols_),
       results_(rows_.size()) {
   for (int i = 0; i < kMailboxes; ++i) add_mailbox();
 }
@@ -50,10 +52,12 @@ Sampler::Sampler(const BackendSetup& setup, const Queue& queue)
 void Sampler::stage(const Batch& batch, Upload& upload) {
   std::vector<SampleRow> rows;
   rows.reserve(batch.logit_rows.size());
+  const std::vector<int> vocabs = logit_vocabs(batch, vocab_);
   int draws = 0;
   for (const LogitRow& row : batch.logit_rows) {
     invariant(row.position + 1 < max_model_len_, "the token after a logit row lies within the context");
-    rows.push_back({row.row, row.slot, row.position + 1, row.use == LogitUse::kSample ? draws++ : -1});
+    rows.push_back({row.row, row.slot, row.position + 1, row.use == LogitUse::kSample ? draws++ : -1,
+                    vocabs[rows.size()]});
   }
   invariant(draws <= max_draws_, "a step draws at most one token a slot");
   upload.add(rows_, rows);
@@ -67,9 +71,7 @@ void Sampler::select(const uint16_t* in, uint16_t* out, int cols) const {
 
 void Sampler::sample(const SlotsView& slots, const float* logits) {
   if (row_count_ == 0) return;
-  sample_rows(queue_,
-              {slots, rows_.data(), logits, adjusted_.data(), vocab_, padded(vocab_), results_.data()},
-              row_count_);
+  sample_rows(queue_, {slots, rows_.data(), logits, adjusted_.data(), cols_, results_.data()}, row_count_);
   result_count_ = row_count_;
 }
 

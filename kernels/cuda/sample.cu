@@ -100,9 +100,11 @@ __device__ Logits adjust(const SampleCall& call, const SampleRow& row, const Slo
   }
   __syncthreads();
 
+  // An adapter with a smaller vocabulary may lack a biased token or a stop token.
   TokenValue biased = nothing();
-  if (threadIdx.x < settings.biases) {
+  if (threadIdx.x < settings.biases)
     biased = call.slots.biases[row.slot * model::kMaxLogitBiases + threadIdx.x];
+  if (biased.token < logits.vocab) {
     biased.value =
         penalized(settings, logits.values[biased.token] + biased.value, __ldcg(seen + biased.token));
   }
@@ -112,10 +114,11 @@ __device__ Logits adjust(const SampleCall& call, const SampleRow& row, const Slo
     seen[token] = __float_as_int(penalized(settings, logits.values[token], __ldcg(seen + token)));
   }
   __syncthreads();
-  if (threadIdx.x < settings.biases) adjusted[biased.token] = biased.value;
+  if (biased.token < logits.vocab) adjusted[biased.token] = biased.value;
   __syncthreads();
   if (bars_stops && threadIdx.x < settings.stop_tokens) {
-    adjusted[call.slots.stop_tokens[row.slot * model::kMaxStopTokens + threadIdx.x]] = -INFINITY;
+    const Token stop = call.slots.stop_tokens[row.slot * model::kMaxStopTokens + threadIdx.x];
+    if (stop < logits.vocab) adjusted[stop] = -INFINITY;
   }
   __syncthreads();
   return {adjusted, logits.vocab};
@@ -269,7 +272,7 @@ __device__ Survey survey_own(const Logits& logits) {
 __global__ void __launch_bounds__(kThreads) sample_row(const __grid_constant__ SampleCall call) {
   const SampleRow row = call.rows[blockIdx.x];
   const SlotSettings settings = call.slots.settings[row.slot];
-  const Logits logits = {call.logits + static_cast<int64_t>(blockIdx.x) * call.cols, call.vocab};
+  const Logits logits = {call.logits + static_cast<int64_t>(blockIdx.x) * call.cols, row.vocab};
   Token& held = call.slots.tokens[static_cast<int64_t>(row.slot) * call.slots.max_tokens + row.position];
   SampleResult& result = call.results[blockIdx.x];
 
@@ -284,7 +287,7 @@ __global__ void __launch_bounds__(kThreads) sample_row(const __grid_constant__ S
     token = draw(settings, row.position, adjusted,
                  adjusted.values == logits.values ? best : best_of_block(survey_own(adjusted).best));
   }
-  const int top_count = finite ? min(max(settings.top_logprobs, 0), call.vocab) : 0;
+  const int top_count = finite ? min(max(settings.top_logprobs, 0), row.vocab) : 0;
   if (threadIdx.x == 0) {
     if (row.draw >= 0) held = token;
     result.token = finite ? token : model::kNoToken;

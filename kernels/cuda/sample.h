@@ -17,6 +17,7 @@ struct SampleRow {
   int slot = 0;
   int position = 0;  // Of the token to draw or score.
   int draw = 0;      // Which of the step's draws this is; -1 to score.
+  int vocab = 0;
 };
 
 struct SampleResult {
@@ -31,7 +32,6 @@ struct SampleCall {
   const SampleRow* rows = nullptr;
   const float* logits = nullptr;  // [rows, cols]
   float* adjusted = nullptr;      // [draws, cols]: scratch space.
-  int vocab = 0;
   int cols = 0;
   SampleResult* results = nullptr;
 };
@@ -63,7 +63,8 @@ class Sampler {
   std::shared_ptr<Mailbox> add_mailbox();
 
   Queue queue_;
-  int vocab_;
+  int vocab_;  // The base's.
+  int cols_;
   int max_model_len_;
   int max_draws_;
   DeviceArray<SampleRow> rows_;

@@ -21,6 +21,7 @@ WEIGHTS_FILE = "adapter_model.safetensors"
 GROWN_VOCAB = VOCAB_SIZE + 43
 SHRUNK_VOCAB = VOCAB_SIZE - 38
 TRAINED_TOKENS = list(range(VOCAB_SIZE - 1, 2, -4))  # So many that every prompt has some.
+NORMS = ["input_layernorm", "post_attention_layernorm", "norm"]
 
 # Arguments of save_adapter, for models with Llama's module names, tied or not.
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -30,7 +31,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "lora-bias": {"targets": ["v_proj", "o_proj", "gate_proj", "lm_head"], "lora_bias": True},
     "embedding": {"lora_rank": 5, "targets": ["embed_tokens"]},
     "both-ends": {"lora_rank": 11, "targets": ["embed_tokens", "q_proj", "lm_head"]},
-    "saved-norms": {"targets": ["v_proj"], "modules_to_save": ["norm"]},
+    "saved-norms": {"targets": ["v_proj"], "modules_to_save": NORMS},
     "saved-linears": {"targets": ["q_proj"], "modules_to_save": ["k_proj", "o_proj", "layers.1.mlp"]},
     "saved-head": {"targets": ["v_proj"], "modules_to_save": ["lm_head"]},
     "saved-embedding": {"targets": ["v_proj"], "modules_to_save": ["embed_tokens"]},

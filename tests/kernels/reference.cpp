@@ -10,6 +10,7 @@ namespace lorafleet::kernels {
 namespace {
 
 using model::Linear;
+using model::NormSite;
 
 double dot(const double* a, const double* b, int count) {
   return std::transform_reduce(a, a + count, b, 0.0);
@@ -62,6 +63,34 @@ Buffer output_of(Linear linear) {
 
 void Reference::add_adapter(const ResidentAdapter* adapter, std::vector<LoraWeights> weights) {
   adapters_[adapter] = std::move(weights);
+  variants_.erase(adapter);
+}
+
+void Reference::add_variant(const ResidentAdapter* adapter, model::Adapter variant) {
+  adapters_[adapter] = {};
+  variants_[adapter] = std::move(variant);
+}
+
+template <class Visit>
+void Reference::for_each_variant(std::span<const WeightedAdapter> adapters, const Visit& visit) const {
+  for (const auto& [adapter, strength] : adapters) {
+    if (const auto found = variants_.find(adapter); found != variants_.end()) visit(found->second, strength);
+  }
+}
+
+int Reference::vocab_of(std::span<const WeightedAdapter> adapters) const {
+  int vocab = spec_.vocab;
+  for_each_variant(adapters, [&](const model::Adapter& variant, double) { vocab = variant.vocab; });
+  return vocab;
+}
+
+NormWeights Reference::norm_of(int row, NormWeights base, int layer, NormSite site) const {
+  for (const Segment& segment : batch_.segments) {
+    if (row < segment.first_row || row >= segment.first_row + segment.rows) continue;
+    for_each_variant(segment.adapters,
+                     [&](const model::Adapter& variant, double) { adapt(base, variant, layer, site); });
+  }
+  return base;
 }
 
 void Reference::begin_step(const Batch& batch) {
@@ -75,14 +104,22 @@ void Reference::begin_step(const Batch& batch) {
 
 void Reference::embed(const Table& tokens, const Table& positions, const NormWeights& norm) {
   Table residual(batch_.rows, spec_.hidden);
-  for (int row = 0; row < batch_.rows; ++row) {
-    const auto [slot, position] = places_[row];
-    const double* token = tokens.row(slots_.at(slot).tokens.at(position));
-    for (int col = 0; col < spec_.hidden; ++col) {
-      residual.row(row)[col] = token[col] + (positions.rows > 0 ? positions.row(position)[col] : 0);
+  for (const Segment& segment : batch_.segments) {
+    Table own_tokens = tokens;
+    Table own_positions = positions;
+    for_each_variant(segment.adapters, [&](const model::Adapter& variant, double strength) {
+      adapt(own_tokens, variant.tokens, strength);
+      adapt(own_positions, variant.positions, strength);
+    });
+    for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
+      const auto [slot, position] = places_[row];
+      const double* token = own_tokens.row(slots_.at(slot).tokens.at(position));
+      for (int col = 0; col < spec_.hidden; ++col) {
+        residual.row(row)[col] = token[col] + (positions.rows > 0 ? own_positions.row(position)[col] : 0);
+      }
     }
   }
-  buffers_[Buffer::kHidden] = normalized(residual, norm);
+  buffers_[Buffer::kHidden] = normalized(residual, norm, 0, NormSite::kAttention);
   buffers_[Buffer::kResidual] = std::move(residual);
 }
 
@@ -94,26 +131,36 @@ void Reference::linear(int layer, Linear linear, const LinearWeights& weights) {
   } else if (linear != Linear::kHead) {
     Table& residual = buffers_.at(Buffer::kResidual);
     for (size_t i = 0; i < y.values.size(); ++i) residual.values.at(i) += y.values[i];
-    y = normalized(residual, weights.norm);
+    y = linear == Linear::kOutput  ? normalized(residual, weights.norm, layer, NormSite::kMlp)
+        : layer + 1 < spec_.layers ? normalized(residual, weights.norm, layer + 1, NormSite::kAttention)
+                                   : normalized(residual, weights.norm, 0, NormSite::kFinal);
   }
   buffers_[output_of(linear)] = std::move(y);
 }
 
 Table Reference::project(int layer, Linear linear, const LinearWeights& weights) {
   const Table& in = buffers_.at(input_of(linear));
-  int cols = 0;
+  int cols = linear == Linear::kHead ? max_extra_vocab_ : 0;
   for (const Table& part : weights.parts) cols += part.rows;
   Table y(in.rows, cols);
   int first_col = 0;
   for (size_t index = 0; index < weights.parts.size(); ++index) {
     const Table& part = weights.parts[index];
-    for (int row = 0; row < in.rows; ++row) {
-      for (int out = 0; out < part.rows; ++out) {
-        const double bias = weights.bias.rows > 0 ? weights.bias.values[first_col + out] : 0;
-        y.row(row)[first_col + out] = dot(in.row(row), part.row(out), in.cols) + bias;
+    const model::Module module = model::modules_of(spec_, linear)[index];
+    ModuleWeights base = {part, Table(1, part.rows)};
+    if (weights.bias.rows > 0) std::copy_n(weights.bias.row(0) + first_col, part.rows, base.bias.row(0));
+    for (const Segment& segment : linear == Linear::kHead ? batch_.logit_segments : batch_.segments) {
+      std::optional<ModuleWeights> adapted;
+      for_each_variant(segment.adapters, [&](const model::Adapter& variant, double strength) {
+        adapt(adapted ? *adapted : adapted.emplace(base), variant, strength, layer, module);
+      });
+      const auto& [weight, bias] = adapted ? *adapted : base;
+      for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
+        for (int out = 0; out < weight.rows; ++out)
+          y.row(row)[first_col + out] = dot(in.row(row), weight.row(out), in.cols) + bias.values[out];
       }
     }
-    add_adapters(layer, model::modules_of(spec_, linear)[index], in, first_col, y);
+    add_adapters(layer, module, in, first_col, y);
     first_col += part.rows;
   }
   return y;
@@ -140,9 +187,11 @@ void Reference::add_adapters(int layer, model::Module module, const Table& in, i
 void Reference::store_kv(int layer, const LinearWeights& weights, Table y) {
   Table queries(y.rows, spec_.heads * spec_.head_dim);
   for (int row = 0; row < y.rows; ++row) {
+    const NormWeights query_norm = norm_of(row, weights.query_norm, layer, NormSite::kQuery);
+    const NormWeights key_norm = norm_of(row, weights.key_norm, layer, NormSite::kKey);
     for (int index = 0; index < spec_.heads + spec_.kv_heads; ++index) {
       double* head = y.row(row) + index * spec_.head_dim;
-      const NormWeights& norm = index < spec_.heads ? weights.query_norm : weights.key_norm;
+      const NormWeights& norm = index < spec_.heads ? query_norm : key_norm;
       if (spec_.qk_norm) normalize(model::NormKind::kRms, spec_.norm_epsilon, norm, head);
       rotate(places_[row], head);
     }
@@ -180,8 +229,9 @@ Table Reference::activated(const Table& y) const {
   return out;
 }
 
-Table Reference::normalized(Table rows, const NormWeights& norm) const {
-  for (int row = 0; row < rows.rows; ++row) normalize(spec_.norm, spec_.norm_epsilon, norm, rows.row(row));
+Table Reference::normalized(Table rows, const NormWeights& norm, int layer, NormSite site) const {
+  for (int row = 0; row < rows.rows; ++row)
+    normalize(spec_.norm, spec_.norm_epsilon, norm_of(row, norm, layer, site), rows.row(row));
   return rows;
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "tests/kernels/table.h"
+#include "tests/kernels/reference_variants.h"
 
 namespace lorafleet::kernels {
 
@@ -15,12 +15,6 @@ enum class Buffer : uint8_t { kResidual, kHidden, kQueries, kAttended, kActivate
 
 Buffer input_of(model::Linear linear);
 Buffer output_of(model::Linear linear);
-
-// A table with no rows stands for weights that the model lacks.
-struct NormWeights {
-  Table weight;
-  Table bias;
-};
 
 struct LinearWeights {
   std::vector<Table> parts;  // [out, in], one a module.
@@ -38,10 +32,14 @@ struct LoraWeights {
 
 class Reference {
  public:
-  Reference(model::ModelSpec spec, model::DType kv_type) : spec_(std::move(spec)), kv_type_(kv_type) {}
+  Reference(model::ModelSpec spec, model::DType kv_type, int max_extra_vocab)
+      : spec_(std::move(spec)), kv_type_(kv_type), max_extra_vocab_(max_extra_vocab) {}
 
   Table& operator[](Buffer buffer) { return buffers_[buffer]; }
   void add_adapter(const ResidentAdapter* adapter, std::vector<LoraWeights> weights);
+  void add_variant(const ResidentAdapter* adapter, model::Adapter variant);
+  // A row's logits past this many are zeros.
+  int vocab_of(std::span<const WeightedAdapter> adapters) const;
 
   void begin_step(const Batch& batch);
   void embed(const Table& tokens, const Table& positions, const NormWeights& norm);
@@ -56,17 +54,23 @@ class Reference {
     int position;
   };
 
+  // Calls visit(variant, strength) for each that was added with add_variant.
+  template <class Visit>
+  void for_each_variant(std::span<const WeightedAdapter> adapters, const Visit& visit) const;
+  NormWeights norm_of(int row, NormWeights base, int layer, model::NormSite site) const;
   Table project(int layer, model::Linear linear, const LinearWeights& weights);
   void add_adapters(int layer, model::Module module, const Table& in, int first_col, Table& y) const;
   void store_kv(int layer, const LinearWeights& weights, Table y);
   void rotate(Place place, double* head) const;
   Table activated(const Table& y) const;
-  Table normalized(Table rows, const NormWeights& norm) const;
+  Table normalized(Table rows, const NormWeights& norm, int layer, model::NormSite site) const;
 
   model::ModelSpec spec_;
   model::DType kv_type_;
+  int max_extra_vocab_;
   std::map<Buffer, Table> buffers_;
   std::map<const ResidentAdapter*, std::vector<LoraWeights>> adapters_;
+  std::map<const ResidentAdapter*, model::Adapter> variants_;
   std::map<int, SlotOpening> slots_;
   std::map<std::pair<int, int>, std::vector<std::vector<double>>>
       kv_;  // (slot, layer), position: keys, values.

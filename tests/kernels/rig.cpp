@@ -1,9 +1,8 @@
-// Builds the rig's model, adapters and batches, and runs its steps.
+// Builds the rig's batches, and runs its steps.
 #include "tests/kernels/rig.h"
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <numeric>
 #include <utility>
 
@@ -14,21 +13,6 @@ namespace lorafleet::kernels {
 namespace {
 
 using model::Linear;
-using model::Module;
-
-constexpr std::array kLayerLinears = {Linear::kQkv, Linear::kOutput, Linear::kGateUp, Linear::kDown};
-
-// Keeps float32 copies of tables, and gives views of them.
-class Views {
- public:
-  model::TensorView of(const Table& table) {
-    const auto* data = reinterpret_cast<const std::byte*>(copies_.emplace_back(table.floats()).data());
-    return {data, model::DType::kFloat32, table.rows, table.cols, table.cols};
-  }
-
- private:
-  std::deque<std::vector<float>> copies_;
-};
 
 void add_rows(std::vector<Segment>& segments, int rows, const std::vector<WeightedAdapter>& adapters) {
   const auto same = [](const WeightedAdapter& a, const WeightedAdapter& b) {
@@ -67,8 +51,8 @@ Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
     : spec_(std::move(spec)),
       limits_(options.limits),
       pages_(model::page_layout(spec_, device.dtype, 1, options.page_tokens.value_or(16))),
-      reference_(spec_, device.dtype) {
-  const BackendSetup setup{spec_, pages_, limits_, options.threads};
+      reference_(spec_, device.dtype, options.max_extra_vocab) {
+  const BackendSetup setup{spec_, pages_, limits_, options.threads, options.max_extra_vocab};
   backend_ = device.processor == Processor::kCuda ? make_cuda_backend(setup) : make_cpu_backend(setup);
   const auto add_buffer = [&](Buffer buffer, RowsKind kind, int cols) {
     rows_[buffer] = backend_->make_rows(kind, cols);
@@ -80,7 +64,7 @@ Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
   add_buffer(Buffer::kAttended, RowsKind::kHidden, spec_.heads * spec_.head_dim);
   add_buffer(Buffer::kActivated, RowsKind::kHidden, spec_.intermediate);
   add_buffer(Buffer::kSelected, RowsKind::kSelected, spec_.hidden);
-  add_buffer(Buffer::kLogits, RowsKind::kLogits, spec_.vocab);
+  add_buffer(Buffer::kLogits, RowsKind::kLogits, setup.max_vocab());
 
   free_pages_.resize((static_cast<size_t>(options.pool_mib) << 20) / pages_.page_bytes());
   std::iota(free_pages_.begin(), free_pages_.end(), 0);
@@ -89,130 +73,7 @@ Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
   backend_->poison();
 }
 
-// ---- Weights
-
-Table Rig::draw(int row_count, int cols, double mean, double deviation) {
-  return random_table(row_count, cols, mean, deviation, pages_.dtype, next_seed_++);
-}
-
-NormWeights Rig::draw_norm(int cols, model::NormKind kind) {
-  return {draw(1, cols, 1, 0.25), kind == model::NormKind::kLayer ? draw(1, cols, 0, 0.25) : Table()};
-}
-
-const Vector* Rig::upload(const Table& vector) {
-  if (vector.rows == 0) return nullptr;
-  return static_cast<const Vector*>(handles_.emplace_back(backend_->make_vector(vector.floats())).get());
-}
-
-const Matrix* Rig::upload(Linear linear, const std::vector<Table>& parts) {
-  Views views;
-  std::vector<model::TensorView> viewed(parts.size());
-  std::ranges::transform(parts, viewed.begin(), [&](const Table& part) { return views.of(part); });
-  return static_cast<const Matrix*>(handles_.emplace_back(backend_->make_matrix(linear, viewed)).get());
-}
-
-const Rig::Layer& Rig::layer_at(int layer, Linear linear) {
-  const auto [entry, is_new] = layers_.try_emplace({layer, linear});
-  auto& [weights, args] = entry->second;
-  if (!is_new) return entry->second;
-  const auto modules = model::modules_of(spec_, linear);
-  int cols = 0;
-  for (const Module module : modules) {
-    const auto [in, out] = model::shape_of(spec_, module);
-    weights.parts.push_back(draw(out, in, 0, 1 / std::sqrt(in)));
-    cols += out;
-  }
-  if (spec_.has_bias[static_cast<int>(modules[0])]) weights.bias = draw(1, cols, 0, 0.5);
-  args = {layer,
-          linear,
-          &rows(input_of(linear)),
-          upload(linear, weights.parts),
-          upload(weights.bias),
-          make_epilogue(linear, weights),
-          &rows(output_of(linear))};
-  return entry->second;
-}
-
-Epilogue Rig::make_epilogue(Linear linear, LinearWeights& weights) {
-  if (linear == Linear::kHead) return StoreLogits{};
-  if (linear == Linear::kGateUp) return Activate{};
-  if (linear != Linear::kQkv) {
-    weights.norm = draw_norm(spec_.hidden, spec_.norm);
-    return AddAndNorm{&rows(Buffer::kResidual), {upload(weights.norm.weight), upload(weights.norm.bias)}};
-  }
-  if (spec_.qk_norm) {
-    weights.query_norm = draw_norm(spec_.head_dim, model::NormKind::kRms);
-    weights.key_norm = draw_norm(spec_.head_dim, model::NormKind::kRms);
-  }
-  return StoreKv{upload(weights.query_norm.weight), upload(weights.key_norm.weight)};
-}
-
-// The embedding is tied to the head.
-void Rig::make_embedding() {
-  if (embedding_.tokens != nullptr) return;
-  embedding_norm_ = draw_norm(spec_.hidden, spec_.norm);
-  embedding_ = {layer_at(0, Linear::kHead).args.weight,
-                nullptr,
-                &rows(Buffer::kResidual),
-                {upload(embedding_norm_.weight), upload(embedding_norm_.bias)},
-                &rows(Buffer::kHidden)};
-  if (spec_.rope.rotary_dim > 0) return;
-  position_table_ = draw(spec_.max_positions, spec_.hidden, 0, 1 / std::sqrt(spec_.hidden));
-  embedding_.positions = upload(Linear::kHead, {position_table_});
-}
-
-// ---- Adapters and batches
-
-WeightedAdapter Rig::adapter(int lora_rank, std::span<const Module> modules, float strength) {
-  std::vector<LoraWeights> weights;
-  for (int layer = 0; layer < spec_.layers; ++layer) {
-    for (const Module module : modules) {
-      if (module == Module::kHead && layer > 0) continue;
-      const auto [in, out] = model::shape_of(spec_, module);
-      const float scale = 0.5F + 0.375F * static_cast<float>(next_seed_ % 5);
-      weights.push_back({{layer, module, lora_rank, scale},
-                         draw(lora_rank, in, 0, 1 / std::sqrt(in)),
-                         draw(out, lora_rank, 0, 0.5 / std::sqrt(lora_rank) / scale)});
-    }
-  }
-  return {adapter(weights).adapter, strength};
-}
-
-WeightedAdapter Rig::adapter(int lora_rank, Linear linear, float strength) {
-  return adapter(lora_rank, model::modules_of(spec_, linear), strength);
-}
-
-WeightedAdapter Rig::adapter(int lora_rank) {
-  std::vector<Module> modules;
-  for (const Linear linear : kLayerLinears) {
-    std::ranges::copy(model::modules_of(spec_, linear), std::back_inserter(modules));
-  }
-  modules.push_back(Module::kHead);
-  return adapter(lora_rank, modules);
-}
-
-WeightedAdapter Rig::adapter(const std::vector<LoraWeights>& weights) {
-  Views views;
-  std::vector<model::LoraTarget> targets;
-  std::vector<model::LoraMatrices> matrices;
-  for (const auto& [target, a, b] : weights) {
-    targets.push_back(target);
-    matrices.push_back({views.of(a), views.of(b)});
-  }
-  const model::AdapterLayout layout = model::adapter_layout(spec_, targets);
-  Placed placed{nullptr, std::vector<int>(layout.pages(pages_))};
-  for (int& page : placed.pages) page = take_page();
-  placed.resident = backend_->place_adapter(*backend_->pack_adapter(layout, matrices), placed.pages);
-  const ResidentAdapter* resident = placed.resident.get();
-  adapters_[resident] = std::move(placed);
-  reference_.add_adapter(resident, weights);
-  return {resident};
-}
-
-void Rig::evict(const WeightedAdapter& adapter) {
-  std::ranges::copy(adapters_.at(adapter.adapter).pages, std::back_inserter(free_pages_));
-  adapters_.erase(adapter.adapter);
-}
+// ---- Batches
 
 int Rig::take_page() {
   invariant(!free_pages_.empty(), "the test's pool is large enough");
@@ -225,9 +86,9 @@ Batch Rig::batch(const std::vector<Sequence>& sequences) {
   Batch batch;
   for (const auto& [slot, position, count, adapters, logit_rows] : sequences) {
     if (position == 0) {
+      const int vocab = vocab_of(adapters);
       std::vector<model::Token> tokens(limits_.max_model_len - 1);
-      for (model::Token& token : tokens)
-        token = static_cast<model::Token>(scramble(next_seed_++) % spec_.vocab);
+      for (model::Token& token : tokens) token = static_cast<model::Token>(scramble(next_seed_++) % vocab);
       batch.openings.push_back({slot, tokens, static_cast<int>(tokens.size()), false, {.top_logprobs = 5}});
       slot_pages_[slot] = 0;
     }

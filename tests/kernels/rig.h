@@ -32,6 +32,7 @@ struct RigOptions {
   std::optional<int> page_tokens;
   int pool_mib = 8;
   int threads = 2;
+  int max_extra_vocab = 0;
 };
 
 // A run and its segment. Position 0 opens the slot.
@@ -42,6 +43,9 @@ struct Sequence {
   std::vector<WeightedAdapter> adapters;
   int logit_rows = 0;  // This many of the last rows go through the head. They are scored.
 };
+
+inline constexpr std::array kLayerLinears = {model::Linear::kQkv, model::Linear::kOutput,
+                                             model::Linear::kGateUp, model::Linear::kDown};
 
 enum class Launch : uint8_t { kDirect, kThroughRunLayers };
 
@@ -59,6 +63,10 @@ class Rig {
   WeightedAdapter adapter(int lora_rank, model::Linear linear, float strength = 1);
   WeightedAdapter adapter(int lora_rank);
   WeightedAdapter adapter(const std::vector<LoraWeights>& weights);
+  WeightedAdapter variant(const model::Adapter& adapter);
+  int vocab_of(std::span<const WeightedAdapter> adapters) const { return reference_.vocab_of(adapters); }
+  // Frees the base's weights. The next step draws others.
+  void forget_weights();
   // The next adapter or slot takes its pages.
   void evict(const WeightedAdapter& adapter);
 
@@ -101,6 +109,7 @@ class Rig {
   const Layer& layer_at(int layer, model::Linear linear);
   Epilogue make_epilogue(model::Linear linear, LinearWeights& weights);
   void make_embedding();
+  const ResidentAdapter* place(const model::AdapterLayout& layout, const PackedAdapter& packed);
   int take_page();
   void spoil(Buffer buffer, int row_count);
   void begin_step(const Batch& batch);

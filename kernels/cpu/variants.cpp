@@ -1,0 +1,155 @@
+// Applies embeddings, replaced rows, gains, shifts and norms straight from the pool.
+#include "kernels/cpu/variants.h"
+
+#include <algorithm>
+#include <array>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/variants.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Element>
+float dot(const Element* weights, const float* in, int count) {
+  Vec even = splat(0);
+  Vec odd = splat(0);
+  int i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    even = hn::MulAdd(load(weights + i), load(in + i), even);
+    odd = hn::MulAdd(load(weights + i + kLanes), load(in + i + kLanes), odd);
+  }
+  float sum = sum_of_lanes(hn::Add(even, odd));
+  for (; i < count; ++i) sum += widen(weights[i]) * in[i];
+  return sum;
+}
+
+// sums[32 i] += the entry's row `own_row` · in[rows.first + i], a tile's part of that row at a time.
+void add_row_products(model::DType dtype, const ArrayReader& own, const model::SiteEntry& entry, int own_row,
+                      const CpuRows& in, RowRange rows, float* sums) {
+  with_element_type(dtype, [&]<class Element>(Element) {
+    const int64_t start = entry.rows + own_row * model::whole_chunks(in.cols);
+    for (int col = 0; col < in.cols;) {
+      const int count =
+          std::min<int64_t>(in.cols - col, model::kTileElements - (start + col) % model::kTileElements);
+      const auto* weights = own.cell<Element>(entry.rows, in.cols, own_row, col);
+      for (int row = 0; row < rows.count; ++row)
+        sums[row * kLineCols] += dot(weights, in.row(rows.first + row) + col, count);
+      col += count;
+    }
+  });
+}
+
+}  // namespace
+}  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lorafleet::kernels::cpu {
+namespace {
+
+HWY_EXPORT(add_row_products);
+
+// Some rows of one unit, on one panel.
+struct PanelWork {
+  RowVariants variants;
+  int site = 0;
+  Panel panel;
+  RowRange rows;
+  const float* bias = nullptr;  // [32]
+  float* sums = nullptr;        // [rows.count, 32]
+};
+
+void replace_rows(model::DType dtype, const CpuRows& in, const PanelWork& work) {
+  const ArrayReader own = work.variants.arrays(0);
+  const model::SiteEntry& entry = own.entry(work.site);
+  for (int own_row = own.first_row_from(entry, work.panel.part_col); own_row < entry.row_count; ++own_row) {
+    const int col = own.id_of(entry, own_row) - work.panel.part_col;
+    if (col >= work.panel.cols) break;
+    for (int row = 0; row < work.rows.count; ++row) work.sums[row * kLineCols + col] = work.bias[col];
+    HWY_DYNAMIC_DISPATCH(add_row_products)(dtype, own, entry, own_row, in, work.rows, work.sums + col);
+  }
+}
+
+void scale_and_shift(const PanelWork& work) {
+  for (int col = 0; col < work.panel.cols; col += kChunkCols) {
+    Chunk gain;
+    Chunk shift;
+    if (!work.variants.gain_and_shift(work.site, work.panel.part_col + col, gain, shift)) continue;
+    // The gain does not apply to the bias.
+    for (int i = 0; i < kChunkCols; ++i) shift[i] += (1 - gain[i]) * work.bias[col + i];
+    for (int row = 0; row < work.rows.count; ++row) {
+      float* sums = work.sums + row * kLineCols + col;
+      for (int i = 0; i < kChunkCols; ++i) sums[i] = gain[i] * sums[i] + shift[i];
+    }
+  }
+}
+
+}  // namespace
+
+RowVariants Variants::of(int row) const {
+  if (plan_.reach == model::Reach::kNone) return {};
+  return {context_.pool->view(), plan_.terms.data(), plan_.rows[row]};
+}
+
+void Variants::change_embedding(model::Embedding embedding, int row, int id, float* values) const {
+  const RowVariants variants = of(row);
+  if (!variants.any()) return;
+  const int hidden = context_.setup.spec.hidden;
+  with_element_type(context_.setup.pages.dtype, [&]<class Element>(Element) {
+    for (int col = 0; col < hidden; col += kChunkCols) {
+      Chunk chunk;
+      std::copy_n(values + col, kChunkCols, chunk);
+      variants.change_embedding<Element>(embedding, id, col, chunk);
+      std::copy_n(chunk, std::min(kChunkCols, hidden - col), values + col);
+    }
+  });
+}
+
+void Variants::change_panel(const LinearArgs& args, const Panel& panel, RowRange rows, float* sums) const {
+  if (plan_.reach < (args.linear == model::Linear::kHead ? model::Reach::kEnds : model::Reach::kOutputs))
+    return;
+  std::array<float, kLineCols> bias = {};
+  if (const float* values = values_of(args.bias)) {
+    const int count = std::min(panel.cols, unwrap(*args.weight).out - panel.col);
+    for (int i = 0; i < count; ++i) bias[i] = values[panel.col + i];
+  }
+  const int site = site_of(args.layer, modules_of(context_.setup.spec, args.linear)[panel.part]);
+  for (const VariantUnit& unit : plan_.units) {
+    const int first = std::max(unit.first_row, rows.first);
+    const int end = std::min(unit.first_row + unit.rows, rows.first + rows.count);
+    if (first >= end) continue;
+    const PanelWork work = {
+        of(first), site, panel, {first, end - first}, bias.data(), sums + (first - rows.first) * kLineCols};
+    replace_rows(context_.setup.pages.dtype, unwrap(*args.in), work);
+    scale_and_shift(work);
+  }
+}
+
+RowNorms::RowNorms(const Variants& variants, int site, const Norm& base) : base_(base) {
+  if (variants.reach() < model::Reach::kAll) return;
+  for (const VariantUnit& unit : variants.units()) {
+    const RowVariants own = variants.of(unit.first_row);
+    if (!own.replaces_norm(site)) continue;
+    const int size = own.arrays(0).entry(site).size;
+    const auto copy_of = [&](auto chunk_of, const Vector* vector) -> const Vector* {
+      if (vector == nullptr) return nullptr;
+      std::vector<float>& values = copies_.emplace_back().values;
+      values.resize(size);
+      for (int col = 0; col < size; col += kChunkCols)
+        std::copy_n((own.*chunk_of)(site, values_of(vector), col), std::min(kChunkCols, size - col),
+                    &values[col]);
+      return &copies_.back();
+    };
+    norms_.resize(unit.first_row, base);
+    norms_.resize(unit.first_row + unit.rows, {copy_of(&RowVariants::norm_weight, base.weight),
+                                               copy_of(&RowVariants::norm_bias, base.bias)});
+  }
+}
+
+}  // namespace lorafleet::kernels::cpu
+#endif
