@@ -14,12 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct FormatFiles {
-  AdapterFormat format;
-  const char* weights;
-  const char* config;
-};
-
 constexpr std::array<FormatFiles, 5> kFormats = {{
     {AdapterFormat::kPeft, kAdapterWeightsFile, kAdapterConfigFile},
     {AdapterFormat::kPeftTorch, kTorchWeightsFile, kAdapterConfigFile},
@@ -32,13 +26,18 @@ constexpr const char* kShardedNemo =
     "a NeMo checkpoint that is sharded over ranks is not supported; save it with tensor and pipeline "
     "parallel sizes of 1";
 
-// The name of a file or a folder, and why what it gives away is refused.
-constexpr std::array<std::pair<const char*, const char*>, 7> kOtherFormats = {{
+struct OtherFormat {
+  const char* name;  // Of a file or a folder that gives it away.
+  const char* refusal;
+  const char* beside = nullptr;  // For a name that means nothing alone.
+};
+
+constexpr std::array<OtherFormat, 7> kOtherFormats = {{
     {"mp_rank_00", kShardedNemo},
     {"tp_rank_00_pp_rank_000", kShardedNemo},
-    {"model_weights",
-     "NeMo's distributed checkpoints are not supported; export the adapter to PEFT's format"},
-    {"adapter_metadata.json", "NeMo 2's checkpoints are not supported; export the adapter to PEFT's format"},
+    {"model_weights", "NeMo's distributed checkpoints are not supported; export the adapter to PEFT's format",
+     kNemoConfigFile},
+    {"weights", "NeMo 2's checkpoints are not supported; export the adapter to PEFT's format", "context"},
     {"adapters.npz", "mlx-lm's early .npz files are not supported; save the weights as adapters.safetensors"},
     {"model.lora_weights.npy",
      "TensorRT-LLM's runtime files are not supported; use the adapter that they were made from"},
@@ -46,10 +45,16 @@ constexpr std::array<std::pair<const char*, const char*>, 7> kOtherFormats = {{
      "an adapter in shards is not supported; save its tensors as one adapter_model.safetensors"},
 }};
 
-[[noreturn]] void refuse_without_weights(std::string_view place, const HasFile& has_file) {
-  for (const auto& [file, refusal] : kOtherFormats) {
-    if (has_file(file)) throw InputError(fmt::format("{} holds {}: {}", place, file, refusal));
+const OtherFormat* other_format(const HasFile& has_file) {
+  for (const OtherFormat& other : kOtherFormats) {
+    if ((other.beside == nullptr || has_file(other.beside)) && has_file(other.name)) return &other;
   }
+  return nullptr;
+}
+
+[[noreturn]] void refuse_without_weights(std::string_view place, const HasFile& has_file) {
+  if (const OtherFormat* other = other_format(has_file))
+    throw InputError(fmt::format("{} holds {}: {}", place, other->name, other->refusal));
   if (has_file(kAdapterConfigFile)) throw InputError(fmt::format("{} has no {}", place, kAdapterWeightsFile));
   if (has_file(kNemoConfigFile)) throw InputError(fmt::format("{} has no {}", place, kNemoWeightsFile));
   throw InputError(fmt::format("{} has no {}{}", place, kAdapterConfigFile,
@@ -57,6 +62,10 @@ constexpr std::array<std::pair<const char*, const char*>, 7> kOtherFormats = {{
 }
 
 }  // namespace
+
+const FormatFiles& files_of(AdapterFormat format) {
+  return *std::ranges::find(kFormats, format, &FormatFiles::format);
+}
 
 std::optional<AdapterFormat> adapter_format(const HasFile& has_file) {
   for (const FormatFiles& files : kFormats) {
@@ -66,14 +75,13 @@ std::optional<AdapterFormat> adapter_format(const HasFile& has_file) {
 }
 
 bool has_adapter_weights(const HasFile& has_file) {
-  return adapter_format(has_file) ||
-         std::ranges::any_of(kOtherFormats, [&](const auto& other) { return has_file(other.first); });
+  return adapter_format(has_file) || other_format(has_file);
 }
 
 std::vector<std::string> adapter_content(std::string_view place, const HasFile& has_file) {
   const std::optional<AdapterFormat> format = adapter_format(has_file);
   if (!format) refuse_without_weights(place, has_file);
-  const FormatFiles& files = *std::ranges::find(kFormats, *format, &FormatFiles::format);
+  const FormatFiles& files = files_of(*format);
   if (!has_file(files.config)) throw InputError(fmt::format("{} has no {}", place, files.config));
 
   std::vector<std::string> names = {files.weights};

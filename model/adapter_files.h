@@ -30,6 +30,14 @@ inline constexpr std::array<const char*, 6> kTokenizerFiles = {
 
 enum class AdapterFormat : uint8_t { kPeft, kPeftTorch, kMlx, kNemo, kNemoExport };
 
+struct FormatFiles {
+  AdapterFormat format;
+  const char* weights;
+  const char* config;
+};
+
+const FormatFiles& files_of(AdapterFormat format);
+
 using HasFile = std::function<bool(const std::string&)>;
 
 // By the weights' file. If there are several, the first of the enum wins, as safetensors does in PEFT.

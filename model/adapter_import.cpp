@@ -9,7 +9,7 @@
 
 #include "model/adapter_files.h"
 #include "model/formats/listing.h"
-#include "model/formats/nemo_slots.h"
+#include "model/formats/nemo_export.h"
 
 namespace lorafleet::model {
 namespace {

@@ -3,9 +3,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "model/adapter_files.h"
 #include "model/formats/json.h"
 #include "model/formats/mapped_file.h"
+#include "model/formats/nemo_export.h"
 #include "model/formats/safetensors.h"
 #include "model/hub/repository.h"
 #include "model/spec.h"
@@ -55,6 +58,26 @@ void fetch_weights(Repository& repository, const std::string& id) {
   }
 }
 
+// Only NeMo's files have names that cannot be known, and so need a listing.
+std::vector<std::string> adapter_files_in(Repository& repository, const std::string& id) {
+  const auto has_file = [&](const std::string& file) { return repository.has(file); };
+  const std::optional<AdapterFormat> format = adapter_format(has_file);
+  std::vector<std::string> files;
+  if (!format) {
+    std::ranges::copy_if(repository.list(), std::back_inserter(files),
+                         [](const std::string& file) { return file.ends_with(".nemo"); });
+    if (files.size() == 1) return files;
+    if (files.size() > 1)
+      throw InputError(
+          fmt::format("{} holds {} .nemo files; download one, and give its path", id, files.size()));
+    repository.refuse_if_offline(kAdapterWeightsFile);
+  }
+  files = adapter_content(id, has_file);
+  if (format == AdapterFormat::kNemoExport)
+    std::ranges::copy_if(repository.list(), std::back_inserter(files), is_nemo_tensor_file);
+  return files;
+}
+
 }  // namespace
 
 fs::path locate_model(const std::string& name, const std::string& revision, ModelFiles files) {
@@ -81,9 +104,8 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
 fs::path locate_adapter(const std::string& name, uint64_t max_bytes) {
   return locate(name, [&](HubSettings settings) {
     Repository repository(std::move(settings), name, "main", kAdapterConfigFile, max_bytes);
-    const auto has_file = [&](const std::string& file) { return repository.has(file); };
-    if (!adapter_format(has_file)) repository.refuse_if_offline(kAdapterWeightsFile);
-    for (const std::string& file : adapter_content(name, has_file)) repository.require(file);
+    for (const std::string& file : adapter_files_in(repository, name)) repository.require(file);
+    repository.record("main");
     return repository.folder();
   });
 }

@@ -61,7 +61,7 @@ class Reader {
     if (text.starts_with("PK")) throw InputError("the zip archive is cut short: its directory is missing");
     if (text.starts_with("GGUF"))
       throw InputError("GGUF adapters are not supported; use the PEFT adapter that it was made from");
-    if (text.starts_with("\x1f\x8b") && reason().find("nrecognized") == std::string::npos) fail();
+    if (!reason().starts_with("Unrecognized")) fail();
     throw InputError(
         "the file is neither a tar nor a zip archive; give the adapter's whole folder, or pack it");
   }

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 
@@ -16,6 +17,7 @@ namespace {
 // A large file's redirect to the storage service has all that a HEAD is after.
 constexpr std::string_view kLinkedSize = "x-linked-size";
 constexpr std::string_view kErrorCode = "x-error-code";
+constexpr size_t kMaxListingBytes = 16 << 20;
 
 std::string percent_encoded(std::string_view text) {
   std::string encoded;
@@ -112,7 +114,8 @@ void Repository::resolve(const std::string& revision, const std::string& first) 
 bool Repository::fall_back_to_cache(const std::string& revision, const std::string& first,
                                     const std::string& reason) {
   const std::optional<std::string> commit = cache_.commit_of(revision);
-  if (!commit || !exists(cache_.snapshot(*commit) / first)) return false;
+  if (!commit || !exists(cache_.snapshot(*commit))) return false;
+  if (!exists(cache_.snapshot(*commit) / first) && !cache_.is_known_absent(*commit, first)) return false;
   commit_ = *commit;
   offline_reason_ = reason;
   return true;
@@ -138,6 +141,7 @@ http::DownloadReply Repository::look_up(const std::string& revision, const std::
 // A failure here is never taken for absence: the model would be served without, say, its chat template.
 std::optional<RemoteFile> Repository::find_remote(const std::string& file) {
   if (!offline_reason_.empty() || cache_.is_known_absent(commit_, file)) return std::nullopt;
+  if (found_.contains(file)) return found_.at(file);
   http::DownloadReply reply;
   with_retries([&] { reply = look_up(commit_, file); });
   if (reply.status == 404) {
@@ -149,7 +153,7 @@ std::optional<RemoteFile> Repository::find_remote(const std::string& file) {
   if (!size || !is_etag(etag_of(reply))) {
     throw InputError(fmt::format("the hub gives no usable size and ETag for {} of {}", file, id_));
   }
-  return RemoteFile{file, source_of(commit_, file, settings_.download_timeout_s), etag_of(reply), *size};
+  return found_[file] = {file, source_of(commit_, file, settings_.download_timeout_s), etag_of(reply), *size};
 }
 
 void Repository::refuse(const http::DownloadReply& reply, const std::string& revision,
@@ -180,6 +184,42 @@ void Repository::count_bytes(const std::string& file, uint64_t size) {
                                  file, size, max_bytes_));
   }
   sizes_[file] = size;
+}
+
+std::vector<std::string> Repository::list() {
+  std::vector<std::byte> listing;
+  http::DownloadReply reply;
+  const http::DownloadSource source{
+      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, id_, commit_), settings_.token,
+      settings_.lookup_timeout_s};
+  const auto download = [&] {
+    listing.clear();
+    reply = downloader_.get(source, 0, [&](std::span<const std::byte> bytes) {
+      if (listing.size() > kMaxListingBytes) throw InputError(fmt::format("{} has too many files", id_));
+      listing.insert(listing.end(), bytes.begin(), bytes.end());
+    });
+    if (is_passing_fault(reply.status))
+      throw http::NetworkError(
+          fmt::format("{} answers {} for the files of {}", settings_.endpoint, reply.status, id_));
+  };
+  if (offline_reason_.empty()) with_retries(download);
+
+  std::vector<std::string> names;
+  if (reply.status != 200) {
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(folder(), ignored))
+      names.push_back(entry.path().filename());
+    return names;
+  }
+  within("the hub's list of files", [&] {
+    const Json info = Json::parse(listing);
+    for (const Json& file : info.at("siblings").as_list()) names.push_back(file.at("rfilename").as_text());
+  });
+  std::erase_if(names, [](const std::string& name) {
+    return name.starts_with('.') ||
+           std::ranges::any_of(name, [](unsigned char c) { return c < ' ' || c == '/'; });
+  });
+  return names;
 }
 
 bool Repository::has(const std::string& file) { return exists(folder() / file) || find_remote(file); }

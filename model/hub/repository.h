@@ -1,4 +1,5 @@
-// One commit of a repository on the hub. Files are asked for by name, since a mirror may offer no listing.
+// One commit of a repository on the hub. Files are asked for by name where possible, since a mirror may offer
+// no listing.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "http/download.h"
 #include "model/hub/blob.h"
@@ -27,6 +29,10 @@ class Repository {
   bool has(const std::string& file);      // Downloads nothing.
   bool fetch(const std::string& file);    // Into folder(). False if there is no such file.
   void require(const std::string& file);  // Fetches, or throws InputError.
+  // The files at its top, or those in the cache if the hub does not list them.
+  std::vector<std::string> list();
+  // Lets the revision be found offline though the repository lacks `first`. Call it once all is fetched.
+  void record(const std::string& revision) const { cache_.record_commit(revision, commit_); }
   // Throws InputError if only the cache is at hand, in which case a file that it lacks may still exist.
   void refuse_if_offline(const std::string& file) const;
 
@@ -46,6 +52,7 @@ class Repository {
   http::Downloader downloader_;
   uint64_t max_bytes_;
   std::map<std::string, uint64_t> sizes_;  // Of the files fetched.
+  std::map<std::string, RemoteFile> found_;
   std::string commit_;
   std::string offline_reason_;  // Empty while the hub is used.
 };

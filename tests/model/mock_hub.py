@@ -1,6 +1,7 @@
 """Hugging Face's hub on loopback. Large files come by a redirect to a second port."""
 
 import hashlib
+import json
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -55,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
         commit = {"X-Repo-Commit": hub.commit}
         if fault := hub.faults.get(name):
             self.reply(fault[0], {"X-Error-Code": fault[1]})
+        elif self.path == f"/api/models/{REPOSITORY}/revision/{hub.commit}" and hub.lists_files:
+            self.send_file(json.dumps({"siblings": [{"rfilename": file} for file in hub.files]}).encode(), {})
         elif repository == "former/name":
             self.reply(307, {"Location": f"/{REPOSITORY}/resolve/{rest}"})
         elif repository != REPOSITORY:
@@ -98,6 +101,7 @@ class MockHub:
         self.breaks = []  # The bytes at which the next large downloads break off.
         self.alter = lambda content: content  # What a GET sends instead.
         self.knows_ranges = True
+        self.lists_files = True
         self.header_overrides = {}
         self.front, self.storage = self.start_server(), self.start_server()
         self.endpoint = f"http://127.0.0.1:{self.front.server_port}"

@@ -227,5 +227,37 @@ def test_an_adapter_is_fetched_within_its_limit(hub, probe):
     assert "over the limit of 1001" in probe.refusal("locate-adapter", REPOSITORY, 1001)
     assert not hub.downloads("adapter_model.safetensors")
     assert contents(probe("locate-adapter", REPOSITORY, 1008)) == ADAPTER
-    hub.commit, hub.files = "b" * 40, {"adapter_config.json": b"{}", "adapter_model.bin": b"x"}
-    assert ".bin format" in probe.refusal("locate-adapter", REPOSITORY, 1008)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("adapter_config.json", "adapter_model.bin", "generation_config.json"),
+        ("adapter_config.json", "adapters.safetensors"),
+        ("tuned model.nemo",),
+        (
+            "lora_weights.json",
+            "model.layers.0.self_attention.adapter_layer.lora_kqv_adapter.0.linear_in.weight.bin",
+        ),
+    ],
+)
+def test_each_format_is_fetched_and_then_found_offline(names, hub, probe, monkeypatch):
+    files = {name: name.encode() for name in names}
+    hub.files = {
+        **files,
+        "training_args.bin": b"x",
+        "0000100_adapters.safetensors": b"x",
+        "../out.nemo": b"x",
+    }
+    folder = probe("locate-adapter", REPOSITORY, 1000)
+    assert contents(folder) == files
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert probe("locate-adapter", REPOSITORY, 1000) == folder
+
+
+def test_a_repository_without_one_adapter_is_refused(hub, probe):
+    assert "a whole model" in probe.refusal("locate-adapter", REPOSITORY, 1000)
+    hub.files = {"a.nemo": b"a", "b.nemo": b"b"}
+    assert "2 .nemo files" in probe.refusal("locate-adapter", REPOSITORY, 1000)
+    hub.lists_files = False
+    assert "no adapter_config.json" in probe.refusal("locate-adapter", REPOSITORY, 1000)

@@ -5,7 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "model/adapter.h"
 #include "model/formats/json.h"
+#include "model/formats/safetensors.h"
 
 namespace lorafleet::model {
 
@@ -20,5 +22,14 @@ std::vector<NemoSlot> read_nemo_slots(const Json& index);
 
 bool is_nemo_tensor_file(std::string_view name);
 std::string slot_of_file(std::string_view name);  // Empty if it has none.
+
+struct NemoExport {
+  int lora_rank = 0;
+  std::vector<StoredTensor>
+      tensors;  // Named as in a .nemo archive, but [in, lora_rank] and [lora_rank, out].
+};
+
+// `files` has the tensors of one slot. Throws InputError.
+NemoExport read_nemo_export(const ModelSpec& spec, const Json& index, std::span<const AdapterFile> files);
 
 }  // namespace lorafleet::model
