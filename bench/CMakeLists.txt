@@ -1,12 +1,12 @@
 find_package(hwy REQUIRED)
 
-add_library(lorafleet_bench STATIC ceilings.cpp options.cpp stand.cpp)
+add_library(lorafleet_bench STATIC ceilings.cpp linears.cpp options.cpp stand.cpp)
 target_link_libraries(lorafleet_bench PUBLIC lorafleet_decoder PRIVATE hwy::hwy)
 target_compile_definitions(lorafleet_bench PRIVATE $<$<BOOL:${LORAFLEET_CUDA}>:LORAFLEET_CUDA>
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 # Each checks its output before it times anything, so a run at toy size is a test.
-foreach(rung layer step)
+foreach(rung kernel layer step)
   add_executable(bench_${rung} ${rung}.cpp)
   target_link_libraries(bench_${rung} PRIVATE lorafleet_bench)
   add_test(NAME bench_${rung} COMMAND bench_${rung} --shapes toy --samples 1 --context 20 5x1,3,35@16,0,5)

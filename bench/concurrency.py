@@ -52,6 +52,14 @@ def receive(connection: http.client.HTTPConnection) -> Any:
         return json.load(response)
 
 
+def load_adapter(address: str, folder: Path) -> None:
+    """Under the folder's name."""
+    body = {"lora_name": folder.name, "lora_path": str(folder)}
+    with contextlib.closing(send(address, "/v1/load_lora_adapter", body)) as connection:
+        if (response := connection.getresponse()).status != 200:
+            sys.exit(f"the server answered {response.status}: {response.read().decode()}")
+
+
 def wait_until_ready(server: subprocess.Popen[bytes], log: Path) -> str:
     deadline = time.monotonic() + TIMEOUT_S
     while server.poll() is None and time.monotonic() < deadline:
@@ -71,14 +79,11 @@ def serving(options: argparse.Namespace, adapters: Sequence[str], flags: Sequenc
         write_model(folder / "model", shapes)
         command = [str(BIN_DIR / "lorafleet"), "serve", str(folder / "model"), "--load-format", "dummy"]
         command += [
-            "--device",
-            "cpu",
-            "--dtype",
-            "float32",
-            "--port",
-            "0",
-            "--data-dir",
-            str(folder / "data"),
+            "--device=cpu",
+            "--dtype=float32",
+            "--port=0",
+            "--disk-cache=0",
+            f"--data-dir={folder / 'data'}",
         ]
         for seed, name in enumerate(adapters):
             write_adapter(folder / name, shapes, options.lora_rank, seed)

@@ -10,7 +10,6 @@ import json
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from concurrency import BIN_DIR, receive, send, wait_until_ready
+from concurrency import BIN_DIR, load_adapter, receive, send, wait_until_ready
 from synthetic import SHAPES, write_adapter, write_model
 
 LORAFLEET = str(BIN_DIR / "lorafleet")
@@ -34,10 +33,7 @@ def load_adapters(address: str, folder: Path, options: argparse.Namespace) -> No
         ]
         for path, write in zip(paths, writes, strict=True):
             write.result()
-            body = {"lora_name": path.name, "lora_path": str(path)}
-            with contextlib.closing(send(address, "/v1/load_lora_adapter", body)) as connection:
-                if (response := connection.getresponse()).status != 200:
-                    sys.exit(f"the server answered {response.status}: {response.read().decode()}")
+            load_adapter(address, path)
             shutil.rmtree(path)
 
 
@@ -120,7 +116,7 @@ def main() -> None:
         folder = Path(temporary)
         write_model(folder / "model", SHAPES[options.shapes])
         command = [LORAFLEET, "serve", str(folder / "model"), "--load-format=dummy", "--port=0"]
-        command += [f"--data-dir={folder / 'data'}", *flags]
+        command += [f"--data-dir={folder / 'data'}", "--disk-cache=0", "--prefix-cache=off", *flags]
         started = time.perf_counter()
         with (folder / "log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
             try:

@@ -3,6 +3,7 @@
 import json
 import random
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,12 +73,17 @@ def write_model(folder: Path, shapes: Shapes) -> None:
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
 
-def write_adapter(folder: Path, shapes: Shapes, lora_rank: int, seed: int) -> None:
-    """An adapter on every projection of every layer."""
+def write_adapter(folder: Path, shapes: Shapes, lora_rank: int, seed: int, only: Sequence[str] = ()) -> None:
+    """An adapter on every layer: on `only` these projections, or on all."""
+    projections = {
+        module: sizes
+        for module, sizes in shapes.projections().items()
+        if not only or module.endswith(tuple(only))
+    }
     header: dict[str, object] = {}
     size = 0
     for layer in range(shapes.layers):
-        for module, (inputs, outputs) in shapes.projections().items():
+        for module, (inputs, outputs) in projections.items():
             for matrix, (rows, cols) in (("A", (lora_rank, inputs)), ("B", (outputs, lora_rank))):
                 name = f"base_model.model.model.layers.{layer}.{module}.lora_{matrix}.weight"
                 end = size + 2 * rows * cols
@@ -88,7 +94,7 @@ def write_adapter(folder: Path, shapes: Shapes, lora_rank: int, seed: int) -> No
     weights = bytearray(random.Random(seed).randbytes(size))
     weights[1::2] = weights[1::2].translate(SMALL_EXPONENTS)
 
-    targets = [module.partition(".")[2] for module in shapes.projections()]
+    targets = [module.partition(".")[2] for module in projections]
     config = {"peft_type": "LORA", "r": lora_rank, "lora_alpha": 4 * lora_rank, "target_modules": targets}
     folder.mkdir()
     (folder / "adapter_config.json").write_text(json.dumps(config))

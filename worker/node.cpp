@@ -34,6 +34,7 @@ struct Context {
   messages::Register registration;
   Rank& rank;
   Loader& loader;
+  Merger& merger;
   std::function<void(Epoch, Message)> send;
   std::atomic<bool> registered = false;
   std::atomic<uint64_t> steps = 0;
@@ -66,11 +67,12 @@ class NodeImpl : public NodeActor::base {
  private:
   NodeActor handle() { return caf::actor_cast<NodeActor>(this); }
 
-  // The scheduler takes the pool for empty, so the last epoch's steps and copies must end first.
+  // The scheduler takes the pool for empty and the weights for the base's, so the last epoch's steps and
+  // copies must end first.
   void clear_for(Epoch epoch) {
     epoch_ = epoch;
     epoch_ended_ = {};
-    context_.rank.after_steps([&loader = context_.loader, self = handle(), epoch] {
+    context_.merger.unmerge([&loader = context_.loader, self = handle(), epoch] {
       loader.clear([self, epoch] { caf::anon_send(self, ClearedAtom::value, epoch); });
     });
   }
@@ -98,6 +100,11 @@ class NodeImpl : public NodeActor::base {
                             });
     } else if (auto* prefetch = std::get_if<messages::PrefetchAdapter>(&message)) {
       context_.loader.prefetch(std::move(prefetch->digest));
+    } else if (auto* merge = std::get_if<messages::MergeAdapters>(&message)) {
+      context_.merger.merge(std::move(*merge), epoch_ended_.get_token(),
+                            [&context = context_, epoch](messages::AdaptersMerged reply) {
+                              context.send(epoch, std::move(reply));
+                            });
     } else if (const auto* evict = std::get_if<messages::EvictAdapter>(&message)) {
       residents_.erase(evict->resident);
       context_.loader.evict(evict->resident);
@@ -115,8 +122,8 @@ class NodeImpl : public NodeActor::base {
 class Node::Parts {
  public:
   Parts(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-        Loader& loader, const OnFatal& on_fatal)
-      : context_{registration, rank, loader,
+        Loader& loader, Merger& merger, const OnFatal& on_fatal)
+      : context_{registration, rank, loader, merger,
                  [this](Epoch epoch, Message message) {
                    dialling_.wait(false);
                    connection_.send(epoch, std::move(message));
@@ -159,8 +166,8 @@ class Node::Parts {
 };
 
 Node::Node(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-           Loader& loader, const OnFatal& on_fatal)
-    : parts_(std::make_unique<Parts>(scheduler, registration, rank, loader, on_fatal)) {}
+           Loader& loader, Merger& merger, const OnFatal& on_fatal)
+    : parts_(std::make_unique<Parts>(scheduler, registration, rank, loader, merger, on_fatal)) {}
 
 Node::~Node() = default;
 

@@ -5,6 +5,7 @@
 
 #include "messages/connection.h"
 #include "worker/loader.h"
+#include "worker/merger.h"
 #include "worker/rank.h"
 
 namespace lorafleet::worker {
@@ -13,7 +14,7 @@ class Node {
  public:
   // Registers in every epoch. `rank` and `loader` must outlive this, and are stopped with it.
   Node(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-       Loader& loader, const OnFatal& on_fatal);
+       Loader& loader, Merger& merger, const OnFatal& on_fatal);
   ~Node();
 
   // From any thread.

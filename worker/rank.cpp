@@ -15,8 +15,10 @@ void Rank::run(messages::Step step, kernels::Batch batch, OnResult on_result) {
       });
 }
 
-void Rank::after_steps(std::function<void()> then) {
-  launcher_.post([this, then = std::move(then)] { waiter_.post(then); });
+void Rank::after_steps(std::function<void(Decoder&)> then) {
+  launcher_.post([this, then = std::move(then)] {
+    waiter_.post([this, then] { launcher_.post([this, then] { then(decoder_); }); });
+  });
 }
 
 void Rank::stop() {

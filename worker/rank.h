@@ -17,8 +17,8 @@ class Rank {
 
   // Never blocks. Results come in the order of the steps, on another thread.
   void run(messages::Step step, kernels::Batch batch, OnResult on_result);
-  // Calls `then`, on another thread, once all steps given so far have ended.
-  void after_steps(std::function<void()> then);
+  // Calls `then`, on the thread that starts steps, once all steps given so far have ended.
+  void after_steps(std::function<void(Decoder&)> then);
   // Starts no more steps, and makes no more calls.
   void stop();
 

@@ -6,6 +6,7 @@
 namespace lorafleet::worker {
 namespace {
 
+using model::HeldTensor;
 using model::Linear;
 using model::NormSite;
 using model::TensorView;
@@ -13,18 +14,20 @@ using model::TensorView;
 class WeightLoader {
  public:
   WeightLoader(kernels::Backend& backend, const model::ModelSpec& spec, const model::Checkpoint* checkpoint,
-               model::TpRank tp_rank)
-      : backend_(backend), spec_(spec), checkpoint_(checkpoint), tp_rank_(tp_rank) {}
+               std::vector<model::MergeItem> stack, model::TpRank tp_rank)
+      : backend_(backend), spec_(spec), checkpoint_(checkpoint), tp_rank_(tp_rank) {
+    if (checkpoint) source_.emplace(spec, *checkpoint, std::move(stack));
+  }
 
   Weights load() {
     Weights weights;
     weights.tokens =
-        checkpoint_ ? matrix(Linear::kHead, {checkpoint_->token_embedding()}) : random(Linear::kHead);
+        checkpoint_ ? matrix(Linear::kHead, {source_->token_embedding().view}) : random(Linear::kHead);
     if (spec_.rope.rotary_dim == 0) weights.positions = positions();
     for (int index = 0; index < spec_.layers; ++index) weights.layers.push_back(layer(index));
     weights.final_norm = norm(0, NormSite::kFinal);
     // As in transformers, a checkpoint that stores a different head is not tied, whatever its config says.
-    const bool tied = checkpoint_ ? checkpoint_->tied_head() : spec_.tied_head;
+    const bool tied = checkpoint_ ? source_->tied_head() : spec_.tied_head;
     weights.head = tied ? LinearWeights{weights.tokens, bias(0, Linear::kHead)} : linear(0, Linear::kHead);
     return weights;
   }
@@ -43,10 +46,11 @@ class WeightLoader {
 
   LinearWeights linear(int layer, Linear kind) {
     if (!checkpoint_) return {random(kind), bias(layer, kind)};
+    std::vector<HeldTensor> held;
     std::vector<TensorView> parts;
     for (const model::Module module : modules_of(spec_, kind)) {
       const model::Slice slice = slice_of(spec_, module, tp_rank_);
-      parts.push_back(checkpoint_->weight(layer, module).slice(slice.out, slice.in));
+      parts.push_back(held.emplace_back(source_->weight(layer, module)).view.slice(slice.out, slice.in));
     }
     return {matrix(kind, parts), bias(layer, kind)};
   }
@@ -57,12 +61,10 @@ class WeightLoader {
     for (const model::Module module : modules_of(spec_, kind)) {
       const model::Range out = slice_of(spec_, module, tp_rank_).out;
       values.resize(values.size() + out.size);
-      if (!spec_.has_bias[static_cast<size_t>(module)]) continue;
-      any = true;
-      if (!checkpoint_) continue;
-      checkpoint_->bias(layer, module)
-          .slice({0, 1}, out)
-          .read_row(0, &values[values.size() - out.size], model::DType::kFloat32);
+      const std::optional<HeldTensor> held = source_ ? source_->bias(layer, module) : std::nullopt;
+      any |= held || spec_.has_bias[static_cast<size_t>(module)];
+      if (!held) continue;
+      held->view.slice({0, 1}, out).read_row(0, &values[values.size() - out.size], model::DType::kFloat32);
     }
     return any ? backend_.make_vector(values) : nullptr;
   }
@@ -70,17 +72,17 @@ class WeightLoader {
   NormWeights norm(int layer, NormSite site) {
     NormWeights weights{.weight = norm_weight(layer, site, spec_.hidden)};
     if (spec_.norm == model::NormKind::kLayer) {
-      weights.bias = checkpoint_ ? vector(checkpoint_->norm_bias(layer, site)) : filled(spec_.hidden, 0);
+      weights.bias = checkpoint_ ? vector(source_->norm_bias(layer, site).view) : filled(spec_.hidden, 0);
     }
     return weights;
   }
 
   std::unique_ptr<kernels::Vector> norm_weight(int layer, NormSite site, int size) {
-    return checkpoint_ ? vector(checkpoint_->norm_weight(layer, site)) : filled(size, 1);
+    return checkpoint_ ? vector(source_->norm_weight(layer, site).view) : filled(size, 1);
   }
 
   std::unique_ptr<kernels::Matrix> positions() {
-    if (checkpoint_) return matrix(Linear::kHead, {checkpoint_->position_embedding()});
+    if (checkpoint_) return matrix(Linear::kHead, {source_->position_embedding().view});
     const std::vector<float> zeros(spec_.hidden);
     return matrix(Linear::kHead, {{.data = std::as_bytes(std::span(zeros)).data(),
                                    .rows = spec_.max_positions,
@@ -114,6 +116,7 @@ class WeightLoader {
   kernels::Backend& backend_;
   const model::ModelSpec& spec_;
   const model::Checkpoint* checkpoint_;
+  std::optional<model::MergedWeights> source_;
   model::TpRank tp_rank_;
   uint64_t seed_ = 0;
 };
@@ -121,8 +124,9 @@ class WeightLoader {
 }  // namespace
 
 Weights load_weights(kernels::Backend& backend, const model::ModelSpec& spec,
-                     const model::Checkpoint* checkpoint, model::TpRank tp_rank) {
-  return WeightLoader(backend, spec, checkpoint, tp_rank).load();
+                     const model::Checkpoint* checkpoint, std::vector<model::MergeItem> stack,
+                     model::TpRank tp_rank) {
+  return WeightLoader(backend, spec, checkpoint, std::move(stack), tp_rank).load();
 }
 
 }  // namespace lorafleet::worker

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "model/checkpoint.h"
+#include "model/merge.h"
 
 namespace lorafleet::worker {
 
@@ -41,8 +41,9 @@ struct Weights {
   LinearWeights head;
 };
 
-// Random weights if `checkpoint` is null.
+// The checkpoint's weights with `stack` folded in, or random ones if it is null.
 Weights load_weights(kernels::Backend& backend, const model::ModelSpec& spec,
-                     const model::Checkpoint* checkpoint, model::TpRank tp_rank = {});
+                     const model::Checkpoint* checkpoint, std::vector<model::MergeItem> stack = {},
+                     model::TpRank tp_rank = {});
 
 }  // namespace lorafleet::worker

@@ -89,7 +89,8 @@ struct Worker::State {
         loader(*device.backend, device.setup, base, supplier, settings.host_cache_bytes, on_fatal),
         decoder(load_decoder(device, role, settings, checkpoint)),
         rank(decoder, on_fatal),
-        node(scheduler, registration_of(device, settings), rank, loader, on_fatal) {
+        merger(*device.backend, device.setup.spec, base, supplier, rank),
+        node(scheduler, registration_of(device, settings), rank, loader, merger, on_fatal) {
     if (role.metrics_port) {
       probes.emplace(role.host, *role.metrics_port,
                      monitoring::Probes{.ready = [this] { return node.registered(); },
@@ -121,6 +122,7 @@ struct Worker::State {
   Loader loader;
   Decoder decoder;
   Rank rank;
+  Merger merger;
   Node node;
   std::optional<monitoring::Endpoint> probes;
 };

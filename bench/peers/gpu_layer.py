@@ -1,6 +1,6 @@
 """The layer rung for the peers: the time that adapters on all seven projections add to a layer's four GEMMs.
 
-Checks each peer's output, then prints one JSON line a peer and mix, as `layer_bench` does for lorafleet.
+Checks each peer's output, then prints one JSON line a peer and mix, as `bench_layer` does for lorafleet.
 """
 
 import argparse

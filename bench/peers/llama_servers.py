@@ -65,6 +65,7 @@ def serve_ours(weights: Weights, threads: int) -> Iterator[Server]:
     flags = ["--device", "cpu", "--dtype", weights.dtype, "--threads", str(threads)]
     flags += ["--pool-memory", f"{pool_bytes(weights) // MIB}MiB"]
     flags += ["--host-cache", f"{host_cache_bytes(weights) // MIB}MiB"]
+    flags += ["--prefix-cache", "off", "--disk-cache", "0"]
     adapters = [f"--adapter={folder.name}={folder}" for folder in weights.adapters]
     with tempfile.TemporaryDirectory() as data:
         placement = ["--port", "0", "--data-dir", data, "--served-model-name", BASE]
