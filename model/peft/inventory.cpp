@@ -79,6 +79,10 @@ const StoredTensor** place_in(SavedModule& module, const TensorName& name) {
   return nullptr;
 }
 
+bool is_repeat(const StoredTensor& a, const StoredTensor& b) {
+  return a.dtype == b.dtype && a.shape == b.shape && std::ranges::equal(a.bytes, b.bytes);
+}
+
 }  // namespace
 
 SavedModule& Inventory::the(ModuleKind kind) { return *std::ranges::find(modules, kind, &SavedModule::kind); }
@@ -103,9 +107,10 @@ Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> te
           "tensor {} is no part that {} of this {} model can have; was the adapter trained on another?",
           in_quotes(tensor.name), module.path(), spec.family));
     }
-    if (*place != nullptr) {
-      throw InputError(fmt::format("tensors {} and {} name the same matrix", in_quotes((*place)->name),
-                                   in_quotes(tensor.name)));
+    // PEFT saves DoRA's magnitude under two names for an embedding that it saves whole.
+    if (*place != nullptr && !is_repeat(**place, tensor)) {
+      throw InputError(fmt::format("tensors {} and {} differ, but name the same matrix",
+                                   in_quotes((*place)->name), in_quotes(tensor.name)));
     }
     *place = &tensor;
     if (std::ranges::count(module.paths, name.trained_path) == 0) module.paths.push_back(name.trained_path);

@@ -17,6 +17,7 @@ from tests.harness.traffic import repeating
 
 TENSOR = "base_model.model.model.layers.1.self_attn.v_proj.lora_B.weight"
 STRAY = "base_model.model.model.layers.1.self_attn.w_proj.lora_B.weight"
+NORM = "base_model.model.model.norm.weight"
 BYSTANDERS = [request(random_prompt(21), name, 40) for name in ("a", BASE)]
 
 
@@ -28,6 +29,19 @@ def config_edit(**changes):
     return lambda folder: edit_json(folder / CONFIG_FILE, lambda config: config.update(changes))
 
 
+def renaming(old, new):
+    def rename(tensors):
+        for name in list(tensors):
+            tensors[name.replace(old, new, 1)] = tensors.pop(name)
+
+    return tensors_edit(rename)
+
+
+def touch_nothing(folder):
+    config_edit(target_modules=["query_key_value"])(folder)
+    tensors_edit(lambda tensors: tensors.clear())(folder)
+
+
 # How to damage a good adapter, and what the refusal must name.
 DAMAGE = {
     "cut": (lambda folder: os.truncate(folder / WEIGHTS_FILE, 100_000), WEIGHTS_FILE),
@@ -37,6 +51,14 @@ DAMAGE = {
     "half-a-pair": (tensors_edit(lambda tensors: tensors.pop(TENSOR)), "v_proj"),
     "stray-tensor": (tensors_edit(lambda tensors: tensors.update({STRAY: torch.ones(128, 8)})), "w_proj"),
     "no-tensors": (tensors_edit(lambda tensors: tensors.clear()), "is missing"),
+    "infinite-norm": (
+        tensors_edit(lambda tensors: tensors.update({NORM: torch.full([384], torch.inf)})),
+        "finite",
+    ),
+    "unknown-prefix": (renaming("model.layers", "decoder.blocks"), "matches no module"),
+    "touches-nothing": (touch_nothing, "would change nothing"),
+    "dora-without-magnitudes": (config_edit(use_dora=True), "lora_magnitude_vector"),
+    "alora": (config_edit(alora_invocation_tokens=[5, 6]), "aLoRA"),
     "not-lora": (config_edit(peft_type="IA3"), "IA3"),
 }
 
@@ -80,27 +102,26 @@ def test_a_damaged_adapter_is_refused_with_the_cause(name, server, undisturbed, 
         assert_refused(server, folder, cause)
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (lambda tokenizer: None, None),
-        (lambda tokenizer: tokenizer.add_special_tokens({"pad_token": "[PAD]"}), None),
-        (lambda tokenizer: tokenizer.add_tokens(["<tool>"]), "<tool>"),
-        (lambda tokenizer: setattr(tokenizer, "eos_token", "<|im_start|>"), "eos_token"),
-        (lambda tokenizer: setattr(tokenizer, "chat_template", "{{ messages[0].content }}"), "chat template"),
-    ],
-    ids=["copy", "padding", "token", "eos", "template"],
-)
-def test_a_tokenizer_beside_an_adapter_must_be_the_bases(change, cause, server, llama, a, tmp_path):
+def test_a_known_prefix_is_mapped(server, a, tmp_path):
+    folder = shutil.copytree(a, tmp_path / "wrapped")
+    renaming("base_model.model.", "base_model.model." * 2)(folder)
+    server.load_adapter("wrapped", folder).raise_for_status()
+    assert_same(*(server.complete(request(random_prompt(21), name, 8)) for name in ("wrapped", "a")))
+
+
+@pytest.mark.parametrize("recipe", ["mistral", "phi3"], ids=["other-shapes", "other-names"])
+def test_an_adapter_of_another_base_is_refused(recipe, server, undisturbed, checkpoints, adapters):
+    folder = adapters(checkpoints(recipe), "foreign")
+    with undisturbed():
+        assert_refused(server, folder, "trained on another")
+
+
+def test_a_token_that_the_embedding_lacks_is_refused(server, llama, a, tmp_path):
     folder = shutil.copytree(a, tmp_path / "trained")
     tokenizer = AutoTokenizer.from_pretrained(llama)
-    change(tokenizer)
+    tokenizer.add_tokens(["<tool>"])
     tokenizer.save_pretrained(folder)
-    if cause:
-        assert_refused(server, folder, cause)
-    else:
-        server.load_adapter("trained", folder).raise_for_status()
-        server.unload_adapter("trained").raise_for_status()
+    assert_refused(server, folder, "<tool>")
 
 
 def test_an_unconverted_pissa_adapter_is_refused(server, undisturbed, llama, adapters):

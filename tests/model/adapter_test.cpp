@@ -236,7 +236,7 @@ TEST_F(AdapterTest, RefusesTensorsByName) {
       {kValue + ".weight", {{4, 8}}, "PEFT would ignore it"},
       {kValue + ".lora_a", {{8, 3}}, "lora_a"},
       {kValue + ".lora_diag", {{3}}, "lora_diag"},
-      {kValue + ".lora_A.default.weight", {{3, 8}}, "the same matrix"},
+      {kValue + ".lora_A.default.weight", {{3, 8}, 2}, "the same matrix"},
       {kValue + ".lora_B.weight", {{8, 3}}, "[8, 3], where [4, 3]"},
       {kValue + ".lora_B.weight", {{4, 3, 1}}, "wrong shape"},
       {kValue + ".lora_B.weight", {{4, 3}, NAN}, "not finite"},

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.harness.adapters import (
@@ -61,6 +61,7 @@ CASES = [
     *((recipe, *variant) for recipe in (UNTIED, TIED) for variant in MERGEABLE.items()),
     *((TIED, *variant) for variant in TIED_VARIANTS.items()),
     *(("gpt2", *variant) for variant in GPT2_VARIANTS.items()),
+    ("gpt2", "grown-dora", {"targets": ["wte"], "vocab": GROWN_VOCAB, "use_dora": True}),
     ("qwen2", "all-biases", BIAS_VARIANTS["all-biases"]),
     ("qwen3", "lora-bias", {"targets": ["k_proj"], "lora_bias": True}),
     ("qwen3", "saved-norms", {"targets": ["v_proj"], "modules_to_save": ["q_norm", "k_norm"]}),
@@ -178,6 +179,20 @@ def test_a_saved_head_is_dropped_only_if_that_equals_peft(
     assert ("rounded to BF16" in str(adapter["warnings"])) != is_copy
     probe(*arguments_of(base, merged, {folder: 1}))
     assert_equals_peft(merged, base, {folder: 1})
+
+
+@pytest.mark.parametrize(
+    "name", ["dora-ends", "saved-linears", "trained-tokens", "grown-saved", "tied-copies"]
+)
+def test_a_raw_state_dict_equals_what_peft_saves(name, checkpoints, adapters, probe, merged, tmp_path):
+    base = checkpoints(TIED)
+    saved = adapters(base, name, **(VARIANTS | TIED_VARIANTS)[name])
+    raw = shutil.copytree(saved, tmp_path / "raw")
+    state = with_peft(base, {saved: 1}).state_dict()
+    save_file({key: tensor.contiguous().clone() for key, tensor in state.items()}, raw / WEIGHTS_FILE)
+    assert probe("adapter", base, raw) == probe("adapter", base, saved)
+    probe(*arguments_of(base, merged, {raw: 1}))
+    assert_equals_peft(merged, base, {saved: 1})
 
 
 @pytest.mark.parametrize("recipe", [TIED, "llama-biased", "phi3", "gpt2"])

@@ -1,86 +1,124 @@
 """Adapters and configs that other people published, from the folder that LORAFLEET_TEST_ADAPTERS names."""
 
+import csv
 import json
 import os
-import re
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from safetensors.numpy import save_file
+import torch
+from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
+from safetensors.torch import save_file
+from transformers import AutoConfig, AutoModelForCausalLM
 
 FOLDER = Path(os.environ.get("LORAFLEET_TEST_ADAPTERS", ""))
-pytestmark = pytest.mark.skipif(not FOLDER.name, reason="LORAFLEET_TEST_ADAPTERS is not set")
+pytestmark = [
+    pytest.mark.skipif(not FOLDER.name, reason="LORAFLEET_TEST_ADAPTERS is not set"),
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
 
-# What the refusal must name. The other configs must load.
-REFUSALS = {
-    "2023-enable-lora-merged-qkv": "2023",
-    "dora-null-targets": "DoRA",
-    "dora-rslora-windows-path": "DoRA",
-    "float-alpha-modules-to-save": "modules_to_save",
-    "kasa": "KaSA",
-    "mlx-lm": "mlx-lm",
-    "pissa-niter-dora-rslora": "path_initial_model_for_weight_conversion",
-    "seq-cls-modules-to-save": "classifier",
-    "type-adalora-boolean-rank-pattern": "AdaLoRA",
-    "type-ia3": "IA3",
+# For each outcome that OUTCOMES.tsv words, what the refusal or the loaded adapter's description must hold.
+OUTCOMES = {
+    "accept": [],
+    "accept, with DoRA and rsLoRA": ["it uses DoRA"],
+    "accept, with scale 10": ["[35, 0, 8, 10]"],
+    "accept, with the saved embedding and head": ["it replaces the weights of lm_head"],
+    "accept; warn of the task type and the stray key": ["CASUAL_LM", "model_type"],
+    "accept; warn that the base name differs": ["trained on", "unsloth/llama-3-8b-bnb-4bit"],
+    "refuse: AdaLoRA": ["AdaLoRA"],
+    "refuse: IA3": ["IA3"],
+    "refuse: KaSA": ["KaSA"],
+    "refuse: a classifier, not a text generator": ["a classifier", "not a causal text generator"],
+    "refuse: changed its base; say how to convert": [
+        "changed the base",
+        "path_initial_model_for_weight_conversion",
+    ],
+    "refuse: the 2023 grouped layout": ["grouped layout of 2023"],
 }
 LAYERS = 36
 WIDTH = 8
-PROJECTIONS = [f"self_attn.{x}_proj" for x in "qkvo"] + [f"mlp.{x}_proj" for x in ("gate", "up", "down")]
+SIZES = {
+    "num_hidden_layers": LAYERS,
+    "hidden_size": WIDTH,
+    "intermediate_size": WIDTH,
+    "num_attention_heads": 2,
+    "vocab_size": 16,
+}
 
 
-def write_model(folder, **config):
-    folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
+def listed_outcomes():
+    if not FOLDER.name:
+        return []
+    with (FOLDER / "configs" / "OUTCOMES.tsv").open() as table:
+        return [
+            pytest.param(row["file"], row["outcome"], id=row["file"])
+            for row in csv.DictReader(table, delimiter="\t")
+        ]
 
 
-def paths_selected_by(config):
-    targets = config.get("target_modules") or []
-    for layer in config.get("layers_to_transform") or range(LAYERS):
-        paths = (f"model.layers.{layer}.{name}" for name in PROJECTIONS)
-        yield from (path for path in paths if any(f".{path}".endswith(f".{target}") for target in targets))
+@pytest.fixture(scope="module")
+def bases(tmp_path_factory):
+    folders = {family: tmp_path_factory.mktemp(family) for family in ("llama", "gpt2")}
+    for family, folder in folders.items():
+        AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **SIZES)).save_pretrained(folder)
+    return folders
 
 
-def test_each_config_gets_its_verdict(probe, tmp_path):
-    sizes = {
-        "hidden_size": WIDTH,
-        "intermediate_size": WIDTH,
-        "num_attention_heads": 2,
-        "num_hidden_layers": LAYERS,
-    }
-    model = write_model(tmp_path / "model", model_type="llama", **sizes)
-    # The GPT-2 config is that of the whole adapter below.
-    files = [file for file in (FOLDER / "configs").glob("*.json") if not file.name.startswith("gpt2")]
-    assert set(REFUSALS) < {file.stem for file in files}
-    for file in files:
-        config = json.loads(file.read_text())
-        paths = list(paths_selected_by(config))
-        a = np.ones((config.get("r", 8), WIDTH), np.float16)
-        tensors = {
-            f"base_model.model.{path}.lora_{x}.weight": m
-            for path in paths
-            for x, m in (("A", a), ("B", a.T.copy()))
-        }
-        save_file(tensors, tmp_path / "adapter_model.safetensors")
+def save_tensors_for(config, base, folder):
+    """Writes what the config's trainer would. Returns the rank and scale of each of the decoder's modules."""
+    if "lora_parameters" in config:
+        layers = range(LAYERS - config["num_layers"], LAYERS)
+        names = [
+            f"model.layers.{layer}.self_attn.{x}_proj.lora_{y}"
+            for layer in layers
+            for x in "qv"
+            for y in "ab"
+        ]
+        save_file({name: torch.ones(WIDTH, WIDTH) for name in names}, folder / "adapters.safetensors")
+        return [[8, 10]] * (len(names) // 2)
+    known = {key: value for key, value in config.items() if key in LoraConfig.__dataclass_fields__}
+    model = get_peft_model(
+        AutoModelForCausalLM.from_pretrained(base),
+        LoraConfig(**known | {"task_type": None, "inference_mode": False}),
+    )
+    for parameter in model.parameters():
+        parameter.data += parameter.requires_grad
+    model.save_pretrained(folder)
+    return [
+        [module.r["default"], pytest.approx(module.scaling["default"])]
+        for path, module in model.named_modules()
+        if isinstance(module, LoraLayer)
+        for _ in range(3 if path.endswith("c_attn") else 1)
+    ]
+
+
+@pytest.mark.parametrize(("name", "outcome"), listed_outcomes())
+def test_a_config_gets_its_verdict(name, outcome, bases, probe, tmp_path):
+    file = FOLDER / "configs" / name
+    base = bases["gpt2" if name.startswith("gpt2") else "llama"]
+    if outcome.startswith("refuse"):
+        save_file({}, tmp_path / "adapter_model.safetensors")
         shutil.copyfile(file, tmp_path / "adapter_config.json")
-        if file.stem in REFUSALS:
-            assert REFUSALS[file.stem] in probe.refusal("adapter", model, tmp_path)
-            continue
-        adapter = probe("adapter", model, tmp_path)
-        assert len(adapter["targets"]) == len(paths), file.name
-        if file.stem == "task-type-typo-extra-key":
-            assert re.search("CASUAL_LM.*model_type", str(adapter["warnings"]))
+        verdict = probe.refusal("adapter", base, tmp_path)
+    else:
+        expected = save_tensors_for(json.loads(file.read_text()), base, tmp_path)
+        shutil.copyfile(file, tmp_path / "adapter_config.json")
+        adapter = probe("adapter", base, tmp_path)
+        assert [target[2:] for target in adapter["targets"]] == expected
+        verdict = str(adapter)
+    for words in OUTCOMES[outcome]:
+        assert words in verdict
 
 
 def test_a_gpt2_adapter_loads(probe, tmp_path):
-    model = write_model(tmp_path / "model", model_type="gpt2", n_layer=6)
+    model = tmp_path / "distilgpt2"
+    model.mkdir()
+    (model / "config.json").write_text(json.dumps({"model_type": "gpt2", "n_layer": 6}))
     targets = [[layer, module, 8, 4] for layer in range(6) for module in range(3)]
-    assert probe("adapter", model, FOLDER / "distilgpt2-medical") == {"targets": targets, "warnings": []}
-
-
-def test_an_mlx_adapter_is_refused_by_name(probe, tmp_path):
-    model = write_model(tmp_path / "model", model_type="qwen2")
-    assert "mlx-lm" in probe.refusal("adapter", model, FOLDER / "qwen2.5-0.5b-mlx")
+    assert probe("adapter", model, FOLDER / "distilgpt2-medical") == {
+        "targets": targets,
+        "warnings": [],
+        "runs_alone": "",
+    }
