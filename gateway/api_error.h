@@ -9,6 +9,8 @@
 
 namespace lorafleet::gateway {
 
+inline constexpr int kClientClosed = 499;  // Only metrics show it.
+
 class ApiError : public InputError {
  public:
   // `param` names the request's field that is at fault, if one is.

@@ -1,12 +1,15 @@
 // The gateway's mirror of the scheduler's catalog, which turns names into digests.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "messages/requests.h"
+#include "messages/catalog.h"
 
 namespace lorafleet::gateway {
 
@@ -24,28 +27,48 @@ struct ModelChoice {
 struct ResolvedAdapters {
   std::vector<messages::AdapterChoice> adapters;  // Distinct digests, none at strength 0.
   std::vector<std::string> versions;              // NAME@VERSION of each that was named.
+  // If it is one that runs alone. Only such an adapter can have a vocabulary or a tokenizer of its own.
+  std::optional<messages::AdapterVersion> alone;
+};
+
+// Points into the catalog.
+struct NamedVersion {
+  const messages::CatalogEntry& entry;
+  const messages::AdapterVersion& version;
+
+  std::string id() const { return entry.name + "@" + std::to_string(version.number); }
 };
 
 class Catalog {
  public:
   using Entries = std::map<std::string, messages::CatalogEntry, std::less<>>;
+  using Draw = std::function<double()>;  // Uniform in [0, 1).
 
   explicit Catalog(std::string base_name) : base_name_(std::move(base_name)) {}
+  Catalog(Catalog&&) = default;  // A copy would point into the original.
 
   void apply(const messages::CatalogChange& change);
 
-  // Both throw a 404 for an unknown name or version. `model` is BASE, NAME, NAME@VERSION or BASE:NAME, and
-  // the base has no entry.
-  const messages::CatalogEntry* find_model(std::string_view model) const;
-  ResolvedAdapters resolve(const ModelChoice& choice) const;
+  // Both throw a 404 for what no request may run. `model` is BASE, NAME, NAME@VERSION or BASE:NAME. Without
+  // `draw`, a bare name is its active version and never its canary.
+  std::optional<NamedVersion> find_model(std::string_view model, const Draw& draw = {}) const;
+  ResolvedAdapters resolve(const ModelChoice& choice, const Draw& draw = {}) const;
 
   const Entries& entries() const { return entries_; }
+  // Of the entries that have any of these among their versions.
+  std::set<std::string_view> names_of(const std::vector<std::string>& digests) const;
 
  private:
-  const messages::CatalogEntry& find_adapter(std::string_view reference, const std::string& param) const;
+  NamedVersion find_adapter(std::string_view reference, const std::string& param, const Draw& draw) const;
+  void remove(const std::string& name);
 
   std::string base_name_;
   Entries entries_;
+  std::set<std::pair<std::string_view, std::string_view>> names_by_digest_;  // Both lie in `entries_`.
 };
+
+// Throws a 404 that lists the entry's versions. `digits` follow the @ of NAME@VERSION.
+const messages::AdapterVersion& find_version(const messages::CatalogEntry& entry, std::string_view digits,
+                                             const std::string& param = {});
 
 }  // namespace lorafleet::gateway

@@ -61,6 +61,28 @@ const Route* find_route(const Call& call) {
   return nullptr;
 }
 
+bool streams_body(const http::Request& request) {
+  return std::ranges::any_of(api_routes(), [&](const Route& route) {
+    return route.streams_body && route.method == request.method && covers(route, request.path);
+  });
+}
+
+// Counts bytes as queued for as long as it lives.
+class Queued {
+ public:
+  Queued(std::shared_ptr<std::atomic<uint64_t>> total, size_t bytes)
+      : total_(std::move(total)), bytes_(bytes) {
+    *total_ += bytes_;
+  }
+  Queued(const Queued&) = delete;
+  Queued& operator=(const Queued&) = delete;
+  ~Queued() { *total_ -= bytes_; }
+
+ private:
+  std::shared_ptr<std::atomic<uint64_t>> total_;
+  size_t bytes_;
+};
+
 http::Response refusal(int status, const std::string& message) {
   return ApiError(status, message).response();
 }
@@ -73,6 +95,7 @@ http::Handlers Front::api_handlers() {
                 dispatch({std::move(request), std::move(exchange), std::chrono::steady_clock::now()});
               },
           .screen = [this](const http::Request& request) { return screen(request); },
+          .streams_body = streams_body,
           .refusal = refusal};
 }
 
@@ -113,29 +136,33 @@ void Front::dispatch(Call call) {
   if (is_probe(call.request) && serve_probe(services_, call)) return;
   const Route* route = find_route(call);
   if (route == nullptr) return;
-  if (stopping_) return run(*route, call);
   const size_t bytes = call.request.body.size();
   Lane& lane = bytes < kLargeBodyBytes ? small_ : large_;
-  if (lane.queued_bytes > kMaxQueuedBytes) {
+  if (*lane.queued_bytes > kMaxQueuedBytes) {
     return call.exchange->reply(
         refusal(429, fmt::format("over {} bytes of requests wait to be read", kMaxQueuedBytes)));
   }
-  lane.queued_bytes += bytes;
-  lane.queue.post([this, &lane, route, bytes, call = std::move(call)] {
-    if (!call.exchange->closed()) run(*route, call);
-    lane.queued_bytes -= bytes;
-  });
+  const auto resume =
+      [this, &lane, route, exchange = call.exchange,
+       queued = std::make_shared<const Queued>(lane.queued_bytes, bytes)](std::function<void()> task) {
+        if (stopping_) return run(*route, *exchange, task);
+        lane.queue.post([this, route, exchange, queued, task = std::move(task)] {
+          if (!exchange->closed()) run(*route, *exchange, task);
+        });
+      };
+  call.resume = resume;
+  resume([this, route, call = std::move(call)] { route->serve(services_, call); });
 }
 
-void Front::run(const Route& route, const Call& call) const {
+void Front::run(const Route& route, http::Exchange& exchange, const std::function<void()>& task) const {
   try {
     if (stopping_) throw ApiError(503, "the gateway is shutting down");
-    route.serve(services_, call);
+    task();
   } catch (const std::exception& cause) {
     const ApiError error = ApiError::from(cause);
     // Other messages may quote a prompt.
     if (error.status() == 500) spdlog::error("{} failed: {}", route.path, error.what());
-    call.exchange->reply(error.response());
+    exchange.reply(error.response());
   }
 }
 

@@ -25,14 +25,15 @@ class Front {
  private:
   // Large bodies have their own threads, so that tokenizing one delays no ordinary request.
   struct Lane {
-    std::atomic<uint64_t> queued_bytes = 0;
+    // Of the bodies that wait, here or for a catalog.
+    std::shared_ptr<std::atomic<uint64_t>> queued_bytes = std::make_shared<std::atomic<uint64_t>>(0);
     TaskQueue queue;
   };
 
   bool is_probe(const http::Request& request) const;
   std::optional<http::Response> screen(const http::Request& request) const;
   void dispatch(Call call);
-  void run(const Route& route, const Call& call) const;
+  void run(const Route& route, http::Exchange& exchange, const std::function<void()>& task) const;
 
   const Services& services_;
   bool separate_metrics_;

@@ -3,6 +3,7 @@
 
 #include "gateway/front.h"
 #include "gateway/scheduler_link.h"
+#include "gateway/text_cache.h"
 #include "http/server.h"
 
 namespace lorafleet::gateway {
@@ -11,8 +12,8 @@ struct Gateway::State {
   State(const config::RoleSettings& role, config::GatewaySettings given,
         std::function<void(const std::string&)> on_fatal)
       : settings(std::move(given)),
-        model(load_served_model(role, settings)),
-        link(role, settings, model, metrics, std::move(on_fatal)),
+        model(std::make_shared<const ServedModel>(load_served_model(role, settings))),
+        link(role, settings, *model, metrics, std::move(on_fatal)),
         front(services, role.metrics_port.has_value()),
         server({.host = role.host,
                 .port = settings.port,
@@ -30,14 +31,16 @@ struct Gateway::State {
   // Clients get their 503s while the servers can still write.
   ~State() {
     front.stop();
+    texts.stop();
     link.stop();
   }
 
   const config::GatewaySettings settings;
-  const ServedModel model;
+  const std::shared_ptr<const ServedModel> model;
   Metrics metrics;
   SchedulerLink link;
-  Services services{settings, model, metrics, link};
+  TextCache texts{model, link};
+  Services services{settings, model, metrics, link, texts};
   Front front;
   http::Server server;
   std::optional<http::Server> probe_server;

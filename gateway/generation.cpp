@@ -13,7 +13,6 @@ namespace {
 
 // A reply that is not streamed is held whole, and log-probabilities take up to 2 KB a token.
 constexpr size_t kMaxHeldBytes = size_t{256} << 20;
-constexpr int kClientClosed = 499;
 
 uint64_t random_bits(std::random_device& device) { return std::uniform_int_distribution<uint64_t>()(device); }
 
@@ -24,30 +23,33 @@ std::string_view object_of(const GenerationRequest& request) {
 
 }  // namespace
 
-Generation::Generation(GenerationRequest request, const ServedModel& model,
-                       std::shared_ptr<http::Exchange> exchange, Metrics& metrics, Time arrival)
-    : request_(std::move(request)), exchange_(std::move(exchange)), metrics_(metrics), arrival_(arrival) {
+Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedModel> model,
+                       ResolvedAdapters adapters, std::shared_ptr<http::Exchange> exchange, Metrics& metrics,
+                       Time arrival)
+    : request_(std::move(request)),
+      model_(std::move(model)),
+      adapters_(std::move(adapters)),
+      exchange_(std::move(exchange)),
+      metrics_(metrics),
+      arrival_(arrival) {
   std::random_device device;
   first_id_ = random_bits(device);
   choices_.reserve(request_.prompts.size() * request_.n);
   for (const Prompt& prompt : request_.prompts) {
     prompt_tokens_ += std::ssize(prompt.tokens);
     const uint64_t seed = request_.seed ? *request_.seed : random_bits(device);
-    for (int i = 0; i < request_.n; ++i) choices_.emplace_back(request_, model, choice_count(), seed);
+    for (int i = 0; i < request_.n; ++i) choices_.emplace_back(request_, *model_, choice_count(), seed);
   }
   last_token_.resize(choices_.size());
   unfinished_ = choice_count();
 }
 
-void Generation::begin(const Catalog& catalog, Time now) {
-  adapters_ = catalog.resolve(request_.model);
-  std::string versions;
-  for (const std::string& version : adapters_.versions) append_item(versions, json_string(version));
+void Generation::begin(Time now) {
   const std::string id = (request_.api == Api::kChat ? "chatcmpl-" : "cmpl-") +
                          request_.id.value_or(fmt::format("{:016x}", first_id_));
-  heading_ =
-      fmt::format(R"("id":{},"object":"{}","created":{},"model":{},"adapter_versions":[{}])", json_string(id),
-                  object_of(request_), std::time(nullptr), json_string(request_.model.model), versions);
+  heading_ = fmt::format(R"("id":{},"object":"{}","created":{},"model":{},"adapter_versions":{})",
+                         json_string(id), object_of(request_), std::time(nullptr),
+                         json_string(request_.model), json_strings(adapters_.versions));
   metrics_.count_prompt_tokens(prompt_tokens_);
   for (Choice& choice : choices_) publish(choice, now);
 }

@@ -19,14 +19,14 @@ using Time = std::chrono::steady_clock::time_point;
 // Built on any thread, then used by the relay's alone.
 class Generation {
  public:
-  Generation(GenerationRequest request, const ServedModel& model, std::shared_ptr<http::Exchange> exchange,
-             Metrics& metrics, Time arrival);
+  // It keeps the adapters, whatever becomes of their names.
+  Generation(GenerationRequest request, std::shared_ptr<const ServedModel> model, ResolvedAdapters adapters,
+             std::shared_ptr<http::Exchange> exchange, Metrics& metrics, Time arrival);
   Generation(const Generation&) = delete;  // The choices refer to `request_`.
   Generation& operator=(const Generation&) = delete;
 
-  // Fixes the adapters, which it keeps whatever becomes of their names. It may be done at once, if it asks
-  // for nothing from the model.
-  void begin(const Catalog& catalog, Time now);
+  // It may be done at once, if it asks for nothing from the model.
+  void begin(Time now);
 
   // Choices have consecutive request ids.
   messages::RequestId id_of(int choice) const;
@@ -48,11 +48,12 @@ class Generation {
   std::string envelope(const std::string& choices, bool with_usage) const;
 
   const GenerationRequest request_;
+  std::shared_ptr<const ServedModel> model_;
+  ResolvedAdapters adapters_;
   std::shared_ptr<http::Exchange> exchange_;
   Metrics& metrics_;
   Time arrival_;
   uint64_t first_id_ = 0;
-  ResolvedAdapters adapters_;
   std::string heading_;  // The members that every chunk repeats.
 
   std::vector<Choice> choices_;

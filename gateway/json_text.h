@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lorafleet::gateway {
 
@@ -13,6 +14,12 @@ std::string json_string(std::string_view text);
 inline void append_item(std::string& items, std::string_view item) {
   if (!items.empty()) items += ',';
   items += item;
+}
+
+inline std::string json_strings(const std::vector<std::string>& texts) {
+  std::string items;
+  for (const std::string& text : texts) append_item(items, json_string(text));
+  return "[" + items + "]";
 }
 
 // The start of a value that a client sent, short enough for an error message.

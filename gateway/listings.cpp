@@ -40,21 +40,26 @@ std::string replica_json(const messages::ReplicaStatus& replica) {
 
 }  // namespace
 
-std::string model_json(const ServedModel& model, const messages::CatalogEntry* adapter) {
+std::string model_json(const ServedModel& model, const std::optional<NamedVersion>& adapter) {
   const std::string shared =
       fmt::format(R"("object":"model","owned_by":"lorafleet","max_model_len":{})", model.context_length);
-  if (adapter == nullptr) {
+  if (!adapter) {
     return fmt::format(R"({{"id":{},{},"created":{},"root":{},"parent":null}})", json_string(model.name),
                        shared, model.created_s, json_string(model.root));
   }
   return fmt::format(R"({{"id":{},{},"created":{},"root":{},"parent":{},"version":{},"digest":{}}})",
-                     json_string(adapter->name), shared, adapter->created_s, json_string(adapter->path),
-                     json_string(model.name), adapter->version, json_string(adapter->digest));
+                     json_string(adapter->entry.name), shared, adapter->version.created_s,
+                     json_string(adapter->version.source), json_string(model.name), adapter->version.number,
+                     json_string(adapter->version.digest));
 }
 
 std::string models_json(const ServedModel& model, const Catalog& catalog) {
-  std::string models = model_json(model, nullptr);
-  for (const auto& [name, entry] : catalog.entries()) append_item(models, model_json(model, &entry));
+  std::string models = model_json(model, std::nullopt);
+  for (const auto& [name, entry] : catalog.entries()) {
+    const messages::AdapterVersion* active = entry.find(entry.active);
+    if (active != nullptr && !entry.disabled && active->summary.error.empty())
+      append_item(models, model_json(model, NamedVersion{entry, *active}));
+  }
   return fmt::format(R"({{"object":"list","data":[{}]}})", models);
 }
 

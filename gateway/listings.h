@@ -9,8 +9,8 @@
 
 namespace lorafleet::gateway {
 
-// The base if `adapter` is null.
-std::string model_json(const ServedModel& model, const messages::CatalogEntry* adapter);
+// The base if there is no adapter.
+std::string model_json(const ServedModel& model, const std::optional<NamedVersion>& adapter);
 std::string models_json(const ServedModel& model, const Catalog& catalog);
 
 // `status` is nullopt without a scheduler.

@@ -6,8 +6,6 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
-#include <unordered_set>
-
 #include "monitoring/exposition.h"
 
 namespace lorafleet::gateway {
@@ -31,6 +29,9 @@ void add_replica(const ReplicaStatus& replica, Exposition& out) {
   gauge("running_requests", "Requests that hold pages.", replica.running);
   gauge("waiting_requests", "Requests that wait for pages or a slot.", replica.waiting);
   gauge("resident_adapters", "Adapters in the pool.", replica.resident_adapters);
+  gauge("cached_pages", "Free pages that still hold a cached prefix.", replica.cached_pages);
+  gauge("merged", "1 while it has adapters merged into its weights, or is to.",
+        replica.merge.empty() ? 0 : 1);
   pages("free", replica.free_pages);
   pages("kv", replica.kv_pages);
   pages("adapter", replica.adapter_pages);
@@ -40,15 +41,11 @@ void add_replica(const ReplicaStatus& replica, Exposition& out) {
   counter("preemptions", "Requests that gave up their pages.", replica.preemptions);
   counter("adapter_loads", "Adapters copied into the pool.", replica.adapter_loads);
   counter("adapter_evictions", "Adapters evicted from the pool.", replica.adapter_evictions);
+  counter("prefix_hit_tokens", "Prompt tokens that the prefix cache held.", replica.prefix_hit_tokens);
 }
 
 std::string names_of(const std::vector<std::string>& digests, const Catalog& catalog) {
-  const std::unordered_set<std::string_view> wanted(digests.begin(), digests.end());
-  std::vector<std::string_view> names;
-  for (const auto& [name, entry] : catalog.entries()) {
-    if (wanted.contains(entry.digest)) names.push_back(name);
-  }
-  return fmt::format("{}", fmt::join(names, ","));
+  return fmt::format("{}", fmt::join(catalog.names_of(digests), ","));
 }
 
 // What Kubernetes inference gateways route by.

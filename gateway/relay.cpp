@@ -13,11 +13,12 @@ using namespace messages;
 
 // For answers that have a fallback, and that probes and scrapes wait for.
 constexpr std::chrono::seconds kShortPatience{3};
+constexpr const char* kShuttingDown = "the gateway is shutting down";
 
 }  // namespace
 
 Relay::Relay(RelaySetup setup, Metrics& metrics)
-    : setup_(std::move(setup)), metrics_(metrics), catalog_(setup_.base_name) {}
+    : setup_(std::move(setup)), metrics_(metrics), catalog_(setup_.base_name), random_(setup_.canary_seed) {}
 
 void Relay::link_up(Epoch epoch) { epoch_ = epoch; }
 
@@ -26,7 +27,7 @@ void Relay::link_down(Time now) {
   status_.reset();
   if (!unavailable_since_) unavailable_since_ = now;
   end_calls(
-      "the link to the scheduler broke before it answered; /v1/models shows whether the change was made");
+      "the link to the scheduler broke before it answered; /v1/adapters shows whether the change was made");
 }
 
 void Relay::receive(const Message& message, Time now) {
@@ -46,16 +47,35 @@ void Relay::receive(const Message& message, Time now) {
 void Relay::start(const std::shared_ptr<Generation>& generation, Time now) {
   if (generation->done()) return;
   if (linked_) return submit(generation, now);
-  if (parked_choices_ + generation->choice_count() > setup_.max_parked) {
-    return generation->fail(
+  park({.deadline = generation->arrival() + setup_.patience,
+        .run = [this, generation](Time then) { submit(generation, then); },
+        .give_up = [generation](const ApiError& error) { generation->fail(error); },
+        .generation = generation,
+        .choices = generation->choice_count()});
+}
+
+void Relay::await_link(Done done, std::function<void(const ApiError&)> give_up,
+                       std::shared_ptr<const http::Exchange> client, Time arrival) {
+  if (linked_) return done();
+  park({.deadline = arrival + setup_.patience,
+        .run = [done = std::move(done)](Time) { done(); },
+        .give_up = std::move(give_up),
+        .choices = 1,
+        .client = std::move(client)});
+}
+
+void Relay::park(Parked parked) {
+  if (parked_choices_ + parked.choices > setup_.max_parked) {
+    return parked.give_up(
         {429, fmt::format("no scheduler is connected, and the limit of {} waiting requests is reached",
                           setup_.max_parked)});
   }
-  parked_choices_ += generation->choice_count();
-  parked_.push_back({.deadline = generation->arrival() + setup_.patience,
-                     .run = [this, generation](Time then) { submit(generation, then); },
-                     .give_up = [generation](const ApiError& error) { generation->fail(error); },
-                     .generation = generation});
+  parked_choices_ += parked.choices;
+  parked_.push_back(std::move(parked));
+}
+
+ResolvedAdapters Relay::resolve(const ModelChoice& choice) {
+  return catalog_.resolve(choice, [this] { return std::uniform_real_distribution<double>()(random_); });
 }
 
 void Relay::abandon(Generation& generation) {
@@ -67,6 +87,7 @@ void Relay::abandon(Generation& generation) {
 }
 
 void Relay::call(AdapterCall call, OnAdapterReply on_reply, Time now) {
+  if (shut_down_) return on_reply({.status = 503, .message = kShuttingDown});
   if (!linked_) {
     parked_.push_back({.deadline = now + setup_.patience,
                        .run = [this, call, on_reply](Time then) { this->call(call, on_reply, then); },
@@ -111,7 +132,8 @@ void Relay::tick(Time now) {
 }
 
 void Relay::shut_down() {
-  const ApiError error(503, "the gateway is shutting down");
+  shut_down_ = true;
+  const ApiError error(503, kShuttingDown);
   give_up_parked(error, Time::max());
   fail_running(error, Time::max());
   end_calls(error.what());
@@ -169,7 +191,7 @@ void Relay::on_adapter_reply(const AdapterReply& reply) {
 // It goes to the scheduler even if no replica is there, since waiting requests are what starts one.
 void Relay::submit(const std::shared_ptr<Generation>& generation, Time now) {
   try {
-    generation->begin(catalog_, now);
+    generation->begin(now);
   } catch (const std::exception& error) {
     return generation->fail(ApiError::from(error));
   }
@@ -218,9 +240,10 @@ void Relay::fail_running(const ApiError& error, Time arrived_by) {
 
 void Relay::give_up_parked(const ApiError& error, Time due_by) {
   parked_.remove_if([&](const Parked& parked) {
-    if (parked.deadline > due_by) return false;
-    if (parked.generation) parked_choices_ -= parked.generation->choice_count();
-    parked.give_up(error);
+    const bool left = parked.client && parked.client->closed();
+    if (parked.deadline > due_by && !left) return false;
+    parked_choices_ -= parked.choices;
+    parked.give_up(left ? ApiError(kClientClosed, "the client has left") : error);
     return true;
   });
 }

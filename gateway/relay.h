@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <random>
 #include <unordered_map>
 
 #include "gateway/catalog.h"
@@ -19,13 +20,17 @@ struct RelaySetup {
   std::string base_name;
   std::chrono::milliseconds patience{};  // How long a request waits for a scheduler and a replica.
   int max_parked = 10000;                // Choices that may wait for a scheduler.
+  uint64_t canary_seed = 0;
   std::function<void(messages::Epoch, messages::Message)> send;
 };
 
 class Relay {
  public:
   using Done = std::function<void()>;
-  using AdapterCall = std::variant<messages::AddAdapter, messages::RemoveAdapter, messages::SetMerge>;
+  using AdapterCall =
+      std::variant<messages::AddAdapter, messages::RemoveAdapter, messages::SetMerge, messages::ChangeAdapter,
+                   messages::BeginUpload, messages::BeginRestore, messages::UploadChunk, messages::ReadBackup,
+                   messages::AbandonTransfer, messages::ReadFile>;
   using OnAdapterReply = std::function<void(const messages::AdapterReply&)>;
 
   Relay(RelaySetup setup, Metrics& metrics);
@@ -36,6 +41,9 @@ class Relay {
   void receive(const messages::Message& message, Time now);
 
   // From clients. Every callback is called exactly once.
+  // For a request that cannot be read until there is a catalog. It counts as one waiting choice.
+  void await_link(Done done, std::function<void(const ApiError&)> give_up,
+                  std::shared_ptr<const http::Exchange> client, Time arrival);
   void start(const std::shared_ptr<Generation>& generation, Time now);
   void abandon(Generation& generation);
   void call(AdapterCall call, OnAdapterReply on_reply, Time now);
@@ -46,6 +54,9 @@ class Relay {
   void tick(Time now);  // Ends what has waited too long.
   void shut_down();     // Ends everything.
 
+  ResolvedAdapters resolve(const ModelChoice& choice);  // Draws between active and canary versions.
+
+  bool linked() const { return linked_; }
   const Catalog& catalog() const { return catalog_; }
   const std::optional<messages::ClusterStatus>& status() const { return status_; }  // nullopt without a link.
   int ready_replicas() const;
@@ -63,12 +74,15 @@ class Relay {
     std::function<void(Time now)> run;
     std::function<void(const ApiError&)> give_up;
     std::shared_ptr<Generation> generation;  // If it is one.
+    int choices = 0;
+    std::shared_ptr<const http::Exchange> client;  // If set, the wait ends when that closes.
   };
   struct StatusCall {
     Time deadline;
     Done done;
   };
 
+  void park(Parked parked);
   void on_catalog(const messages::CatalogChange& change, Time now);
   void on_status(const messages::ClusterStatus& status, Time now);
   void on_progress(const messages::Progress& progress, Time now);
@@ -91,6 +105,8 @@ class Relay {
   std::optional<messages::ClusterStatus> status_;
   messages::Epoch epoch_{};
   bool linked_ = false;  // This epoch's catalog has arrived.
+  bool shut_down_ = false;
+  std::mt19937_64 random_;
   std::optional<Time> unavailable_since_ = Time::min();
 
   std::unordered_map<messages::RequestId, Running> running_;

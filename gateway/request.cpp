@@ -21,18 +21,6 @@ constexpr double kMaxStrength = 100;
 constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxStringBytes = 1024;
 
-ModelChoice read_model(const Field& body, const ServedModel& model) {
-  ModelChoice choice{.model = std::string(body["model"].text(kMaxStringBytes).value_or(model.name))};
-  const Field adapters = body["adapters"];
-  for (size_t i = 0; i < adapters.size(kMaxStackedAdapters); ++i) {
-    const Field adapter = adapters.item(i);
-    choice.stack.push_back(
-        {std::string(*adapter["name"].required().text(kMaxStringBytes)),
-         static_cast<float>(adapter["strength"].number(-kMaxStrength, kMaxStrength).value_or(1))});
-  }
-  return choice;
-}
-
 std::vector<std::string> read_stop_strings(const Field& stop) {
   const auto read_one = [](const Field& field) {
     if (!field.is_string() || field.text(kMaxStringBytes)->empty())
@@ -129,6 +117,18 @@ void check_fan_out(const GenerationRequest& request) {
 
 }  // namespace
 
+ModelChoice read_model_choice(const Field& body, const std::string& base_name) {
+  ModelChoice choice{.model = std::string(body["model"].text(kMaxStringBytes).value_or(base_name))};
+  const Field adapters = body["adapters"];
+  for (size_t i = 0; i < adapters.size(kMaxStackedAdapters); ++i) {
+    const Field adapter = adapters.item(i);
+    choice.stack.push_back(
+        {std::string(*adapter["name"].required().text(kMaxStringBytes)),
+         static_cast<float>(adapter["strength"].number(-kMaxStrength, kMaxStrength).value_or(1))});
+  }
+  return choice;
+}
+
 Field max_tokens_field(const Field& body) {
   return body[body["max_completion_tokens"].present() ? "max_completion_tokens" : "max_tokens"];
 }
@@ -139,7 +139,7 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
 
   GenerationRequest request{.api = api,
                             .id = std::optional<std::string>(body["request_id"].text(kMaxStringBytes)),
-                            .model = read_model(body, model),
+                            .model = read_model_choice(body, model.name).model,
                             .n = read_choice_count(body),
                             .priority = body["priority"].integer(INT_MIN, INT_MAX).value_or(0),
                             .open_ended = !max_tokens_field(body).present(),

@@ -42,7 +42,7 @@ struct TextOptions {
 struct GenerationRequest {
   Api api = Api::kCompletions;
   std::optional<std::string> id;
-  ModelChoice model;
+  std::string model;  // As the client named it.
   std::vector<Prompt> prompts;
   int n = 1;
   int priority = 0;
@@ -55,10 +55,12 @@ struct GenerationRequest {
   std::string cache_salt;
 };
 
+ModelChoice read_model_choice(const Field& body, const std::string& base_name);
+
 // max_completion_tokens if that is given, and otherwise max_tokens.
 Field max_tokens_field(const Field& body);
 
-// Throws InputError.
+// `model` is the one that the body's choice resolves to. Throws InputError.
 GenerationRequest read_request(Api api, const Field& body, const ServedModel& model);
 
 }  // namespace lorafleet::gateway

@@ -5,9 +5,10 @@
 
 #include <algorithm>
 
+#include "gateway/adapter_routes.h"
 #include "gateway/json_text.h"
 #include "gateway/listings.h"
-#include "gateway/tokenizing.h"
+#include "gateway/model_routes.h"
 #include "monitoring/endpoint.h"
 #include "monitoring/exposition.h"
 
@@ -17,10 +18,6 @@ namespace {
 constexpr std::string_view kModelPrefix = "/v1/models/";
 constexpr size_t kMaxNameBytes = 256;
 constexpr size_t kMaxPathBytes = 4096;
-
-Field body_of(const Services& services, const Call& call) {
-  return Field::parse_object(call.request.body, services.settings.max_json_depth);
-}
 
 // Answers on the relay's thread, once `wait` has brought what `answer` reads up to date.
 void answer_after(void (Relay::*wait)(Relay::Done, Time), const Services& services, const Call& call,
@@ -37,43 +34,8 @@ void answer_after(void (Relay::*wait)(Relay::Done, Time), const Services& servic
   });
 }
 
-template <Api kApi>
-void generate(const Services& services, const Call& call) {
-  std::shared_ptr<Generation> generation;
-  try {
-    generation = std::make_shared<Generation>(read_request(kApi, body_of(services, call), services.model),
-                                              services.model, call.exchange, services.metrics, call.arrival);
-  } catch (const std::exception& error) {
-    services.metrics.count_request(ApiError::from(error).status());
-    throw;
-  }
-  call.exchange->on_close([&link = services.link, weak = std::weak_ptr(generation)] {
-    link.post([weak](Relay& relay, Time) {
-      if (const auto left = weak.lock()) relay.abandon(*left);
-    });
-  });
-  services.link.post([generation](Relay& relay, Time now) { relay.start(generation, now); });
-}
-
-// Every adapter shares the base's tokenizer, so `model` need only exist.
-template <std::string (*kJsonOf)(const Field&, const ServedModel&)>
-void use_tokenizer(const Services& services, const Call& call) {
-  const Field body = body_of(services, call);
-  const std::string name(body["model"].text().value_or(services.model.name));
-  const auto response = std::make_shared<const http::Response>(json_response(kJsonOf(body, services.model)));
-  if (name == services.model.name) return call.exchange->reply(*response);
-  answer_after(&Relay::await_catalog, services, call, [name, response](const Relay& relay) {
-    relay.catalog().find_model(name);
-    return *response;
-  });
-}
-
-void show_tokenizer(const Services& services, const Call& call) {
-  call.exchange->reply(json_response(tokenizer_info_json(services.model)));
-}
-
 void list_models(const Services& services, const Call& call) {
-  answer_after(&Relay::await_catalog, services, call, [&model = services.model](const Relay& relay) {
+  answer_after(&Relay::await_catalog, services, call, [&model = *services.model](const Relay& relay) {
     return json_response(models_json(model, relay.catalog()));
   });
 }
@@ -81,7 +43,7 @@ void list_models(const Services& services, const Call& call) {
 void show_model(const Services& services, const Call& call) {
   answer_after(
       &Relay::await_catalog, services, call,
-      [&model = services.model, name = call.request.path.substr(kModelPrefix.size())](const Relay& relay) {
+      [&model = *services.model, name = call.request.path.substr(kModelPrefix.size())](const Relay& relay) {
         return json_response(model_json(model, relay.catalog().find_model(name)));
       });
 }
@@ -114,13 +76,15 @@ void load_adapter(const Services& services, const Call& call) {
   const std::string name = read_line(body["lora_name"], kMaxNameBytes);
   if (name.find_first_of(",@:") != std::string::npos)
     body["lora_name"].expected("a name with no comma, @ or colon");
-  if (name == services.model.name)
+  if (name == services.model->name)
     body["lora_name"].refuse(json_string(name) + " is taken by the base model");
-  change_catalog(services, call,
-                 messages::AddAdapter{.name = name,
-                                      .path = read_line(body["lora_path"], kMaxPathBytes),
-                                      .replace = body["load_inplace"].flag().value_or(false),
-                                      .private_gateway = services.is_private});
+  change_catalog(
+      services, call,
+      messages::AddAdapter{.name = name,
+                           .path = read_line(body["lora_path"], kMaxPathBytes),
+                           .replace = body["load_inplace"].flag().value_or(false),
+                           .private_gateway = services.is_private,
+                           .qkv_layout = std::string(body["qkv_layout"].text(kMaxNameBytes).value_or(""))});
 }
 
 void unload_adapter(const Services& services, const Call& call) {
@@ -142,15 +106,22 @@ void unmerge_adapters(const Services& services, const Call& call) {
 }
 
 constexpr Route kRoutes[] = {
-    {"POST", "/v1/completions", generate<Api::kCompletions>},
-    {"POST", "/v1/chat/completions", generate<Api::kChat>},
+    {"POST", "/v1/completions", complete_text},
+    {"POST", "/v1/chat/completions", complete_chat},
     {"GET", "/v1/models", list_models},
     {"GET", kModelPrefix, show_model},
-    {"POST", "/tokenize", use_tokenizer<tokenize_json>},
-    {"POST", "/detokenize", use_tokenizer<detokenize_json>},
+    {"POST", "/tokenize", tokenize},
+    {"POST", "/detokenize", detokenize},
     {"GET", "/tokenizer_info", show_tokenizer},
     {"POST", "/v1/load_lora_adapter", load_adapter},
     {"POST", "/v1/unload_lora_adapter", unload_adapter},
+    {"GET", "/v1/adapters", list_adapters},
+    {"GET", kAdapterPrefix, show_adapter},
+    {.method = "PUT", .path = kAdapterPrefix, .serve = upload_adapter, .streams_body = true},
+    {"PATCH", kAdapterPrefix, change_adapter},
+    {"DELETE", kAdapterPrefix, delete_adapter},
+    {"GET", "/v1/backup", back_up},
+    {.method = "POST", .path = "/v1/restore", .serve = restore, .streams_body = true},
     {"GET", "/v1/cluster", show_cluster},
     {"POST", "/v1/cluster/merge", merge_adapters},
     {"POST", "/v1/cluster/unmerge", unmerge_adapters},
@@ -159,6 +130,10 @@ constexpr Route kRoutes[] = {
 }  // namespace
 
 std::span<const Route> api_routes() { return kRoutes; }
+
+Field body_of(const Services& services, const Call& call) {
+  return Field::parse_object(call.request.body, services.settings.max_json_depth);
+}
 
 bool serve_probe(const Services& services, const Call& call) {
   if (call.request.method != "GET") return false;

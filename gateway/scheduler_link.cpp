@@ -15,6 +15,7 @@ SchedulerLink::SchedulerLink(const config::RoleSettings& role, const config::Gat
                              std::function<void(const std::string&)> on_fatal)
     : relay_({.base_name = model.name,
               .patience = std::chrono::milliseconds(settings.unavailable_timeout_ms),
+              .canary_seed = std::random_device()(),
               .send = [this](messages::Epoch epoch,
                              messages::Message message) { connection_.send(epoch, std::move(message)); }},
              metrics),

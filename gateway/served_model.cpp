@@ -11,6 +11,7 @@
 #include "gateway/api_error.h"
 #include "gateway/field.h"
 #include "gateway/sampling_fields.h"
+#include "model/adapter_text.h"
 #include "model/hub.h"
 #include "model/spec.h"
 
@@ -50,7 +51,13 @@ void load_defaults(const fs::path& folder, ServedModel& model) {
                 [&](const Field& config) { model.end_tokens = end_tokens_of(config); });
     if (model.tokenizer && model.tokenizer->eos()) model.end_tokens.push_back(model.tokenizer->eos()->id);
   }
-  std::erase_if(model.end_tokens, [&](model::Token token) { return token < 0 || token >= model.vocab; });
+}
+
+void set_tokenizer(const text::Tokenizer& tokenizer, ServedModel& model) {
+  model.tokenizer = tokenizer;
+  model.longest_token_bytes = 0;
+  for (model::Token token = 0; token < tokenizer.vocabulary_size(); ++token)
+    model.longest_token_bytes = std::max(model.longest_token_bytes, tokenizer.token_bytes(token).size());
 }
 
 void load_tokenizer(const fs::path& folder, ServedModel& model) {
@@ -58,23 +65,23 @@ void load_tokenizer(const fs::path& folder, ServedModel& model) {
     spdlog::warn("{} has no tokenizer.json: prompts must be token ids, and replies hold no text", model.root);
     return;
   }
-  model.tokenizer = text::Tokenizer::load(folder);
-  for (model::Token token = 0; token < model.tokenizer->vocabulary_size(); ++token) {
-    model.longest_token_bytes =
-        std::max(model.longest_token_bytes, model.tokenizer->token_bytes(token).size());
-  }
+  set_tokenizer(text::Tokenizer::load(folder), model);
 }
 
 // A model whose own template is unusable still serves completions.
 void load_chat_template(const fs::path& folder, const std::optional<fs::path>& given, ServedModel& model) {
   try {
-    model.chat_template = text::ChatTemplate::load(folder, given);
-    if (!model.chat_template) model.why_no_chat_template = "the model has no chat template";
+    model.chat_template = text::ChatTemplate::load(folder);
+    if (model.chat_template) {
+      model.base_template = model::effective_source(*model.chat_template);
+    } else {
+      model.why_no_chat_template = "the model has no chat template";
+    }
   } catch (const InputError& error) {
-    if (given) throw;
     model.why_no_chat_template = fmt::format("the model's chat template is unusable ({})", error.what());
-    spdlog::warn("{}; chat needs --chat-template", model.why_no_chat_template);
+    if (!given) spdlog::warn("{}; chat needs --chat-template", model.why_no_chat_template);
   }
+  if (given) model.chat_template = text::ChatTemplate::load(folder, given);
 }
 
 }  // namespace
@@ -92,6 +99,7 @@ ServedModel load_served_model(const config::RoleSettings& role, const config::Ga
   const model::ModelSpec spec = model::read_spec(folder);
   ServedModel model{.name = settings.served_model_name.value_or(role.model),
                     .root = role.model,
+                    .folder = folder,
                     .fingerprint = model::fingerprint_of(spec),
                     .created_s = std::time(nullptr),
                     .vocab = spec.vocab,
@@ -99,6 +107,29 @@ ServedModel load_served_model(const config::RoleSettings& role, const config::Ga
   load_tokenizer(folder, model);
   load_chat_template(folder, settings.chat_template, model);
   load_defaults(folder, model);
+  return with_vocab(std::move(model), spec.vocab);
+}
+
+ServedModel with_text(ServedModel base, const model::AdapterText& own) {
+  std::vector<model::Token>& ends = base.end_tokens;
+  if (own.tokenizer) {
+    // The base's end-of-text tokens still end a text, wherever their ids mean the same.
+    std::erase_if(ends, [&](model::Token token) {
+      return base.tokenizer && base.tokenizer->token_bytes(token) != own.tokenizer->token_bytes(token);
+    });
+    if (own.tokenizer->eos()) ends.push_back(own.tokenizer->eos()->id);
+    set_tokenizer(*own.tokenizer, base);
+  }
+  ends.insert(ends.end(), own.end_tokens.begin(), own.end_tokens.end());
+  if (own.chat_template && model::effective_source(*own.chat_template) != base.base_template)
+    base.chat_template = own.chat_template;
+  if (base.chat_template) base.chat_template = base.chat_template->with_special_tokens(own.special_tokens);
+  return base;
+}
+
+ServedModel with_vocab(ServedModel model, int vocab) {
+  model.vocab = vocab;
+  std::erase_if(model.end_tokens, [vocab](model::Token token) { return token < 0 || token >= vocab; });
   return model;
 }
 

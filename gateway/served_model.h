@@ -1,4 +1,5 @@
-// What the gateway knows of the base model: its name, limits, text tools and default sampling.
+// What the gateway knows of the model, the base or an adapter: its name, limits, text tools and default
+// sampling.
 #pragma once
 
 #include <optional>
@@ -10,12 +11,17 @@
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
+namespace lorafleet::model {
+struct AdapterText;
+}
+
 namespace lorafleet::gateway {
 
 // Constant once loaded, so every thread reads it.
 struct ServedModel {
   std::string name;  // In requests.
   std::string root;  // The folder or the Hugging Face id.
+  std::filesystem::path folder;
   std::string fingerprint;
   int64_t created_s = 0;
   int vocab = 0;
@@ -28,6 +34,7 @@ struct ServedModel {
   size_t longest_token_bytes = 0;
   std::optional<text::ChatTemplate> chat_template;
   std::string why_no_chat_template;
+  std::string base_template;  // The model's own, even if --chat-template replaces it.
 
   // Throws a 400 that blames the field `param` if the model has none.
   const text::Tokenizer& tokenizer_for(const std::string& param) const;
@@ -35,5 +42,9 @@ struct ServedModel {
 
 // Throws InputError for an unusable model.
 ServedModel load_served_model(const config::RoleSettings& role, const config::GatewaySettings& settings);
+
+// The base as an adapter changes it.
+ServedModel with_text(ServedModel base, const model::AdapterText& own);
+ServedModel with_vocab(ServedModel model, int vocab);
 
 }  // namespace lorafleet::gateway

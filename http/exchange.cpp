@@ -16,11 +16,13 @@ std::string_view reason_of(int status) {
       {403, "Forbidden"},
       {404, "Not Found"},
       {405, "Method Not Allowed"},
+      {409, "Conflict"},
       {413, "Content Too Large"},
       {429, "Too Many Requests"},
       {431, "Request Header Fields Too Large"},
       {500, "Internal Server Error"},
       {503, "Service Unavailable"},
+      {507, "Insufficient Storage"},
   };
   for (const auto& [code, reason] : kReasons) {
     if (code == status) return reason;
@@ -51,6 +53,7 @@ Exchange::Exchange(std::shared_ptr<Outbox> outbox, Framing framing)
 Exchange::~Exchange() { outbox_->put({}, Outbox::State::kBroken); }
 
 void Exchange::reply(const Response& response) {
+  if (outbox_->body_unread()) framing_.keep_alive = false;
   outbox_->put(serialize(response, framing_), Outbox::State::kComplete);
 }
 
@@ -65,6 +68,12 @@ void Exchange::write(std::string_view piece) {
 
 void Exchange::finish() {
   outbox_->put(framing_.chunks && !framing_.head_only ? "0\r\n\r\n" : "", Outbox::State::kComplete);
+}
+
+void Exchange::when_written(std::function<void()> callback) { outbox_->wish({.on_written = std::move(callback)}); }
+
+void Exchange::read_body(size_t max_bytes, std::function<void(std::string, bool)> callback) {
+  outbox_->wish({.on_body = std::move(callback), .body_bytes = max_bytes});
 }
 
 void Exchange::on_close(std::function<void()> callback) { outbox_->on_broken(std::move(callback)); }

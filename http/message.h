@@ -24,7 +24,10 @@ struct Request {
     }
     return {};
   }
+  Headers parameters() const;  // Of the query, decoded.
 };
+
+std::string percent_decoded(std::string_view text);
 
 struct Response {
   int status = 200;

@@ -41,13 +41,22 @@ bool Outbox::broken() const {
   return state_ == State::kBroken;
 }
 
+void Outbox::wish(Wish wish) {
+  const std::lock_guard lock(mutex_);
+  if (state_ != State::kOpen) return;
+  std::swap(wish_, wish);
+  wake_(state_);
+}
+
 Outbox::Taken Outbox::take() {
   const std::lock_guard lock(mutex_);
-  return {std::exchange(bytes_, {}), state_};
+  return {std::exchange(bytes_, {}), state_, std::exchange(wish_, {})};
 }
 
 void Outbox::detach() {
+  Wish dropped;  // It may own the exchange, whose destructor takes the lock.
   std::unique_lock lock(mutex_);
+  std::swap(dropped, wish_);
   wake_ = nullptr;
   const auto callback = std::exchange(on_broken_, nullptr);
   if (state_ == State::kComplete) return;

@@ -1,5 +1,4 @@
-// Accepts connections, reads requests and writes responses. The only file that includes Beast, which is slow
-// to compile.
+// Accepts connections, reads requests and writes responses. The only file that compiles Beast, which is slow.
 #include "http/server.h"
 
 #include <fcntl.h>
@@ -16,14 +15,12 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
-#include <charconv>
 #include <thread>
 #include <unordered_set>
 
 #include "config/error.h"
 #include "http/outbox.h"
+#include "http/parser.h"
 
 namespace lorafleet::http {
 namespace {
@@ -34,7 +31,6 @@ using asio::awaitable;
 using asio::ip::tcp;
 using boost::system::error_code;
 using std::chrono::milliseconds;
-using Parser = wire::request_parser<wire::string_body>;
 
 constexpr uint32_t kMaxHeaderBytes = 32 << 10;
 constexpr size_t kMaxUnparsedBytes = 64 << 10;
@@ -55,44 +51,6 @@ void raise_descriptor_limit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char* digits = text.data() + i + 1;
-    uint8_t byte = 0;
-    if (text[i] == '%' && i + 2 < text.size() &&
-        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      decoded += static_cast<char>(byte);
-      i += 2;
-    } else {
-      decoded += text[i];
-    }
-  }
-  return decoded;
-}
-
-Request request_of(const Parser::value_type& message) {
-  Request request;
-  request.method = message.method() == wire::verb::head ? "GET" : std::string(message.method_string());
-  const std::string target(message.target());
-  const size_t mark = target.find('?');
-  request.path = percent_decoded(target.substr(0, mark));
-  if (mark != std::string::npos) request.query = target.substr(mark + 1);
-  for (const auto& field : message) {
-    std::string name(field.name_string());
-    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    request.headers.emplace_back(std::move(name), field.value());
-  }
-  return request;
-}
-
-Framing framing_of(const Parser::value_type& message) {
-  const bool modern = message.version() >= 11;
-  return {.keep_alive = modern && message.keep_alive(),
-          .chunks = modern,
-          .head_only = message.method() == wire::verb::head};
 }
 
 // One client. All of it runs on the server's thread.
@@ -135,16 +93,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
   awaitable<bool> serve_one() {
     Parser parser;
     parser.header_limit(kMaxHeaderBytes);
-    parser.body_limit(setup_.max_body_bytes);
+    parser.body_limit(UINT64_MAX);  // Until the headers show whether the body is streamed.
     Request request;
     const std::optional<Response> refused = co_await read(parser, request);
     if (refused) co_await refuse(*refused);
     if (refused || !socket_.is_open()) co_return false;
 
     const Framing framing = framing_of(parser.get());
-    dispatch(std::move(request), framing);
-    const bool complete = co_await drain_outbox();
-    co_return complete&& framing.keep_alive;
+    dispatch(std::move(request), framing, parser.is_done());
+    const bool complete = co_await drain_outbox(parser);
+    if (complete && !parser.is_done()) co_await linger();
+    co_return complete && framing.keep_alive && parser.is_done();
   }
 
   // Returns a refusal if one is due. The socket is closed if the client has left.
@@ -155,21 +114,50 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (error) co_return refusal_for(error);
 
     request = request_of(parser.get());
+    continue_due_ = boost::beast::iequals(parser.get()[wire::field::expect], "100-continue");
+    const bool streamed = handlers_.streams_body && handlers_.streams_body(request);
+    if (!streamed && parser.content_length().value_or(0) > setup_.max_body_bytes)
+      co_return refusal_for(wire::error::body_limit);
     if (handlers_.screen) {
       if (auto refused = handlers_.screen(request)) co_return refused;
     }
-    if (!parser.is_done() && boost::beast::iequals(parser.get()[wire::field::expect], "100-continue")) {
-      co_await write("HTTP/1.1 100 Continue\r\n\r\n");
+    if (!streamed) {
+      parser.body_limit(setup_.max_body_bytes);
+      error = co_await read_body(parser, SIZE_MAX);
+      if (error) co_return refusal_for(error);
+      request.body = std::move(parser.get().body());
     }
-    while (!error && !parser.is_done()) {
-      close_when_idle();
-      error = co_await parse_some(parser, kBodyReadBytes);
-    }
-    if (error) co_return refusal_for(error);
-    request.body = std::move(parser.get().body());
     if (input_.size() == 0) input_.shrink_to_fit();
     close_never();
     co_return std::nullopt;
+  }
+
+  // Until the parser holds `bytes` of the body or more, or has met its end.
+  awaitable<error_code> read_body(Parser& parser, size_t bytes) {
+    if (std::exchange(continue_due_, false) && !parser.is_done()) co_await write("HTTP/1.1 100 Continue\r\n\r\n");
+    error_code error;
+    while (!error && !parser.is_done() && parser.get().body().size() < bytes) {
+      close_when_idle();
+      error = co_await parse_some(parser, kBodyReadBytes);
+    }
+    close_never();
+    co_return error;
+  }
+
+  awaitable<void> hand_over_piece(Parser& parser, const Outbox::Wish& wish) {
+    const error_code error = co_await read_body(parser, wish.body_bytes);
+    if (error) {
+      if (const auto refused = refusal_for(error)) outbox_->put(serialize(*refused, {}), Outbox::State::kComplete);
+      co_return;
+    }
+    std::string& body = parser.get().body();
+    std::string piece = body.substr(0, wish.body_bytes);
+    body.erase(0, piece.size());
+    if (parser.is_done() && outbox_->body_unread()) {
+      outbox_->set_body_unread(false);
+      watch_for_close();
+    }
+    wish.on_body(std::move(piece), parser.is_done() && body.empty());
   }
 
   awaitable<error_code> parse_some(Parser& parser, size_t read_bytes) {
@@ -203,17 +191,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return {.status = status, .body = message + "\n"};
   }
 
-  // Closing with input unread resets the connection, and a client that is still sending would lose the reply.
   awaitable<void> refuse(const Response& response) {
     const std::string bytes = serialize(response, {});
     co_await write(bytes);
+    co_await linger();
+  }
+
+  // Closing with input unread resets the connection, and a client that is still sending would lose the reply.
+  awaitable<void> linger() {
     error_code error;
     std::ignore = socket_.shutdown(tcp::socket::shutdown_send, error);
     if (!error) close_after(kLinger);
     while (!error) co_await socket_.async_read_some(input_.prepare(kBodyReadBytes), noting(error));
   }
 
-  void dispatch(Request request, Framing framing) {
+  void dispatch(Request request, Framing framing, bool body_read) {
     outbox_ = std::make_shared<Outbox>(
         setup_.max_stream_buffer_bytes,
         [weak = weak_from_this(), executor = socket_.get_executor()](Outbox::State state) {
@@ -221,7 +213,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
             if (const auto self = weak.lock()) self->wake(state);
           });
         });
-    watch_for_close();
+    outbox_->set_body_unread(!body_read);
+    if (body_read) watch_for_close();
     const auto exchange = std::make_shared<Exchange>(outbox_, framing);
     try {
       handlers_.handle(std::move(request), exchange);
@@ -238,14 +231,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   // Returns whether the whole response was written.
-  awaitable<bool> drain_outbox() {
+  awaitable<bool> drain_outbox(Parser& parser) {
     error_code ignored;
     Outbox::Taken taken;
     while (socket_.is_open() && taken.state == Outbox::State::kOpen) {
       taken = outbox_->take();
-      if (!taken.bytes.empty()) {
-        co_await write(taken.bytes);
-      } else if (taken.state == Outbox::State::kOpen) {
+      const Outbox::Wish wish = std::move(taken.wish);
+      if (!taken.bytes.empty()) co_await write(taken.bytes);
+      if (!socket_.is_open() || taken.state != Outbox::State::kOpen) break;
+      if (wish.on_written) {
+        wish.on_written();
+      } else if (wish.on_body) {
+        co_await hand_over_piece(parser, wish);
+      } else if (taken.bytes.empty()) {
         if (stopping_) break;
         co_await news_.async_wait(noting(ignored));
       }
@@ -299,6 +297,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::steady_timer news_;  // Never expires: cancelled to wake drain_outbox().
   boost::beast::flat_buffer input_;
   std::shared_ptr<Outbox> outbox_;  // Of the request being answered.
+  bool continue_due_ = false;  // The client waits for a 100 before it sends the body.
   bool stopping_ = false;
   const ServerSetup& setup_;
   const Handlers& handlers_;

@@ -27,6 +27,9 @@ struct Handlers {
   std::function<void(Request, std::shared_ptr<Exchange>)> handle;
   // Optional. Sees a request before its body is read, and may refuse it.
   std::function<std::optional<Response>(const Request&)> screen;
+  // Optional. Picks the requests that are handled before their body is read. Their bodies have no limit, and
+  // come through Exchange::read_body.
+  std::function<bool(const Request&)> streams_body;
   // Optional. Words the server's own refusals, which are plain text otherwise.
   std::function<Response(int status, const std::string& message)> refusal;
 };

@@ -36,6 +36,11 @@ struct Reader {
   static std::string get(capnp::Text::Reader from) { return {from.begin(), from.end()}; }
   static std::string get(capnp::Data::Reader from) { return {from.asChars().begin(), from.size()}; }
 
+  template <class T, class Wire>
+  static std::optional<T> get_given(Wire from) {
+    return from < 0 ? std::nullopt : std::optional(static_cast<T>(from));
+  }
+
   template <class Enum, class Wire>
   static Enum get_enum(Wire from, Enum last) {
     KJ_REQUIRE(static_cast<int>(from) <= static_cast<int>(last));
@@ -86,14 +91,6 @@ struct Reader {
 
   static Cancel get(wire::Cancel::Reader from) { return {.id = RequestId{from.getId()}}; }
 
-  static AddAdapter get(wire::AddAdapter::Reader from) {
-    return {.call = CallId{from.getCall()},
-            .name = get(from.getName()),
-            .path = get(from.getPath()),
-            .replace = from.getReplace(),
-            .private_gateway = from.getPrivateGateway()};
-  }
-
   static RemoveAdapter get(wire::RemoveAdapter::Reader from) {
     return {.call = CallId{from.getCall()}, .name = get(from.getName())};
   }
@@ -114,16 +111,52 @@ struct Reader {
     return {.id = RequestId{from.getId()}, .status = from.getStatus(), .message = get(from.getMessage())};
   }
 
-  static AdapterReply get(wire::AdapterReply::Reader from) {
-    return {.call = CallId{from.getCall()}, .status = from.getStatus(), .message = get(from.getMessage())};
+  static ContentSummary get(wire::ContentSummary::Reader from) {
+ return {.bytes = from.getBytes(), .ranks = get_list(from.getRanks()), .targets = get_list(from.getTargets()), .vocab = from.getVocab(), .runs_alone = get(from.getRunsAlone()), .text_files = get_list(from.getTextFiles()), .text_digest = get(from.getTextDigest()), .own_tokens = from.getOwnTokens(), .warnings = get_list(from.getWarnings()), .error = get(from.getError())};
+  }
+
+  static AdapterVersion get(wire::AdapterVersion::Reader from) {
+ return {.number = from.getNumber(), .digest = get(from.getDigest()), .source = get(from.getSource()), .created_s = from.getCreatedS(), .summary = get(from.getSummary())};
   }
 
   static CatalogEntry get(wire::CatalogEntry::Reader from) {
-    return {.name = get(from.getName()),
-            .version = from.getVersion(),
-            .digest = get(from.getDigest()),
-            .path = get(from.getPath()),
-            .created_s = from.getCreatedS()};
+ return {.name = get(from.getName()), .versions = get_list(from.getVersions()), .active = from.getActive(), .canary = from.getCanary(), .canary_share = from.getCanaryShare(), .disabled = from.getDisabled(), .last_issued = from.getLastIssued()};
+  }
+
+  static AddAdapter get(wire::AddAdapter::Reader from) {
+ return {.call = CallId{from.getCall()}, .name = get(from.getName()), .path = get(from.getPath()), .replace = from.getReplace(), .private_gateway = from.getPrivateGateway(), .qkv_layout = get(from.getQkvLayout())};
+  }
+
+  static AdapterReply get(wire::AdapterReply::Reader from) {
+ return {.call = CallId{from.getCall()}, .status = from.getStatus(), .message = get(from.getMessage()), .changed = get_list(from.getChanged()), .unchanged = get_list(from.getUnchanged()), .bytes = get(from.getBytes())};
+  }
+
+  static ChangeAdapter get(wire::ChangeAdapter::Reader from) {
+ return {.call = CallId{from.getCall()}, .name = get(from.getName()), .active = get_given<int>(from.getActive()), .canary = get_given<int>(from.getCanary()), .canary_share = get_given<double>(from.getCanaryShare()), .disabled = get_given<bool>(from.getDisabled())};
+  }
+
+  static BeginUpload get(wire::BeginUpload::Reader from) {
+ return {.call = CallId{from.getCall()}, .name = get(from.getName()), .activate = from.getActivate(), .qkv_layout = get(from.getQkvLayout()), .bytes = from.getBytes()};
+  }
+
+  static BeginRestore get(wire::BeginRestore::Reader from) {
+ return {.call = CallId{from.getCall()}, .replace = from.getReplace()};
+  }
+
+  static UploadChunk get(wire::UploadChunk::Reader from) {
+ return {.call = CallId{from.getCall()}, .transfer = CallId{from.getTransfer()}, .bytes = get(from.getBytes()), .last = from.getLast()};
+  }
+
+  static ReadBackup get(wire::ReadBackup::Reader from) {
+ return {.call = CallId{from.getCall()}, .transfer = CallId{from.getTransfer()}};
+  }
+
+  static AbandonTransfer get(wire::AbandonTransfer::Reader from) {
+ return {.call = CallId{from.getCall()}, .transfer = CallId{from.getTransfer()}};
+  }
+
+  static ReadFile get(wire::ReadFile::Reader from) {
+ return {.call = CallId{from.getCall()}, .digest = get(from.getDigest()), .name = get(from.getName()), .offset = from.getOffset()};
   }
 
   static CatalogChange get(wire::CatalogChange::Reader from) {
@@ -332,6 +365,20 @@ std::optional<Frame::Body> body_of(wire::Frame::Reader from) {
       return Message{Reader::get(from.getMergeAdapters())};
     case wire::Frame::ADAPTERS_MERGED:
       return Message{Reader::get(from.getAdaptersMerged())};
+    case wire::Frame::CHANGE_ADAPTER:
+      return Message{Reader::get(from.getChangeAdapter())};
+    case wire::Frame::BEGIN_UPLOAD:
+      return Message{Reader::get(from.getBeginUpload())};
+    case wire::Frame::BEGIN_RESTORE:
+      return Message{Reader::get(from.getBeginRestore())};
+    case wire::Frame::UPLOAD_CHUNK:
+      return Message{Reader::get(from.getUploadChunk())};
+    case wire::Frame::READ_BACKUP:
+      return Message{Reader::get(from.getReadBackup())};
+    case wire::Frame::ABANDON_TRANSFER:
+      return Message{Reader::get(from.getAbandonTransfer())};
+    case wire::Frame::READ_FILE:
+      return Message{Reader::get(from.getReadFile())};
   }
   return std::nullopt;
 }

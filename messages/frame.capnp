@@ -1,4 +1,4 @@
-# The wire format of a link. frame.h, requests.h and steps.h say what each field means.
+# The wire format of a link. frame.h, requests.h, catalog.h and steps.h say what each field means.
 # Add fields at the end and never renumber, so that adjacent releases can read each other.
 @0xa041f8ae93ba7a6f;
 
@@ -35,6 +35,13 @@ struct Frame {
     prefetchAdapter @25 :PrefetchAdapter;
     mergeAdapters @26 :MergeAdapters;
     adaptersMerged @27 :AdaptersMerged;
+    changeAdapter @28 :ChangeAdapter;
+    beginUpload @29 :BeginUpload;
+    beginRestore @30 :BeginRestore;
+    uploadChunk @31 :UploadChunk;
+    readBackup @32 :ReadBackup;
+    abandonTransfer @33 :AbandonTransfer;
+    readFile @34 :ReadFile;
   }
 }
 
@@ -92,14 +99,6 @@ struct Cancel {
   id @0 :UInt64;
 }
 
-struct AddAdapter {
-  call @0 :UInt64;
-  name @1 :Text;
-  path @2 :Text;
-  replace @3 :Bool;
-  privateGateway @4 :Bool;
-}
-
 struct RemoveAdapter {
   call @0 :UInt64;
   name @1 :Text;
@@ -127,18 +126,100 @@ struct Failure {
   message @2 :Text;
 }
 
-struct AdapterReply {
-  call @0 :UInt64;
-  status @1 :Int32;
-  message @2 :Text;
+struct ContentSummary {
+  bytes @0 :UInt64;
+  ranks @1 :List(Int32);
+  targets @2 :List(Text);
+  vocab @3 :Int32;
+  runsAlone @4 :Text;
+  textFiles @5 :List(Text);
+  textDigest @6 :Text;
+  ownTokens @7 :Bool;
+  warnings @8 :List(Text);
+  error @9 :Text;
+}
+
+struct AdapterVersion {
+  number @0 :Int32;
+  digest @1 :Text;
+  source @2 :Text;
+  createdS @3 :Int64;
+  summary @4 :ContentSummary;
 }
 
 struct CatalogEntry {
   name @0 :Text;
-  version @1 :Int32;
-  digest @2 :Text;
-  path @3 :Text;
-  createdS @4 :Int64;
+  versions @1 :List(AdapterVersion);
+  active @2 :Int32;
+  canary @3 :Int32;
+  canaryShare @4 :Float64;
+  disabled @5 :Bool;
+  lastIssued @6 :Int32;
+}
+
+struct AddAdapter {
+  call @0 :UInt64;
+  name @1 :Text;
+  path @2 :Text;
+  replace @3 :Bool;
+  privateGateway @4 :Bool;
+  qkvLayout @5 :Text;
+}
+
+struct AdapterReply {
+  call @0 :UInt64;
+  status @1 :Int32;
+  message @2 :Text;
+  changed @3 :List(Text);
+  unchanged @4 :List(Text);
+  bytes @5 :Data;
+}
+
+# A negative value is one that was not given.
+struct ChangeAdapter {
+  call @0 :UInt64;
+  name @1 :Text;
+  active @2 :Int32;
+  canary @3 :Int32;
+  canaryShare @4 :Float64;
+  disabled @5 :Int8;
+}
+
+struct BeginUpload {
+  call @0 :UInt64;
+  name @1 :Text;
+  activate @2 :Bool;
+  qkvLayout @3 :Text;
+  bytes @4 :UInt64;
+}
+
+struct BeginRestore {
+  call @0 :UInt64;
+  replace @1 :Bool;
+}
+
+struct UploadChunk {
+  call @0 :UInt64;
+  transfer @1 :UInt64;
+  bytes @2 :Data;
+  last @3 :Bool;
+}
+
+struct ReadBackup {
+  call @0 :UInt64;
+  transfer @1 :UInt64;
+}
+
+struct AbandonTransfer {
+  call @0 :UInt64;
+  transfer @1 :UInt64;
+}
+
+struct ReadFile {
+  call @0 :UInt64;
+  digest @1 :Text;
+  name @2 :Text;
+  offset @3 :UInt64;
 }
 
 struct CatalogChange {

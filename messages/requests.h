@@ -1,4 +1,4 @@
-// Messages between a gateway and the scheduler.
+// Messages between a gateway and the scheduler about requests and replicas.
 #pragma once
 
 #include <cstdint>
@@ -44,21 +44,6 @@ struct Cancel {
   bool operator==(const Cancel&) const = default;
 };
 
-struct AddAdapter {
-  CallId call = {};
-  std::string name;
-  std::string path;
-  bool replace = false;
-  bool private_gateway = false;  // It listens on loopback and has no keys.
-  bool operator==(const AddAdapter&) const = default;
-};
-
-struct RemoveAdapter {
-  CallId call = {};
-  std::string name;
-  bool operator==(const RemoveAdapter&) const = default;
-};
-
 // Answered by an AdapterReply once the replica's weights have changed.
 struct SetMerge {
   CallId call = {};
@@ -101,24 +86,10 @@ struct AdapterReply {
   CallId call = {};
   int status = 0;  // An HTTP status.
   std::string message;
+  std::vector<std::string> changed;    // The names that an upload or a restore changed,
+  std::vector<std::string> unchanged;  // and those that it left.
+  std::string bytes;                   // Of a file or a backup.
   bool operator==(const AdapterReply&) const = default;
-};
-
-struct CatalogEntry {
-  std::string name;
-  int version = 0;
-  std::string digest;
-  std::string path;       // Where it was loaded from.
-  int64_t created_s = 0;  // Unix time.
-  bool operator==(const CatalogEntry&) const = default;
-};
-
-// The first message of each epoch is one of these with `whole` set.
-struct CatalogChange {
-  bool whole = false;               // Forget all earlier entries.
-  std::vector<CatalogEntry> added;  // Each replaces any entry of its name.
-  std::vector<std::string> removed;
-  bool operator==(const CatalogChange&) const = default;
 };
 
 struct ReplicaStatus {

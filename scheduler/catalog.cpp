@@ -5,62 +5,98 @@ namespace lorafleet::scheduler {
 
 void Catalog::apply(const StoreChange& change, Time now) {
   for (const StoredContent& stored : change.content) {
-    content_.try_emplace(stored.digest, Content{.size = stored.size, .released = now});
+    Content& content = content_[stored.digest];
+    if (stored.servable && !content.size) {
+      content.size = stored.size;
+      serving_versions_ += content.serving;
+      serving_tiles_ += int64_t{content.serving} * stored.size.tiles;
+    }
+    settle(stored.digest, content, now);
   }
+  // All are counted in before any is counted out, so that what stays in use is never retired.
+  for (const messages::CatalogEntry& entry : change.names.added) count(entry, 1, now);
   for (const messages::CatalogEntry& entry : change.names.added) {
-    hold(entry.digest);
     remove_name(entry.name, now);
     names_.emplace(entry.name, entry);
   }
   for (const std::string& name : change.names.removed) remove_name(name, now);
 }
 
+void Catalog::count(const messages::CatalogEntry& entry, int sign, Time now) {
+  for (const messages::AdapterVersion& version : entry.versions) {
+    Content& content = content_.at(version.digest);
+    const bool serves = !entry.disabled && (version.number == entry.active || version.number == entry.canary);
+    content.versions += sign;
+    if (serves) content.serving += sign;
+    if (serves && content.size) {
+      serving_versions_ += sign;
+      serving_tiles_ += sign * content.size->tiles;
+    }
+    if (serves || content.versions == 0) content.retire_when_idle = content.serving == 0;
+    settle(version.digest, content, now);
+  }
+}
+
 void Catalog::remove_name(const std::string& name, Time now) {
-  if (const auto node = names_.extract(name)) release(node.mapped().digest, now);
+  if (const auto node = names_.extract(name)) count(node.mapped(), -1, now);
+}
+
+void Catalog::settle(const std::string& digest, Content& content, Time now) {
+  if (content.holders == 0 && std::exchange(content.retire_when_idle, false)) retired_.push_back(digest);
+  if (content.holders == 0 && content.versions == 0) {
+    unused_since_[digest] = now;
+  } else {
+    unused_since_.erase(digest);
+  }
 }
 
 messages::CatalogChange Catalog::snapshot() const {
   messages::CatalogChange change{.whole = true};
+  change.added.reserve(names_.size());
   for (const auto& [name, entry] : names_) change.added.push_back(entry);
   return change;
 }
 
 std::optional<AdapterSize> Catalog::size_of(const std::string& digest) const {
   const auto found = content_.find(digest);
-  return found == content_.end() ? std::nullopt : std::optional(found->second.size);
+  return found == content_.end() ? std::nullopt : found->second.size;
 }
 
 std::optional<std::string> Catalog::digest_of(const std::string& name) const {
-  const auto found = names_.find(name.substr(0, name.find('@')));
-  if (found == names_.end()) return std::nullopt;
+  const size_t at = name.find('@');
+  const auto found = names_.find(name.substr(0, at));
+  if (found == names_.end() || found->second.disabled) return std::nullopt;
   const messages::CatalogEntry& entry = found->second;
-  if (name != entry.name && name != entry.name + "@" + std::to_string(entry.version)) return std::nullopt;
-  return entry.digest;
+  const auto* version = at == std::string::npos ? entry.find(entry.active) : entry.find(name.substr(at + 1));
+  return version != nullptr && size_of(version->digest) ? std::optional(version->digest) : std::nullopt;
 }
 
 std::optional<AdapterSize> Catalog::mean_size() const {
-  if (names_.empty()) return std::nullopt;
-  int64_t tiles = 0;
-  for (const auto& [name, entry] : names_) tiles += content_.at(entry.digest).size.tiles;
-  return AdapterSize{.tiles = static_cast<int>(tiles / std::ssize(names_))};
+  if (serving_versions_ == 0) return std::nullopt;
+  return AdapterSize{.tiles = std::max(1, static_cast<int>(serving_tiles_ / serving_versions_))};
 }
 
-void Catalog::hold(const std::string& digest) { ++content_.at(digest).holders; }
+void Catalog::hold(const std::string& digest) {
+  ++content_.at(digest).holders;
+  unused_since_.erase(digest);
+}
 
 void Catalog::release(const std::string& digest, Time now) {
   Content& content = content_.at(digest);
-  if (--content.holders > 0) return;
-  content.released = now;
-  retired_.push_back(digest);
+  --content.holders;
+  if (content.versions == 0) content.retire_when_idle = true;
+  settle(digest, content, now);
 }
 
 std::vector<std::string> Catalog::take_expired(Time now) {
   std::vector<std::string> expired;
-  std::erase_if(content_, [&](const auto& entry) {
-    if (entry.second.holders > 0 || now - entry.second.released < kGrace) return false;
-    expired.push_back(entry.first);
-    return true;
-  });
+  for (const auto& [digest, since] : unused_since_) {
+    if (now - since >= kGrace) expired.push_back(digest);
+  }
+  for (const std::string& digest : expired) {
+    unused_since_.erase(digest);
+    content_.erase(digest);
+  }
   return expired;
 }
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "messages/requests.h"
+#include "messages/catalog.h"
 #include "scheduler/request.h"
 
 namespace lorafleet::scheduler {
@@ -16,6 +16,7 @@ namespace lorafleet::scheduler {
 struct StoredContent {
   std::string digest;
   AdapterSize size;
+  bool servable = true;
 };
 
 // What the store has committed: all that it holds when it opens, and then the effect of each call.
@@ -24,9 +25,9 @@ struct StoreChange {
   messages::CatalogChange names;
 };
 
-// Names and live requests hold content. Content that nothing holds is kept for kGrace, because a gateway may
+// Versions and live requests keep content. Content that nothing keeps stays for kGrace, because a gateway may
 // have resolved a name to it a moment ago, or may resume a request that a restarted scheduler knows nothing
-// of.
+// of. Only snapshot() takes time in proportion to the catalog.
 class Catalog {
  public:
   static constexpr std::chrono::minutes kGrace{5};
@@ -35,31 +36,40 @@ class Catalog {
   messages::CatalogChange snapshot() const;
 
   std::optional<AdapterSize> size_of(const std::string& digest) const;
-  // Of NAME or NAME@VERSION, if a request could name it.
+  // Of NAME's active version or of NAME@VERSION, if a request could name it.
   std::optional<std::string> digest_of(const std::string& name) const;
-  // Of the adapters that have names; nothing without any.
+  // Of the active and canary versions; nothing without any.
   std::optional<AdapterSize> mean_size() const;
 
   void hold(const std::string& digest);
   void release(const std::string& digest, Time now);
 
-  // The digests that have lost their last holder since the last call.
+  // The digests that should leave the pools: idle, and deleted or no longer what any bare name runs. An old
+  // version that requests then ask for by number stays like any other adapter.
   std::vector<std::string> take_retired() { return std::exchange(retired_, {}); }
   // Forgets and returns the digests whose grace has run out.
   std::vector<std::string> take_expired(Time now);
 
  private:
   struct Content {
-    AdapterSize size;
+    std::optional<AdapterSize> size;  // Nothing if it cannot be served.
+    int versions = 0;
+    int serving = 0;  // Those of them that a bare name runs.
     int holders = 0;
-    Time released;
+    bool retire_when_idle = false;
   };
 
+  // Counts an entry's versions in (1) or out (-1).
+  void count(const messages::CatalogEntry& entry, int sign, Time now);
   void remove_name(const std::string& name, Time now);
+  void settle(const std::string& digest, Content& content, Time now);
 
   std::map<std::string, messages::CatalogEntry> names_;
   std::unordered_map<std::string, Content> content_;
+  std::unordered_map<std::string, Time> unused_since_;
   std::vector<std::string> retired_;
+  int64_t serving_versions_ = 0;
+  int64_t serving_tiles_ = 0;
 };
 
 }  // namespace lorafleet::scheduler

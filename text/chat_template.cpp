@@ -30,18 +30,18 @@ struct Source {
 };
 using Sources = std::map<std::string, Source>;  // By the template's name.
 
-Sources sources_in_jinja_files(const fs::path& folder) {
+Sources sources_in_jinja_files(const Files& files) {
   Sources sources;
   for (const auto& [name, file] : {std::pair("default", "chat_template.jinja"),
                                    std::pair("tool_use", "additional_chat_templates/tool_use.jinja")}) {
-    std::error_code error;
-    if (fs::exists(folder / file, error)) sources[name] = {read_text_file(folder / file), folder / file};
+    if (files.has(file)) sources[name] = {files.text(file), files.place_of(file)};
   }
   return sources;
 }
 
-Sources sources_in_json(const fs::path& file) {
-  const JsonNode entry = JsonNode::read_if_exists(file)["chat_template"];
+Sources sources_in_json(const Files& files, const std::string& name) {
+  const fs::path file = files.place_of(name);
+  const JsonNode entry = files.json_if_present(name)["chat_template"];
   if (entry.is_string()) return {{"default", {entry.string(), file}}};
   Sources sources;
   if (entry.is_object()) {
@@ -53,11 +53,11 @@ Sources sources_in_json(const fs::path& file) {
   return sources;
 }
 
-Sources find_sources(const fs::path& folder, const std::optional<fs::path>& override_file) {
+Sources find_sources(const Files& files, const std::optional<fs::path>& override_file) {
   if (override_file) return {{"default", {read_text_file(*override_file), *override_file}}};
-  Sources sources = sources_in_jinja_files(folder);
-  if (sources.empty()) sources = sources_in_json(folder / "chat_template.json");
-  if (sources.empty()) sources = sources_in_json(folder / "tokenizer_config.json");
+  Sources sources = sources_in_jinja_files(files);
+  if (sources.empty()) sources = sources_in_json(files, "chat_template.json");
+  if (sources.empty()) sources = sources_in_json(files, "tokenizer_config.json");
   return sources;
 }
 
@@ -151,22 +151,21 @@ struct ChatTemplate::Templates {
   std::string source;
   std::optional<jinja::Block> standard;
   std::optional<jinja::Block> tool_use;
-  jinja::Members defaults;  // The variables that a request's own may replace.
 };
 
-std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
+std::optional<ChatTemplate> ChatTemplate::load(const Files& files,
                                                const std::optional<fs::path>& override_file) {
-  const Sources sources = find_sources(folder, override_file);
+  const Sources sources = find_sources(files, override_file);
   if (sources.empty()) return std::nullopt;
   auto templates = std::make_shared<Templates>();
   if (sources.contains("default")) templates->source = sources.at("default").text;
   templates->standard = parse_named(sources, "default");
   templates->tool_use = parse_named(sources, "tool_use");
-  templates->defaults = {{Value::string("tools"), {}}, {Value::string("documents"), {}}};
-  for (const auto& [role, token] : TokenizerConfig::load(folder).roles) {
-    templates->defaults.emplace_back(Value::string(role), Value::string(token));
-  }
-  return ChatTemplate(std::move(templates));
+  return ChatTemplate(std::move(templates), TokenizerConfig::load(files).roles);
+}
+
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std::optional<fs::path>& override_file) {
+  return load(Files(folder), override_file);
 }
 
 std::string ChatTemplate::render(const nlohmann::ordered_json& messages, const ChatOptions& options) const {
@@ -179,7 +178,9 @@ std::string ChatTemplate::render(const nlohmann::ordered_json& messages, const C
   std::string continued;
   if (options.continue_final_message) conversation = mark_final_message(conversation, continued);
 
-  jinja::Members variables = templates_->defaults;
+  // A request's own variables may replace these.
+  jinja::Members variables = {{Value::string("tools"), {}}, {Value::string("documents"), {}}};
+  for (const auto& [role, token] : special_tokens_) variables.emplace_back(Value::string(role), Value::string(token));
   variables.emplace_back(Value::string("messages"), conversation);
   variables.emplace_back(Value::string("add_generation_prompt"),
                          Value::boolean(options.add_generation_prompt));

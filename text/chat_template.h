@@ -2,12 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 
 namespace lorafleet::text {
+
+class Files;
 
 // The pointers are borrowed for the call; nullptr or a JSON null means absent.
 struct ChatOptions {
@@ -23,9 +26,13 @@ class ChatTemplate {
   // Takes the first of `override_file`, chat_template.jinja, chat_template.json and tokenizer_config.json;
   // nullopt if the model has no template. Throws InputError for a template that is malformed or not
   // supported.
+  static std::optional<ChatTemplate> load(const Files& files, const std::optional<std::filesystem::path>& override_file = std::nullopt);
   static std::optional<ChatTemplate> load(
       const std::filesystem::path& folder,
       const std::optional<std::filesystem::path>& override_file = std::nullopt);
+
+  // The same template with other values for bos_token, eos_token and the like.
+  ChatTemplate with_special_tokens(std::map<std::string, std::string> by_role) const { return {templates_, std::move(by_role)}; }
 
   // `messages` is an array of objects, which reach the template as they are. The prompt holds its own special
   // tokens: encode it with AddSpecial::kNo. Throws InputError if the template fails or calls raise_exception.
@@ -37,9 +44,11 @@ class ChatTemplate {
  private:
   struct Templates;
 
-  explicit ChatTemplate(std::shared_ptr<const Templates> templates) : templates_(std::move(templates)) {}
+  ChatTemplate(std::shared_ptr<const Templates> templates, std::map<std::string, std::string> special_tokens)
+      : templates_(std::move(templates)), special_tokens_(std::move(special_tokens)) {}
 
   std::shared_ptr<const Templates> templates_;
+  std::map<std::string, std::string> special_tokens_;
 };
 
 }  // namespace lorafleet::text

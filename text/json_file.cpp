@@ -35,21 +35,20 @@ struct JsonNode::File {
   nlohmann::json root;  // Not ordered_json, whose linear search would make reading a vocabulary quadratic.
 };
 
-JsonNode JsonNode::read(const std::filesystem::path& path) {
+JsonNode JsonNode::parse(const std::string& place, std::string_view text) {
   try {
-    auto file =
-        std::make_shared<const File>(File{path.string(), nlohmann::json::parse(read_text_file(path))});
+    auto file = std::make_shared<const File>(File{place, nlohmann::json::parse(text)});
     return {file, &file->root, "the top level"};
   } catch (const nlohmann::json::exception& error) {
-    throw InputError(fmt::format("{} is not valid JSON: {}", path.string(), error.what()));
+    throw InputError(fmt::format("{} is not valid JSON: {}", place, error.what()));
   }
 }
 
-JsonNode JsonNode::read_if_exists(const std::filesystem::path& path) {
-  std::error_code error;
-  if (std::filesystem::exists(path, error)) return read(path);
-  return {std::make_shared<const File>(File{path.string(), nullptr}), nullptr, "the file"};
+JsonNode JsonNode::absent(const std::string& place) {
+  return {std::make_shared<const File>(File{place, nullptr}), nullptr, "the file"};
 }
+
+std::string JsonNode::scalar_text() const { return present() && value_->is_primitive() ? value_->dump() : ""; }
 
 bool JsonNode::present() const { return value_ != nullptr && !value_->is_null(); }
 bool JsonNode::has(std::string_view key) const { return is_object() && value_->contains(key); }

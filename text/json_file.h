@@ -18,8 +18,9 @@ std::string read_text_file(const std::filesystem::path& path);
 // type throws InputError.
 class JsonNode {
  public:
-  static JsonNode read(const std::filesystem::path& path);
-  static JsonNode read_if_exists(const std::filesystem::path& path);
+  // `place` names the file in messages.
+  static JsonNode parse(const std::string& place, std::string_view text);
+  static JsonNode absent(const std::string& place);
 
   // Null counts as absent, and so do the members of what is absent.
   bool present() const;
@@ -39,6 +40,7 @@ class JsonNode {
   std::string string_or(std::string_view fallback) const;
   bool flag_or(bool fallback) const;
   double number() const;
+  std::string scalar_text() const;  // As JSON; empty for an array or an object.
   // An integer from 0 to a bound that keeps tables indexed by token id small.
   int32_t index() const;
 

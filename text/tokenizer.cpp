@@ -7,10 +7,12 @@
 
 namespace lorafleet::text {
 
-Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
-  const JsonNode file = JsonNode::read(folder / "tokenizer.json");
-  return Tokenizer(std::make_shared<const Pipeline>(file, TokenizerConfig::load(folder)));
+Tokenizer Tokenizer::load(const Files& files) {
+  const JsonNode file = files.json("tokenizer.json");
+  return Tokenizer(std::make_shared<const Pipeline>(file, TokenizerConfig::load(files)));
 }
+
+Tokenizer Tokenizer::load(const std::filesystem::path& folder) { return load(Files(folder)); }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text, AddSpecial add_special) const {
   require_utf8(text, "the text");

@@ -12,6 +12,8 @@
 
 namespace lorafleet::text {
 
+class Files;
+
 // Whether encode() adds the model's own frame, such as a leading BOS. Special tokens that are spelled out in
 // the text are recognized either way.
 enum class AddSpecial { kNo, kYes };
@@ -27,6 +29,7 @@ class Tokenizer {
  public:
   // Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and
   // config.json. Throws InputError naming whatever is missing, malformed or not supported.
+  static Tokenizer load(const Files& files);
   static Tokenizer load(const std::filesystem::path& folder);
 
   // Throws InputError if `text` is not UTF-8.
@@ -49,6 +52,9 @@ class Tokenizer {
   int32_t vocabulary_size() const;
   const std::optional<SpecialToken>& bos() const;
   const std::optional<SpecialToken>& eos() const;
+
+  // Whether both give the same ids and the same text, the token `except` aside.
+  bool works_like(const Tokenizer& other, std::optional<int32_t> except) const;
 
  private:
   friend class Detokenizer;

@@ -25,9 +25,9 @@ AddedToken special_token(const JsonNode& node) {
 }
 
 // GPT-2's files name no special token at all, and rely on these.
-Roles class_defaults(const JsonNode& config, const std::filesystem::path& folder) {
+Roles class_defaults(const JsonNode& config, const Files& files) {
   std::string name = config["tokenizer_class"].string_or("");
-  if (name.empty()) name = JsonNode::read_if_exists(folder / "config.json")["model_type"].string_or("");
+  if (name.empty()) name = files.json_if_present("config.json")["model_type"].string_or("");
   const AddedToken end = special_token("<|endoftext|>");
   if (name.starts_with("GPT2Tokenizer") || name == "gpt2") {
     return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
@@ -72,16 +72,16 @@ std::vector<AddedToken> read_added_tokens(const JsonNode& by_id) {
 
 }  // namespace
 
-TokenizerConfig TokenizerConfig::load(const std::filesystem::path& folder) {
-  const JsonNode file = JsonNode::read_if_exists(folder / "tokenizer_config.json");
+TokenizerConfig TokenizerConfig::load(const Files& files) {
+  const JsonNode file = files.json_if_present("tokenizer_config.json");
   if (file["split_special_tokens"].flag_or(false)) file["split_special_tokens"].fail("true is not supported");
 
-  Roles roles = class_defaults(file, folder);
+  Roles roles = class_defaults(file, files);
   std::vector<AddedToken> extras;
   read_special_tokens(file, roles, extras);
   // The older file counts only where the newer form is missing.
   if (!file.has("added_tokens_decoder")) {
-    read_special_tokens(JsonNode::read_if_exists(folder / "special_tokens_map.json"), roles, extras);
+    read_special_tokens(files.json_if_present("special_tokens_map.json"), roles, extras);
   }
 
   TokenizerConfig config;

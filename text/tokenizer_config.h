@@ -1,17 +1,17 @@
 // What transformers reads beside tokenizer.json: which tokens have a role, and which were added later.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "text/files.h"
 #include "text/pipeline/added_tokens.h"
 
 namespace lorafleet::text {
 
 struct TokenizerConfig {
-  static TokenizerConfig load(const std::filesystem::path& folder);
+  static TokenizerConfig load(const Files& files);
 
   std::vector<AddedToken> added;             // From added_tokens_decoder, in the order of their ids.
   std::vector<AddedToken> special;           // Those with a role, then the extra ones.

@@ -12,13 +12,18 @@ using messages::Message;
 
 constexpr std::chrono::seconds kCollectEvery{30};
 
+template <class Part>
+bool is_for(const Message& message) {
+  return std::visit([]<class Call>(const Call&) { return Answers<Part, Call>; }, message);
+}
+
 class RouterImpl : public RouterActor::base {
  public:
-  RouterImpl(caf::actor_config& config, Router router, messages::Listener* listener, StoreActor store)
+  RouterImpl(caf::actor_config& config, Router router, messages::Listener* listener, StoreActor store, IntakeActor intake)
       : RouterActor::base(config),
         router_(std::move(router)),
         listener_(*listener),
-        store_(std::move(store)) {}
+        store_(std::move(store)), intake_(std::move(intake)) {}
 
   behavior_type make_behavior() override {
     delayed_send(this, kCollectEvery, CollectAtom::value);
@@ -43,6 +48,7 @@ class RouterImpl : public RouterActor::base {
         [this](DownAtom, const messages::Peer& peer) {
           if (peer.kind == messages::PeerKind::kGateway) {
             router_.on_gateway_down(peer.epoch, Time::clock::now());
+ abandon({.gateway = peer.epoch});
           } else {
             batchers_.erase(peer.epoch);
             router_.on_replica_down(peer.epoch, Time::clock::now());
@@ -50,6 +56,8 @@ class RouterImpl : public RouterActor::base {
           act();
         },
         [this](CollectAtom) {
+ router_.on_tick(Time::clock::now());
+ act();
           for (std::string& digest : router_.take_expired(Time::clock::now()))
             send(store_, caf::delete_atom::value, std::move(digest));
           delayed_send(this, kCollectEvery, CollectAtom::value);
@@ -71,27 +79,47 @@ class RouterImpl : public RouterActor::base {
       router_.on_status_query(gateway.epoch, query->call);
     } else if (const auto* merge = std::get_if<messages::SetMerge>(&message)) {
       router_.on_set_merge(gateway.epoch, *merge, Time::clock::now());
-    } else if (auto* add = std::get_if<messages::AddAdapter>(&message)) {
-      add->private_gateway = add->private_gateway && gateway.on_loopback;
-      call_store(gateway.epoch, *add);
-    } else if (const auto* remove = std::get_if<messages::RemoveAdapter>(&message)) {
-      call_store(gateway.epoch, *remove);
+    } else if (const auto* left = std::get_if<messages::AbandonTransfer>(&message)) {
+      abandon({gateway.epoch, left->transfer});
+      listener_.send(gateway.epoch, messages::AdapterReply{left->call, 200});
+    } else if (is_for<Store>(message)) {
+      call_store(gateway.epoch, gateway.epoch, std::move(message));
+    } else if (is_for<Intake>(message)) {
+      if (auto* add = std::get_if<messages::AddAdapter>(&message))
+        add->private_gateway = add->private_gateway && gateway.on_loopback;
+      call_intake(gateway.epoch, std::move(message));
     }
   }
 
-  // Without a deadline: a download may take long, and a change that the store commits must reach the catalog.
-  template <class Call>
-  void call_store(Epoch gateway, const Call& call) {
-    request(store_, caf::infinite, call)
+  // Neither call has a deadline: a download may take long, and a change that the store commits must reach the
+  // catalog. They fail only when the scheduler stops, which ends the gateway's link and so its calls.
+  void call_intake(Epoch gateway, Message call) {
+    request(intake_, caf::infinite, gateway, std::move(call))
+        .then(
+            [this, gateway](IntakeOutcome& outcome) {
+              if (auto* prepared = std::get_if<Prepared>(&outcome)) return call_store(gateway, std::move(*prepared));
+              listener_.send(gateway, std::get<messages::AdapterReply>(std::move(outcome)));
+            },
+            [](const caf::error&) {});
+  }
+
+  template <class... Call>
+  void call_store(Epoch gateway, Call... call) {
+    request(store_, caf::infinite, std::move(call)...)
         .then(
             [this, gateway](StoreOutcome& outcome) {
-              if (outcome.reply.status == 200) router_.on_store_change(outcome.change, Time::clock::now());
+              const StoreChange& change = outcome.change;
+              if (!change.content.empty() || change.names != messages::CatalogChange{})
+                router_.on_store_change(change, Time::clock::now());
               act();
               listener_.send(gateway, std::move(outcome.reply));
             },
-            [this, gateway, id = call.call](const caf::error&) {
-              listener_.send(gateway, messages::AdapterReply{id, 503, "the scheduler is shutting down"});
-            });
+            [](const caf::error&) {});
+  }
+
+  void abandon(const Abandon& ended) {
+    send(store_, ended);
+    send(intake_, ended);
   }
 
   void act() {
@@ -103,14 +131,15 @@ class RouterImpl : public RouterActor::base {
   Router router_;
   messages::Listener& listener_;
   StoreActor store_;
+  IntakeActor intake_;
   std::map<Epoch, OrderTaker> batchers_;
 };
 
 }  // namespace
 
 RouterActor spawn_router(caf::actor_system& system, Router router, messages::Listener& listener,
-                         StoreActor store) {
-  return system.spawn<RouterImpl>(std::move(router), &listener, std::move(store));
+                         StoreActor store, IntakeActor intake) {
+  return system.spawn<RouterImpl>(std::move(router), &listener, std::move(store), std::move(intake));
 }
 
 }  // namespace lorafleet::scheduler

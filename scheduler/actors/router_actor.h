@@ -43,6 +43,6 @@ using RouterActor =
 
 // `listener` must outlive the actor.
 RouterActor spawn_router(caf::actor_system& system, Router router, messages::Listener& listener,
-                         StoreActor store);
+                         StoreActor store, IntakeActor intake);
 
 }  // namespace lorafleet::scheduler

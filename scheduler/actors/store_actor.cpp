@@ -1,17 +1,43 @@
-// Passes calls to the store, and chunks of content to workers.
+// Passes calls to the store and its intake, and content to workers and gateways.
 #include "scheduler/actors/store_actor.h"
 
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
 
 namespace lorafleet::scheduler {
+namespace {
+
+using messages::Epoch;
+using messages::Message;
+
+template <class Outcome, class Part>
+Outcome answer(Part& part, Epoch gateway, const Message& message) {
+  return std::visit(
+      [&]<class Call>(const Call& call) -> Outcome {
+        if constexpr (Answers<Part, Call>) return part.answer(gateway, call);
+        fail_invariant("a call goes to the part that answers it", __FILE__, __LINE__);
+      },
+      message);
+}
+
+}  // namespace
 
 StoreActor spawn_store(caf::actor_system& system, Store& store) {
   return system.spawn<caf::detached>([&store]() -> StoreActor::behavior_type {
     return {
-        [&store](const messages::AddAdapter& call) { return store.add(call); },
-        [&store](const messages::RemoveAdapter& call) { return store.remove(call); },
+        [&store](Epoch gateway, const Message& call) { return answer<StoreOutcome>(store, gateway, call); },
+        [&store](const Prepared& prepared) { return store.commit(prepared); },
+        [&store](const Abandon& ended) { store.abandon(ended.gateway, ended.transfer); },
         [&store](caf::delete_atom, const std::string& digest) { store.collect(digest); },
+    };
+  });
+}
+
+IntakeActor spawn_intake(caf::actor_system& system, Intake& intake) {
+  return system.spawn<caf::detached>([&intake]() -> IntakeActor::behavior_type {
+    return {
+        [&intake](Epoch gateway, const Message& call) { return answer<IntakeOutcome>(intake, gateway, call); },
+        [&intake](const Abandon& ended) { intake.abandon(ended.gateway, ended.transfer); },
     };
   });
 }
@@ -19,8 +45,12 @@ StoreActor spawn_store(caf::actor_system& system, Store& store) {
 ContentActor spawn_content(caf::actor_system& system, const ContentFolder& content,
                            messages::Listener& listener) {
   return system.spawn<caf::detached>([&content, &listener]() -> ContentActor::behavior_type {
-    return {[&content, &listener](messages::Epoch worker, const messages::FetchChunk& fetch) {
-      listener.send(worker, content.read_chunk(fetch));
+    return {[&content, &listener](Epoch peer, const Message& call) {
+      if (const auto* fetch = std::get_if<messages::FetchChunk>(&call)) {
+        listener.send(peer, content.read_chunk(*fetch));
+      } else {
+        listener.send(peer, content.read_file(std::get<messages::ReadFile>(call)));
+      }
     }};
   });
 }

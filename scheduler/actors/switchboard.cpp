@@ -1,4 +1,4 @@
-// One router, one batcher a replica, and the store's two actors.
+// One router, one batcher a replica, and the store's three actors.
 #include "scheduler/actors/switchboard.h"
 
 #include <spdlog/spdlog.h>
@@ -24,8 +24,9 @@ class Switchboard::Actors {
         spec_(std::move(spec)),
         policy_(policy),
         store_(spawn_store(system_, store)),
+        intake_(spawn_intake(system_, store.intake())),
         content_(spawn_content(system_, store.content(), listener)),
-        router_(spawn_router(system_, std::move(router), listener, store_)) {
+        router_(spawn_router(system_, std::move(router), listener, store_, intake_)) {
     listener_.start(
         store.first_epoch(),
         {.on_up = [this](const Peer& peer) { on_up(peer); },
@@ -38,6 +39,7 @@ class Switchboard::Actors {
     for (const auto& [epoch, replica] : replicas_) end(replica.batcher);
     end(router_);
     end(content_);
+    end(intake_);
     end(store_);
   }
 
@@ -66,10 +68,10 @@ class Switchboard::Actors {
   }
 
   void on_message(const Peer& peer, Message message) {
-    if (peer.kind == PeerKind::kGateway) {
+    if (std::holds_alternative<messages::FetchChunk>(message) || std::holds_alternative<messages::ReadFile>(message)) {
+      caf::anon_send(content_, peer.epoch, std::move(message));
+    } else if (peer.kind == PeerKind::kGateway) {
       caf::anon_send(router_, peer, std::move(message));
-    } else if (auto* fetch = std::get_if<messages::FetchChunk>(&message)) {
-      caf::anon_send(content_, peer.epoch, std::move(*fetch));
     } else if (const auto replica = replicas_.find(peer.epoch); replica != replicas_.end()) {
       caf::anon_send(replica->second.batcher, std::move(message));
     } else if (const auto* registration = std::get_if<messages::Register>(&message)) {
@@ -108,6 +110,7 @@ class Switchboard::Actors {
   messages::ActorSystemConfig config_{kThreads};
   caf::actor_system system_{config_};  // Its destructor waits for every actor.
   StoreActor store_;
+  IntakeActor intake_;
   ContentActor content_;
   RouterActor router_;
   std::map<messages::Epoch, Replica> replicas_;  // The listener's thread owns it.

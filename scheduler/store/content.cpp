@@ -4,94 +4,72 @@
 #include <algorithm>
 
 #include "config/error.h"
-#include "model/formats/mapped_file.h"
 #include "scheduler/store/disk.h"
+#include "scheduler/store/refusal.h"
 
 namespace lorafleet::scheduler {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Small enough that encoding one delays a step by well under a millisecond.
-constexpr size_t kChunkBytes = size_t{512} << 10;
-constexpr const char* kStaging = "staging";
+constexpr size_t kMaxFileNameBytes = 255;
 
-bool is_digest(const std::string& text) {
-  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+// Appends what `bytes` holds past `skip`, as far as a chunk has room. Returns what is left to skip.
+uint64_t fill_chunk(std::string& chunk, std::span<const std::byte> bytes, uint64_t skip) {
+  const size_t skipped = std::min<uint64_t>(skip, bytes.size());
+  const size_t count = std::min(bytes.size() - skipped, messages::kChunkBytes - chunk.size());
+  chunk.append(reinterpret_cast<const char*>(bytes.data()) + skipped, count);
+  return skip - skipped;
 }
-
-// Every file of a folder, by name.
-class MappedFolder {
- public:
-  explicit MappedFolder(const fs::path& folder) {
-    std::vector<fs::path> paths(fs::directory_iterator(folder), {});
-    std::ranges::sort(paths);
-    for (const fs::path& path : paths)
-      files_.push_back({path.filename(), mappings_.emplace_back(path).bytes()});
-  }
-
-  std::span<const model::AdapterFile> files() const { return files_; }
-
- private:
-  std::vector<model::MappedFile> mappings_;
-  std::vector<model::AdapterFile> files_;
-};
-
-// Empty at first, and gone afterwards.
-class StagingFolder {
- public:
-  explicit StagingFolder(fs::path path) : path_(std::move(path)) {
-    fs::remove_all(path_);
-    fs::create_directories(path_);
-  }
-  StagingFolder(const StagingFolder&) = delete;
-  StagingFolder& operator=(const StagingFolder&) = delete;
-  ~StagingFolder() {
-    std::error_code left_for_next_time;
-    fs::remove_all(path_, left_for_next_time);
-  }
-
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
 
 }  // namespace
 
-std::string ContentFolder::add(const fs::path& source, std::span<const std::string> names,
-                               const Inspector& inspect) const {
-  const StagingFolder staging(root_ / kStaging);
-  for (const std::string& name : names) fs::copy_file(source / name, staging.path() / name);
-  const MappedFolder staged(staging.path());
-  inspect(staged.files());
-  std::string digest = model::digest_of(staged.files());
+bool is_digest(std::string_view text) {
+  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
 
+bool is_plain_file_name(std::string_view name) {
+  return !name.empty() && name.size() <= kMaxFileNameBytes && name != "." && name != ".." &&
+         std::ranges::none_of(name, [](char c) { return c == '/' || c == '\0'; });
+}
+
+model::MappedAdapter map_folder(const fs::path& folder) {
+  model::ImportedAdapter adapter;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder))
+    adapter.files.push_back({file.path().filename(), file.path()});
+  std::ranges::sort(adapter.files, {}, &model::ImportedFile::name);
+  return model::MappedAdapter(adapter);
+}
+
+ContentFolder::ContentFolder(const fs::path& data_dir)
+    : root_(data_dir / "content"), scratch_(root_ / "staging") {
+  fs::remove_all(scratch_);
+  fs::create_directories(scratch_);
+  sync_to_disk(data_dir);
+}
+
+void ContentFolder::add(const fs::path& prepared, const std::string& digest) const {
   const fs::path target = root_ / digest;
-  if (fs::exists(target)) {
-    if (model::digest_of(MappedFolder(target).files()) == digest) return digest;
-    fs::remove_all(target);  // Damaged on disk; loading the adapter again repairs it.
-  }
-  for (const std::string& name : names) sync_to_disk(staging.path() / name);
-  sync_to_disk(staging.path());
-  fs::rename(staging.path(), target);
-  sync_to_disk(root_);
-  return digest;
+  if (!fs::exists(target)) return fs::rename(prepared, target);
+  // Readers see the same bytes throughout, and files that were damaged on disk are repaired.
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(prepared), {}))
+    fs::rename(file, target / file.filename());
+  sync_to_disk(target);
 }
 
-void ContentFolder::inspect(const std::string& digest, const Inspector& inspect) const {
-  inspect(MappedFolder(root_ / digest).files());
-}
+void ContentFolder::sync() const { sync_to_disk(root_); }
 
+// It makes no folder, so that it works on a full disk.
 void ContentFolder::remove(const std::string& digest) const {
-  const StagingFolder staging(root_ / kStaging);
-  fs::rename(root_ / digest, staging.path() / digest);
+  fs::remove_all(scratch_ / digest);
+  if (fs::exists(root_ / digest)) fs::rename(root_ / digest, scratch_ / digest);
+  fs::remove_all(scratch_ / digest);
 }
 
 std::vector<std::string> ContentFolder::digests() const {
   std::vector<std::string> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(root_)) {
-    if (is_digest(entry.path().filename())) found.push_back(entry.path().filename());
+    if (std::string name = entry.path().filename(); is_digest(name)) found.push_back(std::move(name));
   }
   return found;
 }
@@ -100,19 +78,27 @@ messages::Chunk ContentFolder::read_chunk(const messages::FetchChunk& fetch) con
   messages::Chunk chunk{.digest = fetch.digest, .offset = fetch.offset};
   try {
     if (!is_digest(fetch.digest)) throw InputError("that is not a digest");
-    const MappedFolder folder(root_ / fetch.digest);
+    const model::MappedAdapter folder = open(fetch.digest);
     uint64_t skip = fetch.offset;
     for (const model::AdapterFile& file : folder.files()) {
       chunk.files.push_back({file.name, file.bytes.size()});
-      const size_t skipped = std::min<uint64_t>(skip, file.bytes.size());
-      skip -= skipped;
-      const size_t count = std::min(file.bytes.size() - skipped, kChunkBytes - chunk.bytes.size());
-      chunk.bytes.append(reinterpret_cast<const char*>(file.bytes.data()) + skipped, count);
+      skip = fill_chunk(chunk.bytes, file.bytes, skip);
     }
   } catch (const std::exception& error) {
     chunk.error = error.what();
   }
   return chunk;
+}
+
+messages::AdapterReply ContentFolder::read_file(const messages::ReadFile& call) const {
+  try {
+    if (!is_digest(call.digest) || !is_plain_file_name(call.name)) throw InputError("that is no stored file");
+    messages::AdapterReply reply{.call = call.call, .status = 200};
+    fill_chunk(reply.bytes, model::MappedFile(root_ / call.digest / call.name).bytes(), call.offset);
+    return reply;
+  } catch (const std::exception& error) {
+    return refusal(call.call, "cannot read the adapter's files", error);
+  }
 }
 
 }  // namespace lorafleet::scheduler

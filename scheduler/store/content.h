@@ -2,37 +2,44 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "messages/catalog.h"
 #include "messages/steps.h"
-#include "model/adapter.h"
+#include "model/adapter_import.h"
 
 namespace lorafleet::scheduler {
 
-// Holds no state but its path, so one copy may read chunks while another adds and removes.
+bool is_digest(std::string_view text);
+bool is_plain_file_name(std::string_view name);
+
+// Every file of a folder, by name.
+model::MappedAdapter map_folder(const std::filesystem::path& folder);
+
+// Holds no state but its paths, so one thread may read while another adds and removes.
 class ContentFolder {
  public:
-  // Throws for content that cannot be served.
-  using Inspector = std::function<void(std::span<const model::AdapterFile>)>;
+  // Creates its folders in `data_dir`, and empties the one for scratch.
+  explicit ContentFolder(const std::filesystem::path& data_dir);
 
-  explicit ContentFolder(std::filesystem::path root) : root_(std::move(root)) {}
+  // On the same file system, so that what is prepared there can be renamed in.
+  const std::filesystem::path& scratch() const { return scratch_; }
 
-  // Copies the named files of `source`, and keeps them if they pass `inspect`. Returns their digest once they
-  // are on disk. The copy is what is inspected, so a source that changes meanwhile does no harm.
-  std::string add(const std::filesystem::path& source, std::span<const std::string> names,
-                  const Inspector& inspect) const;
-  void inspect(const std::string& digest, const Inspector& inspect) const;
+  // Moves in a folder that has been synced. It is on disk once sync() has returned.
+  void add(const std::filesystem::path& prepared, const std::string& digest) const;
+  void sync() const;
+  model::MappedAdapter open(const std::string& digest) const { return map_folder(root_ / digest); }
   void remove(const std::string& digest) const;
   std::vector<std::string> digests() const;
 
-  // Never throws: the chunk holds the error.
+  // Neither throws: the answer holds the error.
   messages::Chunk read_chunk(const messages::FetchChunk& fetch) const;
+  messages::AdapterReply read_file(const messages::ReadFile& call) const;
 
  private:
   std::filesystem::path root_;
+  std::filesystem::path scratch_;
 };
 
 }  // namespace lorafleet::scheduler

@@ -1,42 +1,92 @@
-// The catalog's SQLite schema and statements.
+// The catalog's SQLite statements.
 #include "scheduler/store/database.h"
 
 #include <SQLiteCpp/SQLiteCpp.h>
 #include <fmt/format.h>
+#include <sqlite3.h>
+
+#include <system_error>
 
 #include "config/error.h"
+#include "scheduler/store/schema.h"
 
 namespace lorafleet::scheduler {
 namespace {
 
-constexpr int kSchemaVersion = 1;
+using messages::CatalogEntry;
 
-// The empty tenant is the operator, whose names everyone shares.
-constexpr const char* kSchema = R"(
-  BEGIN;
-  CREATE TABLE starts (count INTEGER NOT NULL);
-  INSERT INTO starts VALUES (0);
-  CREATE TABLE adapters (
-    tenant TEXT NOT NULL,
-    name TEXT NOT NULL,
-    version INTEGER NOT NULL,
-    digest TEXT NOT NULL,
-    path TEXT NOT NULL,
-    created_s INTEGER NOT NULL,
-    PRIMARY KEY (tenant, name));
-  CREATE INDEX adapters_by_digest ON adapters (digest);
-  PRAGMA user_version = 1;
-  COMMIT;
-)";
+constexpr int kSchemaVersion = kSchemaSteps.size();
 
-const char* const kSelect = "SELECT name, version, digest, path, created_s FROM adapters WHERE tenant = ''";
+const char* const kSelectEntries =
+    "SELECT name, active, canary, canary_share, disabled, last_issued, number, digest, source, created_s "
+    "FROM names JOIN versions USING (tenant, name) WHERE tenant = ''";
 
-messages::CatalogEntry entry_of(const SQLite::Statement& row) {
-  return {.name = row.getColumn(0).getString(),
-          .version = row.getColumn(1).getInt(),
-          .digest = row.getColumn(2).getString(),
-          .path = row.getColumn(3).getString(),
-          .created_s = row.getColumn(4).getInt64()};
+template <class... Values>
+SQLite::Statement& bound(SQLite::Statement&& statement, const Values&... values) {
+  int index = 0;
+  (statement.bind(++index, values), ...);
+  return statement;
+}
+
+// The rows are sorted by name, then by number.
+std::vector<CatalogEntry> entries_of(SQLite::Statement& rows) {
+  std::vector<CatalogEntry> entries;
+  while (rows.executeStep()) {
+    if (std::string name = rows.getColumn(0).getString(); entries.empty() || entries.back().name != name) {
+      entries.push_back({.name = std::move(name),
+                         .active = rows.getColumn(1).getInt(),
+                         .canary = rows.getColumn(2).getInt(),
+                         .canary_share = rows.getColumn(3).getDouble(),
+                         .disabled = rows.getColumn(4).getInt() != 0,
+                         .last_issued = rows.getColumn(5).getInt()});
+    }
+    entries.back().versions.push_back({.number = rows.getColumn(6).getInt(),
+                                       .digest = rows.getColumn(7).getString(),
+                                       .source = rows.getColumn(8).getString(),
+                                       .created_s = rows.getColumn(9).getInt64()});
+  }
+  return entries;
+}
+
+template <class Item>
+std::string packed(const std::vector<Item>& items) {
+  std::string list;
+  for (const Item& item : items) list += fmt::to_string(item) + '\0';
+  return list;
+}
+
+std::vector<std::string> unpacked(const SQLite::Column& column) {
+  const std::string list = column.getString();
+  std::vector<std::string> items;
+  for (size_t start = 0; start < list.size(); start += items.back().size() + 1)
+    items.emplace_back(list.c_str() + start);
+  return items;
+}
+
+std::vector<CheckedContent> content_of(SQLite::Statement& rows) {
+  std::vector<CheckedContent> found;
+  while (rows.executeStep()) {
+    messages::ContentSummary summary{.bytes = static_cast<uint64_t>(rows.getColumn(4).getInt64()),
+                                     .targets = unpacked(rows.getColumn(6)),
+                                     .vocab = rows.getColumn(7).getInt(),
+                                     .runs_alone = rows.getColumn(8).getString(),
+                                     .text_files = unpacked(rows.getColumn(9)),
+                                     .text_digest = rows.getColumn(10).getString(),
+                                     .own_tokens = rows.getColumn(11).getInt() != 0,
+                                     .warnings = unpacked(rows.getColumn(12))};
+    for (const std::string& rank : unpacked(rows.getColumn(5))) summary.ranks.push_back(std::stoi(rank));
+    const AdapterSize size{.tiles = rows.getColumn(2).getInt(),
+                           .max_groups = rows.getColumn(3).getInt(),
+                           .vocab = summary.vocab,
+                           .runs_alone = !summary.runs_alone.empty()};
+    found.push_back({rows.getColumn(0).getString(), rows.getColumn(1).getString(), size, std::move(summary)});
+  }
+  return found;
+}
+
+template <class Row>
+std::optional<Row> first_of(std::vector<Row> rows) {
+  return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
 }
 
 }  // namespace
@@ -45,13 +95,20 @@ Database::Database(const std::filesystem::path& file) {
   try {
     sqlite_ = std::make_unique<SQLite::Database>(file.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE);
     const int version = sqlite_->execAndGet("PRAGMA user_version").getInt();
-    if (version > kSchemaVersion) {
-      throw InputError(
-          fmt::format("{} has schema version {}, from a later lorafleet; this one reads up to {}",
-                      file.string(), version, kSchemaVersion));
+    if (version < 0 || version > kSchemaVersion) {
+      throw InputError(fmt::format("{} has schema version {}, from a later lorafleet; this one reads up to {}",
+                                   file.string(), version, kSchemaVersion));
     }
     sqlite_->exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
-    if (version == 0) sqlite_->exec(kSchema);
+    // The file grows ahead of need, so that a full disk does not at once stop the log from being emptied into it.
+    int growth_bytes = 256 << 10;
+    sqlite3_file_control(sqlite_->getHandle(), "main", SQLITE_FCNTL_CHUNK_SIZE, &growth_bytes);
+    if (version == kSchemaVersion) return;
+    SQLite::Transaction transaction(*sqlite_);
+    for (int step = version; step < kSchemaVersion; ++step) sqlite_->exec(kSchemaSteps.at(step));
+    sqlite_->exec(fmt::format("PRAGMA user_version = {}", kSchemaVersion));
+    transaction.commit();
+    sqlite3_wal_checkpoint(sqlite_->getHandle(), nullptr);
   } catch (const SQLite::Exception& error) {
     throw InputError(fmt::format("cannot open the catalog {}: {}", file.string(), error.what()));
   }
@@ -60,43 +117,95 @@ Database::Database(const std::filesystem::path& file) {
 Database::~Database() = default;
 
 uint64_t Database::count_start() {
-  sqlite_->exec("UPDATE starts SET count = count + 1");
+  transact([this] { sqlite_->exec("UPDATE starts SET count = count + 1"); });
   return sqlite_->execAndGet("SELECT count FROM starts").getInt64();
 }
 
-std::vector<messages::CatalogEntry> Database::entries() const {
-  SQLite::Statement query(*sqlite_, kSelect);
-  std::vector<messages::CatalogEntry> found;
-  while (query.executeStep()) found.push_back(entry_of(query));
-  return found;
+std::vector<CatalogEntry> Database::entries() const {
+  return entries_of(bound({*sqlite_, std::string(kSelectEntries) + " ORDER BY name, number"}));
 }
 
-std::optional<messages::CatalogEntry> Database::find(const std::string& name) const {
-  SQLite::Statement query(*sqlite_, std::string(kSelect) + " AND name = ?");
-  query.bind(1, name);
-  return query.executeStep() ? std::optional(entry_of(query)) : std::nullopt;
+std::optional<CatalogEntry> Database::find(const std::string& name) const {
+  return first_of(entries_of(bound({*sqlite_, std::string(kSelectEntries) + " AND name = ? ORDER BY number"}, name)));
 }
 
-bool Database::names_digest(const std::string& digest) const {
-  SQLite::Statement query(*sqlite_, "SELECT 1 FROM adapters WHERE digest = ?");
+std::vector<std::string> Database::names_with(const std::string& digest) const {
+  SQLite::Statement query(*sqlite_, "SELECT DISTINCT name FROM versions WHERE digest = ?");
   query.bind(1, digest);
-  return query.executeStep();
+  std::vector<std::string> names;
+  while (query.executeStep()) names.push_back(query.getColumn(0).getString());
+  return names;
 }
 
-void Database::put(const messages::CatalogEntry& entry) {
-  SQLite::Statement insert(*sqlite_, "INSERT OR REPLACE INTO adapters VALUES ('', ?, ?, ?, ?, ?)");
-  insert.bind(1, entry.name);
-  insert.bind(2, entry.version);
-  insert.bind(3, entry.digest);
-  insert.bind(4, entry.path);
-  insert.bind(5, entry.created_s);
-  insert.exec();
+std::string Database::flag_digest(const std::string& name) const {
+  SQLite::Statement query(*sqlite_, "SELECT flag_digest FROM names WHERE tenant = '' AND name = ?");
+  query.bind(1, name);
+  return query.executeStep() ? query.getColumn(0).getString() : "";
 }
 
-bool Database::remove(const std::string& name) {
-  SQLite::Statement removal(*sqlite_, "DELETE FROM adapters WHERE tenant = '' AND name = ?");
-  removal.bind(1, name);
-  return removal.exec() > 0;
+std::vector<CheckedContent> Database::all_content() const {
+  return content_of(bound({*sqlite_, "SELECT * FROM content"}));
+}
+
+std::optional<CheckedContent> Database::find_content(const std::string& digest) const {
+  return first_of(content_of(bound({*sqlite_, "SELECT * FROM content WHERE digest = ?"}, digest)));
+}
+
+void Database::transact(const std::function<void()>& write) {
+  const auto attempt = [&] {
+    try {
+      SQLite::Transaction transaction(*sqlite_);
+      write();
+      transaction.commit();
+      return true;
+    } catch (const SQLite::Exception& error) {
+      if (error.getErrorCode() != SQLITE_FULL) throw;
+      return false;
+    }
+  };
+  if (attempt()) return;
+  // After a checkpoint the log is written from its start again. So a deletion can work on a full disk.
+  sqlite3_wal_checkpoint(sqlite_->getHandle(), nullptr);
+  if (!attempt()) throw std::system_error(std::make_error_code(std::errc::no_space_on_device), "the catalog");
+}
+
+void Database::put(const CatalogEntry& entry) {
+  bound({*sqlite_,
+         "INSERT INTO names VALUES ('', ?1, ?2, ?3, ?4, ?5, ?6, NULL) ON CONFLICT (tenant, name) DO UPDATE SET "
+         "active = ?2, canary = ?3, canary_share = ?4, disabled = ?5, last_issued = ?6"},
+        entry.name, entry.active, entry.canary, entry.canary_share, int{entry.disabled}, entry.last_issued)
+      .exec();
+  bound({*sqlite_, "DELETE FROM versions WHERE tenant = '' AND name = ?"}, entry.name).exec();
+  for (const messages::AdapterVersion& version : entry.versions) {
+    bound({*sqlite_, "INSERT INTO versions VALUES ('', ?, ?, ?, ?, ?)"}, entry.name, version.number,
+          version.digest, version.source, version.created_s)
+        .exec();
+  }
+}
+
+void Database::remove(const std::string& name) {
+  bound({*sqlite_, "DELETE FROM names WHERE tenant = '' AND name = ?"}, name).exec();
+  bound({*sqlite_, "DELETE FROM versions WHERE tenant = '' AND name = ?"}, name).exec();
+}
+
+void Database::set_flag_digest(const std::string& name, const std::string& digest) {
+  bound({*sqlite_, "UPDATE names SET flag_digest = ? WHERE tenant = '' AND name = ?"}, digest, name).exec();
+}
+
+void Database::put_content(const CheckedContent& content) {
+  const messages::ContentSummary& summary = content.summary;
+  bound({*sqlite_,
+         "INSERT OR REPLACE INTO content VALUES (?, ?, ?, ?, ?, CAST(? AS BLOB), CAST(? AS BLOB), ?, ?, "
+         "CAST(? AS BLOB), ?, ?, CAST(? AS BLOB))"},
+        content.digest, content.checked_with, content.size.tiles, content.size.max_groups,
+        static_cast<int64_t>(summary.bytes), packed(summary.ranks), packed(summary.targets), summary.vocab,
+        summary.runs_alone, packed(summary.text_files), summary.text_digest, int{summary.own_tokens},
+        packed(summary.warnings))
+      .exec();
+}
+
+void Database::remove_content(const std::string& digest) {
+  bound({*sqlite_, "DELETE FROM content WHERE digest = ?"}, digest).exec();
 }
 
 }  // namespace lorafleet::scheduler

@@ -1,13 +1,15 @@
-// The durable rows of a data folder: adapter names, and how often a scheduler has opened it.
+// The durable rows of a data folder: names, versions, what each content's check showed, and a count of starts.
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "messages/requests.h"
+#include "messages/catalog.h"
+#include "scheduler/store/inspector.h"
 
 namespace SQLite {  // NOLINT(readability-identifier-naming)
 class Database;
@@ -15,21 +17,32 @@ class Database;
 
 namespace lorafleet::scheduler {
 
-// Each change is on disk when its call returns.
 class Database {
  public:
-  // Throws InputError for a damaged file, or one that a later release wrote.
+  // Brings an older schema up to date. Throws InputError for a damaged file, or one that a later release wrote.
   explicit Database(const std::filesystem::path& file);
   ~Database();
 
   // 1 the first time that it is called on this file.
   uint64_t count_start();
 
+  // The versions come without their summaries.
   std::vector<messages::CatalogEntry> entries() const;
   std::optional<messages::CatalogEntry> find(const std::string& name) const;
-  bool names_digest(const std::string& digest) const;
+  std::vector<std::string> names_with(const std::string& digest) const;
+  std::string flag_digest(const std::string& name) const;  // Empty if there is none.
+
+  std::vector<CheckedContent> all_content() const;
+  std::optional<CheckedContent> find_content(const std::string& digest) const;
+
+  // The changes that `write` makes are all on disk when this returns, or none is made. A full disk throws
+  // std::system_error.
+  void transact(const std::function<void()>& write);
   void put(const messages::CatalogEntry& entry);
-  bool remove(const std::string& name);
+  void remove(const std::string& name);
+  void set_flag_digest(const std::string& name, const std::string& digest);
+  void put_content(const CheckedContent& content);
+  void remove_content(const std::string& digest);
 
  private:
   std::unique_ptr<SQLite::Database> sqlite_;

@@ -1,8 +1,10 @@
-// Syncing and locking.
+// Syncing, locking, appending and scratch folders.
 #include "scheduler/store/disk.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
+
+#include <cstdlib>
 
 namespace lorafleet::scheduler {
 namespace {
@@ -29,6 +31,27 @@ std::optional<model::Descriptor> try_lock(const std::filesystem::path& path) {
   if (flock(opened.number(), LOCK_EX | LOCK_NB) == 0) return opened;
   if (errno != EWOULDBLOCK) fail("cannot lock", path);
   return std::nullopt;
+}
+
+void append_to(const std::filesystem::path& file, std::string_view bytes) {
+  const model::Descriptor opened(open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
+  if (opened.number() < 0) fail("cannot create", file);
+  while (!bytes.empty()) {
+    const ssize_t count = write(opened.number(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail("cannot write", file);
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+ScratchFolder::ScratchFolder(const std::filesystem::path& parent) {
+  std::string pattern = parent / "XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) fail("cannot create a folder in", parent);
+  path_ = pattern;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code left_for_the_next_start;
+  std::filesystem::remove_all(path_, left_for_the_next_start);
 }
 
 }  // namespace lorafleet::scheduler

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string_view>
 
 #include "model/formats/descriptor.h"
 
@@ -12,5 +13,22 @@ void sync_to_disk(const std::filesystem::path& path);
 
 // Nothing if another process holds the lock. It lasts as long as the descriptor.
 std::optional<model::Descriptor> try_lock(const std::filesystem::path& path);
+
+// Creates the file if need be.
+void append_to(const std::filesystem::path& file, std::string_view bytes);
+
+// A new, empty folder within `parent`, which goes with this object.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(const std::filesystem::path& parent);
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
 
 }  // namespace lorafleet::scheduler

@@ -1,4 +1,4 @@
-// Content is on disk before the row that names it commits.
+// Content is on disk before the rows that name it commit.
 #include "scheduler/store/store.h"
 
 #include <fmt/format.h>
@@ -6,188 +6,208 @@
 
 #include <algorithm>
 #include <ctime>
-#include <set>
 
-#include "model/adapter_text.h"
-#include "model/lowering.h"
+#include "scheduler/store/refusal.h"
+#include "scheduler/store/versions.h"
 
 namespace lorafleet::scheduler {
-namespace {
 
-namespace fs = std::filesystem;
+using messages::CatalogEntry;
+using messages::Epoch;
 
-constexpr size_t kMaxNameBytes = 256;
-constexpr const char* kContent = "content";
-
-model::Descriptor lock_data_folder(const fs::path& folder) {
+StoreOutcome Store::commit(const Prepared& prepared) {
   try {
-    fs::create_directories(folder / kContent);
-    if (auto lock = try_lock(folder)) return std::move(*lock);
-  } catch (const fs::filesystem_error& error) {
-    throw InputError(
-        fmt::format("cannot use the data folder {}: {}", folder.string(), error.code().message()));
-  }
-  throw InputError(
-      fmt::format("the data folder {} is locked by another scheduler; stop that one, or give this one "
-                  "another --data-dir",
-                  folder.string()));
-}
-
-void check_name(const std::string& name) {
-  if (name.empty() || name.size() > kMaxNameBytes) {
-    throw InputError(
-        fmt::format("a name has 1 to {} bytes, and this one has {}", kMaxNameBytes, name.size()));
-  }
-  if (const size_t at = name.find_first_of(",@:"); at != std::string::npos) {
-    throw InputError(fmt::format("a name may not hold '{}'", name[at]));
-  }
-  if (std::ranges::any_of(name, [](unsigned char c) { return c < ' ' || c == 0x7f; })) {
-    throw InputError("a name may not hold a control character");
-  }
-}
-
-// Turns whatever `action` throws into a reply.
-StoreOutcome answer(messages::CallId call, const std::string& failure,
-                    const std::function<StoreOutcome()>& action) {
-  const auto refuse = [&](int status, const std::exception& error) {
-    return StoreOutcome{.reply = {call, status, fmt::format("{}: {}", failure, error.what())}};
-  };
-  try {
-    return action();
-  } catch (const ForbiddenError& error) {
-    return refuse(403, error);
-  } catch (const NotFoundError& error) {
-    return refuse(404, error);
-  } catch (const InputError& error) {
-    return refuse(400, error);
+    return commit_or_throw(prepared);
   } catch (const std::exception& error) {
-    spdlog::error("{}: {}", failure, error.what());
-    return refuse(500, error);
+    return {.reply = refusal(prepared.call, prepared.failure, error)};
   }
 }
 
-}  // namespace
-
-Store::Store(config::SchedulerSettings settings, BaseModel base)
-    : settings_(std::move(settings)),
-      base_(std::move(base)),
-      lock_(lock_data_folder(settings_.data_dir)),
-      database_(settings_.data_dir / "catalog.sqlite"),
-      content_(settings_.data_dir / kContent),
-      first_epoch_{database_.count_start() << 32} {
-  for (const fs::path& root : settings_.adapter_roots) {
-    std::error_code ignored;
-    if (!fs::is_directory(root, ignored))
-      throw InputError(fmt::format("--adapter-root {} is not a folder", root.string()));
-  }
-}
-
-StoreChange Store::open() {
-  add_command_line_adapters();
-  StoreChange change;
-  std::map<std::string, std::string> faults;  // By digest; empty for content that can be served.
-  for (const std::string& digest : content_.digests()) {
-    std::string& fault = faults[digest];
-    try {
-      Imported stored{.content = {.digest = digest}};
-      content_.inspect(digest, inspector(stored));
-      change.content.push_back(stored.content);
-    } catch (const std::exception& error) {
-      fault = error.what();
+StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
+  StoreOutcome outcome = std::visit([&](const auto& names) { return plan(names, prepared); }, prepared.names);
+  std::vector<CatalogEntry>& entries = outcome.change.names.added;
+  const auto* versions = std::get_if<NewVersions>(&prepared.names);
+  try {
+    for (const auto& [digest, checked] : prepared.content)
+      content_.add(prepared.scratch->path() / digest, digest);
+    content_.sync();
+    database_.transact([&] {
+      for (const auto& [digest, checked] : prepared.content) database_.put_content(checked);
+      for (const CatalogEntry& entry : entries) database_.put(entry);
+      if (versions == nullptr || versions->if_taken != NewVersions::IfTaken::kAddIfFlagChanged) return;
+      for (const auto& [name, digest] : versions->digests) database_.set_flag_digest(name, digest);
+    });
+  } catch (const std::system_error&) {
+    // After any other error the rows may be on disk after all, so the next start decides.
+    for (const auto& [digest, checked] : prepared.content) {
+      if (!database_.find_content(digest) && !faults_.contains(digest)) collect(digest);
     }
+    throw;
   }
-  for (messages::CatalogEntry& entry : database_.entries()) {
-    const std::string& fault = faults.try_emplace(entry.digest, "its files are missing").first->second;
-    if (fault.empty()) {
-      change.names.added.push_back(std::move(entry));
+
+  std::set<std::string> repaired;
+  for (const auto& [digest, checked] : prepared.content) {
+    outcome.change.content.push_back({digest, checked.size});
+    if (faults_.erase(digest) == 0) continue;
+    for (std::string& name : database_.names_with(digest)) repaired.insert(std::move(name));
+  }
+  for (const CatalogEntry& entry : entries) {
+    repaired.erase(entry.name);
+    if (versions == nullptr) continue;
+    const messages::AdapterVersion& added = entry.versions.back();
+    spdlog::info("loaded adapter '{}' as version {}, digest {:.12}", entry.name, added.number, added.digest);
+    for (const std::string& warning : prepared.content.at(added.digest).summary.warnings)
+      spdlog::warn("adapter '{}': {}", entry.name, warning);
+  }
+  if (versions == nullptr) spdlog::info("restored {} adapters from a backup", entries.size());
+  for (const std::string& name : repaired) entries.push_back(existing(name));
+  for (CatalogEntry& entry : entries) add_summaries(entry);
+  return outcome;
+}
+
+StoreOutcome Store::plan(const NewVersions& versions, const Prepared& prepared) const {
+  StoreOutcome outcome{.reply = {prepared.call, 200, "Success:"}};
+  for (const auto& [name, digest] : versions.digests) {
+    CatalogEntry entry = database_.find(name).value_or(CatalogEntry{.name = name});
+    if (!entry.versions.empty() && versions.if_taken == NewVersions::IfTaken::kRefuse) {
+      throw InputError(fmt::format(
+          "the name '{}' is already taken; unload it first, or set load_inplace to replace it", name));
+    }
+    // A restart with the same flag must not undo an upload or a rollback.
+    if (versions.if_taken == NewVersions::IfTaken::kAddIfFlagChanged) {
+      const messages::AdapterVersion* active = entry.find(entry.active);
+      if (database_.flag_digest(name) == digest || (active != nullptr && active->digest == digest)) continue;
+    }
+    add_version(entry, {.digest = digest, .source = versions.source, .created_s = std::time(nullptr)},
+                versions.activate, settings_.keep_versions);
+    outcome.reply.message += fmt::format(" LoRA adapter '{}' added as version {}.", name, entry.last_issued);
+    for (const std::string& warning : prepared.content.at(digest).summary.warnings)
+      outcome.reply.message += " Warning: " + warning;
+    outcome.reply.changed.push_back(name);
+    outcome.change.names.added.push_back(std::move(entry));
+  }
+  return outcome;
+}
+
+StoreOutcome Store::plan(const Restoration& restoration, const Prepared& prepared) const {
+  StoreOutcome outcome{.reply = {prepared.call, 200}};
+  std::vector<std::string> differing;
+  for (CatalogEntry entry : restoration.entries) {
+    if (const std::optional<CatalogEntry> present = database_.find(entry.name)) {
+      if (serves_alike(*present, entry)) {
+        outcome.reply.unchanged.push_back(entry.name);
+        continue;
+      }
+      differing.push_back(entry.name);
+      entry.last_issued = std::max(entry.last_issued, present->last_issued);
+    }
+    outcome.reply.changed.push_back(entry.name);
+    outcome.change.names.added.push_back(std::move(entry));
+  }
+  if (!differing.empty() && !restoration.replace) {
+    throw StatusError(409,
+                      fmt::format("{} of its names exist here with other versions or settings, such as '{}'; "
+                                  "delete them first, or give replace=true (--replace on the command line)",
+                                  differing.size(), differing.front()));
+  }
+  return outcome;
+}
+
+StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& call) {
+  try {
+    const size_t at = call.name.find('@');
+    CatalogEntry entry = existing(call.name.substr(0, at));
+    if (at == std::string::npos) {
+      entry.versions.clear();
     } else {
-      spdlog::error("the stored adapter '{}' is not served: {}", entry.name, fault);
+      remove_version(entry, std::string_view(call.name).substr(at + 1));
     }
-  }
-  return change;
-}
-
-void Store::add_command_line_adapters() {
-  std::set<std::string> seen;
-  for (const auto& [name, path, qkv_layout] : settings_.adapters) {
-    try {
-      check_name(name);
-      if (!seen.insert(name).second) throw InputError("that name is given twice");
-      const Imported imported = import(path, Caller::kCommandLine);
-      const auto earlier = database_.find(name);
-      if (!earlier || earlier->digest != imported.content.digest) name_next_version(name, path, imported);
-    } catch (const std::exception& error) {
-      throw InputError(fmt::format("cannot load adapter '{}' from {}: {}", name, path, error.what()));
+    StoreOutcome outcome{
+        .reply = {call.call, 200, fmt::format("Success: LoRA adapter '{}' removed.", call.name)}};
+    if (entry.versions.empty()) {
+      database_.transact([&] { database_.remove(entry.name); });
+      outcome.change.names.removed = {entry.name};
+    } else {
+      database_.transact([&] { database_.put(entry); });
+      outcome.change.names.added = {entry};
     }
-  }
-}
-
-StoreOutcome Store::add(const messages::AddAdapter& call) {
-  return answer(call.call, fmt::format("cannot load adapter '{:.256}'", call.name), [&]() -> StoreOutcome {
-    check_name(call.name);
-    if (!call.replace && database_.find(call.name)) {
-      throw InputError("that name is already taken; unload it first, or set load_inplace to replace it");
-    }
-    const Imported imported =
-        import(call.path, call.private_gateway ? Caller::kPrivateGateway : Caller::kOtherGateway);
-    const messages::CatalogEntry entry = name_next_version(call.name, call.path, imported);
-    std::string text =
-        fmt::format("Success: LoRA adapter '{}' added as version {}.", entry.name, entry.version);
-    for (const std::string& warning : imported.warnings) text += " Warning: " + warning;
-    return {.change = {.content = {imported.content}, .names = {.added = {entry}}},
-            .reply = {call.call, 200, text}};
-  });
-}
-
-StoreOutcome Store::remove(const messages::RemoveAdapter& call) {
-  return answer(call.call, fmt::format("cannot unload adapter '{:.256}'", call.name), [&]() -> StoreOutcome {
-    if (!database_.remove(call.name)) throw NotFoundError("no adapter has that name");
     spdlog::info("unloaded adapter '{}'", call.name);
-    return {.change = {.names = {.removed = {call.name}}},
-            .reply = {call.call, 200, fmt::format("Success: LoRA adapter '{}' removed.", call.name)}};
+    return outcome;
+  } catch (const std::exception& error) {
+    return {.reply = refusal(call.call, fmt::format("cannot unload adapter '{:.270}'", call.name), error)};
+  }
+}
+
+StoreOutcome Store::answer(Epoch /*gateway*/, const messages::ChangeAdapter& call) {
+  try {
+    CatalogEntry entry = existing(call.name);
+    apply_change(entry, call);
+    database_.transact([&] { database_.put(entry); });
+    spdlog::info("changed adapter '{}': active version {}, canary {} at {}{}", entry.name, entry.active,
+                 entry.canary, entry.canary_share, entry.disabled ? ", disabled" : "");
+    return {.change = {.names = {.added = {entry}}}, .reply = {call.call, 200, "", {entry.name}}};
+  } catch (const std::exception& error) {
+    return {.reply = refusal(call.call, fmt::format("cannot change adapter '{:.256}'", call.name), error)};
+  }
+}
+
+StoreOutcome Store::answer(Epoch gateway, const messages::ReadBackup& call) {
+  const bool begins = call.transfer == messages::CallId{};
+  const messages::CallId transfer = begins ? call.call : call.transfer;
+  StoreOutcome outcome{.reply = {call.call, 200}};
+  try {
+    if (begins) {
+      require_room_for_transfer(backups_.size());
+      backups_.try_emplace({gateway, transfer}, content_, database_.entries());
+    }
+    const auto backup = backups_.find({gateway, transfer});
+    if (backup == backups_.end()) throw StatusError(503, "the link to the scheduler broke");
+    outcome.reply.bytes = backup->second.next_chunk();
+  } catch (const std::exception& error) {
+    outcome.reply = refusal(call.call, "cannot make the backup", error);
+  }
+  if (outcome.reply.bytes.empty()) abandon(gateway, transfer);
+  return outcome;
+}
+
+void Store::abandon(Epoch gateway, std::optional<messages::CallId> transfer) {
+  std::erase_if(backups_, [&](const auto& entry) {
+    return entry.first.first == gateway && (!transfer || entry.first.second == transfer);
   });
+  for (const std::string& digest : std::exchange(collect_after_backups_, {})) collect(digest);
 }
 
 void Store::collect(const std::string& digest) {
+  if (std::ranges::any_of(backups_, [&](const auto& entry) { return entry.second.holds(digest); })) {
+    collect_after_backups_.insert(digest);
+    return;
+  }
   try {
-    if (!database_.names_digest(digest)) content_.remove(digest);
+    if (!database_.names_with(digest).empty()) return;
+    // The files go first, which makes room on a full disk. A row without files is collected after a restart.
+    content_.remove(digest);
+    faults_.erase(digest);
+    database_.transact([&] { database_.remove_content(digest); });
   } catch (const std::exception& error) {
     spdlog::warn("cannot delete unused adapter content: {}", error.what());
   }
 }
 
-Store::Imported Store::import(const std::string& path, Caller caller) const {
-  const AdapterSource source = find_source(settings_, path, caller);
-  if (model::has_text_files(source.names)) model::require_text_of_base(source.folder, base_.text_folder());
-  Imported imported;
-  imported.content.digest = content_.add(source.folder, source.names, inspector(imported));
-  return imported;
+CatalogEntry Store::existing(const std::string& name) const {
+  std::optional<CatalogEntry> entry = database_.find(name);
+  if (!entry) throw NotFoundError("no adapter has that name");
+  add_summaries(*entry);
+  return *entry;
 }
 
-ContentFolder::Inspector Store::inspector(Imported& into) const {
-  return [this, &into](std::span<const model::AdapterFile> files) {
-    model::Adapter adapter = model::read_adapter(base_.spec, files, base_.adapters);
-    const model::AdapterLayout layout = model::layout_of(base_.spec, adapter);
-    into.content.size = {.tiles = layout.tiles,
-                         .max_groups = layout.max_groups,
-                         .vocab = adapter.vocab,
-                         .runs_alone = !adapter.runs_alone.empty()};
-    into.warnings = std::move(adapter.warnings);
-  };
-}
-
-messages::CatalogEntry Store::name_next_version(const std::string& name, const std::string& path,
-                                                const Imported& imported) {
-  const auto earlier = database_.find(name);
-  messages::CatalogEntry entry{.name = name,
-                               .version = earlier ? earlier->version + 1 : 1,
-                               .digest = imported.content.digest,
-                               .path = path,
-                               .created_s = std::time(nullptr)};
-  database_.put(entry);
-  spdlog::info("loaded adapter '{}' as version {}, digest {:.12}", name, entry.version, entry.digest);
-  for (const std::string& warning : imported.warnings) spdlog::warn("adapter '{}': {}", name, warning);
-  return entry;
+void Store::add_summaries(CatalogEntry& entry) const {
+  for (messages::AdapterVersion& version : entry.versions) {
+    if (const auto fault = faults_.find(version.digest); fault != faults_.end()) {
+      version.summary = {.error = fault->second};
+    } else if (auto checked = database_.find_content(version.digest)) {
+      version.summary = std::move(checked->summary);
+    }
+  }
 }
 
 }  // namespace lorafleet::scheduler

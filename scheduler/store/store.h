@@ -1,17 +1,14 @@
-// The data folder: adapters are checked, copied in and named here, and outlive the process.
+// The data folder: adapters are named here, and outlive the process.
 #pragma once
 
-#include <functional>
-#include <optional>
+#include <map>
+#include <set>
 
 #include "config/settings.h"
-#include "messages/message.h"
-#include "model/adapter.h"
 #include "scheduler/catalog.h"
-#include "scheduler/store/content.h"
+#include "scheduler/store/backup.h"
 #include "scheduler/store/database.h"
-#include "scheduler/store/disk.h"
-#include "scheduler/store/source.h"
+#include "scheduler/store/intake.h"
 
 namespace lorafleet::scheduler {
 
@@ -20,50 +17,51 @@ struct StoreOutcome {
   messages::AdapterReply reply;
 };
 
-// What adapters are checked against.
-struct BaseModel {
-  model::ModelSpec spec;
-  model::AdapterBase adapters;
-  std::function<std::filesystem::path()> text_folder;  // Has its tokenizer and chat template.
-};
-
-// Its calls block on the disk and on downloads. One thread at a time.
+// Its calls block on the disk. Once it is open, one thread may use it while another uses its intake.
 class Store {
  public:
   // Locks the folder. Throws InputError if another scheduler has it, or if it cannot be used.
-  Store(config::SchedulerSettings settings, BaseModel base);
+  Store(config::SchedulerSettings settings, const BaseModel& base);
 
   // Above every epoch that an earlier scheduler on this folder issued.
   messages::Epoch first_epoch() const { return first_epoch_; }
   const ContentFolder& content() const { return content_; }
+  Intake& intake() { return intake_; }
 
   // Adds the adapters of the command line, and returns all that the folder then holds. Throws InputError for
   // one of those that is unusable. A stored one that has become so is left on disk, and not served.
   StoreChange open();
 
-  StoreOutcome add(const messages::AddAdapter& call);
-  StoreOutcome remove(const messages::RemoveAdapter& call);
-  // Deletes the content, unless it has been given a name again.
+  StoreOutcome commit(const Prepared& prepared);
+  StoreOutcome answer(messages::Epoch gateway, const messages::RemoveAdapter& call);
+  StoreOutcome answer(messages::Epoch gateway, const messages::ChangeAdapter& call);
+  StoreOutcome answer(messages::Epoch gateway, const messages::ReadBackup& call);
+  // One backup, or all of that gateway.
+  void abandon(messages::Epoch gateway, std::optional<messages::CallId> transfer);
+
+  // Deletes the content, unless a version has it again. A backup that holds it delays that.
   void collect(const std::string& digest);
 
  private:
-  struct Imported {
-    StoredContent content;
-    std::vector<std::string> warnings;
-  };
-
-  Imported import(const std::string& path, Caller caller) const;
-  ContentFolder::Inspector inspector(Imported& into) const;
-  messages::CatalogEntry name_next_version(const std::string& name, const std::string& path,
-                                           const Imported& imported);
   void add_command_line_adapters();
+  std::map<std::string, CheckedContent> check_stored(const std::set<std::string>& named);
+
+  StoreOutcome commit_or_throw(const Prepared& prepared);
+  StoreOutcome plan(const NewVersions& versions, const Prepared& prepared) const;
+  StoreOutcome plan(const Restoration& restoration, const Prepared& prepared) const;
+  messages::CatalogEntry existing(const std::string& name) const;
+  void add_summaries(messages::CatalogEntry& entry) const;
 
   config::SchedulerSettings settings_;
-  BaseModel base_;
   model::Descriptor lock_;
   Database database_;
   ContentFolder content_;
+  Inspector inspector_;
+  Intake intake_;
   messages::Epoch first_epoch_;
+  std::map<std::string, std::string> faults_;  // Why content cannot be served, by digest.
+  std::map<std::pair<messages::Epoch, messages::CallId>, BackupWriter> backups_;
+  std::set<std::string> collect_after_backups_;
 };
 
 }  // namespace lorafleet::scheduler

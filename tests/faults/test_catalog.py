@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.harness.archives import tar_of
 from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, RequestError, request
 from tests.harness.cluster import Cluster
@@ -40,6 +41,23 @@ def test_running_requests_end_on_the_old_weights_when_a_name_changes(launcher, l
     with pytest.raises(RequestError, match="unloaded") as refusal:
         gateway.complete(bodies[1])
     assert refusal.value.status == 404
+
+
+def test_a_running_request_outlives_an_upload_that_prunes_its_version(launcher, llama, a, b, oracle):
+    cluster = Cluster(launcher, llama, scheduler_flags=("--keep-versions", 1))
+    gateway = cluster.gateway
+    gateway.upload("x", tar_of(a)).raise_for_status()
+    running = gateway.start(request(PROMPT, "x", 400, stream=True))
+    running.wait_for_tokens(1)
+    with cluster.workers[0].paused():
+        assert [version["version"] for version in gateway.upload("x", tar_of(b)).json()["versions"]] == [2]
+        assert gateway.replica()["running"] == 1
+        cluster.scheduler.kill()
+        cluster.restart_scheduler()
+    old, new = running.result(), gateway.complete(request(PROMPT, "x"))
+    assert (old.adapter_versions, len(old.tokens), new.adapter_versions) == (["x@1"], 400, ["x@2"])
+    oracle.check(old, {a: 1})
+    oracle.check(new, {b: 1})
 
 
 def test_reloading_a_path_whose_files_changed_gives_the_new_weights(launcher, llama, a, b, oracle, tmp_path):

@@ -16,7 +16,8 @@ using testing::Throws;
 
 Catalog example() {
   Catalog catalog("org/base:v1");
-  catalog.apply({.whole = true, .added = {{"team/a", 2, "aaa"}, {"b", 1, "bbb"}, {"twin", 1, "bbb"}}});
+  catalog.apply({.whole = true,
+                 .added = {{"team/a", {{2, "aaa"}}, 2}, {"b", {{1, "bbb"}}, 1}, {"twin", {{1, "bbb"}}, 1}}});
   return catalog;
 }
 
@@ -46,11 +47,33 @@ TEST(Catalog, AStackHasEachDigestOnceAndNoneAtZero) {
   EXPECT_THAT(resolved.versions, ElementsAre("b@1", "team/a@2", "twin@1"));
 }
 
+TEST(Catalog, TheCanaryTakesTheDrawsBelowItsShareButNoNamedVersion) {
+  Catalog catalog("base");
+  catalog.apply({.added = {{"a", {{1, "one"}, {2, "two"}}, 1, 2, 0.25}}});
+  EXPECT_THAT(catalog.resolve({"a"}, [] { return 0.24; }).versions, ElementsAre("a@2"));
+  EXPECT_THAT(catalog.resolve({"a"}, [] { return 0.25; }).versions, ElementsAre("a@1"));
+  EXPECT_THAT(catalog.resolve({"a@1"}, [] { return 0.0; }).versions, ElementsAre("a@1"));
+  EXPECT_THAT(catalog.resolve({"a"}).versions, ElementsAre("a@1"));
+}
+
+TEST(Catalog, AnAdapterThatRunsAloneIsNeitherStackedNorScaled) {
+  Catalog catalog("base");
+  catalog.apply({.added = {{"a", {{1, "aaa"}}, 1},
+                           {"dora", {{.number = 1, .digest = "ddd", .summary = {.runs_alone = "why"}}}, 1}}});
+  EXPECT_TRUE(catalog.resolve({"base", {{"dora"}}}).alone);
+  EXPECT_FALSE(catalog.resolve({"a"}).alone);
+  EXPECT_THAT([&] { catalog.resolve({"base", {{"dora", 0.5}}}); }, refused_with(400));
+  EXPECT_THAT([&] { catalog.resolve({"base", {{"a"}, {"dora"}}}); }, refused_with(400));
+  EXPECT_THAT([&] { catalog.resolve({"base", {{"dora"}, {"dora"}}}); }, refused_with(400));
+}
+
 TEST(Catalog, FollowsChanges) {
   Catalog catalog = example();
-  catalog.apply({.added = {{"b", 2, "ccc"}}, .removed = {"twin"}});
+  catalog.apply({.added = {{"b", {{2, "ccc"}}, 2}}, .removed = {"twin"}});
   EXPECT_THAT(catalog.resolve({"b"}).adapters, ElementsAre(AdapterChoice{"ccc", 1}));
   EXPECT_THAT([&] { catalog.resolve({"twin"}); }, refused_with(404));
+  EXPECT_THAT(catalog.names_of({"aaa", "bbb", "ccc"}), ElementsAre("b", "team/a"));
+  EXPECT_THAT(catalog.names_of({"bbb"}), IsEmpty());
   catalog.apply({.whole = true});
   EXPECT_THAT(catalog.entries(), IsEmpty());
 }

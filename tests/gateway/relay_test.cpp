@@ -29,8 +29,10 @@ class RelayTest : public testing::Test {
  protected:
   Client request(const std::string& body) {
     Client client;
+    const Field fields = Field::parse_object(body, 8);
     client.generation = std::make_shared<Generation>(
-        read_request(Api::kCompletions, Field::parse_object(body, 8), model), model,
+        read_request(Api::kCompletions, fields, *model), model,
+        relay.resolve(read_model_choice(fields, "base")),
         std::make_shared<http::Exchange>(client.outbox, http::Framing{}), metrics, now);
     relay.start(client.generation, now);
     return client;
@@ -39,7 +41,7 @@ class RelayTest : public testing::Test {
   void connect(const std::string& digest = "old") {
     epoch = Epoch{static_cast<uint64_t>(epoch) + 1};
     relay.link_up(epoch);
-    relay.receive(CatalogChange{.whole = true, .added = {{"a", 1, digest}}}, now);
+    relay.receive(CatalogChange{.whole = true, .added = {{"a", {{1, digest}}, 1}}}, now);
     relay.receive(ClusterStatus{.replicas = {{.state = "ready"}}}, now);
   }
 
@@ -66,7 +68,8 @@ class RelayTest : public testing::Test {
 
   void pass(std::chrono::seconds time) { relay.tick(now += time); }
 
-  const ServedModel model{.name = "base", .vocab = 100, .context_length = 64, .end_tokens = {2}};
+  const std::shared_ptr<const ServedModel> model = std::make_shared<const ServedModel>(
+      ServedModel{.name = "base", .vocab = 100, .context_length = 64, .end_tokens = {2}});
   Metrics metrics;
   Time now;
   Epoch epoch{};
@@ -184,7 +187,7 @@ TEST_F(RelayTest, AnAbandonedRequestIsCancelledAndNeverSubmittedLater) {
 TEST_F(RelayTest, RequestsWaitForASchedulerWithinLimits) {
   const Client early = request(R"({"prompt": [5]})");
   pass(6s);
-  const Client late = request(R"({"model": "a", "prompt": [6], "n": 2})");
+  const Client late = request(R"({"prompt": [6], "n": 2})");
   EXPECT_THAT(request(R"({"prompt": [7]})").read(), StartsWith("HTTP/1.1 429"));
   pass(6s);
   EXPECT_THAT(early.read(),
@@ -192,6 +195,29 @@ TEST_F(RelayTest, RequestsWaitForASchedulerWithinLimits) {
   connect();
   EXPECT_EQ(late.read(), "");
   EXPECT_THAT(take_sent<Submit>(), SizeIs(2));
+}
+
+TEST_F(RelayTest, RequestsThatNeedACatalogWaitWithinTheSameLimits) {
+  std::vector<int> statuses;
+  const auto wait = [&] {
+    const Client client;
+    relay.await_link([&] { statuses.push_back(200); },
+                     [&](const ApiError& error) { statuses.push_back(error.status()); },
+                     std::make_shared<http::Exchange>(client.outbox, http::Framing{}), now);
+    return client.outbox;
+  };
+  wait();
+  pass(6s);
+  wait()->detach();
+  wait();
+  wait();
+  EXPECT_EQ(relay.parked_choices(), 3);
+  pass(1s);
+  EXPECT_THAT(statuses, ElementsAre(429, kClientClosed));
+  pass(5s);
+  connect();
+  EXPECT_THAT(statuses, ElementsAre(429, kClientClosed, 503, 200));
+  EXPECT_EQ(relay.parked_choices(), 0);
 }
 
 TEST_F(RelayTest, PatienceRunsOnlyWhileNoReplicaIsReady) {

@@ -3,7 +3,7 @@
 import http.client
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -126,6 +126,21 @@ class Client:
 
     def unload_adapter(self, name: str) -> httpx.Response:
         return self.http.post("/v1/unload_lora_adapter", json={"lora_name": name})
+
+    def upload(self, name: str, body: bytes | Iterator[bytes], **query: str) -> httpx.Response:
+        return self.http.put(f"/v1/adapters/{name}", content=body, params=query)
+
+    def patch(self, name: str, **fields: Any) -> httpx.Response:
+        return self.http.patch(f"/v1/adapters/{name}", json=fields)
+
+    def adapter(self, name: str) -> Json:
+        return dict(self.http.get(f"/v1/adapters/{name}").raise_for_status().json())
+
+    def catalog(self) -> dict[str, Json]:
+        """Every adapter by name, without where it is resident."""
+        listing = self.http.get("/v1/adapters").raise_for_status()
+        kept = listing.json(object_hook=lambda members: members | {"resident": None})["data"]
+        return {adapter["name"]: adapter for adapter in kept}
 
     def model_names(self) -> list[str]:
         return [model["id"] for model in self.http.get("/v1/models").raise_for_status().json()["data"]]

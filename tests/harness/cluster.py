@@ -1,5 +1,6 @@
 """A scheduler, a gateway and workers as separate processes, which a test may pause, kill and restart."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from tests.harness.processes import Argument, Launcher, Process, Server
@@ -8,12 +9,12 @@ from tests.harness.processes import Argument, Launcher, Process, Server
 class Cluster:
     """Ready when constructed. `flags` go to every role."""
 
-    def __init__(self, launcher: Launcher, model: Path, *flags: Argument, workers: int = 1) -> None:
+    def __init__(self, launcher: Launcher, model: Path, *flags: Argument, workers: int = 1, scheduler_flags: Sequence[Argument] = ()) -> None:
         self._launcher = launcher
         self._model = model
         self._flags = flags
         self.endpoint = launcher.reserve_endpoint()
-        self.scheduler = launcher.start("scheduler", model, "--listen", self.endpoint, *flags)
+        self.scheduler = launcher.start("scheduler", model, "--listen", self.endpoint, *flags, *scheduler_flags)
         self.workers: list[Process] = []
         for _ in range(workers):
             self.add_worker()

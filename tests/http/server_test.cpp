@@ -35,12 +35,25 @@ class HttpServer : public testing::Test {
       if (request.header("x-refuse").empty()) return std::nullopt;
       return Response{.status = 401};
     };
-    return server.emplace(setup, Handlers{.handle = handle, .screen = screen}).port();
+    return server.emplace(setup, Handlers{.handle = handle, .screen = screen, .streams_body = [](const Request& request) { return request.method == "PUT"; }}).port();
   }
 
   std::shared_ptr<Exchange> hold(const RawClient& client, const std::string& version = "1.1") {
     client.send("GET /hold HTTP/" + version + "\r\n\r\n");
     return held_.get_future().get();
+  }
+
+  std::shared_ptr<Exchange> hold_upload(const RawClient& client, const std::string& headers) {
+    client.send("PUT /hold HTTP/1.1\r\n" + headers + "\r\n\r\n");
+    return held_.get_future().get();
+  }
+
+  // The last piece ends in a full stop. Throws if the callback is dropped.
+  static std::string read_piece(Exchange& exchange, size_t max_bytes) {
+    auto piece = std::make_shared<std::promise<std::string>>();
+    std::future<std::string> future = piece->get_future();
+    exchange.read_body(max_bytes, [piece = std::move(piece)](const std::string& bytes, bool last) { piece->set_value(last ? bytes + "." : bytes); });
+    return future.get();
   }
 
   static std::future<void> closing_of(Exchange& exchange) {
@@ -68,6 +81,34 @@ TEST_F(HttpServer, AnswersPipelinedRequestsInOrderOnOneConnection) {
   EXPECT_THAT(client.read_until(">"), EndsWith("\r\n\r\n<GET|/second||>"));
   client.send("GET /last HTTP/1.1\r\nConnection: close\r\n\r\n");
   EXPECT_THAT(client.read_until_closed(), AllOf(HasSubstr("Connection: close"), EndsWith("<GET|/last||>")));
+}
+
+TEST_F(HttpServer, AStreamedBodyComesInPiecesWithNoLimitAndTheConnectionGoesOn) {
+  RawClient client(start({.max_body_bytes = 2}));
+  const auto exchange = hold_upload(client, "Transfer-Encoding: chunked");
+  client.send("3\r\nabc\r\n6\r\ndefghi\r\n0\r\n\r\nGET /next HTTP/1.1\r\n\r\n");
+  EXPECT_EQ(read_piece(*exchange, 4), "abcd");
+  EXPECT_EQ(read_piece(*exchange, 4), "efgh");
+  EXPECT_EQ(read_piece(*exchange, 4), "i.");
+  exchange->reply({.body = "<done>"});
+  EXPECT_THAT(client.read_until(">"), HasSubstr("keep-alive"));
+  EXPECT_THAT(client.read_until(">"), EndsWith("<GET|/next||>"));
+}
+
+TEST_F(HttpServer, AReplyBeforeTheEndOfAStreamedBodyClosesTheConnection) {
+  RawClient client(start());
+  const auto exchange = hold_upload(client, "Content-Length: 1000");
+  client.send("abcGET /smuggled HTTP/1.1\r\n\r\n");
+  exchange->reply({.status = 413});
+  EXPECT_THAT(client.read_until_closed(), AllOf(StartsWith("HTTP/1.1 413"), HasSubstr("Connection: close"), Not(HasSubstr("smuggled"))));
+}
+
+TEST_F(HttpServer, ABrokenChunkOfAStreamedBodyIsA400) {
+  RawClient client(start());
+  const auto exchange = hold_upload(client, "Transfer-Encoding: chunked");
+  client.send("zz\r\n");
+  EXPECT_THROW(read_piece(*exchange, 4), std::future_error);
+  EXPECT_THAT(client.read_until_closed(), StartsWith("HTTP/1.1 400"));
 }
 
 TEST_F(HttpServer, KeepsARequestThatArrivesDuringAReply) {

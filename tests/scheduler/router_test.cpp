@@ -36,7 +36,9 @@ class RouterTest : public testing::Test {
 
   void name(const std::string& name, const std::string& digest) {
     router.on_store_change(
-        {.content = {{digest, {4, 1}}}, .names = {.added = {{.name = name, .digest = digest}}}}, now);
+        {.content = {{digest, {4, 1}}},
+         .names = {.added = {{.name = name, .versions = {{.number = 1, .digest = digest}}, .active = 1}}}},
+        now);
   }
   void join(Epoch replica, int pages = 64) { router.on_replica_up(replica, fake_capacity(pages), {}, now); }
   void join_merged(Epoch replica, const std::string& stack) {

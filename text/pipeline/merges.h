@@ -29,6 +29,7 @@ class Merges {
 
   // Appends to `ids` what the tokens of `word` merge into.
   void apply(std::span<const int32_t> word, Scratch& scratch, std::vector<int32_t>& ids) const;
+  bool operator==(const Merges& other) const { return rules_ == other.rules_; }
 
  private:
   struct Rule {
@@ -36,6 +37,7 @@ class Merges {
     int32_t right = -1;
     uint32_t priority = 0;
     int32_t result = -1;
+    bool operator==(const Rule&) const = default;
   };
   struct Ends {
     uint8_t first = 0;

@@ -33,6 +33,7 @@ struct Tokenizer::Pipeline {
   Bpe model;
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
+  std::string splitting;  // The settings of those two stages, without what has no effect.
   Frame frame;
   Decoder decoder;
   Vocabulary added;

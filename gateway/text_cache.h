@@ -1,0 +1,54 @@
+// The served model as one adapter changes it, for adapters with a vocabulary, a tokenizer or a template of
+// their own. Their files come from the scheduler, and adapters with equal files share one entry.
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <variant>
+
+#include "gateway/scheduler_link.h"
+
+namespace lorafleet::gateway {
+
+// But for stop(), it is used on the relay's thread.
+class TextCache {
+ public:
+  using Model = std::shared_ptr<const ServedModel>;
+  using Result = std::variant<Model, ApiError>;
+
+  TextCache(Model base, SchedulerLink& link);
+
+  // Calls `done` once, at once if nothing must be fetched.
+  void get(Relay& relay, const ResolvedAdapters& adapters, std::function<void(const Result&)> done);
+  void stop() { parser_.stop(); }
+
+ private:
+  using Key = std::pair<std::string, int>;  // The files' digest, and the vocabulary.
+
+  struct Fetch {
+    messages::AdapterVersion version;
+    std::vector<std::string> files = {""};  // The last is incomplete, or is past the end of the version's.
+    int breaks = 0;                         // Of the link.
+    std::vector<std::function<void(const Result&)>> waiters;
+  };
+  struct Cached {
+    Model model;
+    uint64_t bytes = 0;
+    std::list<Key>::iterator use;
+  };
+
+  void read_next(Relay& relay, const Key& key);
+  void parse(const Key& key);
+  void finish(const Key& key, const Result& result, uint64_t bytes = 0);
+
+  Model base_;
+  SchedulerLink& link_;
+  std::map<Key, Fetch> fetches_;
+  std::map<Key, Cached> cached_;
+  std::list<Key> by_use_;  // The latest first.
+  uint64_t cached_bytes_ = 0;
+  TaskQueue parser_;  // Reading a tokenizer can take a second, which tokens must not wait for.
+};
+
+}  // namespace lorafleet::gateway

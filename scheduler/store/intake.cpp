@@ -1,0 +1,186 @@
+// Copies are what is checked, so a source that changes meanwhile does no harm. Content that the store has already
+// takes the same way as any other, so nothing shows that it was there.
+#include "scheduler/store/intake.h"
+
+#include <fmt/format.h>
+
+#include "model/formats/json.h"
+#include "scheduler/store/backup.h"
+#include "scheduler/store/content.h"
+#include "scheduler/store/refusal.h"
+#include "scheduler/store/versions.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+namespace fs = std::filesystem;
+using messages::AdapterReply;
+using messages::Epoch;
+
+constexpr const char* kBody = "upload";
+constexpr const char* kCannotRestore = "cannot restore the backup";
+
+std::string cannot_load(const std::string& name) { return fmt::format("cannot load adapter '{:.256}'", name); }
+
+void sync_folder(const fs::path& folder) {
+  for (const fs::directory_entry& file : fs::directory_iterator(folder)) sync_to_disk(file.path());
+  sync_to_disk(folder);
+}
+
+// Unlike std::filesystem::copy_file, it reports a full disk as such and copies no permissions.
+void copy_bytes(const fs::path& from, const fs::path& to) {
+  const model::MappedFile source(from);
+  append_to(to, {reinterpret_cast<const char*>(source.bytes().data()), source.bytes().size()});
+}
+
+bool lies_within(const fs::path& folder, const fs::path& file) {
+  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+}
+
+}  // namespace
+
+Prepared Intake::prepare_flag(const config::NamedAdapter& flag) {
+  return prepare_path(flag, Caller::kCommandLine, NewVersions::IfTaken::kAddIfFlagChanged);
+}
+
+IntakeOutcome Intake::answer(Epoch /*gateway*/, const messages::AddAdapter& call) {
+  try {
+    Prepared prepared = prepare_path({call.name, call.path, call.qkv_layout},
+                                     call.private_gateway ? Caller::kPrivateGateway : Caller::kOtherGateway,
+                                     call.replace ? NewVersions::IfTaken::kAdd : NewVersions::IfTaken::kRefuse);
+    prepared.call = call.call;
+    return prepared;
+  } catch (const std::exception& error) {
+    return refusal(call.call, cannot_load(call.name), error);
+  }
+}
+
+IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginUpload& call) {
+  try {
+    check_name(call.name);
+    model::parse_qkv_layout(call.qkv_layout);
+    require_within_limit(call.bytes);
+    require_room_for_transfer(transfers_.size());
+    transfers_[{gateway, call.call}] = {call, cannot_load(call.name), std::make_shared<ScratchFolder>(scratch_)};
+    return AdapterReply{call.call, 200};
+  } catch (const std::exception& error) {
+    return refusal(call.call, cannot_load(call.name), error);
+  }
+}
+
+IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginRestore& call) {
+  try {
+    require_room_for_transfer(transfers_.size());
+    transfers_[{gateway, call.call}] = {call, kCannotRestore, std::make_shared<ScratchFolder>(scratch_)};
+    return AdapterReply{call.call, 200};
+  } catch (const std::exception& error) {
+    return refusal(call.call, kCannotRestore, error);
+  }
+}
+
+IntakeOutcome Intake::answer(Epoch gateway, const messages::UploadChunk& chunk) {
+  auto taken = transfers_.extract({gateway, chunk.transfer});
+  if (!taken) return AdapterReply{chunk.call, 503, "the link to the scheduler broke; nothing was changed"};
+  Transfer& transfer = taken.mapped();
+  try {
+    const auto* upload = std::get_if<messages::BeginUpload>(&transfer.begun);
+    const fs::path body = transfer.scratch->path() / kBody;
+    transfer.bytes += chunk.bytes.size();
+    if (upload != nullptr) require_within_limit(transfer.bytes);
+    append_to(body, chunk.bytes);
+    if (!chunk.last) {
+      transfers_.insert(std::move(taken));
+      return AdapterReply{chunk.call, 200};
+    }
+    if (transfer.bytes == 0) throw InputError("the request's body is empty");
+    Prepared prepared{.call = chunk.call, .failure = transfer.failure, .scratch = transfer.scratch};
+    if (upload != nullptr) {
+      const auto adapters = model::import_adapters(body, import_options(prepared, upload->qkv_layout));
+      prepare_versions(prepared, upload->name, adapters, {.source = kBody, .activate = upload->activate});
+    } else {
+      prepare_restoration(prepared, std::get<messages::BeginRestore>(transfer.begun).replace);
+    }
+    fs::remove(body);
+    return prepared;
+  } catch (const std::exception& error) {
+    return refusal(chunk.call, transfer.failure, error);
+  }
+}
+
+void Intake::abandon(Epoch gateway, std::optional<messages::CallId> transfer) {
+  std::erase_if(transfers_, [&](const auto& entry) {
+    return entry.first.first == gateway && (!transfer || entry.first.second == transfer);
+  });
+}
+
+void Intake::require_within_limit(uint64_t bytes) const {
+  if (bytes <= settings_.max_adapter_bytes) return;
+  throw model::AdapterTooLargeError(fmt::format(
+      "the upload has at least {} bytes, over the limit of {} (--max-adapter-bytes)", bytes, settings_.max_adapter_bytes));
+}
+
+model::ImportOptions Intake::import_options(const Prepared& prepared, const std::string& qkv_layout) const {
+  const fs::path unpacked = prepared.scratch->path() / "unpacked";
+  fs::create_directory(unpacked);
+  return {.qkv_layout = model::parse_qkv_layout(qkv_layout), .max_bytes = settings_.max_adapter_bytes, .scratch = unpacked};
+}
+
+Prepared Intake::prepare_path(const config::NamedAdapter& adapter, Caller caller, NewVersions::IfTaken if_taken) {
+  check_name(adapter.name);
+  Prepared prepared{.failure = cannot_load(adapter.name), .scratch = std::make_shared<ScratchFolder>(scratch_)};
+  const auto adapters = import_path(settings_, adapter.path, caller, import_options(prepared, adapter.qkv_layout));
+  prepare_versions(prepared, adapter.name, adapters, {.source = adapter.path, .if_taken = if_taken});
+  return prepared;
+}
+
+void Intake::prepare_versions(Prepared& prepared, const std::string& name,
+                              const std::vector<model::ImportedAdapter>& adapters, NewVersions versions) {
+  const fs::path& scratch = prepared.scratch->path();
+  const fs::path folder = scratch / "next";
+  for (const model::ImportedAdapter& adapter : adapters) {
+    const std::string full_name = adapters.size() == 1 ? name : name + "/" + adapter.key;
+    fs::create_directory(folder);
+    for (const model::ImportedFile& file : adapter.files) {
+      if (adapters.size() == 1 && lies_within(scratch, file.path)) {
+        fs::rename(file.path, folder / file.name);
+      } else {
+        copy_bytes(file.path, folder / file.name);
+      }
+    }
+    const auto check = [&] {
+      check_name(full_name);
+      return inspector_.check(map_folder(folder).files());
+    };
+    const CheckedContent checked =
+        adapters.size() == 1 ? check() : model::within("the key " + model::in_quotes(adapter.key), check);
+    versions.digests.emplace_back(full_name, checked.digest);
+    if (prepared.content.emplace(checked.digest, checked).second) {
+      sync_folder(folder);
+      fs::rename(folder, scratch / checked.digest);
+    }
+    fs::remove_all(folder);
+  }
+  prepared.names = std::move(versions);
+}
+
+void Intake::prepare_restoration(Prepared& prepared, bool replace) {
+  const fs::path& scratch = prepared.scratch->path();
+  Restoration restoration{unpack_backup(scratch / kBody, scratch, settings_.max_adapter_bytes), replace};
+  for (const messages::CatalogEntry& entry : restoration.entries) {
+    for (const messages::AdapterVersion& version : entry.versions) {
+      if (prepared.content.contains(version.digest)) continue;
+      const fs::path folder = scratch / version.digest;
+      model::within(fmt::format("{}@{}", entry.name, version.number), [&] {
+        if (!fs::exists(folder)) throw InputError("its files are missing, so the backup is cut");
+        const model::MappedAdapter files = map_folder(folder);
+        if (model::digest_of(files.files()) != version.digest)
+          throw InputError("its files do not match their digest, so the backup is damaged or cut");
+        prepared.content.emplace(version.digest, inspector_.check(files.files()));
+      });
+      sync_folder(folder);
+    }
+  }
+  prepared.names = std::move(restoration);
+}
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,92 @@
+// Writes and reads a backup's catalog.json.
+#include "scheduler/store/manifest.h"
+
+#include <fmt/format.h>
+
+#include <climits>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "model/formats/json.h"
+#include "scheduler/store/versions.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+using messages::CatalogEntry;
+using nlohmann::json;
+
+constexpr int kBackupVersion = 1;
+
+int64_t count_at(const json& object, const char* key, uint64_t max = INT_MAX) {
+  const json& value = object.at(key);
+  if (!value.is_number_unsigned() || value.get<uint64_t>() > max)
+    throw InputError(fmt::format("{} must be an integer from 0 to {}", key, max));
+  return value.get<int64_t>();
+}
+
+CatalogEntry entry_of(const json& adapter) {
+  CatalogEntry entry{.name = adapter.at("name")};
+  model::within(model::in_quotes(entry.name), [&] {
+    if (!adapter.at("tenant").get<std::string>().empty()) throw InputError("tenants are not supported");
+    entry.active = count_at(adapter, "active_version");
+    entry.canary = count_at(adapter, "canary_version");
+    entry.canary_share = adapter.at("canary_share");
+    entry.disabled = adapter.at("disabled");
+    entry.last_issued = count_at(adapter, "last_issued");
+    for (const json& version : adapter.at("versions").get_ref<const json::array_t&>()) {
+      entry.versions.push_back({.number = static_cast<int>(count_at(version, "version")),
+                                .digest = version.at("digest"),
+                                .source = version.at("source"),
+                                .created_s = count_at(version, "created", INT64_MAX)});
+    }
+    check_entry(entry);
+  });
+  return entry;
+}
+
+}  // namespace
+
+std::string write_manifest(const std::vector<CatalogEntry>& entries) {
+  std::string adapters;
+  for (const CatalogEntry& entry : entries) {
+    json adapter = {{"tenant", ""},
+                    {"name", entry.name},
+                    {"active_version", entry.active},
+                    {"canary_version", entry.canary},
+                    {"canary_share", entry.canary_share},
+                    {"disabled", entry.disabled},
+                    {"last_issued", entry.last_issued}};
+    for (const messages::AdapterVersion& version : entry.versions) {
+      adapter["versions"].push_back({{"version", version.number},
+                                     {"digest", version.digest},
+                                     {"source", version.source},
+                                     {"created", version.created_s}});
+    }
+    // A path need not be UTF-8.
+    adapters += (adapters.empty() ? "\n" : ",\n") + adapter.dump(-1, ' ', false, json::error_handler_t::replace);
+  }
+  return fmt::format("{{\"lorafleet_backup\":{},\"adapters\":[{}\n]}}\n", kBackupVersion, adapters);
+}
+
+std::vector<CatalogEntry> read_manifest(std::string_view text) {
+  return model::within(kManifestFile, [&] {
+    try {
+      const json manifest = json::parse(text);
+      if (const int64_t version = count_at(manifest, "lorafleet_backup"); version != kBackupVersion) {
+        throw InputError(fmt::format("its format is {}, and this lorafleet reads {}", version, kBackupVersion));
+      }
+      std::vector<CatalogEntry> entries;
+      std::set<std::string> names;
+      for (const json& adapter : manifest.at("adapters").get_ref<const json::array_t&>()) {
+        const CatalogEntry& entry = entries.emplace_back(entry_of(adapter));
+        if (!names.insert(entry.name).second) throw InputError(model::in_quotes(entry.name) + " is there twice");
+      }
+      return entries;
+    } catch (const json::exception& error) {
+      throw InputError(fmt::format("{:.300}", error.what()));
+    }
+  });
+}
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,44 @@
+// Gives each kind of error its status.
+#include "scheduler/store/refusal.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <system_error>
+
+#include "model/adapter_import.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+constexpr size_t kMaxTransfers = 64;
+
+int status_of(const std::exception& error) {
+  if (const auto* own = dynamic_cast<const StatusError*>(&error)) return own->status();
+  if (dynamic_cast<const model::AdapterTooLargeError*>(&error) != nullptr) return 413;
+  if (dynamic_cast<const NotFoundError*>(&error) != nullptr) return 404;
+  return dynamic_cast<const InputError*>(&error) != nullptr ? 400 : 500;
+}
+
+bool lacks_space(const std::error_code& code) {
+  return code == std::errc::no_space_on_device || code == std::errc::file_too_large || code.value() == EDQUOT;
+}
+
+}  // namespace
+
+messages::AdapterReply refusal(messages::CallId call, std::string_view failure, const std::exception& error) {
+  messages::AdapterReply reply{call, status_of(error), fmt::format("{}: {}", failure, error.what())};
+  if (const auto* system = dynamic_cast<const std::system_error*>(&error); system && lacks_space(system->code())) {
+    reply.status = 507;
+    reply.message =
+        fmt::format("{}: the disk of the scheduler's --data-dir is full ({})", failure, system->code().message());
+  }
+  if (reply.status >= 500) spdlog::error("{}", reply.message);
+  return reply;
+}
+
+void require_room_for_transfer(size_t count) {
+  if (count >= kMaxTransfers) throw StatusError(429, fmt::format("{} are under way already", count));
+}
+
+}  // namespace lorafleet::scheduler

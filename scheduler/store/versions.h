@@ -1,0 +1,23 @@
+// The rules for one name and its versions. All throw InputError for what they forbid.
+#pragma once
+
+#include <string_view>
+
+#include "messages/catalog.h"
+
+namespace lorafleet::scheduler {
+
+void check_name(const std::string& name);
+
+// Numbers the version, and drops the oldest ones over `keep`.
+void add_version(messages::CatalogEntry& entry, messages::AdapterVersion version, bool activate, int keep);
+// It may leave none.
+void remove_version(messages::CatalogEntry& entry, std::string_view digits);
+void apply_change(messages::CatalogEntry& entry, const messages::ChangeAdapter& change);
+
+// For an entry that was read from a backup.
+void check_entry(const messages::CatalogEntry& entry);
+// Whether requests would see the same versions and settings.
+bool serves_alike(const messages::CatalogEntry& one, const messages::CatalogEntry& other);
+
+}  // namespace lorafleet::scheduler
