@@ -1,16 +1,20 @@
-// Inner loops have a fixed length, so that the compiler keeps them in vector registers.
+// Shares a matrix's rows among threads, and sums a block of columns at a time in vector registers.
 #include "model/adapted_matrix.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <future>
 #include <numeric>
 
 namespace lorafleet::model {
 namespace {
 
-constexpr int kBlockCols = 32;
+constexpr int kLanes = 4;
+using Lanes [[gnu::vector_size(kLanes * sizeof(float))]] = float;
+
+constexpr int kBlockCols = 8 * kLanes;
 constexpr int kMaxShares = 8;
 constexpr int64_t kMinShareProducts = int64_t{1} << 23;
 
@@ -76,14 +80,23 @@ void AdaptedMatrix::walk_share(int share, const ShareVisit& visit) const {
 
 void AdaptedMatrix::add_lora(std::span<const float> factors, std::span<float> values) const {
   for (int64_t col = 0; col < stride_; col += kBlockCols) {
-    std::array<float, kBlockCols> sums = {};
+    Lanes sums[kBlockCols / kLanes] = {};
     const float* a = &a_[col];
     for (size_t lora_rank = 0; lora_rank < factors.size(); ++lora_rank) {
-#pragma GCC unroll 32
-      for (int i = 0; i < kBlockCols; ++i) sums[i] += factors[lora_rank] * a[lora_rank * stride_ + i];
+#pragma GCC unroll 8
+      for (int i = 0; i < kBlockCols / kLanes; ++i) {
+        Lanes lanes;
+        std::memcpy(&lanes, a + lora_rank * stride_ + i * kLanes, sizeof(lanes));
+        sums[i] += factors[lora_rank] * lanes;
+      }
     }
-#pragma GCC unroll 32
-    for (int i = 0; i < kBlockCols; ++i) values[col + i] += scale_ * sums[i];
+#pragma GCC unroll 8
+    for (int i = 0; i < kBlockCols / kLanes; ++i) {
+      Lanes lanes;
+      std::memcpy(&lanes, &values[col + i * kLanes], sizeof(lanes));
+      lanes += scale_ * sums[i];
+      std::memcpy(&values[col + i * kLanes], &lanes, sizeof(lanes));
+    }
   }
 }
 

@@ -9,8 +9,8 @@
 
 namespace lorafleet::model {
 
-// It keeps the views, but not the objects, that it is given. A large matrix is walked by several threads,
-// whose number changes no bit.
+// The data that its views name must outlive it. A large matrix is walked by several threads, whose number
+// follows from its shape alone, so that every host gets the same bits.
 class AdaptedMatrix {
  public:
   // `rows` replace those of `weight` first. `lora` may be null.
