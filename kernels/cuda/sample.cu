@@ -79,7 +79,8 @@ __device__ TokenValue best_of_block(const TokenValue& own) {
 __device__ float penalized(const SlotSettings& settings, float logit, int seen) {
   if (seen == 0) return logit;
   logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
-  return seen < 2 ? logit : logit - (settings.frequency_penalty * (seen / 2) + settings.presence_penalty);
+  const int generated = seen / 2;
+  return generated == 0 ? logit : logit - (settings.frequency_penalty * generated + settings.presence_penalty);
 }
 
 // Returns `logits` themselves if nothing applies. The scratch row holds counts first, and then the result.

@@ -70,6 +70,7 @@ class VariantTest : public DeviceTest {
   // A slot a stack, with `rows` rows or one or two more, all of which go through the head.
   static Batch batch_of(Rig& rig, const std::vector<Stack>& stacks, int rows) {
     std::vector<Sequence> sequences;
+    sequences.reserve(stacks.size());
     for (int slot = 0; slot < std::ssize(stacks); ++slot)
       sequences.push_back({slot, 0, rows + slot % 3, stacks[slot], rows + slot % 3});
     return rig.batch(sequences);
