@@ -48,16 +48,20 @@ ContentFolder::ContentFolder(const fs::path& data_dir)
   sync_to_disk(data_dir);
 }
 
-void ContentFolder::add(const fs::path& prepared, const std::string& digest) const {
-  const fs::path target = root_ / digest;
-  if (!fs::exists(target)) return fs::rename(prepared, target);
-  // Readers see the same bytes throughout, and files that were damaged on disk are repaired.
-  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(prepared), {}))
-    fs::rename(file, target / file.filename());
-  sync_to_disk(target);
+void ContentFolder::add(const fs::path& prepared, const std::vector<std::string>& digests) const {
+  std::vector<fs::path> changed = {root_};
+  for (const std::string& digest : digests) {
+    const fs::path& target = changed.emplace_back(root_ / digest);
+    if (!fs::exists(target)) {
+      fs::rename(prepared / digest, target);
+      continue;
+    }
+    // Readers see the same bytes throughout, and files that were damaged on disk are repaired.
+    for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(prepared / digest), {}))
+      fs::rename(file, target / file.filename());
+  }
+  sync_to_disk(changed);
 }
-
-void ContentFolder::sync() const { sync_to_disk(root_); }
 
 // It makes no folder, so that it works on a full disk.
 void ContentFolder::remove(const std::string& digest) const {

@@ -26,9 +26,8 @@ class ContentFolder {
   // On the same file system, so that what is prepared there can be renamed in.
   const std::filesystem::path& scratch() const { return scratch_; }
 
-  // Moves in a folder that has been synced. It is on disk once sync() has returned.
-  void add(const std::filesystem::path& prepared, const std::string& digest) const;
-  void sync() const;
+  // Moves in the folders `prepared`/DIGEST, which have been synced. They are on disk when it returns.
+  void add(const std::filesystem::path& prepared, const std::vector<std::string>& digests) const;
   model::MappedAdapter open(const std::string& digest) const { return map_folder(root_ / digest); }
   void remove(const std::string& digest) const;
   std::vector<std::string> digests() const;

@@ -26,6 +26,15 @@ void sync_to_disk(const std::filesystem::path& path) {
   if (fsync(opened.number()) != 0) fail("cannot sync", path);
 }
 
+void sync_to_disk(const std::vector<std::filesystem::path>& paths) {
+  constexpr size_t kMostSyncedSingly = 256;
+  if (paths.size() <= kMostSyncedSingly) {
+    for (const std::filesystem::path& path : paths) sync_to_disk(path);
+  } else if (syncfs(open_path(paths.front()).number()) != 0) {
+    fail("cannot sync the file system of", paths.front());
+  }
+}
+
 std::optional<model::Descriptor> try_lock(const std::filesystem::path& path) {
   model::Descriptor opened = open_path(path);
   if (flock(opened.number(), LOCK_EX | LOCK_NB) == 0) return opened;

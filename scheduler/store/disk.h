@@ -4,12 +4,15 @@
 #include <filesystem>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "model/formats/descriptor.h"
 
 namespace lorafleet::scheduler {
 
 void sync_to_disk(const std::filesystem::path& path);
+// They lie on one file system. For many, all of that is synced at once, which waits for the disk only once.
+void sync_to_disk(const std::vector<std::filesystem::path>& paths);
 
 // Nothing if another process holds the lock. It lasts as long as the descriptor.
 std::optional<model::Descriptor> try_lock(const std::filesystem::path& path);

@@ -1,5 +1,5 @@
-// Copies are what is checked, so a source that changes meanwhile does no harm. Content that the store has already
-// takes the same way as any other, so nothing shows that it was there.
+// Copies are what is checked, so a source that changes meanwhile does no harm. Content that the store has
+// already takes the same way as any other, so nothing shows that it was there.
 #include "scheduler/store/intake.h"
 
 #include <fmt/format.h>
@@ -20,11 +20,18 @@ using messages::Epoch;
 constexpr const char* kBody = "upload";
 constexpr const char* kCannotRestore = "cannot restore the backup";
 
-std::string cannot_load(const std::string& name) { return fmt::format("cannot load adapter '{:.256}'", name); }
+std::string cannot_load(const std::string& name) {
+  return fmt::format("cannot load adapter '{:.256}'", name);
+}
 
-void sync_folder(const fs::path& folder) {
-  for (const fs::directory_entry& file : fs::directory_iterator(folder)) sync_to_disk(file.path());
-  sync_to_disk(folder);
+void sync_content(const Prepared& prepared) {
+  std::vector<fs::path> paths;
+  for (const auto& [digest, checked] : prepared.content) {
+    const fs::path folder = prepared.scratch->path() / digest;
+    for (const fs::directory_entry& file : fs::directory_iterator(folder)) paths.push_back(file.path());
+    paths.push_back(folder);
+  }
+  sync_to_disk(paths);
 }
 
 // Unlike std::filesystem::copy_file, it reports a full disk as such and copies no permissions.
@@ -45,9 +52,10 @@ Prepared Intake::prepare_flag(const config::NamedAdapter& flag) {
 
 IntakeOutcome Intake::answer(Epoch /*gateway*/, const messages::AddAdapter& call) {
   try {
-    Prepared prepared = prepare_path({call.name, call.path, call.qkv_layout},
-                                     call.private_gateway ? Caller::kPrivateGateway : Caller::kOtherGateway,
-                                     call.replace ? NewVersions::IfTaken::kAdd : NewVersions::IfTaken::kRefuse);
+    Prepared prepared =
+        prepare_path({call.name, call.path, call.qkv_layout},
+                     call.private_gateway ? Caller::kPrivateGateway : Caller::kOtherGateway,
+                     call.replace ? NewVersions::IfTaken::kAdd : NewVersions::IfTaken::kRefuse);
     prepared.call = call.call;
     return prepared;
   } catch (const std::exception& error) {
@@ -61,7 +69,8 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginUpload& call) {
     model::parse_qkv_layout(call.qkv_layout);
     require_within_limit(call.bytes);
     require_room_for_transfer(transfers_.size());
-    transfers_[{gateway, call.call}] = {call, cannot_load(call.name), std::make_shared<ScratchFolder>(scratch_)};
+    transfers_[{gateway, call.call}] = {call, cannot_load(call.name),
+                                        std::make_shared<ScratchFolder>(scratch_)};
     return AdapterReply{call.call, 200};
   } catch (const std::exception& error) {
     return refusal(call.call, cannot_load(call.name), error);
@@ -96,11 +105,11 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::UploadChunk& chunk) 
     Prepared prepared{.call = chunk.call, .failure = transfer.failure, .scratch = transfer.scratch};
     if (upload != nullptr) {
       const auto adapters = model::import_adapters(body, import_options(prepared, upload->qkv_layout));
+      fs::remove(body);
       prepare_versions(prepared, upload->name, adapters, {.source = kBody, .activate = upload->activate});
     } else {
       prepare_restoration(prepared, std::get<messages::BeginRestore>(transfer.begun).replace);
     }
-    fs::remove(body);
     return prepared;
   } catch (const std::exception& error) {
     return refusal(chunk.call, transfer.failure, error);
@@ -115,20 +124,26 @@ void Intake::abandon(Epoch gateway, std::optional<messages::CallId> transfer) {
 
 void Intake::require_within_limit(uint64_t bytes) const {
   if (bytes <= settings_.max_adapter_bytes) return;
-  throw model::AdapterTooLargeError(fmt::format(
-      "the upload has at least {} bytes, over the limit of {} (--max-adapter-bytes)", bytes, settings_.max_adapter_bytes));
+  throw model::AdapterTooLargeError(
+      fmt::format("the upload has at least {} bytes, over the limit of {} (--max-adapter-bytes)", bytes,
+                  settings_.max_adapter_bytes));
 }
 
 model::ImportOptions Intake::import_options(const Prepared& prepared, const std::string& qkv_layout) const {
   const fs::path unpacked = prepared.scratch->path() / "unpacked";
   fs::create_directory(unpacked);
-  return {.qkv_layout = model::parse_qkv_layout(qkv_layout), .max_bytes = settings_.max_adapter_bytes, .scratch = unpacked};
+  return {.qkv_layout = model::parse_qkv_layout(qkv_layout),
+          .max_bytes = settings_.max_adapter_bytes,
+          .scratch = unpacked};
 }
 
-Prepared Intake::prepare_path(const config::NamedAdapter& adapter, Caller caller, NewVersions::IfTaken if_taken) {
+Prepared Intake::prepare_path(const config::NamedAdapter& adapter, Caller caller,
+                              NewVersions::IfTaken if_taken) {
   check_name(adapter.name);
-  Prepared prepared{.failure = cannot_load(adapter.name), .scratch = std::make_shared<ScratchFolder>(scratch_)};
-  const auto adapters = import_path(settings_, adapter.path, caller, import_options(prepared, adapter.qkv_layout));
+  Prepared prepared{.failure = cannot_load(adapter.name),
+                    .scratch = std::make_shared<ScratchFolder>(scratch_)};
+  const auto adapters =
+      import_path(settings_, adapter.path, caller, import_options(prepared, adapter.qkv_layout));
   prepare_versions(prepared, adapter.name, adapters, {.source = adapter.path, .if_taken = if_taken});
   return prepared;
 }
@@ -155,17 +170,18 @@ void Intake::prepare_versions(Prepared& prepared, const std::string& name,
         adapters.size() == 1 ? check() : model::within("the key " + model::in_quotes(adapter.key), check);
     versions.digests.emplace_back(full_name, checked.digest);
     if (prepared.content.emplace(checked.digest, checked).second) {
-      sync_folder(folder);
       fs::rename(folder, scratch / checked.digest);
     }
     fs::remove_all(folder);
   }
+  sync_content(prepared);
   prepared.names = std::move(versions);
 }
 
 void Intake::prepare_restoration(Prepared& prepared, bool replace) {
   const fs::path& scratch = prepared.scratch->path();
   Restoration restoration{unpack_backup(scratch / kBody, scratch, settings_.max_adapter_bytes), replace};
+  fs::remove(scratch / kBody);
   for (const messages::CatalogEntry& entry : restoration.entries) {
     for (const messages::AdapterVersion& version : entry.versions) {
       if (prepared.content.contains(version.digest)) continue;
@@ -177,9 +193,9 @@ void Intake::prepare_restoration(Prepared& prepared, bool replace) {
           throw InputError("its files do not match their digest, so the backup is damaged or cut");
         prepared.content.emplace(version.digest, inspector_.check(files.files()));
       });
-      sync_folder(folder);
     }
   }
+  sync_content(prepared);
   prepared.names = std::move(restoration);
 }
 

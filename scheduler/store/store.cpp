@@ -27,10 +27,11 @@ StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
   StoreOutcome outcome = std::visit([&](const auto& names) { return plan(names, prepared); }, prepared.names);
   std::vector<CatalogEntry>& entries = outcome.change.names.added;
   const auto* versions = std::get_if<NewVersions>(&prepared.names);
+  std::vector<std::string> digests;
+  digests.reserve(prepared.content.size());
+  for (const auto& [digest, checked] : prepared.content) digests.push_back(digest);
   try {
-    for (const auto& [digest, checked] : prepared.content)
-      content_.add(prepared.scratch->path() / digest, digest);
-    content_.sync();
+    content_.add(prepared.scratch->path(), digests);
     database_.transact([&] {
       for (const auto& [digest, checked] : prepared.content) database_.put_content(checked);
       for (const CatalogEntry& entry : entries) database_.put(entry);
@@ -39,7 +40,7 @@ StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
     });
   } catch (const std::system_error&) {
     // After any other error the rows may be on disk after all, so the next start decides.
-    for (const auto& [digest, checked] : prepared.content) {
+    for (const std::string& digest : digests) {
       if (!database_.find_content(digest) && !faults_.contains(digest)) collect(digest);
     }
     throw;

@@ -36,7 +36,9 @@ def restore(server, backup, **query):
     return server.http.post("/v1/restore", content=backup, params=query)
 
 
-def test_a_restore_brings_back_versions_and_settings_and_overwrites_only_when_told(launcher, llama, saved, a, b, oracle):
+def test_a_restore_brings_back_versions_and_settings_and_overwrites_only_when_told(
+    launcher, llama, saved, a, b, oracle
+):
     catalog, backup = saved
     server = launcher.serve(llama)
     assert restore(server, backup).json() == {"object": "restore", "restored": list(catalog), "unchanged": []}
@@ -81,7 +83,10 @@ DAMAGE = {
     "twice": (edit_first(name="team/naïve"), "twice"),
     "bad-active": (edit_first(active_version=9), "version 9"),
     "bad-share": (edit_first(canary_share="half"), MANIFEST),
-    "bad-digest": (edit_first(versions=[{"version": 1, "digest": "..", "source": "", "created": 0}]), "digest"),
+    "bad-digest": (
+        edit_first(versions=[{"version": 1, "digest": "..", "source": "", "created": 0}]),
+        "digest",
+    ),
 }
 
 
@@ -115,10 +120,16 @@ def test_a_backup_is_of_one_moment_and_fails_on_damage(launcher, llama, adapters
         server.upload("later", tar_of(wide)).raise_for_status()
         assert server.complete(request(PROMPT, "wide")).tokens
         backup = response.read()
-    assert restore(server, backup).json() == {"object": "restore", "restored": ["huge"], "unchanged": ["wide"]}
+    assert restore(server, backup).json() == {
+        "object": "restore",
+        "restored": ["huge"],
+        "unchanged": ["wide"],
+    }
     assert server.catalog()["huge"] == catalog["huge"]
 
-    os.truncate(tmp_path / "content" / max(adapter["digest"] for adapter in catalog.values()) / WEIGHTS_FILE, 9)
+    os.truncate(
+        tmp_path / "content" / max(adapter["digest"] for adapter in catalog.values()) / WEIGHTS_FILE, 9
+    )
     with pytest.raises(httpx.RemoteProtocolError):
         server.http.get("/v1/backup")
     assert "is damaged" in server.process.log()

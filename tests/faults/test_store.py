@@ -111,7 +111,12 @@ def test_a_catalog_of_schema_1_is_migrated(launcher, llama, a, b, oracle, tmp_pa
 
     second = launcher.serve(llama, "--data-dir", tmp_path)
     adapter = second.adapter("team/old")
-    assert [adapter[key] for key in ("active_version", "source", "created", "ranks")] == [3, "some/path", 1234, [5]]
+    assert [adapter[key] for key in ("active_version", "source", "created", "ranks")] == [
+        3,
+        "some/path",
+        1234,
+        [5],
+    ]
     oracle.check(second.complete(request(PROMPT, "team/old")), {b: 1})
     assert second.upload("team/old", tar_of(a)).json()["version"] == 4
     assert second.process.stop() == 0
@@ -122,7 +127,9 @@ def test_a_catalog_of_schema_1_is_migrated(launcher, llama, a, b, oracle, tmp_pa
     assert "schema version 3" in launcher.start("serve", llama, "--data-dir", tmp_path).wait_for_refusal()
 
 
-def test_what_cannot_be_served_any_more_is_kept_and_says_why(launcher, llama, a, b, adapters, oracle, tmp_path):
+def test_what_cannot_be_served_any_more_is_kept_and_says_why(
+    launcher, llama, a, b, adapters, oracle, tmp_path
+):
     grown = adapters(llama, "grown", **VARIANTS["grown"])
     first = launcher.serve(llama, "--data-dir", tmp_path, *adapter_flags(a, b, grown))
     shutil.rmtree(tmp_path / "content" / first.adapter("b")["digest"])
@@ -141,7 +148,7 @@ def test_what_cannot_be_served_any_more_is_kept_and_says_why(launcher, llama, a,
 
 
 SMALL_DISKS = {
-    "tmpfs": """exec unshare -rm sh -c 'mount -t tmpfs -o size=2m tmpfs "$0" && exec "$@"' {data} {program}""",
+    "tmpfs": """exec unshare -rm sh -c 'mount -t tmpfs -o size=2m none "$0" && exec "$@"' {data} {program}""",
     "file-size-limit": "trap '' XFSZ; ulimit -f 4096; exec {program}",  # In blocks of 512 bytes.
 }
 
@@ -150,7 +157,9 @@ SMALL_DISKS = {
 def test_a_full_disk_refuses_an_upload_and_harms_nothing(kind, binary, llama, b, adapters, oracle, tmp_path):
     data, wrapper = tmp_path / "data", tmp_path / "wrapper"
     data.mkdir()
-    if subprocess.run(SMALL_DISKS[kind].format(data=data, program="true"), shell=True, check=False).returncode:
+    if subprocess.run(
+        SMALL_DISKS[kind].format(data=data, program="true"), shell=True, check=False
+    ).returncode:
         pytest.skip("this user may not make a mount namespace")
     wrapper.write_text("#!/bin/sh\n" + SMALL_DISKS[kind].format(data=data, program=f'{binary} "$@"'))
     wrapper.chmod(0o755)
@@ -161,7 +170,11 @@ def test_a_full_disk_refuses_an_upload_and_harms_nothing(kind, binary, llama, b,
         catalog = server.catalog()
         # Each fails at another write: the body, what it unpacks to, and the copy of a folder.
         zeros = zip_of(files_of(wide) | {WEIGHTS_FILE: bytes(3 << 20)})
-        for response in (server.upload("b", tar_of(wide)), server.upload("b", zeros), server.load_adapter("c", wide)):
+        for response in (
+            server.upload("b", tar_of(wide)),
+            server.upload("b", zeros),
+            server.load_adapter("c", wide),
+        ):
             assert (response.status_code, "full" in response.text) == (507, True), response.text
         assert server.catalog() == catalog
         oracle.check(server.complete(request(PROMPT, "b")), {b: 1})

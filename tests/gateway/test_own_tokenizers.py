@@ -17,7 +17,10 @@ TEMPLATE = "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}
 REPLACE = {"type": "Replace", "pattern": {"String": "User"}, "content": "user"}
 ADD_BOS = {
     "type": "TemplateProcessing",
-    "single": [{"SpecialToken": {"id": "<|endoftext|>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+    "single": [
+        {"SpecialToken": {"id": "<|endoftext|>", "type_id": 0}},
+        {"Sequence": {"id": "A", "type_id": 0}},
+    ],
     "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 0}}],
     "special_tokens": {"<|endoftext|>": {"id": "<|endoftext|>", "ids": [0], "tokens": ["<|endoftext|>"]}},
 }
@@ -82,7 +85,10 @@ CHANGES = {
     "template": (resave(lambda tokenizer: setattr(tokenizer, "chat_template", TEMPLATE)), "chat template"),
     "eos": (resave(lambda tokenizer: setattr(tokenizer, "eos_token", "<|im_start|>")), "tokenizer"),
     "normalizer": (edit_pipeline(lambda file: file.update(normalizer=REPLACE)), "tokenizer"),
-    "merges": (edit_pipeline(lambda file: file["model"].update(merges=file["model"]["merges"][:9])), "tokenizer"),
+    "merges": (
+        edit_pipeline(lambda file: file["model"].update(merges=file["model"]["merges"][:9])),
+        "tokenizer",
+    ),
     "frame": (edit_pipeline(lambda file: file.update(post_processor=ADD_BOS)), "tokenizer"),
 }
 
@@ -105,7 +111,9 @@ def test_an_adapters_own_text_is_used_for_it_alone(case, server, folder, tokeniz
 def test_a_copy_of_the_bases_tokenizer_is_not_the_adapters_own(padding, server, folder):
     if padding:
         resave(lambda tokenizer: tokenizer.add_special_tokens({"pad_token": padding}))(folder)
-    edit_pipeline(lambda file: file["model"].update(merges=[" ".join(pair) for pair in file["model"]["merges"]]))(folder)
+    edit_pipeline(
+        lambda file: file["model"].update(merges=[" ".join(pair) for pair in file["model"]["merges"]])
+    )(folder)
     added = server.upload("copy", tar_of(folder)).raise_for_status().json()
     assert (added["own_tokenizer"], added["runs_alone"]) == (False, None)
     assert tokens(server, adapters=[{"name": "copy", "strength": 0.5}, {"name": "plain", "strength": 0.5}])
@@ -146,7 +154,9 @@ def test_a_grown_vocabulary_is_served_with_its_tokens(server, llama, adapters):
     assert choice(server, model="grown", logit_bias={last: 100}, stop_token_ids=[last])["stop_reason"] == last
 
 
-@pytest.mark.parametrize(("model", "vocab"), [("plain", VOCAB_SIZE), ("grown", GROWN_VOCAB), ("shrunk", SHRUNK_VOCAB)])
+@pytest.mark.parametrize(
+    ("model", "vocab"), [("plain", VOCAB_SIZE), ("grown", GROWN_VOCAB), ("shrunk", SHRUNK_VOCAB)]
+)
 def test_token_ids_are_checked_against_the_adapters_vocabulary(server, llama, adapters, model, vocab):
     if model in VARIANTS:
         server.upload(model, tar_of(adapters(llama, model, **VARIANTS[model]))).raise_for_status()

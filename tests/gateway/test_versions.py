@@ -126,7 +126,9 @@ def test_a_name_that_is_only_staged_is_not_a_model(server, name, first_adapter):
 
 
 def test_the_canary_gets_its_share_and_each_reply_names_its_weights(server, name, two_versions):
-    expected = {f"{name}@{number}": tokens(server, model=f"{name}@{number}", max_tokens=3) for number in (1, 2)}
+    expected = {
+        f"{name}@{number}": tokens(server, model=f"{name}@{number}", max_tokens=3) for number in (1, 2)
+    }
     assert len({tuple(ids) for ids in expected.values()}) == 2
     server.patch(name, canary_version=2, canary_share=0.25).raise_for_status()
     counts = collections.Counter()
@@ -202,7 +204,9 @@ def test_a_bad_change_is_refused_whole(server, name, two_versions, unchanged, fi
 
 
 def with_tensors(files, change):
-    return files | {WEIGHTS_FILE: save({key: change(value) for key, value in load(files[WEIGHTS_FILE]).items()})}
+    return files | {
+        WEIGHTS_FILE: save({key: change(value) for key, value in load(files[WEIGHTS_FILE]).items()})
+    }
 
 
 BAD_BODIES = {
@@ -228,7 +232,8 @@ def test_a_bad_upload_is_refused_with_the_cause(server, first_adapter, unchanged
 
 
 @pytest.mark.parametrize(
-    "target", ["", "a,b", "a@1", "a%0Ab", "%FF", "a" * 257, BASE, "a?activate=no", "a?active=0", "a?qkv_layout=x"],
+    "target",
+    ["", "a,b", "a@1", "a%0Ab", "%FF", "a" * 257, BASE, "a?activate=no", "a?active=0", "a?qkv_layout=x"],
     ids=lambda target: target[:16],
 )
 def test_a_bad_name_or_query_is_refused(server, first_adapter, unchanged, target):
@@ -248,7 +253,9 @@ def test_a_length_over_the_limit_is_refused_before_the_body_is_sent(server, unch
         assert (response.status, response.headers["Connection"]) == (413, "close")
 
 
-def test_uploads_are_bounded_and_a_client_that_leaves_leaves_nothing(server, first_adapter, data_dir, unchanged):
+def test_uploads_are_bounded_and_a_client_that_leaves_leaves_nothing(
+    server, first_adapter, data_dir, unchanged
+):
     connections = [start_upload(server, MAX_BYTES) for _ in range(64)]
     for connection in connections:
         assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
@@ -260,7 +267,9 @@ def test_uploads_are_bounded_and_a_client_that_leaves_leaves_nothing(server, fir
         connection.close()
 
 
-def test_an_adapter_that_runs_alone_is_refused_in_a_stack_and_at_another_strength(server, name, llama, adapters):
+def test_an_adapter_that_runs_alone_is_refused_in_a_stack_and_at_another_strength(
+    server, name, llama, adapters
+):
     added = server.upload(name, tar_of(adapters(llama, "dora", 2, ["v_proj"], use_dora=True))).json()
     assert "DoRA" in added["runs_alone"]
     for stack in ([{"name": name, "strength": 0.5}], [{"name": "first"}, {"name": name}]):

@@ -9,12 +9,21 @@ from tests.harness.processes import Argument, Launcher, Process, Server
 class Cluster:
     """Ready when constructed. `flags` go to every role."""
 
-    def __init__(self, launcher: Launcher, model: Path, *flags: Argument, workers: int = 1, scheduler_flags: Sequence[Argument] = ()) -> None:
+    def __init__(
+        self,
+        launcher: Launcher,
+        model: Path,
+        *flags: Argument,
+        workers: int = 1,
+        scheduler_flags: Sequence[Argument] = (),
+    ) -> None:
         self._launcher = launcher
         self._model = model
         self._flags = flags
         self.endpoint = launcher.reserve_endpoint()
-        self.scheduler = launcher.start("scheduler", model, "--listen", self.endpoint, *flags, *scheduler_flags)
+        self.scheduler = launcher.start(
+            "scheduler", model, "--listen", self.endpoint, *flags, *scheduler_flags
+        )
         self.workers: list[Process] = []
         for _ in range(workers):
             self.add_worker()
