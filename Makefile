@@ -7,6 +7,8 @@ MODEL := $(DEMO_MODEL)
 ARGS :=
 CUDA :=
 JOBS := $(shell nproc)
+FUZZ := adapter containers template text
+FUZZ_SECONDS := 600
 
 # The examples fit only the model that they were trained on.
 EXAMPLES := $(if $(filter $(DEMO_MODEL),$(MODEL)),$(sort $(wildcard examples/adapters/*/adapter_config.json)))
@@ -26,7 +28,7 @@ configure = $(if $(NVCC),CUDACXX=$(NVCC)) cmake --preset $(if $(filter ON on 1,$
   -DLORAFLEET_TESTS=$2 --log-level=WARNING
 COMPILE := cmake --build build --parallel $(JOBS)
 
-.PHONY: build serve test lint format bundle clean everything tools developer-packages
+.PHONY: build serve test lint format fuzz bundle clean everything tools developer-packages
 # The targets share one build folder; Ninja does the parallel work.
 .NOTPARALLEL:
 
@@ -50,12 +52,18 @@ format: tools
 	git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | $(WITH_TOOLS) xargs -0 clang-format -i
 	$(WITH_TOOLS) ruff format
 
+fuzz: tools
+	@scripts/install-packages.sh fuzz
+	CC=clang-16 CXX=clang++-16 cmake -S tests/fuzz -B build-fuzz -G Ninja --log-level=WARNING
+	cmake --build build-fuzz --parallel $(JOBS) --target $(addprefix fuzz_,$(FUZZ))
+	$(WITH_TOOLS) scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZ)
+
 bundle: CUDA_TO_TEST := ON
 bundle: everything
 	scripts/bundle.sh
 
 clean:
-	rm -rf build dist
+	rm -rf build build-fuzz dist
 
 everything: developer-packages
 	$(call configure,$(CUDA_TO_TEST),ON)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the system packages that are missing: those for the binary, and with `develop` those for tests and lint.
+# Installs the system packages that are missing: those for the binary, and with `develop` those for tests and lint,
+# or with `fuzz` those for `make fuzz`.
 set -euo pipefail
 
 # shellcheck source=/dev/null
@@ -18,6 +19,8 @@ packages=(
 )
 if [[ ${1:-} == develop ]]; then
   packages+=(curl git libgmock-dev libgtest-dev patchelf python3-venv shellcheck)
+elif [[ ${1:-} == fuzz ]]; then
+  packages+=(clang-16 libclang-rt-16-dev llvm-16 procps)
 fi
 
 if [[ -z $boost ]]; then

@@ -23,6 +23,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMaxEntries = 50'000;
 constexpr size_t kMaxPathBytes = 1024;
+constexpr size_t kMaxBytesOfPaths = 8 << 20;
 constexpr int kMaxLinksInARow = 8;
 constexpr int64_t kTarBlockBytes = 512;
 // A compressed tar unpacks even what is skipped. Optimizer states hardly compress, so this leaves room for
@@ -155,12 +156,15 @@ void write_all(const Descriptor& file, std::span<const std::byte> bytes, const f
 
 Archive::Archive(const fs::path& file, uint64_t max_bytes) : file_(file), max_bytes_(max_bytes) {
   Reader reader(file_.bytes());
+  size_t bytes_of_paths = 0;
   const uint64_t allowance = file_.bytes().size() * kSkippedBytesPerByte + kMaxEntries * kTarBlockBytes;
   for (size_t index = 0; archive_entry* header = reader.next(); ++index) {
     if (index == kMaxEntries) throw InputError(fmt::format("the archive has over {} entries", kMaxEntries));
     const std::string path = path_of(header);
     Entry entry{index, static_cast<uint64_t>(std::max<int64_t>(archive_entry_size(header), 0)),
                 link_of(header, path)};
+    if (bytes_of_paths += path.size(); bytes_of_paths > kMaxBytesOfPaths)
+      throw InputError("the archive has too many long paths");
     const uint64_t end = reader.position() + entry.size;
     if (reader.is_compressed() && end > allowance && end - allowance > max_bytes_) refuse_size(max_bytes_);
     if (archive_entry_filetype(header) == AE_IFDIR) continue;

@@ -38,7 +38,7 @@ def model_config(model_type="llama", **more):
 
 
 def random_loras(modules=LLAMA, layers=range(LAYERS), shared_a=False, seed=0):
-    """{(layer, module): (A, B)}, exact in 16 bits. With `shared_a`, modules that Megatron fuses have one A."""
+    """{(layer, module): (A, B)}, exact in 16 bits. With `shared_a`, what Megatron fuses has one A."""
     generator = torch.Generator().manual_seed(seed)
     loras = {}
     for layer in layers:
