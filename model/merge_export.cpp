@@ -7,7 +7,9 @@
 #include <algorithm>
 
 #include "config/error.h"
+#include "model/adapter_text.h"
 #include "model/family.h"
+#include "model/formats/json.h"
 #include "model/merge/shards.h"
 #include "model/merge/side_files.h"
 
@@ -90,11 +92,20 @@ std::vector<PlannedTensor> plan_tensors(const ModelSpec& merged, const MergedWei
   return plan;
 }
 
-// The files of the one adapter. A stack has none of its own.
-std::span<const AdapterFile> own_files(const std::filesystem::path& /*model*/, const ModelSpec& /*spec*/,
+// Those of a lone adapter. As in a request, a stack may hold only copies of the base's text files.
+std::span<const AdapterFile> own_files(const std::filesystem::path& model, const ModelSpec& spec,
                                        std::span<const ExportItem> stack) {
-  if (stack.size() == 1) return stack.front().files;
-  return {};
+  TextChecker checker([&] { return model; }, spec.vocab);
+  for (size_t i = 0; i < stack.size(); ++i) {
+    const std::string which =
+        stack.size() == 1 ? "the adapter" : fmt::format("adapter {} of the {}", i + 1, stack.size());
+    const OwnText text =
+        within(which, [&] { return checker.check(stack[i].files, stack[i].item.adapter->vocab); });
+    if (text.what.empty() || (stack.size() == 1 && stack[i].item.strength == 1)) continue;
+    throw InputError(fmt::format("{} can only be merged alone and at the strength 1: it has its own {}",
+                                 which, text.what));
+  }
+  return stack.size() == 1 ? stack.front().files : std::span<const AdapterFile>();
 }
 
 }  // namespace

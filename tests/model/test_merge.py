@@ -254,6 +254,16 @@ def test_what_cannot_be_merged_is_refused_and_leaves_nothing(checkpoints, llama,
         assert not list(merged.parent.iterdir())
 
 
+def test_a_stack_may_hold_a_copy_of_the_bases_template_but_no_other(llama, adapters, probe, tmp_path):
+    plain = adapters(llama, "plain", lora_rank=5)
+    trained = shutil.copytree(plain, tmp_path / "trained")
+    AutoTokenizer.from_pretrained(llama).save_pretrained(trained)
+    probe(*arguments_of(llama, tmp_path / "copied", {plain: 1, trained: 0.5}))
+    (trained / "chat_template.jinja").write_text("{{ messages }}")
+    for stack in ({plain: 1, trained: 1}, {trained: 0.5}):
+        assert "its own chat template" in probe.refusal(*arguments_of(llama, tmp_path / "own", stack))
+
+
 def test_a_destination_that_holds_something_is_kept(llama, probe, merged):
     merged.mkdir()
     (merged / "config.json").write_text("{}")
