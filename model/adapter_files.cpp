@@ -12,8 +12,6 @@
 namespace lorafleet::model {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::array<FormatFiles, 5> kFormats = {{
     {AdapterFormat::kPeft, kAdapterWeightsFile, kAdapterConfigFile},
     {AdapterFormat::kPeftTorch, kTorchWeightsFile, kAdapterConfigFile},
@@ -91,14 +89,6 @@ std::vector<std::string> adapter_content(std::string_view place, const HasFile& 
   if (*format >= AdapterFormat::kNemo && has_file(kQkvLayoutFile)) names.emplace_back(kQkvLayoutFile);
   std::ranges::sort(names);
   return names;
-}
-
-std::vector<std::string> adapter_file_names(const fs::path& folder) {
-  std::error_code ignored;
-  if (!exists(folder, ignored))
-    throw NotFoundError(fmt::format("the adapter folder {} does not exist", folder.string()));
-  return adapter_content(folder.string(),
-                         [&](const std::string& name) { return exists(folder / name, ignored); });
 }
 
 std::string digest_of(std::span<const AdapterFile> files) {

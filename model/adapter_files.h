@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -49,8 +48,5 @@ std::vector<std::string> adapter_content(std::string_view place, const HasFile& 
 
 // Whether it has weights of an adapter, be they in a form that is refused.
 bool has_adapter_weights(const HasFile& has_file);
-
-// The same names for a folder that holds one adapter at its top. Throws NotFoundError if it is missing.
-std::vector<std::string> adapter_file_names(const std::filesystem::path& folder);
 
 }  // namespace lorafleet::model
