@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "cli/client/actions.h"
 #include "cli/client/json.h"
@@ -31,14 +32,40 @@ void require_distinct_names(const std::vector<Source>& sources) {
   }
 }
 
+bool look_swapped(const std::string& name, const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(name, ignored) && !std::filesystem::exists(path, ignored) &&
+         path.find('/') == std::string::npos;
+}
+
 std::vector<Source> find_sources(const Options& options) {
   options.require(options.operands.size() == (options.all.empty() ? 2 : 0), "NAME PATH, or --all DIR");
+  options.require(!options.all.empty() || !look_swapped(options.operands[0], options.operands[1]),
+                  "the NAME first, and then the PATH");
   std::vector<Source> sources = options.all.empty()
                                     ? std::vector<Source>{{options.operands[0], options.operands[1]}}
                                     : sources_below(options.all);
   for (Source& source : sources) source.name.insert(0, options.prefix);
   require_distinct_names(sources);
   return sources;
+}
+
+// Several keys share files, and go in one upload, so that the server takes all or none.
+std::vector<sdk::UploadFile> files_of(const OpenSource& source) {
+  std::set<std::string_view> names;
+  std::vector<sdk::UploadFile> files;
+  for (const model::ImportedAdapter& adapter : source.adapters()) {
+    for (const model::ImportedFile& file : adapter.files) {
+      if (names.insert(file.name).second) files.push_back({file.name, file.path});
+    }
+  }
+  return files;
+}
+
+// Most of the server's reasons name the adapter already.
+std::string refusal_line(const Verdict& verdict) {
+  if (verdict.reason.find(fmt::format("'{}'", verdict.name)) != std::string::npos) return verdict.reason;
+  return fmt::format("cannot load adapter '{}': {}", verdict.name, verdict.reason);
 }
 
 class Uploader {
@@ -86,35 +113,44 @@ class Uploader {
     const Source& source = sources_[index];
     try {
       const OpenSource opened(source.path, options_, scratch_);
-      for (const model::ImportedAdapter& adapter : opened.adapters())
-        record(index, add_adapter(client, source, adapter));
+      if (record_if_unchanged(index, opened)) return;
+      const sdk::Adapter first = upload(client, source.name, files_of(opened));
+      record(index, {.kind = kAdded, .name = first.name, .path = source.path, .found = first.shown});
+      for (size_t i = 1; i < first.added.size(); ++i) {
+        const sdk::Adapter other = client.adapter(first.added[i]);
+        record(index, {.kind = kAdded, .name = other.name, .path = source.path, .found = other.shown});
+      }
     } catch (const InputError& error) {
+      record(index, {kRefused, source.name, source.path, error.what()});
+    } catch (const sdk::Error& error) {
+      if (error.kind() != sdk::Error::Kind::kRefused && error.kind() != sdk::Error::Kind::kLocal) throw;
       record(index, {kRefused, source.name, source.path, error.what()});
     }
   }
 
-  Verdict add_adapter(sdk::Client& client, const Source& source, const model::ImportedAdapter& adapter) {
-    const std::string name = source.name_of(adapter);
-    const auto newest = newest_.find(name);
-    if (newest != newest_.end() &&
-        newest->second.digest == model::digest_of(model::MappedAdapter(adapter).files())) {
-      return {.kind = kUnchanged, .name = name, .path = source.path, .found = newest->second};
+  bool record_if_unchanged(size_t index, const OpenSource& opened) {
+    const Source& source = sources_[index];
+    std::vector<Verdict> verdicts;
+    for (const model::ImportedAdapter& adapter : opened.adapters()) {
+      const auto newest = newest_.find(source.name_of(adapter));
+      if (newest == newest_.end() ||
+          newest->second.digest != model::digest_of(model::MappedAdapter(adapter).files()))
+        return false;
+      verdicts.push_back(
+          {.kind = kUnchanged, .name = newest->first, .path = source.path, .found = newest->second});
     }
-    std::vector<sdk::UploadFile> files;
-    files.reserve(adapter.files.size());
-    for (const auto& [file_name, path] : adapter.files) files.push_back({file_name, path});
+    for (Verdict& verdict : verdicts) record(index, std::move(verdict));
+    return true;
+  }
+
+  sdk::Adapter upload(sdk::Client& client, const std::string& name,
+                      const std::vector<sdk::UploadFile>& files) {
     const sdk::UploadOptions upload{.activate = !options_.stage, .qkv_layout = options_.qkv_layout};
     const sdk::Progress progress = sources_.size() == 1 ? progress_.bytes() : nullptr;
     for (int attempt = 1;; ++attempt) {
       try {
-        return {.kind = kAdded,
-                .name = name,
-                .path = source.path,
-                .found = client.upload_files(name, files, upload, progress).shown};
+        return client.upload_files(name, files, upload, progress);
       } catch (const sdk::Error& error) {
-        if (error.kind() == sdk::Error::Kind::kRefused || error.kind() == sdk::Error::Kind::kLocal) {
-          return {kRefused, name, source.path, error.what()};
-        }
         // After any other failure the version may exist, and a second upload would make another.
         if (error.status() != 429 || attempt == kMaxBusyAttempts) throw;
       }
@@ -126,7 +162,7 @@ class Uploader {
     const std::lock_guard lock(mutex_);
     progress_.clear();
     if (verdict.kind == kRefused) {
-      print_error(one_line(fmt::format("{} is refused: {}", verdict.name, verdict.reason)));
+      print_error(one_line(refusal_line(verdict)));
     } else if (!options_.json) {
       print(verdict);
     }

@@ -13,17 +13,6 @@ const std::string& file_of(const Options& options) {
   return options.operands.front();
 }
 
-sdk::Restored send_backup(const Options& options) {
-  ProgressLine progress("Restoring");
-  try {
-    return sdk::Client(options.server)
-        .restore(file_of(options), {.replace = options.replace}, progress.bytes());
-  } catch (const sdk::Error& error) {
-    if (error.status() != 409) throw;
-    throw sdk::Error(error.kind(), fmt::format("{} (here, that is --replace)", error.what()), error.status());
-  }
-}
-
 }  // namespace
 
 Exit backup(const Options& options) {
@@ -38,7 +27,9 @@ Exit backup(const Options& options) {
 }
 
 Exit restore(const Options& options) {
-  const sdk::Restored result = send_backup(options);
+  const sdk::Restored result =
+      sdk::Client(options.server)
+          .restore(file_of(options), {.replace = options.replace}, ProgressLine("Restoring").bytes());
   if (options.json) {
     fmt::print("{}\n", result.json);
   } else {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "cli/client/options.h"
-#include "model/adapter.h"
+#include "model/adapter_check.h"
 
 namespace lorafleet::cli::client {
 
@@ -18,15 +18,20 @@ class Base {
 
   const model::ModelSpec& spec() const { return spec_; }
   // The verdict of a server. Throws InputError with the reason for a refusal.
-  model::Adapter check(std::span<const model::AdapterFile> files);
+  model::CheckedAdapter check(std::span<const model::AdapterFile> files) { return checker_.check(files); }
+
+  // These throw InputError.
+  std::filesystem::path text_folder() const;
+  const model::Checkpoint& weights();
 
  private:
-  const model::Checkpoint& weights();
+  const model::Checkpoint* weights_to_compare();
 
   std::string name_;
   const Options& options_;
   model::ModelSpec spec_;
   std::optional<model::Checkpoint> weights_;
+  model::AdapterChecker checker_;
 };
 
 }  // namespace lorafleet::cli::client

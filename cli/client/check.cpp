@@ -17,12 +17,13 @@ using enum Verdict::Kind;
 
 sdk::AdapterVersion examine(Base& base, const model::ImportedAdapter& imported) {
   const model::MappedAdapter mapped(imported);
-  const model::Adapter adapter = base.check(mapped.files());
+  const auto [adapter, text] = base.check(mapped.files());
   model::AdapterSummary summary = model::summarize(base.spec(), adapter);
   sdk::AdapterVersion found{.digest = model::digest_of(mapped.files()),
                             .ranks = std::move(summary.ranks),
                             .targets = std::move(summary.targets),
                             .vocab_size = adapter.vocab,
+                            .own_tokenizer = !text.digest.empty(),
                             .runs_alone = adapter.runs_alone,
                             .warnings = adapter.warnings};
   for (const model::AdapterFile& file : mapped.files()) found.bytes += file.bytes.size();

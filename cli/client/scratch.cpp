@@ -39,13 +39,19 @@ fs::path Scratch::new_folder() {
   return folder;
 }
 
+void Scratch::throw_if_interrupted() const {
+  if (interrupted_) throw std::runtime_error("interrupted");
+}
+
 void Scratch::watch() {
   int signal = 0;
   sigwait(&signals_, &signal);
+  interrupted_ = !finished_;
+  if (int second = 0; interrupted_ && defers_) sigwait(&signals_, &second);
   // Other threads may still be adding files.
   std::error_code error;
   for (int attempt = 0; attempt < 10 && fs::exists(root_, error); ++attempt) fs::remove_all(root_, error);
-  if (finished_) return;
+  if (!interrupted_) return;
   std::signal(signal, SIG_DFL);
   pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
   std::raise(signal);

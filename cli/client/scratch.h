@@ -20,12 +20,19 @@ class Scratch {
   // An empty folder within it. From any thread.
   std::filesystem::path new_folder();
 
+  // For work that has more to undo. From then on the first signal makes `throw_if_interrupted` throw, and
+  // ends the process only when this object is destroyed.
+  void defer_signals() { defers_ = true; }
+  void throw_if_interrupted() const;
+
  private:
   void watch();
 
   std::filesystem::path root_;
   sigset_t signals_{};
   std::atomic<size_t> folders_ = 0;
+  std::atomic<bool> defers_ = false;
+  std::atomic<bool> interrupted_ = false;
   std::atomic<bool> finished_ = false;
   std::thread watcher_;
 };

@@ -92,6 +92,15 @@ def test_whole_tensors_need_the_weights_of_the_base(run, llama, config_only, ada
     assert result.returncode == 1 and "base's weights" in result.stdout
 
 
+def test_max_extra_vocab_bounds_a_grown_vocabulary(run, llama, adapters):
+    vocab = json.loads((llama / "config.json").read_text())["vocab_size"] + 5
+    folder = adapters(llama, "grown-by-5", 2, ["v_proj"], vocab=vocab)
+    (grown,) = verdicts(run("adapter", "check", llama, folder, "--max-extra-vocab", 5, "--json")).values()
+    assert grown["vocab_size"] == vocab and grown["targets"] == ["embed_tokens", "v_proj", "lm_head"]
+    result = run("adapter", "check", llama, folder, "--max-extra-vocab", 4)
+    assert result.returncode == 1 and "--max-extra-vocab" in result.stdout
+
+
 def test_the_size_limit_is_a_servers_and_may_come_from_its_file(run, llama, small, tmp_path):
     file = tmp_path / "server.toml"
     file.write_text('port = 1\ndtype = "bfloat16"\nmax-adapter-bytes = "4KiB"\n')

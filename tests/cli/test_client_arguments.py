@@ -103,6 +103,11 @@ def test_bad_arguments_get_one_line_that_names_them(run, closed_url, arguments, 
     assert cause in error_line(run(*arguments.split(), LORAFLEET_URL=closed_url), 2)
 
 
+def test_swapped_arguments_are_pointed_out(run, closed_url, llama, small):
+    assert "NAME first" in error_line(run("adapter", "add", small[0], "first", "--url", closed_url), 2)
+    assert "MODEL first" in error_line(run("adapter", "check", small[0], llama), 2)
+
+
 def test_an_unreachable_server_gets_one_line(run, closed_url, small, tmp_path):
     calls = [*CALLS, f"adapter add --all {small[0]}", f"backup {tmp_path}/b", f"restore {__file__}"]
     for call in calls:
