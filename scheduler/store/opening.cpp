@@ -19,7 +19,7 @@ model::Descriptor lock_data_folder(const fs::path& folder) {
 
 }  // namespace
 
-Store::Store(config::SchedulerSettings settings, const BaseModel& base) try
+Store::Store(const config::SchedulerSettings& settings, const BaseModel& base) try
     : settings_(settings),
       lock_(lock_data_folder(settings_.data_dir)),
       database_(settings_.data_dir / "catalog.sqlite"),
@@ -103,7 +103,8 @@ void Store::add_command_line_adapters() {
       if (!seen.insert(flag.name).second) throw InputError("that name is given twice");
       commit_or_throw(intake_.prepare_flag(flag));
     } catch (const std::exception& error) {
-      throw InputError(fmt::format("cannot load adapter '{}' from {}: {}", flag.name, flag.path, error.what()));
+      throw InputError(
+          fmt::format("cannot load adapter '{}' from {}: {}", flag.name, flag.path, error.what()));
     }
   }
 }

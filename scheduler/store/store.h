@@ -21,7 +21,7 @@ struct StoreOutcome {
 class Store {
  public:
   // Locks the folder. Throws InputError if another scheduler has it, or if it cannot be used.
-  Store(config::SchedulerSettings settings, const BaseModel& base);
+  Store(const config::SchedulerSettings& settings, const BaseModel& base);
 
   // Above every epoch that an earlier scheduler on this folder issued.
   messages::Epoch first_epoch() const { return first_epoch_; }

@@ -157,3 +157,15 @@ def test_a_large_prompt_holds_up_no_other_request(server):
     assert metrics(server).get(refused, 0) == before
     with pytest.raises(RequestError, match="context length"):
         large.result()
+
+
+def test_the_prefix_cache_and_merges_show_in_the_metrics(server):
+    label = f'{{replica="{server.replica()["id"]}"}}'
+    hits = f"lorafleet_replica_prefix_hit_tokens_total{label}"
+    reply(server, prompt=[7] * 100, cache_salt="metrics")
+    before = metrics(server)[hits]
+    usage = reply(server, prompt=[7] * 100, cache_salt="metrics")["usage"]
+    samples = metrics(server)
+    assert samples[hits] - before == usage["prompt_tokens_details"]["cached_tokens"] > 0
+    assert samples[f"lorafleet_replica_cached_pages{label}"] > 0
+    assert samples[f"lorafleet_replica_merged{label}"] == 0
