@@ -111,7 +111,8 @@ void Router::on_status_query(Epoch gateway, messages::CallId call) {
   answer.call = call;
   auto listed = answer.replicas.begin();
   for (const auto& [epoch, replica] : replicas_) {
-    (listed++)->resident_digests.assign(replica.resident_digests.begin(), replica.resident_digests.end());
+    const std::set<std::string>& residents = replica.holdings.residents();
+    (listed++)->resident_digests.assign(residents.begin(), residents.end());
   }
   actions_.to_gateways.emplace_back(gateway, std::move(answer));
 }
@@ -122,7 +123,6 @@ bool Router::shut_out(const Stack& adapters) const {
   });
 }
 
-// On the replica with the fewest requests, of those that it fits. Of equals, a merged one is quicker.
 void Router::place(Requests::iterator tracked, Time now) {
   const Request& request = tracked->second.request;
   std::optional<Request> bare;  // As a merged replica runs it.
@@ -135,29 +135,29 @@ void Router::place(Requests::iterator tracked, Time now) {
     }
     return *bare;
   };
-  const auto load = [](const Replica& replica) {
-    return std::pair(replica.requests, !replica.merge.merged());
-  };
 
-  auto best = replicas_.end();
+  std::vector<Candidate> candidates;
+  std::vector<Epoch> epochs;
   std::optional<std::string> misfit;
   bool awaited = false;
-  for (auto entry = replicas_.begin(); entry != replicas_.end(); ++entry) {
-    const Replica& replica = entry->second;
+  for (const auto& [epoch, replica] : replicas_) {
     if (!replica.merge.will_serve(request.submit.adapters)) continue;
     if (!replica.merge.settled()) {
       awaited = true;
     } else if (auto reason = replica.capacity.misfit(form_for(replica))) {
       misfit = std::move(reason);
-    } else if (best == replicas_.end() || load(replica) < load(best->second)) {
-      best = entry;
+    } else {
+      candidates.push_back({&replica.holdings, replica.capacity.replica.max_slots, replica.merge.merged()});
+      epochs.push_back(epoch);
     }
   }
-  if (best != replicas_.end()) {
-    ++best->second.requests;
-    tracked->second.replica = best->first;
+  if (!candidates.empty()) {
+    const Epoch epoch = epochs[choose_replica(candidates, request.submit)];
+    Replica& chosen = replicas_.at(epoch);
+    chosen.holdings.on_placed(request.submit);
+    tracked->second.replica = epoch;
     tracked->second.shut_out_since.reset();
-    actions_.to_batchers.emplace_back(best->first, form_for(best->second));
+    actions_.to_batchers.emplace_back(epoch, form_for(chosen));
   } else if (misfit && !awaited) {
     fail(tracked, 400, "the request fits no replica: " + *misfit, now);
   }
@@ -221,13 +221,7 @@ void Router::on_report(Epoch replica, Report report, Time now) {
   const auto found = replicas_.find(replica);
   if (found == replicas_.end()) return;
   found->second.status = std::move(report.status);
-  for (auto& [digest, resident] : report.residences) {
-    if (resident) {
-      found->second.resident_digests.insert(std::move(digest));
-    } else {
-      found->second.resident_digests.erase(digest);
-    }
-  }
+  for (const ResidenceChange& change : report.residences) found->second.holdings.apply(change);
   if (report.merged) on_merged(found->second, report.merged->error, now);
   for (const StageChange& change : report.stages) {
     const auto tracked = find_on(replica, change.ticket);
@@ -311,7 +305,7 @@ void Router::fail(Requests::iterator tracked, int status, std::string message, T
 void Router::forget(Requests::iterator tracked, Time now) {
   Tracked& ended = tracked->second;
   set_stage(ended, Stage::kWaiting);
-  if (ended.replica) --replicas_.at(*ended.replica).requests;
+  if (ended.replica) replicas_.at(*ended.replica).holdings.on_left(ended.request.submit);
   for (const messages::AdapterChoice& choice : ended.request.submit.adapters)
     catalog_.release(choice.digest, now);
   tickets_.erase(ended.request.submit.id);

@@ -11,6 +11,7 @@
 #include "scheduler/capacity.h"
 #include "scheduler/catalog.h"
 #include "scheduler/merge_state.h"
+#include "scheduler/placement.h"
 #include "scheduler/report.h"
 
 namespace lorafleet::scheduler {
@@ -81,8 +82,7 @@ class Router {
   struct Replica {
     Capacity capacity;
     messages::ReplicaStatus status;
-    int requests = 0;
-    std::set<std::string> resident_digests;
+    Holdings holdings;
     MergeState merge;
     bool settled = true;  // What `merge` said when requests were last placed.
     std::optional<std::pair<Epoch, messages::CallId>> merge_call;

@@ -59,7 +59,7 @@ void Router::follow_merges(Time now) {
 
 void Router::begin_merges() {
   for (auto& [epoch, replica] : replicas_) {
-    if (replica.requests > 0) continue;
+    if (replica.holdings.requests() > 0) continue;
     std::optional<Stack> stack = replica.merge.begin();
     if (!stack) continue;
     for (const messages::AdapterChoice& choice : *stack) catalog_.hold(choice.digest);

@@ -103,6 +103,7 @@ void FakeReplica::advance() {
   }
   most_in_flight = std::max(most_in_flight, queued_steps_.size());
   status = actions.report.status;
+  if (on_report) return on_report(actions.report);
   for (const auto& [ticket, progress] : actions.report.progress) {
     Outcome& outcome = outcomes[ticket];
     int position = progress.position;
@@ -149,6 +150,13 @@ messages::RunResult FakeReplica::compute(const messages::Run& run, const message
     result.tokens.push_back({tokens.back()});
   }
   return result;
+}
+
+int FakeReplica::rows_of_next_step() const {
+  if (queued_steps_.empty()) return 0;
+  int rows = 0;
+  for (const messages::Run& run : queued_steps_.front().runs) rows += run.rows;
+  return rows;
 }
 
 bool FakeReplica::end_step() {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -42,8 +43,11 @@ class FakeReplica {
   bool end_step();
   bool end_copy();
   void run_until_idle();
+  int rows_of_next_step() const;  // 0 if none is waiting.
+  bool has_copy() const { return !queued_copies_.empty(); }
 
   Time now;
+  std::function<void(const Report&)> on_report;  // If set, it gets the reports, and `outcomes` does not.
   std::set<std::string> unloadable;
   std::map<Ticket, Outcome> outcomes;
   std::vector<Ticket> finish_order;
