@@ -70,7 +70,9 @@ void Exchange::finish() {
   outbox_->put(framing_.chunks && !framing_.head_only ? "0\r\n\r\n" : "", Outbox::State::kComplete);
 }
 
-void Exchange::when_written(std::function<void()> callback) { outbox_->wish({.on_written = std::move(callback)}); }
+void Exchange::when_written(std::function<void()> callback) {
+  outbox_->wish({.on_written = std::move(callback)});
+}
 
 void Exchange::read_body(size_t max_bytes, std::function<void(std::string, bool)> callback) {
   outbox_->wish({.on_body = std::move(callback), .body_bytes = max_bytes});

@@ -37,8 +37,8 @@ class Exchange {
   // These let a transfer go at the pace of its slower side. One callback may wait at a time. It runs on the
   // server's thread, or is destroyed if the response has ended.
   void when_written(std::function<void()> callback);
-  // For a request whose body is streamed: its next `max_bytes`, or all that is left. A reply that comes before
-  // the last piece closes the connection.
+  // For a request whose body is streamed: its next `max_bytes`, or all that is left. A reply that comes
+  // before the last piece closes the connection.
   void read_body(size_t max_bytes, std::function<void(std::string piece, bool last)> callback);
 
   // `callback` runs at most once, if the response cannot be completed: the client left, it fell too far

@@ -29,7 +29,8 @@ Headers Request::parameters() const {
     rest.remove_prefix(std::min(rest.size(), pair.size() + 1));
     if (pair.empty()) continue;
     const std::string_view name = pair.substr(0, pair.find('='));
-    found.emplace_back(percent_decoded(name), percent_decoded(pair.substr(std::min(pair.size(), name.size() + 1))));
+    found.emplace_back(percent_decoded(name),
+                       percent_decoded(pair.substr(std::min(pair.size(), name.size() + 1))));
   }
   return found;
 }

@@ -37,7 +37,8 @@ using Parser = boost::beast::http::request_parser<AppendedBody>;
 
 inline Request request_of(const Parser::value_type& message) {
   Request request;
-  request.method = message.method() == boost::beast::http::verb::head ? "GET" : std::string(message.method_string());
+  request.method =
+      message.method() == boost::beast::http::verb::head ? "GET" : std::string(message.method_string());
   const std::string target(message.target());
   const size_t mark = target.find('?');
   request.path = percent_decoded(target.substr(0, mark));

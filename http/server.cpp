@@ -103,7 +103,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     dispatch(std::move(request), framing, parser.is_done());
     const bool complete = co_await drain_outbox(parser);
     if (complete && !parser.is_done()) co_await linger();
-    co_return complete && framing.keep_alive && parser.is_done();
+    co_return complete&& framing.keep_alive&& parser.is_done();
   }
 
   // Returns a refusal if one is due. The socket is closed if the client has left.
@@ -134,7 +134,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Until the parser holds `bytes` of the body or more, or has met its end.
   awaitable<error_code> read_body(Parser& parser, size_t bytes) {
-    if (std::exchange(continue_due_, false) && !parser.is_done()) co_await write("HTTP/1.1 100 Continue\r\n\r\n");
+    if (std::exchange(continue_due_, false) && !parser.is_done())
+      co_await write("HTTP/1.1 100 Continue\r\n\r\n");
     error_code error;
     while (!error && !parser.is_done() && parser.get().body().size() < bytes) {
       close_when_idle();
@@ -147,7 +148,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   awaitable<void> hand_over_piece(Parser& parser, const Outbox::Wish& wish) {
     const error_code error = co_await read_body(parser, wish.body_bytes);
     if (error) {
-      if (const auto refused = refusal_for(error)) outbox_->put(serialize(*refused, {}), Outbox::State::kComplete);
+      if (const auto refused = refusal_for(error))
+        outbox_->put(serialize(*refused, {}), Outbox::State::kComplete);
       co_return;
     }
     std::string& body = parser.get().body();
@@ -297,7 +299,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::steady_timer news_;  // Never expires: cancelled to wake drain_outbox().
   boost::beast::flat_buffer input_;
   std::shared_ptr<Outbox> outbox_;  // Of the request being answered.
-  bool continue_due_ = false;  // The client waits for a 100 before it sends the body.
+  bool continue_due_ = false;       // The client waits for a 100 before it sends the body.
   bool stopping_ = false;
   const ServerSetup& setup_;
   const Handlers& handlers_;

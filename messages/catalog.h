@@ -25,7 +25,7 @@ struct ContentSummary {
   std::string runs_alone;               // Why, if it does.
   std::vector<std::string> text_files;  // Those in which its text differs from the base's.
   std::string text_digest;              // Of those files; empty if there are none.
-  bool own_tokens = false;              // They hold a tokenizer of its own, not only a template or end tokens.
+  bool own_tokens = false;  // They hold a tokenizer of its own, not only a template or end tokens.
   std::vector<std::string> warnings;
   std::string error;  // Why it is stored but cannot be served.
   bool operator==(const ContentSummary&) const = default;
@@ -57,8 +57,8 @@ struct CatalogEntry {
   }
   // By what follows the @ of NAME@VERSION.
   const AdapterVersion* find(std::string_view digits) const {
-    const auto found = std::ranges::find(versions, digits,
-                                         [](const AdapterVersion& kept) { return std::to_string(kept.number); });
+    const auto found = std::ranges::find(
+        versions, digits, [](const AdapterVersion& kept) { return std::to_string(kept.number); });
     return found == versions.end() ? nullptr : &*found;
   }
 };

@@ -112,51 +112,95 @@ struct Reader {
   }
 
   static ContentSummary get(wire::ContentSummary::Reader from) {
- return {.bytes = from.getBytes(), .ranks = get_list(from.getRanks()), .targets = get_list(from.getTargets()), .vocab = from.getVocab(), .runs_alone = get(from.getRunsAlone()), .text_files = get_list(from.getTextFiles()), .text_digest = get(from.getTextDigest()), .own_tokens = from.getOwnTokens(), .warnings = get_list(from.getWarnings()), .error = get(from.getError())};
+    return {.bytes = from.getBytes(),
+            .ranks = get_list(from.getRanks()),
+            .targets = get_list(from.getTargets()),
+            .vocab = from.getVocab(),
+            .runs_alone = get(from.getRunsAlone()),
+            .text_files = get_list(from.getTextFiles()),
+            .text_digest = get(from.getTextDigest()),
+            .own_tokens = from.getOwnTokens(),
+            .warnings = get_list(from.getWarnings()),
+            .error = get(from.getError())};
   }
 
   static AdapterVersion get(wire::AdapterVersion::Reader from) {
- return {.number = from.getNumber(), .digest = get(from.getDigest()), .source = get(from.getSource()), .created_s = from.getCreatedS(), .summary = get(from.getSummary())};
+    return {.number = from.getNumber(),
+            .digest = get(from.getDigest()),
+            .source = get(from.getSource()),
+            .created_s = from.getCreatedS(),
+            .summary = get(from.getSummary())};
   }
 
   static CatalogEntry get(wire::CatalogEntry::Reader from) {
- return {.name = get(from.getName()), .versions = get_list(from.getVersions()), .active = from.getActive(), .canary = from.getCanary(), .canary_share = from.getCanaryShare(), .disabled = from.getDisabled(), .last_issued = from.getLastIssued()};
+    return {.name = get(from.getName()),
+            .versions = get_list(from.getVersions()),
+            .active = from.getActive(),
+            .canary = from.getCanary(),
+            .canary_share = from.getCanaryShare(),
+            .disabled = from.getDisabled(),
+            .last_issued = from.getLastIssued()};
   }
 
   static AddAdapter get(wire::AddAdapter::Reader from) {
- return {.call = CallId{from.getCall()}, .name = get(from.getName()), .path = get(from.getPath()), .replace = from.getReplace(), .private_gateway = from.getPrivateGateway(), .qkv_layout = get(from.getQkvLayout())};
+    return {.call = CallId{from.getCall()},
+            .name = get(from.getName()),
+            .path = get(from.getPath()),
+            .replace = from.getReplace(),
+            .private_gateway = from.getPrivateGateway(),
+            .qkv_layout = get(from.getQkvLayout())};
   }
 
   static AdapterReply get(wire::AdapterReply::Reader from) {
- return {.call = CallId{from.getCall()}, .status = from.getStatus(), .message = get(from.getMessage()), .changed = get_list(from.getChanged()), .unchanged = get_list(from.getUnchanged()), .bytes = get(from.getBytes())};
+    return {.call = CallId{from.getCall()},
+            .status = from.getStatus(),
+            .message = get(from.getMessage()),
+            .changed = get_list(from.getChanged()),
+            .unchanged = get_list(from.getUnchanged()),
+            .bytes = get(from.getBytes())};
   }
 
   static ChangeAdapter get(wire::ChangeAdapter::Reader from) {
- return {.call = CallId{from.getCall()}, .name = get(from.getName()), .active = get_given<int>(from.getActive()), .canary = get_given<int>(from.getCanary()), .canary_share = get_given<double>(from.getCanaryShare()), .disabled = get_given<bool>(from.getDisabled())};
+    return {.call = CallId{from.getCall()},
+            .name = get(from.getName()),
+            .active = get_given<int>(from.getActive()),
+            .canary = get_given<int>(from.getCanary()),
+            .canary_share = get_given<double>(from.getCanaryShare()),
+            .disabled = get_given<bool>(from.getDisabled())};
   }
 
   static BeginUpload get(wire::BeginUpload::Reader from) {
- return {.call = CallId{from.getCall()}, .name = get(from.getName()), .activate = from.getActivate(), .qkv_layout = get(from.getQkvLayout()), .bytes = from.getBytes()};
+    return {.call = CallId{from.getCall()},
+            .name = get(from.getName()),
+            .activate = from.getActivate(),
+            .qkv_layout = get(from.getQkvLayout()),
+            .bytes = from.getBytes()};
   }
 
   static BeginRestore get(wire::BeginRestore::Reader from) {
- return {.call = CallId{from.getCall()}, .replace = from.getReplace()};
+    return {.call = CallId{from.getCall()}, .replace = from.getReplace()};
   }
 
   static UploadChunk get(wire::UploadChunk::Reader from) {
- return {.call = CallId{from.getCall()}, .transfer = CallId{from.getTransfer()}, .bytes = get(from.getBytes()), .last = from.getLast()};
+    return {.call = CallId{from.getCall()},
+            .transfer = CallId{from.getTransfer()},
+            .bytes = get(from.getBytes()),
+            .last = from.getLast()};
   }
 
   static ReadBackup get(wire::ReadBackup::Reader from) {
- return {.call = CallId{from.getCall()}, .transfer = CallId{from.getTransfer()}};
+    return {.call = CallId{from.getCall()}, .transfer = CallId{from.getTransfer()}};
   }
 
   static AbandonTransfer get(wire::AbandonTransfer::Reader from) {
- return {.call = CallId{from.getCall()}, .transfer = CallId{from.getTransfer()}};
+    return {.call = CallId{from.getCall()}, .transfer = CallId{from.getTransfer()}};
   }
 
   static ReadFile get(wire::ReadFile::Reader from) {
- return {.call = CallId{from.getCall()}, .digest = get(from.getDigest()), .name = get(from.getName()), .offset = from.getOffset()};
+    return {.call = CallId{from.getCall()},
+            .digest = get(from.getDigest()),
+            .name = get(from.getName()),
+            .offset = from.getOffset()};
   }
 
   static CatalogChange get(wire::CatalogChange::Reader from) {

@@ -102,98 +102,98 @@ struct Writer {
   }
 
   static void put(wire::ContentSummary::Builder to, const ContentSummary& from) {
-to.setBytes(from.bytes);
-put_list(to.initRanks(from.ranks.size()), from.ranks);
-put_list(to.initTargets(from.targets.size()), from.targets);
-to.setVocab(from.vocab);
-to.setRunsAlone(text(from.runs_alone));
-put_list(to.initTextFiles(from.text_files.size()), from.text_files);
-to.setTextDigest(text(from.text_digest));
-to.setOwnTokens(from.own_tokens);
-put_list(to.initWarnings(from.warnings.size()), from.warnings);
-to.setError(text(from.error));
+    to.setBytes(from.bytes);
+    put_list(to.initRanks(from.ranks.size()), from.ranks);
+    put_list(to.initTargets(from.targets.size()), from.targets);
+    to.setVocab(from.vocab);
+    to.setRunsAlone(text(from.runs_alone));
+    put_list(to.initTextFiles(from.text_files.size()), from.text_files);
+    to.setTextDigest(text(from.text_digest));
+    to.setOwnTokens(from.own_tokens);
+    put_list(to.initWarnings(from.warnings.size()), from.warnings);
+    to.setError(text(from.error));
   }
 
   static void put(wire::AdapterVersion::Builder to, const AdapterVersion& from) {
-to.setNumber(from.number);
-to.setDigest(text(from.digest));
-to.setSource(text(from.source));
-to.setCreatedS(from.created_s);
-put(to.initSummary(), from.summary);
+    to.setNumber(from.number);
+    to.setDigest(text(from.digest));
+    to.setSource(text(from.source));
+    to.setCreatedS(from.created_s);
+    put(to.initSummary(), from.summary);
   }
 
   static void put(wire::CatalogEntry::Builder to, const CatalogEntry& from) {
-to.setName(text(from.name));
-put_list(to.initVersions(from.versions.size()), from.versions);
-to.setActive(from.active);
-to.setCanary(from.canary);
-to.setCanaryShare(from.canary_share);
-to.setDisabled(from.disabled);
-to.setLastIssued(from.last_issued);
+    to.setName(text(from.name));
+    put_list(to.initVersions(from.versions.size()), from.versions);
+    to.setActive(from.active);
+    to.setCanary(from.canary);
+    to.setCanaryShare(from.canary_share);
+    to.setDisabled(from.disabled);
+    to.setLastIssued(from.last_issued);
   }
 
   static void put(wire::AddAdapter::Builder to, const AddAdapter& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setName(text(from.name));
-to.setPath(text(from.path));
-to.setReplace(from.replace);
-to.setPrivateGateway(from.private_gateway);
-to.setQkvLayout(text(from.qkv_layout));
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setName(text(from.name));
+    to.setPath(text(from.path));
+    to.setReplace(from.replace);
+    to.setPrivateGateway(from.private_gateway);
+    to.setQkvLayout(text(from.qkv_layout));
   }
 
   static void put(wire::AdapterReply::Builder to, const AdapterReply& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setStatus(from.status);
-to.setMessage(text(from.message));
-put_list(to.initChanged(from.changed.size()), from.changed);
-put_list(to.initUnchanged(from.unchanged.size()), from.unchanged);
-to.setBytes(text(from.bytes).asBytes());
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setStatus(from.status);
+    to.setMessage(text(from.message));
+    put_list(to.initChanged(from.changed.size()), from.changed);
+    put_list(to.initUnchanged(from.unchanged.size()), from.unchanged);
+    to.setBytes(text(from.bytes).asBytes());
   }
 
   static void put(wire::ChangeAdapter::Builder to, const ChangeAdapter& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setName(text(from.name));
-to.setActive(from.active.value_or(-1));
-to.setCanary(from.canary.value_or(-1));
-to.setCanaryShare(from.canary_share.value_or(-1));
-to.setDisabled(from.disabled ? static_cast<int8_t>(*from.disabled) : int8_t{-1});
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setName(text(from.name));
+    to.setActive(from.active.value_or(-1));
+    to.setCanary(from.canary.value_or(-1));
+    to.setCanaryShare(from.canary_share.value_or(-1));
+    to.setDisabled(from.disabled ? static_cast<int8_t>(*from.disabled) : int8_t{-1});
   }
 
   static void put(wire::BeginUpload::Builder to, const BeginUpload& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setName(text(from.name));
-to.setActivate(from.activate);
-to.setQkvLayout(text(from.qkv_layout));
-to.setBytes(from.bytes);
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setName(text(from.name));
+    to.setActivate(from.activate);
+    to.setQkvLayout(text(from.qkv_layout));
+    to.setBytes(from.bytes);
   }
 
   static void put(wire::BeginRestore::Builder to, const BeginRestore& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setReplace(from.replace);
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setReplace(from.replace);
   }
 
   static void put(wire::UploadChunk::Builder to, const UploadChunk& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setTransfer(static_cast<uint64_t>(from.transfer));
-to.setBytes(text(from.bytes).asBytes());
-to.setLast(from.last);
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setTransfer(static_cast<uint64_t>(from.transfer));
+    to.setBytes(text(from.bytes).asBytes());
+    to.setLast(from.last);
   }
 
   static void put(wire::ReadBackup::Builder to, const ReadBackup& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setTransfer(static_cast<uint64_t>(from.transfer));
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setTransfer(static_cast<uint64_t>(from.transfer));
   }
 
   static void put(wire::AbandonTransfer::Builder to, const AbandonTransfer& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setTransfer(static_cast<uint64_t>(from.transfer));
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setTransfer(static_cast<uint64_t>(from.transfer));
   }
 
   static void put(wire::ReadFile::Builder to, const ReadFile& from) {
-to.setCall(static_cast<uint64_t>(from.call));
-to.setDigest(text(from.digest));
-to.setName(text(from.name));
-to.setOffset(from.offset);
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setDigest(text(from.digest));
+    to.setName(text(from.name));
+    to.setOffset(from.offset);
   }
 
   static void put(wire::CatalogChange::Builder to, const CatalogChange& from) {

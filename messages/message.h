@@ -9,10 +9,11 @@
 
 namespace lorafleet::messages {
 
-using Message =
-    std::variant<Submit, Cancel, AddAdapter, RemoveAdapter, StatusQuery, Tokens, Failure, AdapterReply,
-                 CatalogChange, ClusterStatus, Register, Step, StepResult, PlaceAdapter, AdapterPlaced,
-                 EvictAdapter, FetchChunk, Chunk, SetMerge, PrefetchAdapter, MergeAdapters, AdaptersMerged, ChangeAdapter, BeginUpload, BeginRestore, UploadChunk, ReadBackup, AbandonTransfer, ReadFile>;
+using Message = std::variant<Submit, Cancel, AddAdapter, RemoveAdapter, StatusQuery, Tokens, Failure,
+                             AdapterReply, CatalogChange, ClusterStatus, Register, Step, StepResult,
+                             PlaceAdapter, AdapterPlaced, EvictAdapter, FetchChunk, Chunk, SetMerge,
+                             PrefetchAdapter, MergeAdapters, AdaptersMerged, ChangeAdapter, BeginUpload,
+                             BeginRestore, UploadChunk, ReadBackup, AbandonTransfer, ReadFile>;
 
 // What dials the scheduler. A worker's content link keeps large transfers away from its steps.
 enum class PeerKind : uint8_t { kGateway, kWorker, kContent };

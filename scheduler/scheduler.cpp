@@ -20,7 +20,7 @@ BaseModel base_model(const config::RoleSettings& role, const model::ModelSpec& s
     return *opened ? &**opened : &opened->emplace(folder(model::ModelFiles::kWeights), spec);
   };
   return {.spec = spec,
- .revision = role.revision,
+          .revision = role.revision,
           .adapters = {.name = role.model, .weights = weights, .max_extra_vocab = role.max_extra_vocab},
           .text_folder = [folder] { return folder(model::ModelFiles::kText); }};
 }

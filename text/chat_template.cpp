@@ -164,7 +164,8 @@ std::optional<ChatTemplate> ChatTemplate::load(const Files& files,
   return ChatTemplate(std::move(templates), TokenizerConfig::load(files).roles);
 }
 
-std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder, const std::optional<fs::path>& override_file) {
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& folder,
+                                               const std::optional<fs::path>& override_file) {
   return load(Files(folder), override_file);
 }
 
@@ -180,7 +181,8 @@ std::string ChatTemplate::render(const nlohmann::ordered_json& messages, const C
 
   // A request's own variables may replace these.
   jinja::Members variables = {{Value::string("tools"), {}}, {Value::string("documents"), {}}};
-  for (const auto& [role, token] : special_tokens_) variables.emplace_back(Value::string(role), Value::string(token));
+  for (const auto& [role, token] : special_tokens_)
+    variables.emplace_back(Value::string(role), Value::string(token));
   variables.emplace_back(Value::string("messages"), conversation);
   variables.emplace_back(Value::string("add_generation_prompt"),
                          Value::boolean(options.add_generation_prompt));

@@ -26,13 +26,16 @@ class ChatTemplate {
   // Takes the first of `override_file`, chat_template.jinja, chat_template.json and tokenizer_config.json;
   // nullopt if the model has no template. Throws InputError for a template that is malformed or not
   // supported.
-  static std::optional<ChatTemplate> load(const Files& files, const std::optional<std::filesystem::path>& override_file = std::nullopt);
+  static std::optional<ChatTemplate> load(
+      const Files& files, const std::optional<std::filesystem::path>& override_file = std::nullopt);
   static std::optional<ChatTemplate> load(
       const std::filesystem::path& folder,
       const std::optional<std::filesystem::path>& override_file = std::nullopt);
 
   // The same template with other values for bos_token, eos_token and the like.
-  ChatTemplate with_special_tokens(std::map<std::string, std::string> by_role) const { return {templates_, std::move(by_role)}; }
+  ChatTemplate with_special_tokens(std::map<std::string, std::string> by_role) const {
+    return {templates_, std::move(by_role)};
+  }
 
   // `messages` is an array of objects, which reach the template as they are. The prompt holds its own special
   // tokens: encode it with AddSpecial::kNo. Throws InputError if the template fails or calls raise_exception.

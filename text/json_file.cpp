@@ -48,7 +48,9 @@ JsonNode JsonNode::absent(const std::string& place) {
   return {std::make_shared<const File>(File{place, nullptr}), nullptr, "the file"};
 }
 
-std::string JsonNode::scalar_text() const { return present() && value_->is_primitive() ? value_->dump() : ""; }
+std::string JsonNode::scalar_text() const {
+  return present() && value_->is_primitive() ? value_->dump() : "";
+}
 
 bool JsonNode::present() const { return value_ != nullptr && !value_->is_null(); }
 bool JsonNode::has(std::string_view key) const { return is_object() && value_->contains(key); }

@@ -81,7 +81,7 @@ void Loader::fulfil(const Order& order, const Packing& packing, const std::strin
     }
     auto resident = backend_.place_adapter(*packing.adapter, order.place.pages);
     placement.adapter = resident.get();
-    residents_.emplace(order.place.resident, std::move(resident));
+    residents_[order.place.resident] = std::move(resident);
   });
   if (!placement.adapter)
     spdlog::warn("cannot load adapter {:.12}: {}", order.place.digest, placement.reply.error);

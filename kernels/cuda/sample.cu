@@ -80,7 +80,8 @@ __device__ float penalized(const SlotSettings& settings, float logit, int seen) 
   if (seen == 0) return logit;
   logit = logit > 0 ? logit / settings.repetition_penalty : logit * settings.repetition_penalty;
   const int generated = seen / 2;
-  return generated == 0 ? logit : logit - (settings.frequency_penalty * generated + settings.presence_penalty);
+  return generated == 0 ? logit
+                        : logit - (settings.frequency_penalty * generated + settings.presence_penalty);
 }
 
 // Returns `logits` themselves if nothing applies. The scratch row holds counts first, and then the result.

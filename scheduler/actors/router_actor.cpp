@@ -19,11 +19,13 @@ bool is_for(const Message& message) {
 
 class RouterImpl : public RouterActor::base {
  public:
-  RouterImpl(caf::actor_config& config, Router router, messages::Listener* listener, StoreActor store, IntakeActor intake)
+  RouterImpl(caf::actor_config& config, Router router, messages::Listener* listener, StoreActor store,
+             IntakeActor intake)
       : RouterActor::base(config),
         router_(std::move(router)),
         listener_(*listener),
-        store_(std::move(store)), intake_(std::move(intake)) {}
+        store_(std::move(store)),
+        intake_(std::move(intake)) {}
 
   behavior_type make_behavior() override {
     delayed_send(this, kCollectEvery, CollectAtom::value);
@@ -48,7 +50,7 @@ class RouterImpl : public RouterActor::base {
         [this](DownAtom, const messages::Peer& peer) {
           if (peer.kind == messages::PeerKind::kGateway) {
             router_.on_gateway_down(peer.epoch, Time::clock::now());
- abandon({.gateway = peer.epoch});
+            abandon({.gateway = peer.epoch});
           } else {
             batchers_.erase(peer.epoch);
             router_.on_replica_down(peer.epoch, Time::clock::now());
@@ -56,8 +58,8 @@ class RouterImpl : public RouterActor::base {
           act();
         },
         [this](CollectAtom) {
- router_.on_tick(Time::clock::now());
- act();
+          router_.on_tick(Time::clock::now());
+          act();
           for (std::string& digest : router_.take_expired(Time::clock::now()))
             send(store_, caf::delete_atom::value, std::move(digest));
           delayed_send(this, kCollectEvery, CollectAtom::value);
@@ -97,7 +99,8 @@ class RouterImpl : public RouterActor::base {
     request(intake_, caf::infinite, gateway, std::move(call))
         .then(
             [this, gateway](IntakeOutcome& outcome) {
-              if (auto* prepared = std::get_if<Prepared>(&outcome)) return call_store(gateway, std::move(*prepared));
+              if (auto* prepared = std::get_if<Prepared>(&outcome))
+                return call_store(gateway, std::move(*prepared));
               listener_.send(gateway, std::get<messages::AdapterReply>(std::move(outcome)));
             },
             [](const caf::error&) {});

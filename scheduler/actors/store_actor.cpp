@@ -36,7 +36,9 @@ StoreActor spawn_store(caf::actor_system& system, Store& store) {
 IntakeActor spawn_intake(caf::actor_system& system, Intake& intake) {
   return system.spawn<caf::detached>([&intake]() -> IntakeActor::behavior_type {
     return {
-        [&intake](Epoch gateway, const Message& call) { return answer<IntakeOutcome>(intake, gateway, call); },
+        [&intake](Epoch gateway, const Message& call) {
+          return answer<IntakeOutcome>(intake, gateway, call);
+        },
         [&intake](const Abandon& ended) { intake.abandon(ended.gateway, ended.transfer); },
     };
   });

@@ -68,7 +68,8 @@ class Switchboard::Actors {
   }
 
   void on_message(const Peer& peer, Message message) {
-    if (std::holds_alternative<messages::FetchChunk>(message) || std::holds_alternative<messages::ReadFile>(message)) {
+    if (std::holds_alternative<messages::FetchChunk>(message) ||
+        std::holds_alternative<messages::ReadFile>(message)) {
       caf::anon_send(content_, peer.epoch, std::move(message));
     } else if (peer.kind == PeerKind::kGateway) {
       caf::anon_send(router_, peer, std::move(message));

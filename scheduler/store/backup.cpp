@@ -78,7 +78,8 @@ void BackupWriter::advance() {
     files_left_ = adapter_.emplace(content_.open(digest)).files();
     folder_ = fmt::format("{}{}/", kContentPrefix, digest);
     if (model::digest_of(files_left_) != digest)
-      throw std::runtime_error(fmt::format("{} is damaged: upload that adapter again, or delete it", folder_));
+      throw std::runtime_error(
+          fmt::format("{} is damaged: upload that adapter again, or delete it", folder_));
   } else {
     require(archive_write_close(tar_.get()) == ARCHIVE_OK);
     tar_.reset();
@@ -86,7 +87,8 @@ void BackupWriter::advance() {
 }
 
 void BackupWriter::begin_file(const std::string& path, std::span<const std::byte> bytes) {
-  const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(), archive_entry_free);
+  const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(),
+                                                                       archive_entry_free);
   archive_entry_set_pathname(entry.get(), path.c_str());
   archive_entry_set_mode(entry.get(), AE_IFREG | 0644);
   archive_entry_set_size(entry.get(), std::ssize(bytes));
@@ -103,7 +105,8 @@ std::vector<messages::CatalogEntry> unpack_backup(const fs::path& file, const fs
                                                   uint64_t max_adapter_bytes) {
   const std::unique_ptr<archive, int (*)(archive*)> tar(archive_read_new(), archive_read_free);
   archive_read_support_format_tar(tar.get());
-  if (archive_read_open_filename(tar.get(), file.c_str(), messages::kChunkBytes) != ARCHIVE_OK) refuse_tar(tar.get());
+  if (archive_read_open_filename(tar.get(), file.c_str(), messages::kChunkBytes) != ARCHIVE_OK)
+    refuse_tar(tar.get());
 
   std::optional<std::string> manifest;
   std::map<std::string, uint64_t> bytes_by_digest;

@@ -41,9 +41,10 @@ class BackupWriter {
   std::unique_ptr<archive, int (*)(archive*)> tar_;  // Null once it is complete.
 };
 
-// Writes each content's files to `folder`/DIGEST, and returns the manifest's entries. No digest is verified yet.
-// Throws InputError for what is not a backup, or for a content of over `max_adapter_bytes`.
+// Writes each content's files to `folder`/DIGEST, and returns the manifest's entries. No digest is verified
+// yet. Throws InputError for what is not a backup, or for a content of over `max_adapter_bytes`.
 std::vector<messages::CatalogEntry> unpack_backup(const std::filesystem::path& tar,
-                                                  const std::filesystem::path& folder, uint64_t max_adapter_bytes);
+                                                  const std::filesystem::path& folder,
+                                                  uint64_t max_adapter_bytes);
 
 }  // namespace lorafleet::scheduler

@@ -96,11 +96,13 @@ Database::Database(const std::filesystem::path& file) {
     sqlite_ = std::make_unique<SQLite::Database>(file.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE);
     const int version = sqlite_->execAndGet("PRAGMA user_version").getInt();
     if (version < 0 || version > kSchemaVersion) {
-      throw InputError(fmt::format("{} has schema version {}, from a later lorafleet; this one reads up to {}",
-                                   file.string(), version, kSchemaVersion));
+      throw InputError(
+          fmt::format("{} has schema version {}, from a later lorafleet; this one reads up to {}",
+                      file.string(), version, kSchemaVersion));
     }
     sqlite_->exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
-    // The file grows ahead of need, so that a full disk does not at once stop the log from being emptied into it.
+    // The file grows ahead of need, so that a full disk does not at once stop the log from being emptied into
+    // it.
     int growth_bytes = 256 << 10;
     sqlite3_file_control(sqlite_->getHandle(), "main", SQLITE_FCNTL_CHUNK_SIZE, &growth_bytes);
     if (version == kSchemaVersion) return;
@@ -126,7 +128,8 @@ std::vector<CatalogEntry> Database::entries() const {
 }
 
 std::optional<CatalogEntry> Database::find(const std::string& name) const {
-  return first_of(entries_of(bound({*sqlite_, std::string(kSelectEntries) + " AND name = ? ORDER BY number"}, name)));
+  return first_of(
+      entries_of(bound({*sqlite_, std::string(kSelectEntries) + " AND name = ? ORDER BY number"}, name)));
 }
 
 std::vector<std::string> Database::names_with(const std::string& digest) const {
@@ -170,10 +173,11 @@ void Database::transact(const std::function<void()>& write) {
 }
 
 void Database::put(const CatalogEntry& entry) {
-  bound({*sqlite_,
-         "INSERT INTO names VALUES ('', ?1, ?2, ?3, ?4, ?5, ?6, NULL) ON CONFLICT (tenant, name) DO UPDATE SET "
-         "active = ?2, canary = ?3, canary_share = ?4, disabled = ?5, last_issued = ?6"},
-        entry.name, entry.active, entry.canary, entry.canary_share, int{entry.disabled}, entry.last_issued)
+  bound(
+      {*sqlite_,
+       "INSERT INTO names VALUES ('', ?1, ?2, ?3, ?4, ?5, ?6, NULL) ON CONFLICT (tenant, name) DO UPDATE SET "
+       "active = ?2, canary = ?3, canary_share = ?4, disabled = ?5, last_issued = ?6"},
+      entry.name, entry.active, entry.canary, entry.canary_share, int{entry.disabled}, entry.last_issued)
       .exec();
   bound({*sqlite_, "DELETE FROM versions WHERE tenant = '' AND name = ?"}, entry.name).exec();
   for (const messages::AdapterVersion& version : entry.versions) {

@@ -1,4 +1,5 @@
-// The durable rows of a data folder: names, versions, what each content's check showed, and a count of starts.
+// The durable rows of a data folder: names, versions, what each content's check showed, and a count of
+// starts.
 #pragma once
 
 #include <filesystem>
@@ -19,7 +20,8 @@ namespace lorafleet::scheduler {
 
 class Database {
  public:
-  // Brings an older schema up to date. Throws InputError for a damaged file, or one that a later release wrote.
+  // Brings an older schema up to date. Throws InputError for a damaged file, or one that a later release
+  // wrote.
   explicit Database(const std::filesystem::path& file);
   ~Database();
 

@@ -45,7 +45,8 @@ CheckedContent Inspector::check(std::span<const model::AdapterFile> files) {
 
 bool Inspector::is_current(const CheckedContent& checked) {
   if (!checked.checked_with.starts_with(conditions_)) return false;
-  return checked.checked_with == conditions_ || checked.checked_with == conditions_ + checker_->base_text_digest();
+  return checked.checked_with == conditions_ ||
+         checked.checked_with == conditions_ + checker_->base_text_digest();
 }
 
 }  // namespace lorafleet::scheduler

@@ -1,5 +1,5 @@
-// Brings adapters as far as the store's door: received, unpacked, checked and synced in a scratch folder. This
-// is the slow part of adding one, and it touches neither the database nor stored content.
+// Brings adapters as far as the store's door: received, unpacked, checked and synced in a scratch folder.
+// This is the slow part of adding one, and it touches neither the database nor stored content.
 #pragma once
 
 #include <map>
@@ -31,7 +31,7 @@ struct Restoration {
 
 struct Prepared {
   messages::CallId call = {};
-  std::string failure;  // How a refusal begins.
+  std::string failure;                           // How a refusal begins.
   std::shared_ptr<const ScratchFolder> scratch;  // Has a folder for each content, named by its digest.
   std::map<std::string, CheckedContent> content;
   std::variant<NewVersions, Restoration> names;

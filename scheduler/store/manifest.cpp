@@ -64,7 +64,8 @@ std::string write_manifest(const std::vector<CatalogEntry>& entries) {
                                      {"created", version.created_s}});
     }
     // A path need not be UTF-8.
-    adapters += (adapters.empty() ? "\n" : ",\n") + adapter.dump(-1, ' ', false, json::error_handler_t::replace);
+    adapters +=
+        (adapters.empty() ? "\n" : ",\n") + adapter.dump(-1, ' ', false, json::error_handler_t::replace);
   }
   return fmt::format("{{\"lorafleet_backup\":{},\"adapters\":[{}\n]}}\n", kBackupVersion, adapters);
 }
@@ -74,13 +75,15 @@ std::vector<CatalogEntry> read_manifest(std::string_view text) {
     try {
       const json manifest = json::parse(text);
       if (const int64_t version = count_at(manifest, "lorafleet_backup"); version != kBackupVersion) {
-        throw InputError(fmt::format("its format is {}, and this lorafleet reads {}", version, kBackupVersion));
+        throw InputError(
+            fmt::format("its format is {}, and this lorafleet reads {}", version, kBackupVersion));
       }
       std::vector<CatalogEntry> entries;
       std::set<std::string> names;
       for (const json& adapter : manifest.at("adapters").get_ref<const json::array_t&>()) {
         const CatalogEntry& entry = entries.emplace_back(entry_of(adapter));
-        if (!names.insert(entry.name).second) throw InputError(model::in_quotes(entry.name) + " is there twice");
+        if (!names.insert(entry.name).second)
+          throw InputError(model::in_quotes(entry.name) + " is there twice");
       }
       return entries;
     } catch (const json::exception& error) {

@@ -28,10 +28,11 @@ bool lacks_space(const std::error_code& code) {
 
 messages::AdapterReply refusal(messages::CallId call, std::string_view failure, const std::exception& error) {
   messages::AdapterReply reply{call, status_of(error), fmt::format("{}: {}", failure, error.what())};
-  if (const auto* system = dynamic_cast<const std::system_error*>(&error); system && lacks_space(system->code())) {
+  if (const auto* system = dynamic_cast<const std::system_error*>(&error);
+      system && lacks_space(system->code())) {
     reply.status = 507;
-    reply.message =
-        fmt::format("{}: the disk of the scheduler's --data-dir is full ({})", failure, system->code().message());
+    reply.message = fmt::format("{}: the disk of the scheduler's --data-dir is full ({})", failure,
+                                system->code().message());
   }
   if (reply.status >= 500) spdlog::error("{}", reply.message);
   return reply;

@@ -41,15 +41,16 @@ fs::path find_in_roots(const std::vector<fs::path>& roots, const fs::path& path)
 
 }  // namespace
 
-std::vector<model::ImportedAdapter> import_path(const config::SchedulerSettings& settings, const std::string& path,
-                                                Caller caller, model::ImportOptions options) {
+std::vector<model::ImportedAdapter> import_path(const config::SchedulerSettings& settings,
+                                                const std::string& path, Caller caller,
+                                                model::ImportOptions options) {
   if (path.empty() || path.find('\0') != std::string::npos)
     throw InputError("the path is empty or holds a NUL");
   const std::vector<fs::path>& roots = settings.adapter_roots;
   if (roots.empty() && caller == Caller::kOtherGateway) {
-    throw StatusError(403, 
-        "only a loopback gateway with no keys may load by path, unless the scheduler is given "
-        "--adapter-root");
+    throw StatusError(403,
+                      "only a loopback gateway with no keys may load by path, unless the scheduler is given "
+                      "--adapter-root");
   }
   if (roots.empty() || caller == Caller::kCommandLine)
     return model::import_adapters(model::locate_adapter(path, options.max_bytes), options);

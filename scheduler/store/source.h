@@ -17,7 +17,8 @@ enum class Caller : uint8_t {
 
 // A relative path is looked for in each --adapter-root. Throws what import_adapters does, or a 403 that says
 // nothing of whether the path exists.
-std::vector<model::ImportedAdapter> import_path(const config::SchedulerSettings& settings, const std::string& path,
-                                                Caller caller, model::ImportOptions options);
+std::vector<model::ImportedAdapter> import_path(const config::SchedulerSettings& settings,
+                                                const std::string& path, Caller caller,
+                                                model::ImportOptions options);
 
 }  // namespace lorafleet::scheduler

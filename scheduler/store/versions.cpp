@@ -45,7 +45,8 @@ void check_canary(const CatalogEntry& entry) {
 
 void check_name(const std::string& name) {
   if (name.empty() || name.size() > kMaxNameBytes) {
-    throw InputError(fmt::format("a name has 1 to {} bytes, and this one has {}", kMaxNameBytes, name.size()));
+    throw InputError(
+        fmt::format("a name has 1 to {} bytes, and this one has {}", kMaxNameBytes, name.size()));
   }
   if (const size_t at = name.find_first_of(",@:"); at != std::string::npos) {
     throw InputError(fmt::format("a name may not hold '{}'", name[at]));
@@ -99,11 +100,13 @@ void check_entry(const CatalogEntry& entry) {
   for (const AdapterVersion& version : entry.versions) {
     if (version.number <= previous || version.number > entry.last_issued)
       throw InputError(fmt::format("its version {} is out of order", version.number));
-    if (!is_digest(version.digest)) throw InputError(fmt::format("its version {} has no digest", version.number));
+    if (!is_digest(version.digest))
+      throw InputError(fmt::format("its version {} has no digest", version.number));
     previous = version.number;
   }
   for (const int number : {entry.active, entry.canary}) {
-    if (number != 0 && entry.find(number) == nullptr) throw InputError(fmt::format("it lacks version {}", number));
+    if (number != 0 && entry.find(number) == nullptr)
+      throw InputError(fmt::format("it lacks version {}", number));
   }
   check_canary(entry);
 }

@@ -35,7 +35,12 @@ class HttpServer : public testing::Test {
       if (request.header("x-refuse").empty()) return std::nullopt;
       return Response{.status = 401};
     };
-    return server.emplace(setup, Handlers{.handle = handle, .screen = screen, .streams_body = [](const Request& request) { return request.method == "PUT"; }}).port();
+    return server
+        .emplace(setup,
+                 Handlers{.handle = handle,
+                          .screen = screen,
+                          .streams_body = [](const Request& request) { return request.method == "PUT"; }})
+        .port();
   }
 
   std::shared_ptr<Exchange> hold(const RawClient& client, const std::string& version = "1.1") {
@@ -52,7 +57,9 @@ class HttpServer : public testing::Test {
   static std::string read_piece(Exchange& exchange, size_t max_bytes) {
     auto piece = std::make_shared<std::promise<std::string>>();
     std::future<std::string> future = piece->get_future();
-    exchange.read_body(max_bytes, [piece = std::move(piece)](const std::string& bytes, bool last) { piece->set_value(last ? bytes + "." : bytes); });
+    exchange.read_body(max_bytes, [piece = std::move(piece)](const std::string& bytes, bool last) {
+      piece->set_value(last ? bytes + "." : bytes);
+    });
     return future.get();
   }
 
@@ -100,7 +107,8 @@ TEST_F(HttpServer, AReplyBeforeTheEndOfAStreamedBodyClosesTheConnection) {
   const auto exchange = hold_upload(client, "Content-Length: 1000");
   client.send("abcGET /smuggled HTTP/1.1\r\n\r\n");
   exchange->reply({.status = 413});
-  EXPECT_THAT(client.read_until_closed(), AllOf(StartsWith("HTTP/1.1 413"), HasSubstr("Connection: close"), Not(HasSubstr("smuggled"))));
+  EXPECT_THAT(client.read_until_closed(),
+              AllOf(StartsWith("HTTP/1.1 413"), HasSubstr("Connection: close"), Not(HasSubstr("smuggled"))));
 }
 
 TEST_F(HttpServer, ABrokenChunkOfAStreamedBodyIsA400) {

@@ -26,7 +26,9 @@ class Bpe {
 
   void encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const;
   const Vocabulary& vocabulary() const { return vocabulary_; }
-  bool merges_like(const Bpe& other) const { return merges_ == other.merges_ && ignore_merges_ == other.ignore_merges_; }
+  bool merges_like(const Bpe& other) const {
+    return merges_ == other.merges_ && ignore_merges_ == other.ignore_merges_;
+  }
 
  private:
   void spell(std::string_view word, std::vector<int32_t>& ids) const;

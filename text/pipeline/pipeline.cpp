@@ -33,10 +33,12 @@ std::string settings_of(const JsonNode& stage, std::string_view list_key) {
   for (const JsonNode& step : flatten_sequence(stage, list_key)) {
     for (const JsonNode& setting : step.members()) {
       // Older files lack use_regex, which is true by default.
-      if (setting.key() == "trim_offsets" || (setting.key() == "use_regex" && setting.flag_or(true))) continue;
+      if (setting.key() == "trim_offsets" || (setting.key() == "use_regex" && setting.flag_or(true)))
+        continue;
       settings += fmt::format("{}={};", setting.key(), setting.scalar_text());
       if (!setting.is_object()) continue;
-      for (const JsonNode& part : setting.members()) settings += fmt::format("{}={};", part.key(), part.scalar_text());
+      for (const JsonNode& part : setting.members())
+        settings += fmt::format("{}={};", part.key(), part.scalar_text());
     }
   }
   return settings;
@@ -48,7 +50,8 @@ Tokenizer::Pipeline::Pipeline(const JsonNode& file, const TokenizerConfig& confi
     : model(file["model"]),
       normalizer(file["normalizer"]),
       pre_tokenizer(file["pre_tokenizer"]),
-      splitting(settings_of(file["normalizer"], "normalizers") + settings_of(file["pre_tokenizer"], "pretokenizers")),
+      splitting(settings_of(file["normalizer"], "normalizers") +
+                settings_of(file["pre_tokenizer"], "pretokenizers")),
       frame(Frame::parse(file["post_processor"])),
       decoder(file["decoder"]),
       tokens(model.vocabulary().size()) {
