@@ -1,4 +1,4 @@
-// Orders a linear layer's kernels over the streams.
+// Orders a linear layer's kernels over the two streams.
 #include "kernels/cuda/linear.h"
 
 #include <algorithm>
@@ -31,7 +31,11 @@ NormedResidual normed_residual(const model::ModelSpec& spec, const Rows* residua
 }
 
 Linears::Linears(const BackendSetup& setup, const DeviceInfo& device)
-    : setup_(setup), gemm_(setup.pages.dtype) {
+    : setup_(setup),
+      gemm_(setup.pages.dtype),
+      side_(make_stream()),
+      fork_(make_event()),
+      join_(make_event()) {
   size_t y = 0;
   size_t delta = 0;
   size_t sums = 0;
@@ -58,16 +62,6 @@ void Linears::stage(const Batch& batch, int bucket, Forms forms, Upload& upload)
                       upload);
 }
 
-template <class Issue>
-void Linears::run_beside(const Queue& queue, const Side& side, Issue issue) const {
-  Queue beside = queue;
-  beside.stream = side.stream.get();
-  order_after(fork_, beside.stream);
-  issue(beside);
-  record(side.join, beside.stream);
-  order_after(side.join, queue.stream);
-}
-
 void Linears::run(const StepView& step, const LinearArgs& args) {
   const bool head = args.linear == Linear::kHead;
   invariant(head == std::holds_alternative<StoreLogits>(args.epilogue),
@@ -76,7 +70,6 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
   const LoraLists& lists = lists_of(args.linear);
   LoraArgs lora = lists.args_for(args.layer);
   lora.in = rows_of(args.in).numbers();
-  lora.pool = step.pool->data();
   lora.partials = partials_.data();
   lora.sums = sums_.data();
   lora.delta = delta_.data();
@@ -85,8 +78,8 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
             "a matrix has its linear layer's shape");
 
   const cudaStream_t stream = step.queue.stream;
-  const LoraLaunches& launches = lists.launches();
-  if (launches.any()) record(fork_, stream);
+  const bool adapted = lists.launches().any();
+  if (adapted) record(fork_, stream);
   // The GEMM goes first: it needs whole processors, and the adapters' kernels take the ones it leaves.
   gemm_.run(stream,
             {.rows = head ? row_bucket(step.logit_rows, lists.max_rows()) : step.bucket,
@@ -96,19 +89,25 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
              .out_type = y_type(args.linear, step.queue.dtype)},
             lora.in, weight.values.data(), y_of(args));
   run_variants(step, args, lora);
-  if (launches.wide_shrink.count > 0) {
-    run_beside(step.queue, wide_side_, [&](const Queue& queue) {
-      wide_shrink(queue, lora, launches.wide_shrink, launches.sums);
-      if (!launches.fused) wide_expand(queue, lora, launches.wide_expand);
-    });
-  }
-  if (launches.narrow_shrink_blocks > 0) {
-    run_beside(step.queue, narrow_side_, [&](const Queue& queue) {
-      narrow_shrink(queue, lora, launches.narrow_shrink_blocks);
-      narrow_expand(queue, lora, launches.narrow_expand_blocks);
-    });
+  if (adapted) {
+    lora.pool = step.pool->data();
+    Queue side = step.queue;
+    side.stream = side_.get();
+    order_after(fork_, side.stream);
+    run_adapters(side, lora, lists.launches());
+    record(join_, side.stream);
+    order_after(join_, stream);
   }
   run_epilogue(step, args, lora);
+}
+
+void Linears::run_adapters(const Queue& queue, const LoraArgs& lora, const LoraLaunches& launches) const {
+  if (launches.wide_shrink.count > 0) wide_shrink(queue, lora, launches.wide_shrink, launches.sums);
+  if (launches.narrow_shrink_blocks > 0) {
+    narrow_shrink(queue, lora, launches.narrow_shrink_blocks);
+    narrow_expand(queue, lora, launches.narrow_expand_blocks);
+  }
+  if (launches.wide_expand.count > 0 && !launches.fused) wide_expand(queue, lora, launches.wide_expand);
 }
 
 void Linears::run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const {

@@ -1,4 +1,4 @@
-// A linear layer: the base GEMM on the step's stream, the adapters beside it on others, and then the
+// A linear layer: the base GEMM on the step's stream, the adapters beside it on another, and then the
 // epilogue.
 #pragma once
 
@@ -37,14 +37,7 @@ class Linears {
   void poison(cudaStream_t stream) const;
 
  private:
-  struct Side {
-    Stream stream = make_stream();
-    Event join = make_event();
-  };
-
-  // Has `issue` launch on the side's stream, between the fork and whatever `queue` gets next.
-  template <class Issue>
-  void run_beside(const Queue& queue, const Side& side, Issue issue) const;
+  void run_adapters(const Queue& queue, const LoraArgs& lora, const LoraLaunches& launches) const;
   void run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void* y_of(const LinearArgs& args) const;
@@ -54,9 +47,9 @@ class Linears {
   const BackendSetup& setup_;
   Gemm gemm_;
   std::vector<LoraLists> lists_;  // By model::Linear.
-  Event fork_ = make_event();
-  Side narrow_side_;
-  Side wide_side_;
+  Stream side_;
+  Event fork_;
+  Event join_;
   // One layer's epilogue ends before the next layer starts, so all share these.
   DeviceArray<std::byte> y_;
   DeviceArray<uint16_t> delta_;

@@ -157,167 +157,117 @@ __global__ void __launch_bounds__(kThreads, 4) expand_narrow(const __grid_consta
 
 // ---- Wide
 
-// A block takes 64 rows of two halves of 128 columns: neighbours, or the same columns of gate and up.
-constexpr int kWideThreads = 256;
-constexpr int kBlockRows = 64;
-constexpr int kHalfCols = 128;
-constexpr int kHalfVectors = kTileVectors / 2;
-constexpr int kStageGroups = kWideThreads / kWarpSize;  // A warp copies each.
-constexpr int kRowBlocks = kWideRows / kBlockRows;
+constexpr int kPassRows = 32;
+constexpr int kPassProducts = kPassRows / 8;
 
-struct ExpandStage {
-  uint4 b[2][kStageGroups][kHalfVectors];
-  uint4 sums[2][kStageGroups][kBlockRows];
-};
-
-struct WideBlock {
-  LoraUnit unit;
-  int first_row, rows;
-  int parts[2], first_cols[2];  // Of each half; its columns count from its part's start.
-
-  // A warp takes 16 rows and 64 columns of both halves. These give a lane's i-th row, and its first column.
-  __device__ static int lane_row(int i) {
-    return threadIdx.x / 64 * 16 + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-  }
-  __device__ int lane_col(int half) const { return first_cols[half] + threadIdx.x % 64 / 4 * 8; }
-};
-
-__device__ WideBlock wide_block(const LoraArgs& args, int first_unit) {
-  const LoraUnit unit = args.expand_units[first_unit + blockIdx.y / kRowBlocks];
-  const int row = blockIdx.y % kRowBlocks * kBlockRows;
-  return {unit, unit.first_row + row, min(kBlockRows, unit.rows - row)};
-}
-
-// Starts to copy groups from `first` on. An odd last one gets a partner of zeros.
-__device__ void fetch_half(const LoraArgs& args, const WideBlock& block, const LoraTerm& term,
-                           const TargetEntry& entry, int half, int first, ExpandStage& stage) {
-  const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  if (first + warp / 2 * 2 >= entry.groups) return;
-  const bool live = first + warp < entry.groups;
-  const int group = min(first + warp, entry.groups - 1), col = block.first_cols[half];
-  const uint4* sums = reinterpret_cast<const uint4*>(args.sums) +
-                      sum_index(args, term, group, block.parts[half], block.first_row);
-#pragma unroll
-  for (int i = 0; i < kBlockRows; i += kWarpSize) {
-    copy_async(&stage.sums[half][warp][i + lane], sums + i + lane, live && i + lane < block.rows);
-  }
-  const uint4* tile =
-      tile_at(args, place_of(args, term, entry.first_b + col / kTileCols * entry.groups + group)) +
-      col % kTileCols;
-#pragma unroll
-  for (int i = 0; i < kHalfVectors; i += kWarpSize)
-    copy_async(&stage.b[half][warp][i + lane], tile + i + lane, live);
-}
-
+// Adds one part's products for 32 rows from `row`. The first rows bring the tiles into L1 for the others.
 template <class T>
-__device__ void add_half(const ExpandStage& stage, int half, int groups, Product (&products)[2]) {
-  const int lane = threadIdx.x % kWarpSize, own = threadIdx.x / kWarpSize % 2 * kWarpVectors + lane;
+__device__ void add_terms(const LoraArgs& args, const LoraUnit& unit, int part, int row,
+                          Product (&products)[kPassProducts]) {
+  const int lane = threadIdx.x % kWarpSize, own = threadIdx.x / kWarpSize * kWarpVectors + lane;
+  const int live_rows = unit.rows - row - lane / 4;
+  for (int i = 0; i <= unit.more_terms; ++i) {
+    const LoraTerm term = i == 0 ? unit.term : args.terms[unit.term_index + i];
+    const TargetEntry entry = entry_of(args, term, part);
+    const int group_words = args.parts * term.rows * 4;
+    for (int first = 0; first < entry.groups; first += kWarpSize) {
+      const int groups = min(kWarpSize, entry.groups - first);
+      const unsigned place =
+          place_of(args, term, entry.first_b + blockIdx.x * entry.groups + first + min(lane, groups - 1));
+      const unsigned* sums = reinterpret_cast<const unsigned*>(args.sums) +
+                             size_t{4} * sum_index(args, term, first, part, unit.first_row + row) + lane;
 #pragma unroll 1
-  for (int group = 0; group < groups; group += 2) {
-    const uint4 *first = stage.b[half][group] + own, *second = first + kHalfVectors;
-    const uint4 b[2][2] = {{first[0], first[kWarpSize]}, {second[0], second[kWarpSize]}};
-    const auto* sums =
-        reinterpret_cast<const unsigned*>(&stage.sums[half][group][threadIdx.x / 64 * 16]) + lane;
+      for (int group = 0; group < groups; group += 2, sums += 2 * group_words) {
+        // An odd last group pairs with itself and zeros.
+        uint4 b[2][2];
+        unsigned v[2][kPassProducts];
 #pragma unroll
-    for (int n = 0; n < 2; ++n)
-      add_two_groups<T>(products[n], b, sums[n * kWarpSize], sums[n * kWarpSize + 4 * kBlockRows]);
-  }
-}
-
-// `products` is [half, eight rows].
-template <class T>
-__device__ void add_terms(const LoraArgs& args, const WideBlock& block, Product (&products)[2][2]) {
-  extern __shared__ uint4 ring[];
-  ExpandStage& stage = *reinterpret_cast<ExpandStage*>(ring);
-  for (int i = 0; i <= block.unit.more_terms; ++i) {
-    const LoraTerm term = i == 0 ? block.unit.term : args.terms[block.unit.term_index + i];
-    const TargetEntry entries[2] = {entry_of(args, term, block.parts[0]),
-                                    entry_of(args, term, block.parts[1])};
-    for (int first = 0; first < max(entries[0].groups, entries[1].groups); first += kStageGroups) {
-      if (i > 0 || first > 0) __syncthreads();
+        for (int j = 0; j < 2; ++j) {
+          const uint4* tile = tile_at(args, __shfl_sync(kAllLanes, place, group + j)) + own;
+          b[j][0] = __ldg(tile), b[j][1] = __ldg(tile + kWarpSize);
 #pragma unroll
-      for (int half = 0; half < 2; ++half) fetch_half(args, block, term, entries[half], half, first, stage);
-      end_copy_group();
-      await_copies<0>();
-      __syncthreads();
+          for (int n = 0; n < kPassProducts; ++n) {
+            v[j][n] = group + j < groups && 8 * n < live_rows ? sums[j * group_words + n * kWarpSize] : 0;
+          }
+        }
 #pragma unroll
-      for (int half = 0; half < 2; ++half)
-        add_half<T>(stage, half, min(kStageGroups, entries[half].groups - first), products[half]);
+        for (int n = 0; n < kPassProducts; ++n) add_two_groups<T>(products[n], b, v[0][n], v[1][n]);
+      }
     }
   }
 }
 
+// Of the eight rows that a lane holds of a pass, the i-th.
+__device__ int lane_row(int i) { return i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+__device__ int lane_col() { return blockIdx.x * kTileCols + threadIdx.x / 4 * 8; }
+
+// A block takes strip blockIdx.x of a unit.
 template <class T>
-__global__ void __launch_bounds__(kWideThreads, 2)
+__global__ void __launch_bounds__(kThreads, 4)
     expand_wide(const __grid_constant__ LoraArgs args, int first_unit) {
-  WideBlock block = wide_block(args, first_unit);
+  const LoraUnit unit = args.expand_units[first_unit + blockIdx.y];
   await_inputs();
-  if (block.rows <= 0 || blockIdx.x >= block.unit.count) return;
-  const int part = block.unit.part;
+  if (blockIdx.x >= unit.count) return;
+  const int col = args.part_starts[unit.part] + lane_col();
+  for (int row = 0; row < unit.rows; row += kPassRows) {
+    Product products[kPassProducts] = {};
+    add_terms<T>(args, unit, unit.part, row, products);
+    const int live_rows = col < args.part_starts[unit.part + 1] ? unit.rows - row : 0;
 #pragma unroll
-  for (int half = 0; half < 2; ++half)
-    block.parts[half] = part, block.first_cols[half] = blockIdx.x * kTileCols + half * kHalfCols;
-  Product products[2][2] = {};
-  add_terms<T>(args, block, products);
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int half = i % 2, r = i / 2, col = args.part_starts[part] + block.lane_col(half);
-    if (block.lane_row(r) >= block.rows || col >= args.part_starts[part + 1]) continue;
-    eight_at(args.delta, block.first_row + block.lane_row(r), args.out_cols, col) =
-        pack<T>(products[half][r / 2].row(r % 2));
+    for (int i = 0; i < 2 * kPassProducts; ++i) {
+      if (lane_row(i) >= live_rows) break;
+      eight_at(args.delta, unit.first_row + row + lane_row(i), args.out_cols, col) =
+          pack<T>(products[i / 2].row(i % 2));
+    }
   }
 }
 
 template <class T>
-__global__ void __launch_bounds__(kWideThreads, 2)
+__global__ void __launch_bounds__(kThreads, 3)
     expand_wide_swiglu(const __grid_constant__ LoraArgs args, int first_unit, const SwigluArgs swiglu) {
-  WideBlock block = wide_block(args, first_unit);
+  const LoraUnit unit = args.expand_units[first_unit + blockIdx.y];
+  const int col = lane_col(), cols = args.part_starts[1];
   await_inputs();
-  if (block.rows <= 0) return;
+  for (int row = 0; row < unit.rows; row += kPassRows) {
+    const int live_rows = col < cols ? unit.rows - row : 0;
+    uint4 y[2][2 * kPassProducts];  // [part, row]
 #pragma unroll
-  for (int half = 0; half < 2; ++half)
-    block.parts[half] = half, block.first_cols[half] = blockIdx.x * kHalfCols;
-
-  // y travels while the tiles do, to shared memory behind the stage.
-  extern __shared__ uint4 ring[];
-  uint4* y = ring + sizeof(ExpandStage) / sizeof(uint4) + threadIdx.x;
-  const int cols = args.part_starts[1], col = block.lane_col(0), live_rows = col < cols ? block.rows : 0;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int row = block.lane_row(i / 2);
-    copy_async(y + i * kWideThreads, &eight_at(swiglu.y, block.first_row + row, 2 * cols, i % 2 * cols + col),
-               row < live_rows);
-  }
-  end_copy_group();
-  Product products[2][2] = {};
-  add_terms<T>(args, block, products);
-
-  await_copies<0>();
-#pragma unroll
-  for (int r = 0; r < 4; ++r) {
-    if (block.lane_row(r) >= live_rows) break;
-    Floats values[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      values[half] = products[half][r / 2].row(r % 2);
-      values[half] += unpack<T>(y[(2 * r + half) * kWideThreads]);
-      if (swiglu.bias != nullptr) values[half] += load_floats(swiglu.bias + half * cols + col);
+    for (int i = 0; i < 4 * kPassProducts; ++i) {
+      const int part = i / (2 * kPassProducts), r = i % (2 * kPassProducts);
+      const uint4* from =
+          &eight_at(swiglu.y, unit.first_row + row + lane_row(r), 2 * cols, part * cols + col);
+      y[part][r] = lane_row(r) < live_rows ? __ldcg(from) : uint4{};
     }
 #pragma unroll
-    for (int i = 0; i < 8; ++i) values[1].at[i] *= silu(values[0].at[i]);
-    eight_at(swiglu.out, block.first_row + block.lane_row(r), cols, col) = pack<T>(values[1]);
+    for (int part = 0; part < 2; ++part) {
+      Product products[kPassProducts] = {};
+      add_terms<T>(args, unit, part, row, products);
+#pragma unroll
+      for (int r = 0; r < 2 * kPassProducts; ++r) {
+        if (lane_row(r) >= live_rows) break;
+        Floats values = products[r / 2].row(r % 2);
+        values += unpack<T>(y[part][r]);
+        if (swiglu.bias != nullptr) values += load_floats(swiglu.bias + part * cols + col);
+        if (part == 0) {
+          y[0][r] = pack<T>(values);
+          continue;
+        }
+        const Floats gate = unpack<T>(y[0][r]);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) values.at[i] *= silu(gate.at[i]);
+        eight_at(swiglu.out, unit.first_row + row + lane_row(r), cols, col) = pack<T>(values);
+      }
+    }
   }
 }
 
-// `block_cols` is how many of a part's columns a block takes.
-Grid wide_grid(const LoraArgs& args, UnitRange units, int block_cols) {
-  int cols = 0;
-  for (int part = 0; part < args.parts; ++part)
-    cols = std::max(cols, args.part_starts[part + 1] - args.part_starts[part]);
-  return {.blocks = dim3(divide_up(cols, block_cols), units.count * kRowBlocks),
-          .threads = kWideThreads,
-          .shared_bytes = sizeof(ExpandStage),
-          .start = Start::kEarly};
+Grid wide_grid(const LoraArgs& args, UnitRange units) {
+  int strips = 0;
+  for (int part = 0; part < args.parts; ++part) {
+    strips = std::max(strips, model::strips_of(args.part_starts[part + 1] - args.part_starts[part]));
+  }
+  return {.blocks = dim3(strips, units.count), .threads = kThreads, .start = Start::kEarly};
 }
 
 }  // namespace
@@ -332,16 +282,14 @@ void narrow_expand(const Queue& queue, const LoraArgs& args, int blocks) {
 }
 
 void wide_expand(const Queue& queue, const LoraArgs& args, UnitRange units) {
-  with_type(queue, [&]<class T>(T) {
-    launch(queue, expand_wide<T>, wide_grid(args, units, kTileCols), args, units.first);
-  });
+  with_type(queue,
+            [&]<class T>(T) { launch(queue, expand_wide<T>, wide_grid(args, units), args, units.first); });
 }
 
 void wide_expand_swiglu(const Queue& queue, const LoraArgs& args, UnitRange units, const SwigluArgs& swiglu) {
-  Grid grid = wide_grid(args, units, kHalfCols);
-  grid.shared_bytes += 2 * kBlockRows * kHalfCols * sizeof(uint16_t);
-  with_type(queue,
-            [&]<class T>(T) { launch(queue, expand_wide_swiglu<T>, grid, args, units.first, swiglu); });
+  with_type(queue, [&]<class T>(T) {
+    launch(queue, expand_wide_swiglu<T>, wide_grid(args, units), args, units.first, swiglu);
+  });
 }
 
 }  // namespace lorafleet::kernels::cuda

@@ -69,83 +69,68 @@ __global__ void __launch_bounds__(kThreads, 2) shrink_narrow(const __grid_consta
   }
 }
 
-constexpr int kStageSteps = 2;
-constexpr int kStageCols = 32 * kStageSteps;
-constexpr int kStages = 4;
-
-// Warp w copies its own 16 rows, and group w for all.
-struct ShrinkStage {
-  uint4 x[kWarps][kStageSteps][2][kWarpSize];  // Rows g and g + 8.
-  uint4 a[kWideGroups][kStageSteps][kWarpSize];
-};
-
-template <class T, int Groups>
-__device__ void add_stage(const ShrinkStage& stage, float (&c)[kWideGroups][4]) {
-  const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-#pragma unroll
-  for (int i = 0; i < kStageSteps; ++i) {
-    const uint4 low = stage.x[warp][i][0][lane], high = stage.x[warp][i][1][lane];
-#pragma unroll
-    for (int j = 0; j < Groups; ++j) {
-      const uint4 a = stage.a[j][i][lane];
-      multiply_16<T>(c[j], {low.x, high.x, low.y, high.y}, a.x, a.y);
-      multiply_16<T>(c[j], {low.z, high.z, low.w, high.w}, a.z, a.w);
-    }
-  }
-}
-
-// A block takes up to 128 rows and eight groups of one split, through a ring of stages. Each warp's 16 rows
-// are the left operand.
+// A block takes up to 128 rows and eight groups of one split. Each warp's 16 rows are the left operand, and
+// go straight to its registers; the tiles pass through shared memory, half a strip at a time.
 template <class T>
 __global__ void __launch_bounds__(kThreads, 2)
     shrink_wide(const __grid_constant__ LoraArgs args, int first_unit) {
+  constexpr int kSteps = kTileSteps / 2, kStageCols = kTileCols / 2;
   static_assert(kWideRows == 16 * kWarps && kWideGroups == kWarps);
-  extern __shared__ uint4 ring[];
-  auto* stages = reinterpret_cast<ShrinkStage*>(ring);
+  __shared__ uint4 stages[2][kWideGroups][kSteps][kWarpSize];
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize, g = lane / 4, t = lane % 4;
   const LoraUnit unit = args.shrink_units[first_unit + blockIdx.x / args.splits];
   const TargetEntry entry = entry_of(args, unit.term, unit.part);
   const int groups = min(kWideGroups, entry.groups - unit.first);
   if (groups <= 0) return;
   const int split = blockIdx.x % args.splits, first_col = split * kSplitCols;
-  const int cols = min(kSplitCols, args.in_cols - first_col);
+  const int cols = min(kSplitCols, args.in_cols - first_col),
+            stage_count = (cols + kStageCols - 1) / kStageCols;
 
-  unsigned place = 0;  // Lane s knows where the warp's tile of strip s lies.
+  // Warp j copies group j, and its lane s knows where strip s lies.
+  unsigned place = 0;
   if (warp < groups && lane * kTileCols < cols) {
     place =
         place_of(args, unit.term, entry.first_a + (split * kWarps + lane) * entry.groups + unit.first + warp);
   }
   const int row = 16 * warp + g;
   const uint4* in = &eight_at(args.in, unit.first_row + row, args.in_cols, first_col + 8 * t);
-  const auto fetch = [&](int index) {
-    ShrinkStage& stage = stages[index % kStages];
-    const int stage_col = index * kStageCols;
-    const uint4* tile = tile_at(args, __shfl_sync(kAllLanes, place, stage_col / kTileCols));
+  uint4 next[2][kSteps];
+  const auto fetch = [&](int stage) {
+    const uint4* tile =
+        tile_at(args, __shfl_sync(kAllLanes, place, stage / 2)) + stage % 2 * kSteps * kWarpSize;
 #pragma unroll
-    for (int i = 0; i < kStageSteps && stage_col < cols; ++i) {
-      const int col = stage_col + 32 * i;
-      if (warp < groups) copy_async(&stage.a[warp][i][lane], tile + col % kTileCols + lane);
+    for (int i = 0; i < kSteps; ++i) {
+      if (warp < groups) copy_async(&stages[stage % 2][warp][i][lane], tile + i * kWarpSize + lane);
+      const int col = stage * kStageCols + 32 * i;
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
-        copy_async(&stage.x[warp][i][h][lane], in + h * args.in_cols + col / 8,
-                   row + 8 * h < unit.rows && col + 8 * t < cols);
+        const bool live = row + 8 * h < unit.rows && col + 8 * t < cols;
+        next[h][i] = live ? __ldcg(in + h * args.in_cols + col / 8) : uint4{};
       }
     }
     end_copy_group();
   };
 
-  // Groups past the unit's multiply stale tiles, and are never stored.
   float c[kWideGroups][4] = {};
-  for (int index = 0; index < kStages - 1; ++index) fetch(index);
-  for (int index = 0; index * kStageCols < cols; ++index) {
-    await_copies<kStages - 2>();
+  fetch(0);
+  for (int stage = 0; stage < stage_count; ++stage) {
+    uint4 x[2][kSteps];
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) x[i % 2][i / 2] = next[i % 2][i / 2];
+    await_copies<0>();
     __syncthreads();
-    fetch(index + kStages - 1);
+    if (stage + 1 < stage_count) fetch(stage + 1);
     if (16 * warp >= unit.rows) continue;
-    const ShrinkStage& stage = stages[index % kStages];
-    groups <= 2   ? add_stage<T, 2>(stage, c)
-    : groups <= 4 ? add_stage<T, 4>(stage, c)
-                  : add_stage<T, 8>(stage, c);
+#pragma unroll
+    for (int j = 0; j < kWideGroups; ++j) {
+      if (j >= groups) break;
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) {
+        const uint4 a = stages[stage % 2][j][i][lane];
+        multiply_16<T>(c[j], {x[0][i].x, x[1][i].x, x[0][i].y, x[1][i].y}, a.x, a.y);
+        multiply_16<T>(c[j], {x[0][i].z, x[1][i].z, x[0][i].w, x[1][i].w}, a.z, a.w);
+      }
+    }
   }
 
   const float scale = entry.scale * unit.term.strength;
@@ -159,7 +144,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-// Sums of narrow units, and of groups that this layer lacks, come out as garbage, which no expand reads.
+// Sums of groups that this layer lacks come out as garbage, which no expand reads.
 template <class T>
 __global__ void finish_sums(const __grid_constant__ LoraArgs args, int sums) {
   release_next();
@@ -180,11 +165,8 @@ void narrow_shrink(const Queue& queue, const LoraArgs& args, int blocks) {
 
 void wide_shrink(const Queue& queue, const LoraArgs& args, UnitRange units, int sums) {
   with_type(queue, [&]<class T>(T) {
-    const Grid grid = {.blocks = dim3(units.count * args.splits),
-                       .threads = kThreads,
-                       .shared_bytes = kStages * sizeof(ShrinkStage),
-                       .carve_out = 100};
-    launch(queue, shrink_wide<T>, grid, args, units.first);
+    launch(queue, shrink_wide<T>, {.blocks = dim3(units.count * args.splits), .threads = kThreads}, args,
+           units.first);
     launch(queue, finish_sums<T>,
            {.blocks = dim3(divide_up(2 * sums, kThreads)), .threads = kThreads, .start = Start::kEarly}, args,
            sums);
