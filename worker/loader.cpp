@@ -74,17 +74,21 @@ void Loader::on_supply(const std::string& digest, const Supply& supply) {
 void Loader::fulfil(const Order& order, const Packing& packing, const std::string& error) {
   if (order.stop.stop_requested()) return;
   Placement placement{.reply = {.resident = order.place.resident}};
-  placement.reply.error = !error.empty() ? error : refusal_of([&] {
+  std::unique_ptr<kernels::ResidentAdapter> resident;
+  placement.reply.error = refusal_of([&] {
+    if (!error.empty()) throw InputError(error);
     if (model::AdapterLayout{.tiles = packing.tiles}.pages(setup_.pages) != std::ssize(order.place.pages)) {
       throw InputError(
           "the scheduler and the worker disagree on its size; they must have the same base weights");
     }
-    auto resident = backend_.place_adapter(*packing.adapter, order.place.pages);
-    placement.adapter = resident.get();
-    residents_[order.place.resident] = std::move(resident);
+    resident = backend_.place_adapter(*packing.adapter, order.place.pages);
   });
-  if (!placement.adapter)
+  placement.adapter = resident.get();
+  if (resident) {
+    residents_.emplace(order.place.resident, std::move(resident));
+  } else {
     spdlog::warn("cannot load adapter {:.12}: {}", order.place.digest, placement.reply.error);
+  }
   order.on_placed(std::move(placement));
 }
 
