@@ -11,6 +11,7 @@
 
 #include "config/error.h"
 #include "model/formats/mapped_file.h"
+#include "model/formats/sha.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -20,10 +21,6 @@ namespace fs = std::filesystem;
 constexpr uint64_t kBlockBytes = 4096;  // What a folder takes, and what a file is rounded up to.
 
 uint64_t in_blocks(uint64_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes; }
-
-bool is_digest(const std::string& name) {
-  return name.size() == 64 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
-}
 
 Content map_folder(const fs::path& folder) {
   const auto mapped = std::make_shared<std::vector<model::MappedFile>>();
@@ -74,7 +71,7 @@ void DiskCache::list_folder() {
   std::multimap<fs::file_time_type, Entry> by_time;
   for (const fs::directory_entry& folder : fs::directory_iterator(folder_)) {
     Entry entry{.digest = folder.path().filename(), .bytes = kBlockBytes};
-    if (!is_digest(entry.digest) || !folder.is_directory()) continue;
+    if (!model::is_digest(entry.digest) || !folder.is_directory()) continue;
     for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
       if (file.is_regular_file()) entry.bytes += in_blocks(file.file_size());
     }
@@ -105,7 +102,7 @@ std::optional<Content> DiskCache::find(const std::string& digest) {
 void DiskCache::insert(const std::string& digest, const Content& content) {
   Entry entry{.digest = digest, .bytes = kBlockBytes};
   for (const model::AdapterFile& file : content.files) entry.bytes += in_blocks(file.bytes.size());
-  if (entry.bytes > capacity_bytes_ || !is_digest(digest)) return;
+  if (entry.bytes > capacity_bytes_ || !model::is_digest(digest)) return;
   make_room(entry.bytes);
   add(std::move(entry));
   try {

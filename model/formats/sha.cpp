@@ -28,4 +28,8 @@ std::string Sha::finish() {
   return fmt::format("{:02x}", fmt::join(hash.begin(), hash.begin() + size, ""));
 }
 
+bool is_digest(std::string_view text) {
+  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 }  // namespace lorafleet::model

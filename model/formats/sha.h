@@ -26,4 +26,7 @@ class Sha {
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
 
+// Whether the text is a SHA-256 as `finish` writes it.
+bool is_digest(std::string_view text);
+
 }  // namespace lorafleet::model

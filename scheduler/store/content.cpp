@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "config/error.h"
+#include "model/formats/sha.h"
 #include "scheduler/store/disk.h"
 #include "scheduler/store/refusal.h"
 
@@ -23,10 +24,6 @@ uint64_t fill_chunk(std::string& chunk, std::span<const std::byte> bytes, uint64
 }
 
 }  // namespace
-
-bool is_digest(std::string_view text) {
-  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
 
 bool is_plain_file_name(std::string_view name) {
   return !name.empty() && name.size() <= kMaxFileNameBytes && name != "." && name != ".." &&
@@ -73,7 +70,7 @@ void ContentFolder::remove(const std::string& digest) const {
 std::vector<std::string> ContentFolder::digests() const {
   std::vector<std::string> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(root_)) {
-    if (std::string name = entry.path().filename(); is_digest(name)) found.push_back(std::move(name));
+    if (std::string name = entry.path().filename(); model::is_digest(name)) found.push_back(std::move(name));
   }
   return found;
 }
@@ -81,7 +78,7 @@ std::vector<std::string> ContentFolder::digests() const {
 messages::Chunk ContentFolder::read_chunk(const messages::FetchChunk& fetch) const {
   messages::Chunk chunk{.digest = fetch.digest, .offset = fetch.offset};
   try {
-    if (!is_digest(fetch.digest)) throw InputError("that is not a digest");
+    if (!model::is_digest(fetch.digest)) throw InputError("that is not a digest");
     const model::MappedAdapter folder = open(fetch.digest);
     uint64_t skip = fetch.offset;
     for (const model::AdapterFile& file : folder.files()) {
@@ -96,7 +93,8 @@ messages::Chunk ContentFolder::read_chunk(const messages::FetchChunk& fetch) con
 
 messages::AdapterReply ContentFolder::read_file(const messages::ReadFile& call) const {
   try {
-    if (!is_digest(call.digest) || !is_plain_file_name(call.name)) throw InputError("that is no stored file");
+    if (!model::is_digest(call.digest) || !is_plain_file_name(call.name))
+      throw InputError("that is no stored file");
     messages::AdapterReply reply{.call = call.call, .status = 200};
     fill_chunk(reply.bytes, model::MappedFile(root_ / call.digest / call.name).bytes(), call.offset);
     return reply;

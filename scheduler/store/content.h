@@ -11,7 +11,6 @@
 
 namespace lorafleet::scheduler {
 
-bool is_digest(std::string_view text);
 bool is_plain_file_name(std::string_view name);
 
 // Every file of a folder, by name.

@@ -7,7 +7,7 @@
 #include <climits>
 
 #include "config/error.h"
-#include "scheduler/store/content.h"
+#include "model/formats/sha.h"
 #include "text/utf8.h"
 
 namespace lorafleet::scheduler {
@@ -100,7 +100,7 @@ void check_entry(const CatalogEntry& entry) {
   for (const AdapterVersion& version : entry.versions) {
     if (version.number <= previous || version.number > entry.last_issued)
       throw InputError(fmt::format("its version {} is out of order", version.number));
-    if (!is_digest(version.digest))
+    if (!model::is_digest(version.digest))
       throw InputError(fmt::format("its version {} has no digest", version.number));
     previous = version.number;
   }
