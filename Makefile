@@ -7,7 +7,7 @@ MODEL := $(DEMO_MODEL)
 ARGS :=
 CUDA :=
 JOBS := $(shell nproc)
-FUZZ := adapter containers template text
+FUZZ := adapter containers requests template text
 FUZZ_SECONDS := 600
 
 # The examples fit only the model that they were trained on.

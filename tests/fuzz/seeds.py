@@ -72,9 +72,19 @@ def container_seeds():
     return map(joined, containers())
 
 
+def request_seeds():
+    versions = [{"version": n, "digest": f"{n}" * 64, "source": "upload", "created": 1} for n in (1, 3)]
+    settings = {"active_version": 1, "canary_version": 3, "canary_share": 0.25, "disabled": False}
+    adapter = {"tenant": "", **settings, "last_issued": 3, "versions": versions}
+    adapters = [adapter | {"name": name} for name in ("a", "team/名前")]
+    yield joined({"manifest": {"lorafleet_backup": 1, "adapters": adapters}})
+    yield joined({"query": "activate=false&&qkv%5Flayout=a%2Fb%&flag"})
+
+
 SEEDS = {
     "adapter": adapter_seeds,
     "containers": container_seeds,
+    "requests": request_seeds,
     "template": template_seeds,
     "text": text_seeds,
 }
