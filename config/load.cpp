@@ -69,7 +69,9 @@ void apply(const Setting& setting, const GivenValue& value) {
 void expand_paths(Settings& settings, const Environment& environment) {
   const auto expand = [&](auto& path) { path = expand_home(path, environment); };
   expand(settings.role.model);
+  expand(settings.role.link_keys);
   expand(settings.scheduler.data_dir);
+  if (settings.gateway.api_keys) expand(*settings.gateway.api_keys);
   expand(settings.worker.disk_cache_dir);
   if (settings.gateway.chat_template) expand(*settings.gateway.chat_template);
   for (NamedAdapter& adapter : settings.scheduler.adapters) expand(adapter.path);
@@ -105,7 +107,8 @@ std::string data_folder_name(const std::string& model) {
   if (missing && is_hub_id(model)) return model;
   const fs::path path = missing ? fs::path(model) : folder;
   std::string name = path.filename().string().substr(0, 64);
-  std::ranges::replace_if(name, [](char letter) { return !is_plain(letter); }, '_');
+  std::ranges::replace_if(
+      name, [](char letter) { return !is_plain(letter); }, '_');
   return fmt::format("{}-{:016x}", name, stable_hash(path.string()));
 }
 

@@ -12,6 +12,8 @@ namespace lorafleet::config {
 enum class Device { kAuto, kCpu, kCuda };
 enum class DTypeChoice { kAuto, kFloat32, kBfloat16, kFloat16 };
 enum class LoadFormat { kAuto, kDummy };
+enum class LogFormat { kText, kJson };
+enum class ToolFormat { kAuto, kHermes, kLlama3, kMistral };
 
 // What all roles share.
 struct RoleSettings {
@@ -23,6 +25,12 @@ struct RoleSettings {
   std::optional<int> metrics_port;
   int link_timeout_ms = 5000;  // A peer that is silent for this long is taken for dead.
   std::string log_level = "info";
+  LogFormat log_format = LogFormat::kText;
+  std::filesystem::path link_keys;  // The folder that `lorafleet keys` wrote; empty for plain links.
+  bool insecure = false;            // Listen beyond loopback without keys.
+  int drain_timeout_ms = 30000;     // How long a role that is told to stop waits for its work to end or move.
+  int metrics_adapters = 100;       // So many adapters and tenants have series of their own.
+  int metrics_tenants = 50;
 };
 
 struct GatewaySettings {
@@ -31,6 +39,12 @@ struct GatewaySettings {
   std::optional<std::string> served_model_name;
   std::optional<std::filesystem::path> chat_template;
   std::optional<std::string> api_key;
+  std::optional<std::filesystem::path> api_keys;
+  ToolFormat tool_format = ToolFormat::kAuto;
+  uint64_t max_schema_bytes = uint64_t{64} << 10;
+  uint64_t max_batch_bytes = uint64_t{200} << 20;
+  int max_batch_lines = 50000;
+  int job_concurrency = 256;  // Lines of jobs that this gateway runs at once.
   uint64_t max_body_bytes = uint64_t{16} << 20;
   int max_json_depth = 64;
   uint64_t max_stream_buffer_bytes = uint64_t{16} << 20;  // What a slow reader may fall behind by.
@@ -54,6 +68,12 @@ struct SchedulerSettings {
   int max_waiting_requests = 10000;
   int steps_in_flight = 2;
   int overdue_ms = 1000;  // After this wait, no later request overtakes a waiting one.
+  int quarantine_ms = 3600000;
+  int min_replicas = 0;
+  std::optional<int> max_replicas;
+  int target_requests = 32;  // Running and waiting, for each replica.
+  int scale_up_ms = 2000;    // How long more replicas, or fewer, must be wanted before that is asked for.
+  int scale_down_ms = 300000;
 };
 
 struct WorkerSettings {
@@ -72,6 +92,14 @@ struct WorkerSettings {
   std::optional<int> page_tokens;
   std::optional<int> max_step_rows;  // 512 on the CPU and 8,192 on a GPU by default.
   int max_running_requests = 256;
+  int tp = 1;  // The ranks of the whole replica.
+  bool fully_sharded = false;
+  std::string group;  // Nodes with the same one form a replica.
+  int nodes = 1;
+  int node_rank = 0;
+  std::string
+      group_host;  // Where the other nodes reach this one; empty for its address towards the scheduler.
+  int step_timeout_ms = 60000;  // A step that makes no progress for this long ends the worker.
   bool dry_run = false;
 };
 
@@ -81,7 +109,7 @@ struct Settings {
   SchedulerSettings scheduler;
   WorkerSettings worker;
 
-  int replicas = 1;                       // The workers that `serve` starts.
+  int replicas = 1;  // The most workers that `serve` runs; scheduler.min_replicas is the fewest.
   std::vector<std::string> worker_flags;  // What `serve` was given that they need, as --NAME=VALUE.
   std::optional<int> supervisor_fd;       // In such a worker, its pipe to `serve`.
 };

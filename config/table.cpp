@@ -17,6 +17,8 @@ namespace {
 using enum Command;
 
 constexpr int kMaxPort = 65535;
+constexpr int kMaxReplicas = 1024;
+constexpr int kMaxRanks = 256;
 constexpr int kDayMs = 24 * 60 * 60 * 1000;
 
 Binding integer(int& field, int min, int max) {
@@ -123,32 +125,19 @@ Binding folders(std::vector<std::filesystem::path>& field) {
   return {ValueKind::kList, "DIR", "", [&field](const std::string& value) { field.emplace_back(value); }};
 }
 
-Binding replica_count(int& field) {
-  Binding binding = integer(field, 0, 1024);
-  binding.set = [set = binding.set](const std::string& value) {
-    if (value.find("..") != std::string::npos) {
-      throw InputError(
-          fmt::format("'{}' is a range, and autoscaling is not supported yet; give one number", value));
-    }
-    set(value);
-  };
-  return binding;
-}
-
-// Accepts only the value, if there is one, that asks for nothing.
-Binding unsupported(std::string_view feature, ValueKind kind, std::string_view neutral = "") {
-  return {kind, "", "", [=](const std::string& value) {
-            const bool asked = kind == ValueKind::kSwitch ? parse_switch(value) : trim(value) != neutral;
-            if (asked)
-              throw InputError(fmt::format("'{}' asks for {}, which is not supported yet", value, feature));
+Binding replica_range(Settings& settings) {
+  return {ValueKind::kNumber, "N|MIN..MAX", std::to_string(settings.replicas),
+          [&settings](const std::string& value) {
+            const size_t dots = value.find("..");
+            const int fewest = parse_integer(value.substr(0, dots), 0, kMaxReplicas);
+            const int most =
+                dots == std::string::npos ? fewest : parse_integer(value.substr(dots + 2), 0, kMaxReplicas);
+            if (most < fewest) throw InputError(fmt::format("'{}' ends below its start", value));
+            settings.replicas = most;
+            settings.scheduler.min_replicas = fewest;
+            // With 0, workers join from elsewhere, and any number may.
+            if (most > 0) settings.scheduler.max_replicas = most;
           }};
-}
-
-Binding tensor_parallel_size() {
-  Binding binding = unsupported("tensor parallelism", ValueKind::kNumber, "1");
-  binding.placeholder = "N";
-  binding.default_text = "1";
-  return binding;
 }
 
 void add(Table& table, const Group& group, Table settings) {
@@ -178,16 +167,41 @@ Table shared_settings(RoleSettings& role) {
        "A peer that is silent this long is taken for dead"},
       {"log-level", choice<std::string>(role.log_level, levels, {{"warn", "warning"}, {"trace", "trace"}}),
        "The least severe messages to log"},
+      {"log-format", choice(role.log_format, {{"text", LogFormat::kText}, {"json", LogFormat::kJson}}),
+       "How a line of the log is written"},
+      {"link-keys", text(role.link_keys, "DIR"),
+       "What `lorafleet keys` wrote: encrypts and authenticates links"},
+      {"insecure", toggle(role.insecure), "Listen beyond loopback without keys"},
+      {"drain-timeout-ms", integer(role.drain_timeout_ms, 0, kDayMs),
+       "After SIGTERM, how long to wait for requests to end or move"},
+      {"metrics-adapters", integer(role.metrics_adapters, 0, 10'000), "Adapters with series of their own"},
+      {"metrics-tenants", integer(role.metrics_tenants, 0, 10'000), "Tenants with series of their own"},
   };
 }
 
 Table gateway_settings(GatewaySettings& gateway) {
+  using enum ToolFormat;
+  const Words<ToolFormat> tool_formats = {
+      {"auto", kAuto}, {"hermes", kHermes}, {"llama3_json", kLlama3}, {"mistral", kMistral}};
+  // vLLM needs it before it parses tool calls, which here need no flag.
+  const Binding needless{ValueKind::kSwitch, "", "", [](const std::string& value) { parse_switch(value); }};
   return {
       {"port", integer(gateway.port, 0, kMaxPort), "The HTTP port; 0 picks a free one"},
       {"served-model-name", text(gateway.served_model_name, "NAME"),
        "The base's name in requests; MODEL by default"},
       {"chat-template", text(gateway.chat_template, "FILE"), "A Jinja template that overrides the model's"},
-      {"api-key", secret(gateway.api_key), "The key that clients must send"},
+      {"api-key", secret(gateway.api_key), "One operator's key"},
+      {"api-keys", text(gateway.api_keys, "FILE"), "Keys, each with a tenant and a role"},
+      {"tool-call-parser",
+       choice(gateway.tool_format, tool_formats,
+              {{"llama3", kLlama3}, {"qwen", kHermes}, {"qwen25", kHermes}}),
+       "How the model writes tool calls; auto asks the chat template"},
+      {"enable-auto-tool-choice", needless, "vLLM's flag; that is always on"},
+      {"max-schema-bytes", size(gateway.max_schema_bytes, 1), "The largest schema, regex or grammar"},
+      {"max-batch-bytes", size(gateway.max_batch_bytes, 1), "The largest file of a batch job"},
+      {"max-batch-lines", integer(gateway.max_batch_lines, 1, 100'000'000), "The most lines in it"},
+      {"job-concurrency", integer(gateway.job_concurrency, 0, 65536),
+       "Lines of jobs that this gateway runs at once"},
       {"max-body-bytes", size(gateway.max_body_bytes, 1), "The largest JSON body"},
       {"max-json-depth", integer(gateway.max_json_depth, 1, 1024), "The deepest nesting in a JSON body"},
       {"max-stream-buffer-bytes", size(gateway.max_stream_buffer_bytes, 1),
@@ -216,6 +230,12 @@ Table scheduler_settings(SchedulerSettings& scheduler) {
        "Steps sent to a replica and not yet answered"},
       {"overdue-ms", integer(scheduler.overdue_ms, 0, kDayMs),
        "No request overtakes one that has waited this long"},
+      {"quarantine-ms", integer(scheduler.quarantine_ms, 0, kDayMs),
+       "How long a tenant may not use an adapter that crashes workers"},
+      {"target-requests", integer(scheduler.target_requests, 1, 65536),
+       "Running and waiting requests for each replica that is asked for"},
+      {"scale-up-ms", integer(scheduler.scale_up_ms, 0, kDayMs), "How long more replicas must be needed"},
+      {"scale-down-ms", integer(scheduler.scale_down_ms, 0, kDayMs), "How long fewer must be enough"},
   };
 }
 
@@ -232,7 +252,12 @@ Table worker_settings(WorkerSettings& worker) {
       {"device", choice(worker.device, devices), "Where the model runs"},
       {"dtype", choice(worker.dtype, types, short_types), "The type of weights, adapters and KV"},
       {"load-format", choice(worker.load_format, formats), "dummy makes random weights from config.json"},
-      {"tp", tensor_parallel_size(), "Ranks in a replica; only 1 is supported", "tensor-parallel-size"},
+      {"tp", integer(worker.tp, 1, kMaxRanks), "Ranks in a replica, over all its nodes",
+       "tensor-parallel-size"},
+      {"fully-sharded", toggle(worker.fully_sharded), "Split both matrices of a LoRA over the ranks",
+       "fully-sharded-loras"},
+      {"step-timeout-ms", integer(worker.step_timeout_ms, 50, kDayMs),
+       "A step that makes no progress this long ends the worker"},
       {"pool-memory", size(worker.pool_bytes, 1024), "The pool of pages for KV and adapters"},
       {"gpu-memory-utilization", fraction(worker.gpu_memory_utilization),
        "The share of the GPU to use, without --pool-memory"},
@@ -252,13 +277,13 @@ Table worker_settings(WorkerSettings& worker) {
   };
 }
 
-Table unsupported_worker_settings() {
-  constexpr std::string_view kNodes = "a replica on several nodes";
+Table node_settings(WorkerSettings& worker) {
   return {
-      {"fully-sharded", unsupported("tensor parallelism", ValueKind::kSwitch)},
-      {"group", unsupported(kNodes, ValueKind::kText)},
-      {"nodes", unsupported(kNodes, ValueKind::kNumber, "1")},
-      {"node-rank", unsupported(kNodes, ValueKind::kNumber, "0")},
+      {"group", text(worker.group, "NAME"), "Workers with the same one form a replica"},
+      {"nodes", integer(worker.nodes, 1, kMaxRanks), "How many workers the group has"},
+      {"node-rank", integer(worker.node_rank, 0, kMaxRanks - 1), "Which of them this is; 0 leads"},
+      {"group-host", text(worker.group_host, "HOST"),
+       "Where the others reach it; its address towards the scheduler by default"},
   };
 }
 
@@ -278,15 +303,18 @@ Table make_table(Settings& settings) {
   Table table;
   add(table, {"All roles", {kCommands.begin(), kCommands.end()}}, shared_settings(settings.role));
   add(table, {"Serve", {kServe}},
-      {{"replicas", replica_count(settings.replicas), "Workers to start and supervise"}});
+      {{"replicas", replica_range(settings), "Workers to start and supervise; a range follows the load"}});
   add(table, {"Cluster", {kGateway, kWorker}},
       {{"scheduler", scheduler_endpoint(settings), "The scheduler's --listen address; required"}});
   add(table, {"Gateway", {kServe, kGateway}}, gateway_settings(settings.gateway));
   add(table, {"Scheduler", {kServe, kScheduler}}, scheduler_settings(settings.scheduler));
   add(table, {"Worker", {kServe, kWorker}}, worker_settings(settings.worker));
-  add(table, {"", {kServe, kGateway}},
-      {{"api-keys", unsupported("a file of tenants' keys", ValueKind::kText)}});
-  add(table, {"", {kServe, kWorker}}, unsupported_worker_settings());
+  add(table, {"Scaling", {kScheduler}},
+      {{"min-replicas", integer(settings.scheduler.min_replicas, 0, kMaxReplicas),
+        "The fewest replicas to ask for"},
+       {"max-replicas", integer(settings.scheduler.max_replicas, 1, kMaxReplicas),
+        "The most; no limit by default"}});
+  add(table, {"A replica on several nodes", {kWorker}}, node_settings(settings.worker));
   add(table, {"", {kWorker}}, {{"supervisor-fd", integer(settings.supervisor_fd, 3, 1024)}});
   return table;
 }

@@ -49,6 +49,7 @@ struct CatalogEntry {
   double canary_share = 0;
   bool disabled = false;
   int last_issued = 0;  // That version may have been deleted since.
+  std::string tenant;   // Whose name it is; empty for a shared one.
   bool operator==(const CatalogEntry&) const = default;
 
   const AdapterVersion* find(int number) const {
@@ -63,11 +64,18 @@ struct CatalogEntry {
   }
 };
 
+struct TenantName {
+  std::string tenant;
+  std::string name;
+  auto operator<=>(const TenantName&) const = default;
+};
+
 // The first message of each epoch is one of these with `whole` set.
 struct CatalogChange {
-  bool whole = false;               // Forget all earlier entries.
-  std::vector<CatalogEntry> added;  // Each replaces any entry of its name.
-  std::vector<std::string> removed;
+  bool whole = false;                // Forget all earlier entries.
+  std::vector<CatalogEntry> added;   // Each replaces any entry of its name.
+  std::vector<std::string> removed;  // Shared names.
+  std::vector<TenantName> removed_private;
   bool operator==(const CatalogChange&) const = default;
 };
 
@@ -81,12 +89,14 @@ struct AddAdapter {
   bool replace = false;
   bool private_gateway = false;  // It listens on loopback and has no keys.
   std::string qkv_layout;
+  std::string tenant;  // Whose name it is; empty for a shared one.
   bool operator==(const AddAdapter&) const = default;
 };
 
 struct RemoveAdapter {
   CallId call = {};
-  std::string name;  // Or NAME@VERSION.
+  std::string name;    // Or NAME@VERSION.
+  std::string tenant;  // Whose name it is; empty for a shared one.
   bool operator==(const RemoveAdapter&) const = default;
 };
 
@@ -98,6 +108,7 @@ struct ChangeAdapter {
   std::optional<int> canary;  // 0 ends it.
   std::optional<double> canary_share;
   std::optional<bool> disabled;
+  std::string tenant;  // Whose name it is; empty for a shared one.
   bool operator==(const ChangeAdapter&) const = default;
 };
 
@@ -109,6 +120,7 @@ struct BeginUpload {
   bool activate = true;
   std::string qkv_layout;
   uint64_t bytes = 0;  // 0 if unknown.
+  std::string tenant;  // Whose name it is; empty for a shared one.
   bool operator==(const BeginUpload&) const = default;
 };
 

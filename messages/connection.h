@@ -1,6 +1,7 @@
 // The dialling end of a link to the scheduler.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -14,6 +15,7 @@ struct ConnectionSetup {
   PeerKind kind = PeerKind::kGateway;
   std::string fingerprint;
   int timeout_ms = 0;
+  std::filesystem::path keys;  // --link-keys.
 };
 
 // Called in order on the connection's own thread, so none may block.

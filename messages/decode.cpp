@@ -86,13 +86,19 @@ struct Reader {
             .open_ended = from.getOpenEnded(),
             .adapters = get_list(from.getAdapters()),
             .sampling = get(from.getSampling()),
-            .cache_salt = get(from.getCacheSalt())};
+            .cache_salt = get(from.getCacheSalt()),
+            .tenant = get(from.getTenant()),
+            .share = from.getShare(),
+            .deadline_ms = from.getDeadlineMs(),
+            .background = from.getBackground(),
+            .trace = get(from.getTrace()),
+            .constraint = get(from.getConstraint())};
   }
 
   static Cancel get(wire::Cancel::Reader from) { return {.id = RequestId{from.getId()}}; }
 
   static RemoveAdapter get(wire::RemoveAdapter::Reader from) {
-    return {.call = CallId{from.getCall()}, .name = get(from.getName())};
+    return {.call = CallId{from.getCall()}, .name = get(from.getName()), .tenant = get(from.getTenant())};
   }
 
   static StatusQuery get(wire::StatusQuery::Reader from) { return {.call = CallId{from.getCall()}}; }
@@ -102,7 +108,8 @@ struct Reader {
             .position = from.getPosition(),
             .tokens = get_list(from.getTokens()),
             .finish = get_enum(from.getFinish(), Finish::kLength),
-            .cached_tokens = from.getCachedTokens()};
+            .cached_tokens = from.getCachedTokens(),
+            .queued_us = from.getQueuedUs()};
   }
 
   static Tokens get(wire::Tokens::Reader from) { return {.requests = get_list(from.getRequests())}; }
@@ -139,7 +146,8 @@ struct Reader {
             .canary = from.getCanary(),
             .canary_share = from.getCanaryShare(),
             .disabled = from.getDisabled(),
-            .last_issued = from.getLastIssued()};
+            .last_issued = from.getLastIssued(),
+            .tenant = get(from.getTenant())};
   }
 
   static AddAdapter get(wire::AddAdapter::Reader from) {
@@ -148,7 +156,8 @@ struct Reader {
             .path = get(from.getPath()),
             .replace = from.getReplace(),
             .private_gateway = from.getPrivateGateway(),
-            .qkv_layout = get(from.getQkvLayout())};
+            .qkv_layout = get(from.getQkvLayout()),
+            .tenant = get(from.getTenant())};
   }
 
   static AdapterReply get(wire::AdapterReply::Reader from) {
@@ -166,7 +175,8 @@ struct Reader {
             .active = get_given<int>(from.getActive()),
             .canary = get_given<int>(from.getCanary()),
             .canary_share = get_given<double>(from.getCanaryShare()),
-            .disabled = get_given<bool>(from.getDisabled())};
+            .disabled = get_given<bool>(from.getDisabled()),
+            .tenant = get(from.getTenant())};
   }
 
   static BeginUpload get(wire::BeginUpload::Reader from) {
@@ -174,7 +184,8 @@ struct Reader {
             .name = get(from.getName()),
             .activate = from.getActivate(),
             .qkv_layout = get(from.getQkvLayout()),
-            .bytes = from.getBytes()};
+            .bytes = from.getBytes(),
+            .tenant = get(from.getTenant())};
   }
 
   static BeginRestore get(wire::BeginRestore::Reader from) {
@@ -204,8 +215,10 @@ struct Reader {
   }
 
   static CatalogChange get(wire::CatalogChange::Reader from) {
-    return {
-        .whole = from.getWhole(), .added = get_list(from.getAdded()), .removed = get_list(from.getRemoved())};
+    return {.whole = from.getWhole(),
+            .added = get_list(from.getAdded()),
+            .removed = get_list(from.getRemoved()),
+            .removed_private = get_list(from.getRemovedPrivate())};
   }
 
   static ReplicaStatus get(wire::ReplicaStatus::Reader from) {
@@ -231,7 +244,9 @@ struct Reader {
             .cached_pages = from.getCachedPages(),
             .merge = get(from.getMerge()),
             .merge_error = get(from.getMergeError()),
-            .resident_digests = get_list(from.getResidentDigests())};
+            .resident_digests = get_list(from.getResidentDigests()),
+            .tp = from.getTp(),
+            .max_running = from.getMaxRunning()};
   }
 
   static ClusterStatus get(wire::ClusterStatus::Reader from) {
@@ -240,7 +255,13 @@ struct Reader {
             .unplaced = from.getUnplaced(),
             .max_adapters = from.getMaxAdapters(),
             .running_digests = get_list(from.getRunningDigests()),
-            .waiting_digests = get_list(from.getWaitingDigests())};
+            .waiting_digests = get_list(from.getWaitingDigests()),
+            .quarantined = get_list(from.getQuarantined()),
+            .failovers = from.getFailovers(),
+            .lost_replicas = from.getLostReplicas(),
+            .background = from.getBackground(),
+            .job_lines = from.getJobLines(),
+            .desired_replicas = from.getDesiredReplicas()};
   }
 
   static Register get(wire::Register::Reader from) {
@@ -254,7 +275,10 @@ struct Reader {
             .max_slots = from.getMaxSlots(),
             .max_model_len = from.getMaxModelLen(),
             .max_row_groups = from.getMaxRowGroups(),
-            .merge = get(from.getMerge())};
+            .merge = get(from.getMerge()),
+            .tp = from.getTp(),
+            .fully_sharded = from.getFullySharded(),
+            .drained = from.getDrained()};
   }
 
   static SlotOpening get(wire::SlotOpening::Reader from) {
@@ -262,7 +286,8 @@ struct Reader {
             .tokens = get_list(from.getTokens()),
             .prompt_length = from.getPromptLength(),
             .long_rope = from.getLongRope(),
-            .sampling = get(from.getSampling())};
+            .sampling = get(from.getSampling()),
+            .constraint = ConstraintId{from.getConstraint()}};
   }
 
   static PageChange get(wire::PageChange::Reader from) {
@@ -309,7 +334,9 @@ struct Reader {
   }
 
   static AdapterPlaced get(wire::AdapterPlaced::Reader from) {
-    return {.resident = ResidentId{from.getResident()}, .error = get(from.getError())};
+    return {.resident = ResidentId{from.getResident()},
+            .error = get(from.getError()),
+            .tier = get_enum(from.getTier(), Tier::kStore)};
   }
 
   static EvictAdapter get(wire::EvictAdapter::Reader from) {
@@ -344,9 +371,51 @@ struct Reader {
             .error = get(from.getError())};
   }
 
+  static Constraint get(wire::Constraint::Reader from) {
+    return {.kind = get_enum(from.getKind(), Constraint::Kind::kStructuralTag),
+            .text = get(from.getText()),
+            .tokenizer_digest = get(from.getTokenizerDigest())};
+  }
+
+  static DrainReplica get(wire::DrainReplica::Reader from) {
+    return {.call = CallId{from.getCall()}, .replica = get(from.getReplica()), .undo = from.getUndo()};
+  }
+
+  static ServiceCall get(wire::ServiceCall::Reader from) {
+    return {.call = CallId{from.getCall()},
+            .service = get_enum(from.getService(), ServiceCall::Service::kJobs),
+            .body = get(from.getBody())};
+  }
+
+  static Quarantined get(wire::Quarantined::Reader from) {
+    return {.tenant = get(from.getTenant()), .digest = get(from.getDigest())};
+  }
+
+  static PrepareConstraint get(wire::PrepareConstraint::Reader from) {
+    return {.id = ConstraintId{from.getId()},
+            .constraint = get(from.getConstraint()),
+            .stop_tokens = get_list(from.getStopTokens())};
+  }
+
+  static ConstraintPrepared get(wire::ConstraintPrepared::Reader from) {
+    return {.id = ConstraintId{from.getId()}, .error = get(from.getError())};
+  }
+
+  static DropConstraint get(wire::DropConstraint::Reader from) { return {.id = ConstraintId{from.getId()}}; }
+
+  static Leave get(wire::Leave::Reader) { return {}; }
+
+  static SetDrained get(wire::SetDrained::Reader from) { return {.drained = from.getDrained()}; }
+
+  static GroupMessage get(wire::GroupMessage::Reader from) { return {.body = get(from.getBody())}; }
+
+  static TenantName get(wire::TenantName::Reader from) {
+    return {.tenant = get(from.getTenant()), .name = get(from.getName())};
+  }
+
   static Hello get(wire::Hello::Reader from) {
     return {.protocol = from.getProtocol(),
-            .kind = get_enum(from.getKind(), PeerKind::kContent),
+            .kind = get_enum(from.getKind(), PeerKind::kMember),
             .fingerprint = get(from.getFingerprint())};
   }
 
@@ -423,6 +492,22 @@ std::optional<Frame::Body> body_of(wire::Frame::Reader from) {
       return Message{Reader::get(from.getAbandonTransfer())};
     case wire::Frame::READ_FILE:
       return Message{Reader::get(from.getReadFile())};
+    case wire::Frame::DRAIN_REPLICA:
+      return Message{Reader::get(from.getDrainReplica())};
+    case wire::Frame::SERVICE_CALL:
+      return Message{Reader::get(from.getServiceCall())};
+    case wire::Frame::PREPARE_CONSTRAINT:
+      return Message{Reader::get(from.getPrepareConstraint())};
+    case wire::Frame::CONSTRAINT_PREPARED:
+      return Message{Reader::get(from.getConstraintPrepared())};
+    case wire::Frame::DROP_CONSTRAINT:
+      return Message{Reader::get(from.getDropConstraint())};
+    case wire::Frame::LEAVE:
+      return Message{Reader::get(from.getLeave())};
+    case wire::Frame::SET_DRAINED:
+      return Message{Reader::get(from.getSetDrained())};
+    case wire::Frame::GROUP_MESSAGE:
+      return Message{Reader::get(from.getGroupMessage())};
   }
   return std::nullopt;
 }

@@ -70,6 +70,12 @@ struct Writer {
     put_list(to.initAdapters(from.adapters.size()), from.adapters);
     put(to.initSampling(), from.sampling);
     to.setCacheSalt(text(from.cache_salt));
+    to.setTenant(text(from.tenant));
+    to.setShare(from.share);
+    to.setDeadlineMs(from.deadline_ms);
+    to.setBackground(from.background);
+    to.setTrace(text(from.trace));
+    put(to.initConstraint(), from.constraint);
   }
 
   static void put(wire::Cancel::Builder to, const Cancel& from) { to.setId(static_cast<uint64_t>(from.id)); }
@@ -77,6 +83,7 @@ struct Writer {
   static void put(wire::RemoveAdapter::Builder to, const RemoveAdapter& from) {
     to.setCall(static_cast<uint64_t>(from.call));
     to.setName(text(from.name));
+    to.setTenant(text(from.tenant));
   }
 
   static void put(wire::StatusQuery::Builder to, const StatusQuery& from) {
@@ -89,6 +96,7 @@ struct Writer {
     put_list(to.initTokens(from.tokens.size()), from.tokens);
     to.setFinish(static_cast<wire::Finish>(from.finish));
     to.setCachedTokens(from.cached_tokens);
+    to.setQueuedUs(from.queued_us);
   }
 
   static void put(wire::Tokens::Builder to, const Tokens& from) {
@@ -130,6 +138,7 @@ struct Writer {
     to.setCanaryShare(from.canary_share);
     to.setDisabled(from.disabled);
     to.setLastIssued(from.last_issued);
+    to.setTenant(text(from.tenant));
   }
 
   static void put(wire::AddAdapter::Builder to, const AddAdapter& from) {
@@ -139,6 +148,7 @@ struct Writer {
     to.setReplace(from.replace);
     to.setPrivateGateway(from.private_gateway);
     to.setQkvLayout(text(from.qkv_layout));
+    to.setTenant(text(from.tenant));
   }
 
   static void put(wire::AdapterReply::Builder to, const AdapterReply& from) {
@@ -157,6 +167,7 @@ struct Writer {
     to.setCanary(from.canary.value_or(-1));
     to.setCanaryShare(from.canary_share.value_or(-1));
     to.setDisabled(from.disabled ? static_cast<int8_t>(*from.disabled) : int8_t{-1});
+    to.setTenant(text(from.tenant));
   }
 
   static void put(wire::BeginUpload::Builder to, const BeginUpload& from) {
@@ -165,6 +176,7 @@ struct Writer {
     to.setActivate(from.activate);
     to.setQkvLayout(text(from.qkv_layout));
     to.setBytes(from.bytes);
+    to.setTenant(text(from.tenant));
   }
 
   static void put(wire::BeginRestore::Builder to, const BeginRestore& from) {
@@ -200,6 +212,7 @@ struct Writer {
     to.setWhole(from.whole);
     put_list(to.initAdded(from.added.size()), from.added);
     put_list(to.initRemoved(from.removed.size()), from.removed);
+    put_list(to.initRemovedPrivate(from.removed_private.size()), from.removed_private);
   }
 
   static void put(wire::ReplicaStatus::Builder to, const ReplicaStatus& from) {
@@ -226,6 +239,8 @@ struct Writer {
     to.setMerge(text(from.merge));
     to.setMergeError(text(from.merge_error));
     put_list(to.initResidentDigests(from.resident_digests.size()), from.resident_digests);
+    to.setTp(from.tp);
+    to.setMaxRunning(from.max_running);
   }
 
   static void put(wire::ClusterStatus::Builder to, const ClusterStatus& from) {
@@ -235,6 +250,12 @@ struct Writer {
     to.setMaxAdapters(from.max_adapters);
     put_list(to.initRunningDigests(from.running_digests.size()), from.running_digests);
     put_list(to.initWaitingDigests(from.waiting_digests.size()), from.waiting_digests);
+    put_list(to.initQuarantined(from.quarantined.size()), from.quarantined);
+    to.setFailovers(from.failovers);
+    to.setLostReplicas(from.lost_replicas);
+    to.setBackground(from.background);
+    to.setJobLines(from.job_lines);
+    to.setDesiredReplicas(from.desired_replicas);
   }
 
   static void put(wire::Register::Builder to, const Register& from) {
@@ -249,6 +270,9 @@ struct Writer {
     to.setMaxModelLen(from.max_model_len);
     to.setMaxRowGroups(from.max_row_groups);
     to.setMerge(text(from.merge));
+    to.setTp(from.tp);
+    to.setFullySharded(from.fully_sharded);
+    to.setDrained(from.drained);
   }
 
   static void put(wire::SlotOpening::Builder to, const SlotOpening& from) {
@@ -257,6 +281,7 @@ struct Writer {
     to.setPromptLength(from.prompt_length);
     to.setLongRope(from.long_rope);
     put(to.initSampling(), from.sampling);
+    to.setConstraint(static_cast<uint64_t>(from.constraint));
   }
 
   static void put(wire::PageChange::Builder to, const PageChange& from) {
@@ -311,6 +336,7 @@ struct Writer {
   static void put(wire::AdapterPlaced::Builder to, const AdapterPlaced& from) {
     to.setResident(static_cast<uint64_t>(from.resident));
     to.setError(text(from.error));
+    to.setTier(static_cast<wire::Tier>(from.tier));
   }
 
   static void put(wire::EvictAdapter::Builder to, const EvictAdapter& from) {
@@ -351,6 +377,57 @@ struct Writer {
     put_list(to.initFiles(from.files.size()), from.files);
     to.setBytes(text(from.bytes).asBytes());
     to.setError(text(from.error));
+  }
+
+  static void put(wire::Constraint::Builder to, const Constraint& from) {
+    to.setKind(static_cast<wire::ConstraintKind>(from.kind));
+    to.setText(text(from.text));
+    to.setTokenizerDigest(text(from.tokenizer_digest));
+  }
+
+  static void put(wire::DrainReplica::Builder to, const DrainReplica& from) {
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setReplica(text(from.replica));
+    to.setUndo(from.undo);
+  }
+
+  static void put(wire::ServiceCall::Builder to, const ServiceCall& from) {
+    to.setCall(static_cast<uint64_t>(from.call));
+    to.setService(static_cast<wire::Service>(from.service));
+    to.setBody(text(from.body).asBytes());
+  }
+
+  static void put(wire::Quarantined::Builder to, const Quarantined& from) {
+    to.setTenant(text(from.tenant));
+    to.setDigest(text(from.digest));
+  }
+
+  static void put(wire::PrepareConstraint::Builder to, const PrepareConstraint& from) {
+    to.setId(static_cast<uint64_t>(from.id));
+    put(to.initConstraint(), from.constraint);
+    put_list(to.initStopTokens(from.stop_tokens.size()), from.stop_tokens);
+  }
+
+  static void put(wire::ConstraintPrepared::Builder to, const ConstraintPrepared& from) {
+    to.setId(static_cast<uint64_t>(from.id));
+    to.setError(text(from.error));
+  }
+
+  static void put(wire::DropConstraint::Builder to, const DropConstraint& from) {
+    to.setId(static_cast<uint64_t>(from.id));
+  }
+
+  static void put(wire::Leave::Builder, const Leave&) {}
+
+  static void put(wire::SetDrained::Builder to, const SetDrained& from) { to.setDrained(from.drained); }
+
+  static void put(wire::GroupMessage::Builder to, const GroupMessage& from) {
+    to.setBody(text(from.body).asBytes());
+  }
+
+  static void put(wire::TenantName::Builder to, const TenantName& from) {
+    to.setTenant(text(from.tenant));
+    to.setName(text(from.name));
   }
 
   static void put(wire::Hello::Builder to, const Hello& from) {
@@ -401,6 +478,14 @@ struct BodyWriter {
   void operator()(const ReadBackup& from) { Writer::put(to.initReadBackup(), from); }
   void operator()(const AbandonTransfer& from) { Writer::put(to.initAbandonTransfer(), from); }
   void operator()(const ReadFile& from) { Writer::put(to.initReadFile(), from); }
+  void operator()(const DrainReplica& from) { Writer::put(to.initDrainReplica(), from); }
+  void operator()(const ServiceCall& from) { Writer::put(to.initServiceCall(), from); }
+  void operator()(const PrepareConstraint& from) { Writer::put(to.initPrepareConstraint(), from); }
+  void operator()(const ConstraintPrepared& from) { Writer::put(to.initConstraintPrepared(), from); }
+  void operator()(const DropConstraint& from) { Writer::put(to.initDropConstraint(), from); }
+  void operator()(const Leave& from) { Writer::put(to.initLeave(), from); }
+  void operator()(const SetDrained& from) { Writer::put(to.initSetDrained(), from); }
+  void operator()(const GroupMessage& from) { Writer::put(to.initGroupMessage(), from); }
 };
 
 }  // namespace

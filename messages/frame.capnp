@@ -42,12 +42,23 @@ struct Frame {
     readBackup @32 :ReadBackup;
     abandonTransfer @33 :AbandonTransfer;
     readFile @34 :ReadFile;
+    drainReplica @35 :DrainReplica;
+    serviceCall @36 :ServiceCall;
+    prepareConstraint @37 :PrepareConstraint;
+    constraintPrepared @38 :ConstraintPrepared;
+    dropConstraint @39 :DropConstraint;
+    leave @40 :Leave;
+    setDrained @41 :SetDrained;
+    groupMessage @42 :GroupMessage;
   }
 }
 
-enum PeerKind { gateway @0; worker @1; content @2; }
+enum PeerKind { gateway @0; worker @1; content @2; member @3; }
 enum Finish { none @0; stop @1; length @2; }
 enum DType { float32 @0; bfloat16 @1; float16 @2; }
+enum ConstraintKind { none @0; jsonSchema @1; regex @2; grammar @3; structuralTag @4; }
+enum Service { usage @0; jobs @1; }
+enum Tier { host @0; disk @1; store @2; }
 
 struct TokenValue {
   token @0 :Int32;
@@ -93,6 +104,12 @@ struct Submit {
   adapters @8 :List(AdapterChoice);
   sampling @9 :Sampling;
   cacheSalt @10 :Text;
+  tenant @11 :Text;
+  share @12 :Float32 = 1;
+  deadlineMs @13 :Int32;
+  background @14 :Bool;
+  trace @15 :Text;
+  constraint @16 :Constraint;
 }
 
 struct Cancel {
@@ -102,6 +119,7 @@ struct Cancel {
 struct RemoveAdapter {
   call @0 :UInt64;
   name @1 :Text;
+  tenant @2 :Text;
 }
 
 struct StatusQuery {
@@ -114,6 +132,7 @@ struct Progress {
   tokens @2 :List(ScoredToken);
   finish @3 :Finish;
   cachedTokens @4 :Int32;
+  queuedUs @5 :Int32;
 }
 
 struct Tokens {
@@ -155,6 +174,7 @@ struct CatalogEntry {
   canaryShare @4 :Float64;
   disabled @5 :Bool;
   lastIssued @6 :Int32;
+  tenant @7 :Text;
 }
 
 struct AddAdapter {
@@ -164,6 +184,7 @@ struct AddAdapter {
   replace @3 :Bool;
   privateGateway @4 :Bool;
   qkvLayout @5 :Text;
+  tenant @6 :Text;
 }
 
 struct AdapterReply {
@@ -183,6 +204,7 @@ struct ChangeAdapter {
   canary @3 :Int32;
   canaryShare @4 :Float64;
   disabled @5 :Int8;
+  tenant @6 :Text;
 }
 
 struct BeginUpload {
@@ -191,6 +213,7 @@ struct BeginUpload {
   activate @2 :Bool;
   qkvLayout @3 :Text;
   bytes @4 :UInt64;
+  tenant @5 :Text;
 }
 
 struct BeginRestore {
@@ -226,6 +249,7 @@ struct CatalogChange {
   whole @0 :Bool;
   added @1 :List(CatalogEntry);
   removed @2 :List(Text);
+  removedPrivate @3 :List(TenantName);
 }
 
 struct ReplicaStatus {
@@ -252,6 +276,8 @@ struct ReplicaStatus {
   merge @20 :Text;
   mergeError @21 :Text;
   residentDigests @22 :List(Text);
+  tp @23 :Int32 = 1;
+  maxRunning @24 :Int32;
 }
 
 struct ClusterStatus {
@@ -261,6 +287,12 @@ struct ClusterStatus {
   maxAdapters @3 :Int32;
   runningDigests @4 :List(Text);
   waitingDigests @5 :List(Text);
+  quarantined @6 :List(Quarantined);
+  failovers @7 :UInt64;
+  lostReplicas @8 :UInt64;
+  background @9 :Int32;
+  jobLines @10 :Int64;
+  desiredReplicas @11 :Int32;
 }
 
 struct Register {
@@ -275,6 +307,9 @@ struct Register {
   maxModelLen @8 :Int32;
   maxRowGroups @9 :Int32;
   merge @10 :Text;
+  tp @11 :Int32 = 1;
+  fullySharded @12 :Bool;
+  drained @13 :Bool;
 }
 
 struct SlotOpening {
@@ -283,6 +318,7 @@ struct SlotOpening {
   promptLength @2 :Int32;
   longRope @3 :Bool;
   sampling @4 :Sampling;
+  constraint @5 :UInt64;
 }
 
 struct PageChange {
@@ -337,6 +373,7 @@ struct PlaceAdapter {
 struct AdapterPlaced {
   resident @0 :UInt64;
   error @1 :Text;
+  tier @2 :Tier;
 }
 
 struct EvictAdapter {
@@ -377,6 +414,60 @@ struct Chunk {
   files @2 :List(ContentFile);
   bytes @3 :Data;
   error @4 :Text;
+}
+
+struct Constraint {
+  kind @0 :ConstraintKind;
+  text @1 :Text;
+  tokenizerDigest @2 :Text;
+}
+
+struct DrainReplica {
+  call @0 :UInt64;
+  replica @1 :Text;
+  undo @2 :Bool;
+}
+
+struct ServiceCall {
+  call @0 :UInt64;
+  service @1 :Service;
+  body @2 :Data;
+}
+
+struct Quarantined {
+  tenant @0 :Text;
+  digest @1 :Text;
+}
+
+struct PrepareConstraint {
+  id @0 :UInt64;
+  constraint @1 :Constraint;
+  stopTokens @2 :List(Int32);
+}
+
+struct ConstraintPrepared {
+  id @0 :UInt64;
+  error @1 :Text;
+}
+
+struct DropConstraint {
+  id @0 :UInt64;
+}
+
+struct Leave {
+}
+
+struct SetDrained {
+  drained @0 :Bool;
+}
+
+struct GroupMessage {
+  body @0 :Data;
+}
+
+struct TenantName {
+  tenant @0 :Text;
+  name @1 :Text;
 }
 
 struct Hello {

@@ -9,7 +9,7 @@
 
 namespace lorafleet::messages {
 
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 // The scheduler's first one in an epoch answers a Hello, and tells the peer that epoch.
 struct Heartbeat {

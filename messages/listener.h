@@ -1,6 +1,7 @@
 // The scheduler's end of every link.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -13,12 +14,14 @@ struct ListenerSetup {
   std::string endpoint;  // tcp://HOST:PORT; a port of 0 picks a free one.
   std::string fingerprint;
   int timeout_ms = 0;
+  std::filesystem::path keys;  // --link-keys.
 };
 
 struct Peer {
   Epoch epoch = {};
   PeerKind kind = PeerKind::kGateway;
   bool on_loopback = false;
+  uint32_t protocol = 0;  // It must be sent nothing that a later one added.
 };
 
 // Called in order on the listener's own thread, so none may block.

@@ -22,6 +22,16 @@ struct AdapterChoice {
   bool operator==(const AdapterChoice&) const = default;
 };
 
+// What a request's text must match.
+struct Constraint {
+  enum class Kind : uint8_t { kNone, kJsonSchema, kRegex, kGrammar, kStructuralTag };
+
+  Kind kind = Kind::kNone;
+  std::string text;
+  std::string tokenizer_digest;  // The adapter whose own tokenizer spells the tokens; empty for the base's.
+  bool operator==(const Constraint&) const = default;
+};
+
 // Starts a request, or resumes it from the tokens that the gateway holds.
 struct Submit {
   RequestId id = {};
@@ -34,7 +44,13 @@ struct Submit {
   bool open_ended = false;  // The client set no max_tokens, so a small pool may lower it.
   std::vector<AdapterChoice> adapters;
   model::Sampling sampling;
-  std::string cache_salt;  // Requests share cached prefixes only if theirs are equal.
+  std::string cache_salt;   // Requests share cached prefixes only if theirs are equal.
+  std::string tenant;       // Empty for an operator, and on a gateway with no keys.
+  float share = 1;          // The tenant's weight when tenants compete for tokens.
+  int deadline_ms = 0;      // It fails with 504 unless it has ended so long after this message; 0 for never.
+  bool background = false;  // A job's line: it takes only the capacity that other requests leave.
+  std::string trace;        // The id that the client and every role's log know the request by.
+  Constraint constraint;
   bool operator==(const Submit&) const = default;
 };
 
@@ -52,6 +68,24 @@ struct SetMerge {
   bool operator==(const SetMerge&) const = default;
 };
 
+// Answered by an AdapterReply once the replica has no request, or at once if `undo` puts it back to work.
+struct DrainReplica {
+  CallId call = {};
+  std::string replica;  // Its id.
+  bool undo = false;
+  bool operator==(const DrainReplica&) const = default;
+};
+
+// A call to a service that has a schema of its own. Its answer is in the `bytes` of an AdapterReply.
+struct ServiceCall {
+  enum class Service : uint8_t { kUsage, kJobs };
+
+  CallId call = {};
+  Service service = Service::kUsage;
+  std::string body;
+  bool operator==(const ServiceCall&) const = default;
+};
+
 // ---- Scheduler to gateway
 
 enum class Finish : uint8_t { kNone, kStop, kLength };
@@ -64,6 +98,7 @@ struct Progress {
   std::vector<model::ScoredToken> tokens;
   Finish finish = Finish::kNone;
   int cached_tokens = 0;  // Of the prompt, that the prefix cache held when the request was first admitted.
+  int queued_us = 0;      // How long it waited for that admission; at most 2^31 - 1.
   bool operator==(const Progress&) const = default;
 };
 
@@ -94,7 +129,7 @@ struct AdapterReply {
 
 struct ReplicaStatus {
   std::string id;
-  std::string state;  // "ready" once it serves.
+  std::string state;  // "ready" while it serves; also "draining" and "drained".
   std::string device;
   std::string dtype;
   int running = 0;
@@ -116,7 +151,16 @@ struct ReplicaStatus {
   std::string merge;                          // The stack that it has merged, or is to.
   std::string merge_error;                    // Why it has not.
   std::vector<std::string> resident_digests;  // Only in the answer to a StatusQuery.
+  int tp = 1;
+  int max_running = 0;
   bool operator==(const ReplicaStatus&) const = default;
+};
+
+// An adapter that one tenant may not use for now, because it crashed a worker while it ran alone.
+struct Quarantined {
+  std::string tenant;
+  std::string digest;  // Empty for a request to the base.
+  bool operator==(const Quarantined&) const = default;
 };
 
 // Asks for a ClusterStatus at once.
@@ -133,6 +177,12 @@ struct ClusterStatus {
   int max_adapters = 0;  // How many adapters of the mean size all pools together would hold.
   std::vector<std::string> running_digests;
   std::vector<std::string> waiting_digests;
+  std::vector<Quarantined> quarantined;
+  uint64_t failovers = 0;      // Requests moved off a lost replica since the scheduler started.
+  uint64_t lost_replicas = 0;  // Those that left without draining.
+  int background = 0;          // Those of the running, waiting and unplaced requests that are lines of jobs.
+  int64_t job_lines = 0;       // Lines of unfinished jobs that have no result yet.
+  int desired_replicas = 0;
   bool operator==(const ClusterStatus&) const = default;
 };
 

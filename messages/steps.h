@@ -14,6 +14,9 @@ namespace lorafleet::messages {
 // One stay of one adapter in one replica's pool. Never reused within an epoch.
 enum class ResidentId : uint64_t {};
 
+// One request's constraint on one replica. Never 0, and never reused within an epoch.
+enum class ConstraintId : uint64_t {};
+
 // A worker's first message in each epoch. Its pool is empty then.
 struct Register {
   std::string name;
@@ -27,6 +30,9 @@ struct Register {
   int max_model_len = 0;
   int max_row_groups = 0;
   std::string merge;  // --merge. Its weights are the base's until it is sent a MergeAdapters.
+  int tp = 1;
+  bool fully_sharded = false;
+  bool drained = false;  // It was drained in an earlier epoch, and takes no request.
   bool operator==(const Register&) const = default;
 };
 
@@ -36,6 +42,7 @@ struct SlotOpening {
   int prompt_length = 0;
   bool long_rope = false;
   model::Sampling sampling;
+  ConstraintId constraint = {};  // One that is prepared, or 0.
   bool operator==(const SlotOpening&) const = default;
 };
 
@@ -98,9 +105,13 @@ struct PlaceAdapter {
   bool operator==(const PlaceAdapter&) const = default;
 };
 
+// Where a worker found an adapter.
+enum class Tier : uint8_t { kHost, kDisk, kStore };
+
 struct AdapterPlaced {
   ResidentId resident = {};
   std::string error;  // Empty if the adapter now lies in its pages.
+  Tier tier = Tier::kHost;
   bool operator==(const AdapterPlaced&) const = default;
 };
 
@@ -126,6 +137,43 @@ struct MergeAdapters {
 struct AdaptersMerged {
   std::string error;  // If there is one, the weights are the base's.
   bool operator==(const AdaptersMerged&) const = default;
+};
+
+// Compiles apart from the steps. No slot is opened with the constraint before the answer.
+struct PrepareConstraint {
+  ConstraintId id = {};
+  Constraint constraint;
+  std::vector<model::Token> stop_tokens;
+  bool operator==(const PrepareConstraint&) const = default;
+};
+
+struct ConstraintPrepared {
+  ConstraintId id = {};
+  std::string error;  // Empty if slots may use it.
+  bool operator==(const ConstraintPrepared&) const = default;
+};
+
+// No later slot is opened with it; open ones keep it. It may not be prepared yet.
+struct DropConstraint {
+  ConstraintId id = {};
+  bool operator==(const DropConstraint&) const = default;
+};
+
+// The worker is about to stop, and asks that its requests be moved. SetDrained answers it.
+struct Leave {
+  bool operator==(const Leave&) const = default;
+};
+
+// The replica has no request and will get none, or is back at work.
+struct SetDrained {
+  bool drained = true;
+  bool operator==(const SetDrained&) const = default;
+};
+
+// On a member link, in either direction: how the nodes of one replica find each other.
+struct GroupMessage {
+  std::string body;
+  bool operator==(const GroupMessage&) const = default;
 };
 
 // On the content link. An adapter's files travel end to end, as one run of bytes.
