@@ -22,3 +22,5 @@ if(LORAFLEET_TESTS)
     add_subdirectory(bench)
   endif()
 endif()
+
+include(cmake/packaging.cmake OPTIONAL)
