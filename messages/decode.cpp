@@ -246,7 +246,8 @@ struct Reader {
             .merge_error = get(from.getMergeError()),
             .resident_digests = get_list(from.getResidentDigests()),
             .tp = from.getTp(),
-            .max_running = from.getMaxRunning()};
+            .max_running = from.getMaxRunning(),
+            .pinned_pages = from.getPinnedPages()};
   }
 
   static ClusterStatus get(wire::ClusterStatus::Reader from) {
@@ -287,7 +288,8 @@ struct Reader {
             .prompt_length = from.getPromptLength(),
             .long_rope = from.getLongRope(),
             .sampling = get(from.getSampling()),
-            .constraint = ConstraintId{from.getConstraint()}};
+            .constraint = ConstraintId{from.getConstraint()},
+            .trace = get(from.getTrace())};
   }
 
   static PageChange get(wire::PageChange::Reader from) {
@@ -526,7 +528,10 @@ std::optional<Frame> decode(std::string_view bytes) {
     const auto root = reader.getRoot<wire::Frame>();
     auto body = body_of(root);
     if (!body) return std::nullopt;
-    return Frame{.epoch = Epoch{root.getEpoch()}, .number = root.getNumber(), .body = std::move(*body)};
+    return Frame{.epoch = Epoch{root.getEpoch()},
+                 .number = root.getNumber(),
+                 .body = std::move(*body),
+                 .protocol = root.getProtocol()};
   } catch (const kj::Exception&) {
     return std::nullopt;
   }

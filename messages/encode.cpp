@@ -241,6 +241,7 @@ struct Writer {
     put_list(to.initResidentDigests(from.resident_digests.size()), from.resident_digests);
     to.setTp(from.tp);
     to.setMaxRunning(from.max_running);
+    to.setPinnedPages(from.pinned_pages);
   }
 
   static void put(wire::ClusterStatus::Builder to, const ClusterStatus& from) {
@@ -282,6 +283,7 @@ struct Writer {
     to.setLongRope(from.long_rope);
     put(to.initSampling(), from.sampling);
     to.setConstraint(static_cast<uint64_t>(from.constraint));
+    to.setTrace(text(from.trace));
   }
 
   static void put(wire::PageChange::Builder to, const PageChange& from) {
@@ -495,6 +497,7 @@ std::string encode(const Frame& frame) {
   auto root = builder.initRoot<wire::Frame>();
   root.setEpoch(static_cast<uint64_t>(frame.epoch));
   root.setNumber(frame.number);
+  root.setProtocol(frame.protocol);
   std::visit(BodyWriter{root}, frame.body);
 
   std::string bytes(capnp::computeSerializedSizeInWords(builder) * sizeof(capnp::word), '\0');

@@ -51,6 +51,7 @@ struct Frame {
     setDrained @41 :SetDrained;
     groupMessage @42 :GroupMessage;
   }
+  protocol @43 :UInt32 = 2;  # The last version whose frames did not say.
 }
 
 enum PeerKind { gateway @0; worker @1; content @2; member @3; }
@@ -278,6 +279,7 @@ struct ReplicaStatus {
   residentDigests @22 :List(Text);
   tp @23 :Int32 = 1;
   maxRunning @24 :Int32;
+  pinnedPages @25 :Int32;
 }
 
 struct ClusterStatus {
@@ -319,6 +321,7 @@ struct SlotOpening {
   longRope @3 :Bool;
   sampling @4 :Sampling;
   constraint @5 :UInt64;
+  trace @6 :Text;
 }
 
 struct PageChange {

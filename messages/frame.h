@@ -9,6 +9,7 @@
 
 namespace lorafleet::messages {
 
+// Peers whose versions are at most one apart work together: the newer sends nothing that the older lacks.
 inline constexpr uint32_t kProtocolVersion = 3;
 
 // The scheduler's first one in an epoch answers a Hello, and tells the peer that epoch.
@@ -44,6 +45,7 @@ struct Frame {
   Epoch epoch = {};
   uint64_t number = 0;  // From 0 in each epoch and direction.
   Body body;
+  uint32_t protocol = kProtocolVersion;  // The sender's.
   bool operator==(const Frame&) const = default;
 };
 

@@ -153,6 +153,7 @@ struct ReplicaStatus {
   std::vector<std::string> resident_digests;  // Only in the answer to a StatusQuery.
   int tp = 1;
   int max_running = 0;
+  int pinned_pages = 0;  // KV, and the adapters of admitted requests: what cannot be evicted.
   bool operator==(const ReplicaStatus&) const = default;
 };
 

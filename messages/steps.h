@@ -43,6 +43,7 @@ struct SlotOpening {
   bool long_rope = false;
   model::Sampling sampling;
   ConstraintId constraint = {};  // One that is prepared, or 0.
+  std::string trace;             // The request's, for the log.
   bool operator==(const SlotOpening&) const = default;
 };
 
