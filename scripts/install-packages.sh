@@ -18,7 +18,7 @@ packages=(
   libutf8proc-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 if [[ ${1:-} == develop ]]; then
-  packages+=(curl git libgmock-dev libgtest-dev patchelf python3-venv shellcheck)
+  packages+=(curl git iproute2 libgmock-dev libgtest-dev patchelf python3-venv shellcheck)
 elif [[ ${1:-} == fuzz ]]; then
   packages+=(clang-16 libclang-rt-16-dev llvm-16 procps)
 fi

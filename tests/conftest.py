@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.network import Network, NoNamespacesError
 from tests.harness.processes import Launcher
 
 BUILD_BIN_DIR = Path(__file__).resolve().parents[1] / "build" / "bin"
@@ -84,6 +85,17 @@ def module_launcher(request):
     """The same, for a server that a file's tests share."""
     with open_launcher(request) as opened:
         yield opened
+
+
+@pytest.fixture
+def network():
+    """The test runs on the network's hub: its loopback is the hub's, and it can reach nothing else."""
+    try:
+        made = Network()
+    except NoNamespacesError as error:
+        pytest.skip(str(error))
+    with contextlib.closing(made), made.hub.entered():
+        yield made
 
 
 @pytest.fixture(scope="session")

@@ -50,6 +50,21 @@ class Completion:
     usage: Json = field(default_factory=dict)
 
 
+def absorb(completion: Completion, body: Json, reply: Json) -> None:
+    """Adds a reply to the request `body`, or one event of its stream."""
+    if "error" in reply:
+        raise RequestError(reply["error"])
+    completion.adapter_versions = reply.get("adapter_versions") or completion.adapter_versions
+    completion.usage = reply.get("usage") or completion.usage
+    for choice in reply["choices"]:
+        completion.tokens += choice.get("token_ids") or []
+        completion.finish_reason = choice.get("finish_reason") or completion.finish_reason
+        logprobs = (choice.get("logprobs") or {}).get("token_logprobs", [])
+        if body.get("echo") and logprobs and not completion.logprobs:
+            assert logprobs.pop(0) is None, "the prompt's first token has a log-probability"
+        completion.logprobs += logprobs
+
+
 class Generation:
     """A request that has been sent. Sending never waits for the reply, so one thread can keep many going."""
 
@@ -85,28 +100,14 @@ class Generation:
         self._response = self._response or self._connection.getresponse()
         if self._response.status != 200 or not self._body.get("stream"):
             self._ended = True
-            self._absorb(json.load(self._response))
+            absorb(self._completion, self._body, json.load(self._response))
             return
         line = self._response.readline()
         assert line, "the stream ended without [DONE]"
         if line.strip() == b"data: [DONE]":
             self._ended = True
         elif line.startswith(b"data: "):
-            self._absorb(json.loads(line.removeprefix(b"data: ")))
-
-    def _absorb(self, reply: Json) -> None:
-        if "error" in reply:
-            raise RequestError(reply["error"])
-        completion = self._completion
-        completion.adapter_versions = reply.get("adapter_versions") or completion.adapter_versions
-        completion.usage = reply.get("usage") or completion.usage
-        for choice in reply["choices"]:
-            completion.tokens += choice.get("token_ids") or []
-            completion.finish_reason = choice.get("finish_reason") or completion.finish_reason
-            logprobs = (choice.get("logprobs") or {}).get("token_logprobs", [])
-            if self._body.get("echo") and logprobs and not completion.logprobs:
-                assert logprobs.pop(0) is None, "the prompt's first token has a log-probability"
-            completion.logprobs += logprobs
+            absorb(self._completion, self._body, json.loads(line.removeprefix(b"data: ")))
 
 
 class Client:

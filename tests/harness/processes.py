@@ -95,9 +95,15 @@ class Process:
             os.killpg(self.pid, signal.SIGKILL)
             self._child.wait()
 
-    def stop(self) -> int:
-        """Asks the process to end, kills it if it does not, and returns its exit status."""
+    def begin_drain(self) -> None:
         self._child.terminate()
+
+    def wait_for_exit(self) -> int:
+        return self._child.wait(PATIENCE_S)
+
+    def stop(self) -> int:
+        """Asks the process to end at once, kills it if it does not, and returns its exit status."""
+        self._child.send_signal(signal.SIGINT)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(SHUTDOWN_S)
         self.kill()
