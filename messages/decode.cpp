@@ -109,7 +109,9 @@ struct Reader {
             .tokens = get_list(from.getTokens()),
             .finish = get_enum(from.getFinish(), Finish::kLength),
             .cached_tokens = from.getCachedTokens(),
-            .queued_us = from.getQueuedUs()};
+            .queued_us = from.getQueuedUs(),
+            .load_us = from.getLoadUs(),
+            .preemptions = from.getPreemptions()};
   }
 
   static Tokens get(wire::Tokens::Reader from) { return {.requests = get_list(from.getRequests())}; }

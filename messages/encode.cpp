@@ -97,6 +97,8 @@ struct Writer {
     to.setFinish(static_cast<wire::Finish>(from.finish));
     to.setCachedTokens(from.cached_tokens);
     to.setQueuedUs(from.queued_us);
+    to.setLoadUs(from.load_us);
+    to.setPreemptions(from.preemptions);
   }
 
   static void put(wire::Tokens::Builder to, const Tokens& from) {

@@ -134,6 +134,8 @@ struct Progress {
   finish @3 :Finish;
   cachedTokens @4 :Int32;
   queuedUs @5 :Int32;
+  loadUs @6 :Int32;
+  preemptions @7 :Int32;
 }
 
 struct Tokens {

@@ -99,6 +99,8 @@ struct Progress {
   Finish finish = Finish::kNone;
   int cached_tokens = 0;  // Of the prompt, that the prefix cache held when the request was first admitted.
   int queued_us = 0;      // How long it waited for that admission; at most 2^31 - 1.
+  int load_us = 0;        // How long it has waited for adapters to load since its last Progress,
+  int preemptions = 0;    // and how often it has lost its pages.
   bool operator==(const Progress&) const = default;
 };
 

@@ -23,9 +23,8 @@ class Recording:
         payload = json.dumps(self.body)
         head = f"Host: {address}\r\nConnection: close\r\nContent-Type: application/json"
         self.socket = socket.create_connection((host, int(port)), PATIENCE_S)
-        self.socket.sendall(
-            f"POST /v1/completions HTTP/1.1\r\n{head}\r\nContent-Length: {len(payload)}\r\n\r\n{payload}".encode()
-        )
+        lines = ["POST /v1/completions HTTP/1.1", head, f"Content-Length: {len(payload)}", "", payload]
+        self.socket.sendall("\r\n".join(lines).encode())
 
     def makefile(self, *_: Any) -> io.BytesIO:
         """What http.client asks of a socket."""

@@ -43,7 +43,7 @@ std::vector<Message> one_of_each() {
       AddAdapter{.private_gateway = true},
       RemoveAdapter{CallId{4}, "名前", "tenant"},
       StatusQuery{CallId{5}},
-      Tokens{{{RequestId{6}, 7, {token}, Finish::kLength, 8, 9}}},
+      Tokens{{{RequestId{6}, 7, {token}, Finish::kLength, 8, 9, 10, 11}}},
       Failure{RequestId{8}, 400, "why"},
       AdapterReply{CallId{9}, 404, "where", {"a"}, {"b"}, std::string("\0\xff", 2)},
       CatalogChange{true,
