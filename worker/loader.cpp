@@ -28,7 +28,7 @@ void Loader::place(messages::PlaceAdapter order, std::stop_token stop,
   thread_.post([this, order = Order{std::move(order), std::move(stop), std::move(on_placed)}] {
     if (const std::optional<Packing> packing = cache_.find(order.place.digest)) {
       ++host_hits_;
-      return fulfil(order, *packing, {});
+      return fulfil(order, *packing, messages::Tier::kHost, {});
     }
     orders_.push_back(order);
     fetch_next();
@@ -68,12 +68,13 @@ void Loader::on_supply(const std::string& digest, const Supply& supply) {
     packing = pack(backend_, setup_, adapter, base_.weights());
     cache_.insert(digest, packing, packing.tiles * setup_.pages.tile_bytes());
   });
-  for (const Order& order : orders) fulfil(order, packing, error);
+  for (const Order& order : orders) fulfil(order, packing, supply.tier, error);
 }
 
-void Loader::fulfil(const Order& order, const Packing& packing, const std::string& error) {
+void Loader::fulfil(const Order& order, const Packing& packing, messages::Tier tier,
+                    const std::string& error) {
   if (order.stop.stop_requested()) return;
-  Placement placement{.reply = {.resident = order.place.resident}};
+  Placement placement{.reply = {.resident = order.place.resident, .tier = tier}};
   std::unique_ptr<kernels::ResidentAdapter> resident;
   placement.reply.error = refusal_of([&] {
     if (!error.empty()) throw InputError(error);

@@ -42,7 +42,7 @@ class Loader {
 
   void fetch_next();
   void on_supply(const std::string& digest, const Supply& supply);
-  void fulfil(const Order& order, const Packing& packing, const std::string& error);
+  void fulfil(const Order& order, const Packing& packing, messages::Tier tier, const std::string& error);
 
   kernels::Backend& backend_;
   const kernels::BackendSetup& setup_;

@@ -11,6 +11,7 @@
 #include <caf/typed_event_based_actor.hpp>
 
 #include "messages/actor_system.h"
+#include "worker/standing.h"
 #include "worker/step.h"
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::worker::Placement)
@@ -36,7 +37,7 @@ struct Context {
   Loader& loader;
   Merger& merger;
   std::function<void(Epoch, Message)> send;
-  std::atomic<bool> registered = false;
+  Standing standing;
   std::atomic<uint64_t> steps = 0;
 };
 
@@ -51,8 +52,10 @@ class NodeImpl : public NodeActor::base {
         [this](Message& message) { on_message(std::move(message)); },
         [this](ClearedAtom, Epoch epoch) {
           if (epoch != epoch_) return;
-          context_.send(epoch, context_.registration);
-          context_.registered = true;
+          context_.standing.enter(epoch, [&](bool drained) {
+            context_.registration.drained = drained;
+            context_.send(epoch, context_.registration);
+          });
         },
         [this](Epoch epoch, Placement& placement) {
           if (epoch != epoch_) return;
@@ -81,7 +84,7 @@ class NodeImpl : public NodeActor::base {
     epoch_.reset();
     epoch_ended_.request_stop();
     residents_.clear();
-    context_.registered = false;
+    context_.standing.lose_link();
   }
 
   void on_message(Message message) {
@@ -108,6 +111,9 @@ class NodeImpl : public NodeActor::base {
     } else if (const auto* evict = std::get_if<messages::EvictAdapter>(&message)) {
       residents_.erase(evict->resident);
       context_.loader.evict(evict->resident);
+    } else if (const auto* set = std::get_if<messages::SetDrained>(&message)) {
+      spdlog::info(set->drained ? "drained" : "back at work");
+      context_.standing.set_drained(set->drained);
     }
   }
 
@@ -143,7 +149,7 @@ class Node::Parts {
     context_.loader.stop();
   }
 
-  const Context& context() const { return context_; }
+  Context& context() { return context_; }
 
  private:
   messages::ConnectionEvents events(const OnFatal& on_fatal) const {
@@ -171,7 +177,15 @@ Node::Node(const messages::ConnectionSetup& scheduler, const messages::Register&
 
 Node::~Node() = default;
 
-bool Node::registered() const { return parts_->context().registered; }
+void Node::drain(std::chrono::milliseconds timeout) {
+  Context& context = parts_->context();
+  const std::optional<Epoch> epoch = context.standing.leave();
+  if (!epoch) return;
+  context.send(*epoch, messages::Leave{});
+  context.standing.await_idle(timeout);
+}
+
+bool Node::ready() const { return parts_->context().standing.ready(); }
 
 uint64_t Node::steps() const { return parts_->context().steps; }
 

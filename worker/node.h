@@ -1,6 +1,7 @@
 // The worker's actor and its link: passes the scheduler's messages to the rank and the loader.
 #pragma once
 
+#include <chrono>
 #include <memory>
 
 #include "messages/connection.h"
@@ -18,7 +19,8 @@ class Node {
   ~Node();
 
   // From any thread.
-  bool registered() const;
+  void drain(std::chrono::milliseconds timeout);
+  bool ready() const;  // Registered, and not drained.
   uint64_t steps() const;
 
  private:

@@ -24,7 +24,7 @@ void Supplier::get(std::vector<std::string> digests, std::function<void(Supply)>
     Supply supply;
     supply.error = refusal_of([&] {
       for (const std::string& digest : digests) {
-        if (std::optional<Content> content = find_or_fetch(digest))
+        if (std::optional<Content> content = find_or_fetch(digest, supply.tier))
           supply.contents.push_back(std::move(*content));
       }
     });
@@ -33,11 +33,12 @@ void Supplier::get(std::vector<std::string> digests, std::function<void(Supply)>
 }
 
 // Nothing if stopped.
-std::optional<Content> Supplier::find_or_fetch(const std::string& digest) {
+std::optional<Content> Supplier::find_or_fetch(const std::string& digest, messages::Tier& tier) {
   if (std::optional<Content> kept = disk_.find(digest)) {
     ++disk_hits_;
     return kept;
   }
+  tier = messages::Tier::kStore;
   std::optional<Content> fetched = fetcher_.fetch(digest, stopping_.get_token());
   if (fetched) {
     ++fetches_;

@@ -12,6 +12,7 @@ namespace lorafleet::worker {
 struct Supply {
   std::vector<Content> contents;  // One a digest, unless there is an error.
   std::string error;
+  messages::Tier tier = messages::Tier::kDisk;  // The slowest that was needed.
 };
 
 class Supplier {
@@ -27,7 +28,7 @@ class Supplier {
   uint64_t fetches() const { return fetches_; }
 
  private:
-  std::optional<Content> find_or_fetch(const std::string& digest);
+  std::optional<Content> find_or_fetch(const std::string& digest, messages::Tier& tier);
 
   Fetcher fetcher_;
   DiskCache disk_;

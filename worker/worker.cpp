@@ -82,7 +82,8 @@ struct Worker::State {
         scheduler{.endpoint = settings.scheduler,
                   .kind = messages::PeerKind::kWorker,
                   .fingerprint = fingerprint_of(device.setup.spec),
-                  .timeout_ms = role.link_timeout_ms},
+                  .timeout_ms = role.link_timeout_ms,
+                  .keys = role.link_keys},
         base{.weights = [this] { return checkpoint ? &*checkpoint : nullptr; },
              .max_extra_vocab = role.max_extra_vocab},
         supplier(scheduler, DiskCache(settings.disk_cache_dir, settings.disk_cache_bytes), on_fatal),
@@ -93,7 +94,7 @@ struct Worker::State {
         node(scheduler, registration_of(device, settings), rank, loader, merger, on_fatal) {
     if (role.metrics_port) {
       probes.emplace(role.host, *role.metrics_port,
-                     monitoring::Probes{.ready = [this] { return node.registered(); },
+                     monitoring::Probes{.ready = [this] { return node.ready(); },
                                         .metrics = [this] { return metrics(); }});
     }
   }
@@ -132,6 +133,8 @@ Worker::Worker(const config::RoleSettings& role, const config::WorkerSettings& s
     : state_(std::make_unique<State>(role, settings, on_fatal)) {}
 
 Worker::~Worker() = default;
+
+void Worker::drain(std::chrono::milliseconds timeout) { state_->node.drain(timeout); }
 
 std::string describe_memory_plan(const config::RoleSettings& role, const config::WorkerSettings& settings) {
   const PlannedDevice device(role, settings);

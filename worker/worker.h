@@ -1,6 +1,7 @@
 // The worker role: one replica of the model, which runs the steps that the scheduler sends.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
@@ -16,6 +17,10 @@ class Worker {
   Worker(const config::RoleSettings& role, const config::WorkerSettings& settings,
          const std::function<void(const std::string& reason)>& on_fatal);
   ~Worker();
+
+  // Asks the scheduler to move this replica's requests away, and takes no more. Returns once they are gone,
+  // at once if there is no link, or after `timeout`.
+  void drain(std::chrono::milliseconds timeout);
 
  private:
   struct State;

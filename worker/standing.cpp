@@ -1,0 +1,39 @@
+// The state behind /ready and draining.
+#include "worker/standing.h"
+
+namespace lorafleet::worker {
+
+void Standing::lose_link() {
+  const std::scoped_lock lock(mutex_);
+  epoch_.reset();
+  changed_.notify_all();
+}
+
+void Standing::set_drained(bool drained) {
+  const std::scoped_lock lock(mutex_);
+  drained_ = drained;
+  changed_.notify_all();
+}
+
+std::optional<messages::Epoch> Standing::leave() {
+  const std::scoped_lock lock(mutex_);
+  leaving_ = true;
+  return epoch_;
+}
+
+void Standing::await_idle(std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, timeout, [this] { return drained_ || !epoch_; });
+}
+
+bool Standing::ready() const {
+  const std::scoped_lock lock(mutex_);
+  return epoch_ && !drained_ && !leaving_;
+}
+
+bool Standing::leaving() const {
+  const std::scoped_lock lock(mutex_);
+  return leaving_;
+}
+
+}  // namespace lorafleet::worker
