@@ -2,11 +2,13 @@
 #include "messages/connection.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <random>
 #include <thread>
 
 #include "config/error.h"
+#include "messages/handshake.h"
 #include "messages/link.h"
 #include "messages/socket.h"
 
@@ -16,6 +18,7 @@ class Connection::Loop {
  public:
   Loop(ConnectionSetup setup, ConnectionEvents events)
       : setup_(std::move(setup)), events_(std::move(events)) {
+    if (!setup_.keys.empty()) keys_ = read_peer_keys(setup_.keys);
     dial();
     thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
   }
@@ -25,12 +28,18 @@ class Connection::Loop {
  private:
   using Clock = Link::Clock;
 
+  // So many handshakes in a row, a second or two of them, are no accident.
+  static constexpr int kClosedHandshakes = 10;
+
   void dial() {
+    handshakes_.reset();
     socket_ = open_socket(context_, zmq::socket_type::dealer, setup_.endpoint);
     // Sends fail while the socket is not connected, instead of queueing for a scheduler that never knew us.
     socket_.set(zmq::sockopt::immediate, true);
     // Jittered, so that a restarted scheduler is not dialled by all its peers at once.
     socket_.set(zmq::sockopt::reconnect_ivl, 50 + static_cast<int>(std::random_device{}() % 100));
+    if (keys_) present_keys(socket_, *keys_);
+    handshakes_.emplace(context_, socket_);
     try {
       socket_.connect(setup_.endpoint);
     } catch (const zmq::error_t& error) {
@@ -49,11 +58,37 @@ class Connection::Loop {
       }
       if (link_) {
         keep_alive();
-      } else if (!refused_) {
-        greet();
+      } else {
+        check_handshakes();
+        if (!refused_) greet();
       }
     }
     if (link_) write({.epoch = link_->epoch(), .body = Goodbye{kShutDown}});
+  }
+
+  void check_handshakes() {
+    while (const auto failure = refused_ ? std::nullopt : handshakes_->next()) {
+      if (failure == HandshakeFailure::kKeyRefused) {
+        refuse(
+            "the scheduler does not accept the key in --link-keys: peer.secret does not go with its "
+            "peer.public");
+      } else if (failure == HandshakeFailure::kOneHasNoKeys) {
+        refuse(keys_ ? "the scheduler has no --link-keys, and this role has keys"
+                     : "the scheduler wants keys: give this role --link-keys");
+      } else if (++closed_handshakes_ == kClosedHandshakes) {
+        const std::string reason = fmt::format("{} closes every handshake: {}", setup_.endpoint,
+                                               keys_ ? "scheduler.public in --link-keys is not its key"
+                                                     : "it is no scheduler, or wants --link-keys");
+        // A proxy does the same while the scheduler is away, and that must not end a role that has worked.
+        if (keys_ && !has_linked_) return refuse(reason);
+        spdlog::warn("{}", reason);
+      }
+    }
+  }
+
+  void refuse(const std::string& reason) {
+    refused_ = true;
+    events_.on_refused(reason);
   }
 
   void greet() {
@@ -81,13 +116,11 @@ class Connection::Loop {
   }
 
   void handle(Frame frame) {
-    if (const auto* refusal = std::get_if<Refusal>(&frame.body)) {
-      refused_ = true;
-      events_.on_refused(refusal->reason);
-      return;
-    }
+    if (const auto* refusal = std::get_if<Refusal>(&frame.body)) return refuse(refusal->reason);
     if (!link_ && std::holds_alternative<Heartbeat>(frame.body)) {
       link_.emplace(frame.epoch, timeout(), Clock::now());
+      has_linked_ = true;
+      closed_handshakes_ = 0;
       events_.on_up(frame.epoch);
     }
     if (!link_ || frame.epoch != link_->epoch()) return;
@@ -120,6 +153,10 @@ class Connection::Loop {
   ConnectionEvents events_;
   zmq::context_t context_;
   zmq::socket_t socket_;
+  std::optional<LinkKeys> keys_;
+  std::optional<HandshakeWatch> handshakes_;
+  int closed_handshakes_ = 0;
+  bool has_linked_ = false;
   Outbox outbox_;
   std::optional<Link> link_;
   std::optional<Clock::time_point> hello_sent_;

@@ -8,15 +8,23 @@
 #include <thread>
 
 #include "config/error.h"
+#include "messages/handshake.h"
 #include "messages/link.h"
 #include "messages/socket.h"
+#include "messages/versions.h"
 
 namespace lorafleet::messages {
 namespace {
 
-bool sent_from_loopback(zmq::message_t& bytes) {
+// A peer that is turned away may try again ten times a second.
+constexpr std::chrono::seconds kRepeatRefusalAfter{10};
+
+std::string address_of(zmq::message_t& bytes) {
   const char* property = zmq_msg_gets(bytes.handle(), "Peer-Address");
-  const std::string_view address = property != nullptr ? property : "";
+  return property != nullptr ? property : "";
+}
+
+bool is_loopback(std::string_view address) {
   return address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1";
 }
 
@@ -35,6 +43,7 @@ class Listener::Loop {
       : setup_(std::move(setup)), socket_(open_socket(context_, zmq::socket_type::router, setup_.endpoint)) {
     // Otherwise a send to a peer that has gone is dropped in silence.
     socket_.set(zmq::sockopt::router_mandatory, true);
+    if (!setup_.keys.empty()) doorkeeper_.emplace(context_, socket_, read_scheduler_keys(setup_.keys));
     try {
       socket_.bind(bindable(setup_.endpoint));
     } catch (const zmq::error_t& error) {
@@ -72,15 +81,41 @@ class Listener::Loop {
       receive();
       for (auto& [epoch, message] : outbox_.take()) {
         const auto found = remotes_.find(epoch);
-        if (found != remotes_.end()) send_in_epoch(found->second, std::move(message));
+        if (found == remotes_.end()) continue;
+        if (auto spoken = for_protocol(found->second.peer.protocol, std::move(message)))
+          send_in_epoch(found->second, std::move(*spoken));
       }
       if (Clock::now() < next_tick) continue;
       next_tick = Clock::now() + Link::kTick / 2;
+      check_handshakes();
       // Advanced first, as keep_alive may erase the remote.
       for (auto next = remotes_.begin(); next != remotes_.end();) keep_alive((next++)->second);
     }
     for (const auto& [epoch, remote] : remotes_)
       write(remote.route, {.epoch = epoch, .body = Goodbye{kShutDown}});
+  }
+
+  void check_handshakes() {
+    if (doorkeeper_) {
+      for (const std::string& address : doorkeeper_->answer())
+        spdlog::warn("refused a peer at {}: its key is not peer.public of --link-keys", address);
+    }
+    // A closed one may be a port scan or a probe.
+    while (const auto failure = handshakes_.next()) {
+      if (failure == HandshakeFailure::kOneHasNoKeys) {
+        log_refusal(*failure,
+                    doorkeeper_ ? "it has no --link-keys" : "it has --link-keys, and the scheduler has none");
+      } else if (failure == HandshakeFailure::kUndecipherable) {
+        log_refusal(*failure, "its --link-keys hold another scheduler's key");
+      }
+    }
+  }
+
+  void log_refusal(HandshakeFailure failure, const char* reason) {
+    Clock::time_point& quiet_until = quiet_until_[failure];
+    if (Clock::now() < quiet_until) return;
+    quiet_until = Clock::now() + kRepeatRefusalAfter;
+    spdlog::warn("refused a peer: {}", reason);
   }
 
   void keep_alive(Remote& remote) {
@@ -101,20 +136,23 @@ class Listener::Loop {
       auto frame = decode(bytes.to_string_view());
       if (!frame) continue;
       if (const auto* hello = std::get_if<Hello>(&frame->body)) {
-        greet(route.to_string(), *hello, sent_from_loopback(bytes));
+        greet(route.to_string(), *hello, address_of(bytes));
       } else {
         handle(route.to_string(), std::move(*frame));
       }
     }
   }
 
-  void greet(const std::string& route, const Hello& hello, bool on_loopback) {
+  void greet(const std::string& route, const Hello& hello, const std::string& address) {
     if (const auto reason = objection_to(hello)) {
-      spdlog::warn("refused a peer: {}", *reason);
+      spdlog::warn("refused a peer at {}: {}", address, *reason);
       write(route, {.body = Refusal{*reason}});
       return;
     }
-    const Peer peer{.epoch = Epoch{next_epoch_++}, .kind = hello.kind, .on_loopback = on_loopback};
+    const Peer peer{.epoch = Epoch{next_epoch_++},
+                    .kind = hello.kind,
+                    .on_loopback = is_loopback(address),
+                    .protocol = hello.protocol};
     const Link link(peer.epoch, std::chrono::milliseconds(setup_.timeout_ms), Clock::now());
     Remote& remote = remotes_.emplace(peer.epoch, Remote{peer, route, link}).first->second;
     events_.on_up(peer);
@@ -122,9 +160,9 @@ class Listener::Loop {
   }
 
   std::optional<std::string> objection_to(const Hello& hello) const {
-    if (hello.protocol != kProtocolVersion) {
-      return fmt::format("the scheduler speaks protocol version {}, not {}", kProtocolVersion,
-                         hello.protocol);
+    if (hello.protocol < kProtocolVersion - 1 || hello.protocol > kProtocolVersion + 1) {
+      return fmt::format("the scheduler speaks protocol version {} and those next to it, not {}",
+                         kProtocolVersion, hello.protocol);
     }
     if (hello.fingerprint != setup_.fingerprint) {
       return fmt::format("the scheduler serves another model: its fingerprint is {}, not {:.64}",
@@ -172,6 +210,9 @@ class Listener::Loop {
   ListenerEvents events_;
   zmq::context_t context_;
   zmq::socket_t socket_;
+  HandshakeWatch handshakes_{context_, socket_};
+  std::optional<Doorkeeper> doorkeeper_;
+  std::map<HandshakeFailure, Clock::time_point> quiet_until_;
   std::string endpoint_;
   Outbox outbox_;
   uint64_t next_epoch_ = 0;

@@ -2,18 +2,22 @@
 #include "messages/connection.h"
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <condition_variable>
 #include <deque>
+#include <fstream>
 #include <mutex>
 #include <optional>
 
 #include "config/error.h"
+#include "messages/keys.h"
 #include "messages/listener.h"
 
 namespace lorafleet::messages {
 namespace {
 
+namespace fs = std::filesystem;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
@@ -50,7 +54,8 @@ struct End {
 };
 
 struct Listening : End {
-  Listening(const std::string& endpoint, Epoch first) : listener({endpoint, "model", 10000}) {
+  Listening(const std::string& endpoint, Epoch first, const fs::path& keys = {})
+      : listener({endpoint, "model", 10000, keys}) {
     listener.start(first, {[this](const Peer& peer) { ups.push(peer.on_loopback ? peer.epoch : Epoch{}); },
                            [this](const Peer&, Message message) { messages.push(std::move(message)); },
                            [this](const Peer&, const std::string& reason) { downs.push(reason); }});
@@ -59,8 +64,9 @@ struct Listening : End {
 };
 
 struct Dialling : End {
-  explicit Dialling(const std::string& endpoint, const std::string& fingerprint = "model")
-      : connection({endpoint, PeerKind::kGateway, fingerprint, 10000},
+  explicit Dialling(const std::string& endpoint, const std::string& fingerprint = "model",
+                    const fs::path& keys = {})
+      : connection({endpoint, PeerKind::kGateway, fingerprint, 10000, keys},
                    {[this](Epoch epoch) { ups.push(epoch); },
                     [this](Message message) { messages.push(std::move(message)); },
                     [this](const std::string& reason) { downs.push(reason); },
@@ -121,6 +127,45 @@ TEST(Connection, ATakenPortAndAMalformedAddressAreNamed) {
     EXPECT_THAT([&] { const Dialling peer(endpoint); },
                 ThrowsMessage<InputError>(HasSubstr("tcp://HOST:PORT")));
   }
+}
+
+struct Keys : testing::Test {
+  Keys() {
+    write_link_keys(ours);
+    write_link_keys(theirs);
+  }
+  ~Keys() override { fs::remove_all(root); }
+
+  const fs::path root = fs::temp_directory_path() / ("lorafleet-keys-" + std::to_string(getpid()));
+  const fs::path ours = root / "ours";
+  const fs::path theirs = root / "theirs";
+};
+
+TEST_F(Keys, EachEndNeedsOnlyItsOwnSecret) {
+  fs::rename(ours / "scheduler.secret", theirs / "scheduler.secret");
+  fs::rename(ours / "peer.public", theirs / "peer.public");
+  Listening scheduler(kAnyPort, Epoch{1}, theirs);
+  Dialling peer(scheduler.listener.endpoint(), "model", ours);
+  peer.connection.send(peer.ups.next(), numbered(7));
+  EXPECT_EQ(scheduler.ups.next(), Epoch{1});
+  EXPECT_TRUE(scheduler.messages.next() == numbered(7));
+}
+
+TEST_F(Keys, AreNeverOverwrittenAndSecretsArePrivate) {
+  const std::string before = read_peer_keys(ours).own_secret;
+  EXPECT_THAT([&] { write_link_keys(ours); }, ThrowsMessage<InputError>(HasSubstr("exists")));
+  EXPECT_EQ(read_peer_keys(ours).own_secret, before);
+  EXPECT_EQ(fs::status(ours / "peer.secret").permissions(), fs::perms::owner_read | fs::perms::owner_write);
+}
+
+TEST_F(Keys, SurviveAnEditorButNotDamage) {
+  const std::string secret = read_peer_keys(ours).own_secret;
+  std::ofstream(ours / "peer.secret") << "\xEF\xBB\xBF" << secret << " \r\n\r\n";
+  EXPECT_EQ(read_peer_keys(ours).own_secret, secret);
+  std::ofstream(ours / "peer.secret") << secret.substr(1);
+  EXPECT_THAT([&] { read_peer_keys(ours); },
+              ThrowsMessage<InputError>(
+                  testing::AllOf(HasSubstr("peer.secret"), testing::Not(HasSubstr(secret.substr(1))))));
 }
 
 }  // namespace
