@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
 # What every folder links. The parsers are a library apart, so that only the binary waits for them.
-add_library(lorafleet_config STATIC error.cpp stack.cpp values.cpp)
+add_library(lorafleet_config STATIC error.cpp logging.cpp printable.cpp stack.cpp values.cpp)
 target_include_directories(lorafleet_config PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(lorafleet_config PUBLIC fmt::fmt spdlog::spdlog Threads::Threads)
 

@@ -1,131 +1,176 @@
-// Names the gateway's metrics and fills them.
+// Adds each request's events to three accounts: the gateway's, its tenant's and its adapter's.
 #include "gateway/metrics.h"
 
 #include <fmt/format.h>
-#include <prometheus/counter.h>
-#include <prometheus/histogram.h>
-#include <prometheus/registry.h>
 
-#include "monitoring/exposition.h"
+#include <mutex>
+#include <set>
+
+#include "gateway/metrics_accounts.h"
+#include "gateway/metrics_cluster.h"
+#include "monitoring/process.h"
+#include "monitoring/roster.h"
 
 namespace lorafleet::gateway {
 namespace {
 
-using messages::ClusterStatus;
-using messages::ReplicaStatus;
-using monitoring::Exposition;
+using Accounts = monitoring::Roster<Account>;
+using Clock = std::chrono::steady_clock;
 
-void add_replica(const ReplicaStatus& replica, Exposition& out) {
-  const auto gauge = [&](const std::string& name, const std::string& help, double value) {
-    out.gauge("lorafleet_replica_" + name, help, value, {{"replica", replica.id}});
-  };
-  const auto counter = [&](const std::string& name, const std::string& help, double value) {
-    out.counter("lorafleet_replica_" + name + "_total", help, value, {{"replica", replica.id}});
-  };
-  const auto pages = [&](const std::string& use, double value) {
-    out.gauge("lorafleet_replica_pages", "Pages of the pool, by use.", value,
-              {{"replica", replica.id}, {"use", use}});
-  };
-  gauge("running_requests", "Requests that hold pages.", replica.running);
-  gauge("waiting_requests", "Requests that wait for pages or a slot.", replica.waiting);
-  gauge("resident_adapters", "Adapters in the pool.", replica.resident_adapters);
-  gauge("cached_pages", "Free pages that still hold a cached prefix.", replica.cached_pages);
-  gauge("merged", "1 while it has adapters merged into its weights, or is to.",
-        replica.merge.empty() ? 0 : 1);
-  pages("free", replica.free_pages);
-  pages("kv", replica.kv_pages);
-  pages("adapter", replica.adapter_pages);
-  counter("steps", "Steps run.", replica.steps);
-  counter("rows", "Rows in all steps.", replica.rows);
-  counter("segments", "Segments in all steps.", replica.segments);
-  counter("preemptions", "Requests that gave up their pages.", replica.preemptions);
-  counter("adapter_loads", "Adapters copied into the pool.", replica.adapter_loads);
-  counter("adapter_evictions", "Adapters evicted from the pool.", replica.adapter_evictions);
-  counter("prefix_hit_tokens", "Prompt tokens that the prefix cache held.", replica.prefix_hit_tokens);
+// No name has a label that starts with @.
+constexpr const char* kOthers = "@other";
+constexpr const char* kOperator = "@operator";
+constexpr const char* kBase = "@base";
+
+// With these and the default seats, adapters take up to 400 KiB of the text and tenants up to 170.
+constexpr size_t kAdapterLabelBytes = 32;
+constexpr size_t kTenantLabelBytes = 24;
+
+std::string tenant_label(const std::string& tenant) {
+  if (tenant.empty()) return kOperator;
+  return monitoring::label_of(tenant.starts_with('@') ? "\\x40" + tenant.substr(1) : tenant);
 }
 
-std::string names_of(const std::vector<std::string>& digests, const Catalog& catalog) {
-  return fmt::format("{}", fmt::join(catalog.names_of(digests), ","));
+// A stack is known by its names, in order of the alphabet.
+std::string adapter_label(const std::vector<std::string>& versions) {
+  std::set<std::string_view> names;
+  for (const std::string_view version : versions) names.insert(version.substr(0, version.find('@')));
+  return names.empty() ? kBase : monitoring::label_of(fmt::format("{}", fmt::join(names, ",")));
 }
 
-// What Kubernetes inference gateways route by.
-void add_vllm_gauges(const ClusterStatus& status, const Catalog& catalog, int parked, Exposition& out) {
-  double running = 0;
-  double waiting = status.unplaced + parked;
-  double kv_pages = 0;
-  double pages = 0;
-  for (const ReplicaStatus& replica : status.replicas) {
-    running += replica.running;
-    waiting += replica.waiting;
-    kv_pages += replica.kv_pages;
-    pages += replica.total_pages;
-  }
-  out.gauge("vllm:num_requests_running", "Requests that run on any replica.", running);
-  out.gauge("vllm:num_requests_waiting", "Requests that wait for a scheduler, a replica or pages.", waiting);
-  out.gauge("vllm:kv_cache_usage_perc", "The share of all pages that hold KV, from 0 to 1.",
-            pages > 0 ? kv_pages / pages : 0);
-  out.gauge("vllm:lora_requests_info", "The adapters in use; the value is the time of the report.",
-            Metrics::Seconds(std::chrono::system_clock::now().time_since_epoch()).count(),
-            {{"max_lora", std::to_string(status.max_adapters)},
-             {"running_lora_adapters", names_of(status.running_digests, catalog)},
-             {"waiting_lora_adapters", names_of(status.waiting_digests, catalog)}});
+double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+// Who asks for more series than the default gets room for them.
+size_t scrape_budget(const MetricsSetup& setup) {
+  const MetricsSetup usual;
+  return monitoring::kScrapeBytes *
+         std::max({1.0, 1.0 * setup.adapters / usual.adapters, 1.0 * setup.tenants / usual.tenants});
 }
 
 }  // namespace
 
-struct Metrics::Series {
-  prometheus::Family<prometheus::Counter>& counters(const std::string& name, const std::string& help) {
-    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
-  }
+struct Metrics::State {
+  explicit State(MetricsSetup given) : setup(std::move(given)) {}
 
-  prometheus::Histogram& histogram(const std::string& name, const std::string& help) {
-    const prometheus::Histogram::BucketBoundaries seconds = {
-        0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250};
-    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, seconds);
-  }
-
-  prometheus::Registry registry;
-  prometheus::Family<prometheus::Counter>& requests = counters(
-      "lorafleet_requests_total", "Completion and chat requests, by how they ended; 499 if the client left.");
-  prometheus::Counter& prompt_tokens =
-      counters("lorafleet_prompt_tokens_total", "Prompt tokens taken.").Add({});
-  prometheus::Counter& generated_tokens =
-      counters("lorafleet_generated_tokens_total", "Tokens generated.").Add({});
-  prometheus::Counter& resumed =
-      counters("lorafleet_resumed_requests_total", "Choices submitted again after the link broke.").Add({});
-  prometheus::Histogram& first_token = histogram("lorafleet_time_to_first_token_seconds",
-                                                 "From a request's arrival to a choice's first token.");
-  prometheus::Histogram& next_token =
-      histogram("lorafleet_time_between_tokens_seconds", "Between a choice's tokens.");
-  prometheus::Histogram& duration =
-      histogram("lorafleet_request_duration_seconds", "From arrival to the end of a request that succeeds.");
+  const MetricsSetup setup;
+  std::mutex mutex;
+  Totals totals;
+  Accounts tenants = Accounts(setup.tenants, kTenantLabelBytes, {{"tenant", kOthers}});
+  Accounts adapters =
+      Accounts(setup.adapters, kAdapterLabelBytes, {{"adapter", kOthers}, {"tenant", kOthers}});
 };
 
-Metrics::Metrics() : series_(std::make_unique<Series>()) { series_->requests.Add({{"status", "200"}}); }
+Metrics::Metrics(MetricsSetup setup) : state_(std::make_unique<State>(std::move(setup))) {}
 
 Metrics::~Metrics() = default;
 
-void Metrics::count_request(int status) {
-  series_->requests.Add({{"status", std::to_string(status)}}).Increment();
+void Metrics::count_request(int status, const std::string& tenant) {
+  const std::lock_guard lock(state_->mutex);
+  ++state_->totals.statuses[status];
+  Accounts& tenants = state_->tenants;
+  tenants.figures_of(*tenants.enter({{"tenant", tenant_label(tenant)}}, Clock::now())).count_request(status);
 }
-void Metrics::count_prompt_tokens(int64_t count) { series_->prompt_tokens.Increment(count); }
-void Metrics::count_generated_tokens(int count) { series_->generated_tokens.Increment(count); }
-void Metrics::count_resumed() { series_->resumed.Increment(); }
-void Metrics::time_first_token(Seconds time) { series_->first_token.Observe(time.count()); }
-void Metrics::time_next_token(Seconds time) { series_->next_token.Observe(time.count()); }
-void Metrics::time_request(Seconds time) { series_->duration.Observe(time.count()); }
 
-std::string Metrics::text(const std::optional<ClusterStatus>& status, const Catalog& catalog,
+void Metrics::count_resumed() {
+  const std::lock_guard lock(state_->mutex);
+  ++state_->totals.resumed;
+}
+
+void Metrics::count_prompt_tokens(int64_t count) { state_->totals.all.prompt_tokens += count; }
+void Metrics::count_generated_tokens(int count) { state_->totals.all.generated_tokens += count; }
+void Metrics::time_first_token(Seconds time) { state_->totals.all.first_token.observe(time.count()); }
+void Metrics::time_next_token(Seconds time) { state_->totals.all.next_token.observe(time.count()); }
+void Metrics::time_request(Seconds time) { state_->totals.duration.observe(time.count()); }
+
+std::string Metrics::text(const std::optional<messages::ClusterStatus>& status, const Catalog& catalog,
                           int parked) const {
-  const ClusterStatus cluster = status.value_or(ClusterStatus{});
-  Exposition out;
-  out.include(series_->registry);
-  out.gauge("lorafleet_scheduler_connected", "1 while the link to the scheduler is up.", status ? 1 : 0);
-  out.gauge("lorafleet_replicas", "Replicas that the scheduler knows.", cluster.replicas.size());
-  out.gauge("lorafleet_adapters", "Adapters in the catalog.", catalog.entries().size());
-  for (const ReplicaStatus& replica : cluster.replicas) add_replica(replica, out);
-  add_vllm_gauges(cluster, catalog, parked, out);
+  monitoring::Exposition out(scrape_budget(state_->setup));
+  monitoring::add_process(out);
+  {
+    const std::lock_guard lock(state_->mutex);
+    add_totals(state_->totals, out);
+    state_->tenants.for_each(
+        [&](const auto& labels, const Account& account) { add_account("tenant", account, labels, out); });
+    state_->adapters.for_each(
+        [&](const auto& labels, const Account& account) { add_account("adapter", account, labels, out); });
+  }
+  add_cluster(status, catalog, parked, out);
+  if (const SchedulerSeries& add_scheduler = state_->setup.scheduler_series; status) {
+    if (add_scheduler) {
+      add_scheduler(*status, out);
+    } else {
+      out.gauge("lorafleet_desired_replicas", "The replicas that the scheduler asks for.",
+                status->desired_replicas);
+    }
+  }
   return out.text();
+}
+
+struct RequestMeter::State {
+  // With the lock held.
+  std::array<Account*, 3> accounts() const {
+    return {&shared.totals.all, &shared.tenants.figures_of(*tenant), &shared.adapters.figures_of(*adapter)};
+  }
+
+  Metrics::State& shared;
+  bool background = false;
+  int choices_per_prompt = 1;
+  Time arrival;
+  std::vector<std::optional<Time>> last_token;  // Of each choice.
+  std::shared_ptr<Accounts::Member> tenant;
+  std::shared_ptr<Accounts::Member> adapter;
+};
+
+RequestMeter::RequestMeter(Metrics& metrics, const MeteredRequest& request)
+    : state_(std::make_unique<State>(
+          State{*metrics.state_, request.background, request.choices_per_prompt, request.arrival})) {
+  state_->last_token.resize(request.prompts * request.choices_per_prompt);
+  const std::string tenant = tenant_label(request.tenant);
+  const std::string adapter = adapter_label(request.versions);
+  Metrics::State& shared = state_->shared;
+  const std::lock_guard lock(shared.mutex);
+  state_->tenant = shared.tenants.enter({{"tenant", tenant}}, request.arrival);
+  state_->adapter = shared.adapters.enter({{"adapter", adapter}, {"tenant", tenant}}, request.arrival);
+}
+
+RequestMeter::~RequestMeter() = default;
+
+void RequestMeter::begin(int64_t prompt_tokens) {
+  const std::lock_guard lock(state_->shared.mutex);
+  for (Account* account : state_->accounts()) account->prompt_tokens += prompt_tokens;
+}
+
+void RequestMeter::on_progress(int choice, const messages::Progress& progress, int generated, Time now) {
+  const std::optional<Time> last = state_->last_token[choice];
+  if (generated > 0) state_->last_token[choice] = now;
+  const bool first = generated > 0 && !last;
+  const std::lock_guard lock(state_->shared.mutex);
+  for (Account* account : state_->accounts()) {
+    account->generated_tokens += generated;
+    account->preemptions += progress.preemptions;
+    // A prompt counts once, however many choices it has.
+    if (first && choice % state_->choices_per_prompt == 0) account->cached_tokens += progress.cached_tokens;
+    if (state_->background) continue;
+    account->load_wait_us += progress.load_us;
+    if (first) {
+      account->queue.observe(progress.queued_us / 1e6);
+      account->first_token.observe(seconds(now - state_->arrival));
+    } else if (generated > 0) {
+      account->next_token.observe(seconds(now - *last) / generated, generated);
+    }
+  }
+}
+
+void RequestMeter::end(int status) {
+  Totals& totals = state_->shared.totals;
+  const std::lock_guard lock(state_->shared.mutex);
+  ++totals.statuses[status];
+  for (Account* account : state_->accounts()) account->count_request(status);
+  if (state_->background) {
+    ++totals.job_lines[static_cast<size_t>(outcome_of(status))];
+  } else if (status == 200) {
+    totals.duration.observe(seconds(Clock::now() - state_->arrival));
+  }
 }
 
 }  // namespace lorafleet::gateway

@@ -1,29 +1,47 @@
-// The gateway's /metrics: its own counts and times, and the cluster's figures.
+// The gateway's /metrics: its own counts and times, in all and by tenant and adapter, and the cluster's
+// figures.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gateway/catalog.h"
 #include "messages/requests.h"
 
+namespace lorafleet::monitoring {
+class Exposition;
+}
+
 namespace lorafleet::gateway {
+
+// Adds the series of a scheduler in the same process. It must not block.
+using SchedulerSeries = std::function<void(const messages::ClusterStatus&, monitoring::Exposition&)>;
+
+struct MetricsSetup {
+  int adapters = 100;  // So many have series of their own.
+  int tenants = 50;
+  SchedulerSeries scheduler_series;
+};
 
 // Any thread may call any method.
 class Metrics {
  public:
   using Seconds = std::chrono::duration<double>;
 
-  Metrics();
+  explicit Metrics(MetricsSetup setup = {});
   ~Metrics();
 
-  void count_request(int status);
+  // One that ended before it had a RequestMeter.
+  void count_request(int status, const std::string& tenant = {});
+  void count_resumed();
+
   void count_prompt_tokens(int64_t count);
   void count_generated_tokens(int count);
-  void count_resumed();
   void time_first_token(Seconds time);
   void time_next_token(Seconds time);
   void time_request(Seconds time);
@@ -33,8 +51,36 @@ class Metrics {
                    int parked) const;
 
  private:
-  struct Series;
-  std::unique_ptr<Series> series_;
+  friend class RequestMeter;
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+struct MeteredRequest {
+  std::string tenant;                 // Empty for an operator.
+  std::vector<std::string> versions;  // NAME@VERSION of its adapters.
+  bool background = false;            // A job's line waits by design, so its times are not recorded.
+  int prompts = 1;
+  int choices_per_prompt = 1;
+  std::chrono::steady_clock::time_point arrival;
+};
+
+// Counts and times one request. One thread at a time may use it.
+class RequestMeter {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  RequestMeter(Metrics& metrics, const MeteredRequest& request);
+  ~RequestMeter();
+
+  void begin(int64_t prompt_tokens);
+  // For every Progress; `generated` of its tokens are new to the choice.
+  void on_progress(int choice, const messages::Progress& progress, int generated, Time now);
+  void end(int status);  // Once, whether it has begun or not.
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace lorafleet::gateway

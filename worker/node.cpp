@@ -11,6 +11,7 @@
 #include <caf/typed_event_based_actor.hpp>
 
 #include "messages/actor_system.h"
+#include "worker/metrics.h"
 #include "worker/standing.h"
 #include "worker/step.h"
 
@@ -90,6 +91,7 @@ class NodeImpl : public NodeActor::base {
   void on_message(Message message) {
     const Epoch epoch = *epoch_;
     if (auto* step = std::get_if<messages::Step>(&message)) {
+      log_openings(*step);
       kernels::Batch batch = batch_of(*step, residents_);
       context_.rank.run(std::move(*step), std::move(batch),
                         [&context = context_, epoch](messages::StepResult result) {

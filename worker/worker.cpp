@@ -9,8 +9,8 @@
 
 #include "model/hub.h"
 #include "monitoring/endpoint.h"
-#include "monitoring/exposition.h"
 #include "worker/memory_plan.h"
+#include "worker/metrics.h"
 #include "worker/node.h"
 
 namespace lorafleet::worker {
@@ -102,17 +102,11 @@ struct Worker::State {
   ~State() { supplier.stop(); }
 
   std::string metrics() const {
-    monitoring::Exposition exposition;
-    exposition.counter("lorafleet_worker_steps_total", "Steps that this worker has run.",
-                       static_cast<double>(node.steps()));
-    exposition.counter("lorafleet_worker_adapter_host_hits_total",
-                       "Adapters placed straight from the host cache.",
-                       static_cast<double>(loader.host_hits()));
-    exposition.counter("lorafleet_worker_adapter_disk_hits_total", "Adapters read from the worker's disk.",
-                       static_cast<double>(supplier.disk_hits()));
-    exposition.counter("lorafleet_worker_adapter_fetches_total", "Adapters fetched from the scheduler.",
-                       static_cast<double>(supplier.fetches()));
-    return exposition.text();
+    return metrics_text({.registered = node.registered(),
+                         .steps = node.steps(),
+                         .host_hits = loader.host_hits(),
+                         .disk_hits = supplier.disk_hits(),
+                         .fetches = supplier.fetches()});
   }
 
   PlannedDevice device;

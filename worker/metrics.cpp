@@ -1,0 +1,30 @@
+// Names the worker's series.
+#include "worker/metrics.h"
+
+#include "config/logging.h"
+#include "monitoring/process.h"
+
+namespace lorafleet::worker {
+
+std::string metrics_text(const WorkerFigures& figures) {
+  monitoring::Exposition out;
+  monitoring::add_process(out);
+  out.gauge("lorafleet_worker_registered", "1 while its replica is registered.", figures.registered ? 1 : 0);
+  out.counter("lorafleet_worker_steps_total", "Steps that this worker has run.", figures.steps);
+  out.counter("lorafleet_worker_adapter_host_hits_total", "Adapters placed straight from the host cache.",
+              figures.host_hits);
+  out.counter("lorafleet_worker_adapter_disk_hits_total", "Adapters read from the worker's disk.",
+              figures.disk_hits);
+  out.counter("lorafleet_worker_adapter_fetches_total", "Adapters fetched from the scheduler.",
+              figures.fetches);
+  return out.text();
+}
+
+void log_openings(const messages::Step& step) {
+  for (const messages::SlotOpening& opening : step.openings) {
+    config::log_request(spdlog::level::debug, opening.trace, "step {} opens slot {} with {} tokens",
+                        step.number, opening.slot, opening.tokens.size());
+  }
+}
+
+}  // namespace lorafleet::worker
