@@ -22,19 +22,22 @@ bool has_one_table(const Adapter& adapter) {
 
 class ArrayPlanner {
  public:
-  ArrayPlanner(const ModelSpec& spec, const Adapter& adapter)
+  ArrayPlanner(const ModelSpec& spec, const Adapter& adapter, TpRank tp_rank, Reach reach)
       : spec_(spec),
+        tp_rank_(tp_rank),
         one_table_(has_one_table(adapter)),
-        plan_{.vocab = adapter.vocab > 0 ? adapter.vocab : spec.vocab} {}
+        plan_{.vocab = adapter.vocab > 0 ? adapter.vocab : spec.vocab} {
+    if (reach != Reach::kNone) open(0, reach);
+  }
 
   // A replaced weight takes in its module's rows, LoRA and gain.
   void add(const ModuleChange& change) {
     const bool head = change.module == Module::kHead;
     const Reach reach = head ? Reach::kEnds : change.weight ? Reach::kAll : Reach::kOutputs;
     SiteEntry& entry = open(site_of(change.layer, change.module), reach);
-    const ModuleShape shape = shape_of(spec_, change.module);
-    entry.size = head ? plan_.vocab : shape.out;
-    add_rows(entry, change.weight, change.rows, shape.in);
+    const Slice slice = slice_of(spec_, change.module, tp_rank_);
+    entry.size = static_cast<int>((head ? vocab_slice(spec_.vocab, plan_.vocab, tp_rank_) : slice.out).size);
+    add_rows(entry, change.weight, change.rows, static_cast<int>(slice.in.size));
     if (change.magnitude && !change.weight) entry.gain = words(entry.size);
     if (change.bias || change.lora_bias) entry.shift = words(entry.size);
   }
@@ -98,6 +101,7 @@ class ArrayPlanner {
   }
 
   const ModelSpec& spec_;
+  TpRank tp_rank_;
   bool one_table_;
   ArrayPlan plan_;
   int64_t end_ = 0;
@@ -105,8 +109,8 @@ class ArrayPlanner {
 
 }  // namespace
 
-ArrayPlan plan_arrays(const ModelSpec& spec, const Adapter& adapter) {
-  ArrayPlanner planner(spec, adapter);
+ArrayPlan plan_arrays(const ModelSpec& spec, const Adapter& adapter, TpRank tp_rank, Reach reach) {
+  ArrayPlanner planner(spec, adapter, tp_rank, reach);
   for (const ModuleChange& change : adapter.modules) planner.add(change);
   for (const NormChange& change : adapter.norms) planner.add(change);
   planner.add(Embedding::kTokens, adapter.tokens);

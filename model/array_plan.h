@@ -12,9 +12,12 @@ struct ArrayPlan {
   std::vector<SiteEntry> directory;  // By site; empty with Reach::kNone.
   int64_t tiles = 0;                 // The same in every type: a 32-bit number is given two elements.
   Reach reach = Reach::kNone;
-  int vocab = 0;
+  int vocab = 0;  // The whole one.
 };
 
-ArrayPlan plan_arrays(const ModelSpec& spec, const Adapter& adapter);
+// `adapter` is the rank's slice. Its reach is at least `reach`: every rank takes the whole adapter's, so that
+// all run the same operations.
+ArrayPlan plan_arrays(const ModelSpec& spec, const Adapter& adapter, TpRank tp_rank = {},
+                      Reach reach = Reach::kNone);
 
 }  // namespace lorafleet::model

@@ -2,25 +2,40 @@
 #include "model/sharding.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
 
 #include "config/error.h"
 
 namespace lorafleet::model {
 namespace {
 
-void check_divides(const ModelSpec& spec, int tp_ranks) {
-  const auto refuse = [&](int count, std::string_view what) {
-    throw InputError(fmt::format("the model's {} {} do not divide over {} ranks", count, what, tp_ranks));
-  };
-  if (spec.heads % tp_ranks != 0) refuse(spec.heads, "attention heads");
-  if (spec.kv_heads % tp_ranks != 0 && tp_ranks % spec.kv_heads != 0) refuse(spec.kv_heads, "KV heads");
-  if (spec.intermediate % tp_ranks != 0) refuse(spec.intermediate, "MLP features");
+// What every back end's kernels can start at.
+constexpr int kWindowCols = 32;
+
+struct Indivisible {
+  int count = 0;
+  std::string_view what;
+};
+
+std::optional<Indivisible> find_indivisible(const ModelSpec& spec, int tp_ranks) {
+  if (spec.heads % tp_ranks != 0) return Indivisible{spec.heads, "attention heads"};
+  if (spec.kv_heads % tp_ranks != 0 && tp_ranks % spec.kv_heads != 0)
+    return Indivisible{spec.kv_heads, "KV heads"};
+  if (spec.intermediate % tp_ranks != 0) return Indivisible{spec.intermediate, "MLP features"};
+  if (tp_ranks > 1 && spec.vocab < tp_ranks) return Indivisible{spec.vocab, "tokens"};
+  return std::nullopt;
 }
 
 // Where `size` does not divide, as a vocabulary may not, parts differ by at most one.
 Range part_of(int64_t size, TpRank tp_rank) {
   const int64_t begin = size * tp_rank.index / tp_rank.count;
   return {begin, size * (tp_rank.index + 1) / tp_rank.count - begin};
+}
+
+Range between(int64_t begin, int64_t end, int64_t limit) {
+  return {std::min(begin, limit), std::min(end, limit) - std::min(begin, limit)};
 }
 
 // With more ranks than KV heads, each rank holds a copy of the one head that its query heads read.
@@ -32,13 +47,63 @@ Range kv_part_of(const ModelSpec& spec, TpRank tp_rank) {
 
 }  // namespace
 
+bool divides(const ModelSpec& spec, int tp_ranks) { return !find_indivisible(spec, tp_ranks); }
+
+void check_divides(const ModelSpec& spec, int tp_ranks) {
+  const std::optional<Indivisible> found = find_indivisible(spec, tp_ranks);
+  if (!found) return;
+  std::vector<int> fitting;
+  for (int count = 1; count <= kMaxTpRanks; ++count) {
+    if (divides(spec, count)) fitting.push_back(count);
+  }
+  throw InputError(fmt::format("the model's {} {} do not divide over {} ranks; --tp can be {}", found->count,
+                               found->what, tp_ranks, fmt::join(fitting, ", ")));
+}
+
 Slice slice_of(const ModelSpec& spec, Module module, TpRank tp_rank) {
   invariant(tp_rank.index >= 0 && tp_rank.index < tp_rank.count, "a rank lies within its group");
   check_divides(spec, tp_rank.count);
   const auto [in, out] = shape_of(spec, module);
   if (module == Module::kKey || module == Module::kValue) return {kv_part_of(spec, tp_rank), {0, in}};
-  if (module == Module::kOutput || module == Module::kDown) return {{0, out}, part_of(in, tp_rank)};
+  if (is_row_parallel(module)) return {{0, out}, part_of(in, tp_rank)};
   return {part_of(out, tp_rank), {0, in}};
+}
+
+Slice lora_slice_of(const ModelSpec& spec, Module module, TpRank tp_rank) {
+  Slice slice = slice_of(spec, module, tp_rank);
+  (is_row_parallel(module) ? slice.out : slice.in) = lora_window(spec.hidden, tp_rank);
+  return slice;
+}
+
+Range lora_window(int hidden, TpRank tp_rank) {
+  if (!tp_rank.fully_sharded) return {0, hidden};
+  const Range part = part_of((hidden + kWindowCols - 1) / kWindowCols, tp_rank);
+  return between(part.begin * kWindowCols, (part.begin + part.size) * kWindowCols, hidden);
+}
+
+Range vocab_slice(int base_vocab, int vocab, TpRank tp_rank) {
+  const Range part = part_of(base_vocab, tp_rank);
+  return between(part.begin, tp_rank.is_last() ? vocab : part.begin + part.size, vocab);
+}
+
+ModelSpec rank_spec(const ModelSpec& spec, TpRank tp_rank) {
+  ModelSpec own = spec;
+  own.heads = static_cast<int>(slice_of(spec, Module::kQuery, tp_rank).out.size / spec.head_dim);
+  own.kv_heads = static_cast<int>(slice_of(spec, Module::kKey, tp_rank).out.size / spec.head_dim);
+  own.intermediate = static_cast<int>(slice_of(spec, Module::kUp, tp_rank).out.size);
+  return own;
+}
+
+ModuleShape rank_shape_of(const ModelSpec& own, Module module, TpRank tp_rank) {
+  ModuleShape shape = shape_of(own, module);
+  if (module == Module::kHead) shape.out = static_cast<int>(part_of(own.vocab, tp_rank).size);
+  return shape;
+}
+
+uint64_t parameter_count(const ModelSpec& spec, TpRank tp_rank) {
+  ModelSpec own = rank_spec(spec, tp_rank);
+  own.vocab = rank_shape_of(own, Module::kHead, tp_rank).out;
+  return parameter_count(own);
 }
 
 }  // namespace lorafleet::model
