@@ -1,7 +1,5 @@
 // The binary: picks the command, loads its settings, and turns a failure into one line and an exit status.
 #include <fmt/format.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
-#include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -15,6 +13,7 @@
 #include "cli/status.h"
 #include "config/error.h"
 #include "config/load.h"
+#include "config/logging.h"
 #include "worker/worker.h"
 
 namespace lorafleet::cli {
@@ -70,12 +69,6 @@ config::Environment current_environment() {
   return environment;
 }
 
-void start_logging(Command command, const std::string& level) {
-  spdlog::set_default_logger(spdlog::stderr_color_mt(std::string(config::command_name(command))));
-  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %n[%P]: %v");
-  spdlog::set_level(spdlog::level::from_str(level));
-}
-
 // Every stream is a socket, and the usual soft limit is 1,024.
 void raise_open_files_limit() {
   rlimit limit{};
@@ -85,9 +78,9 @@ void raise_open_files_limit() {
 }
 
 int run(Command command, const config::Settings& settings, const config::Environment& environment) {
-  start_logging(command, settings.role.log_level);
+  config::start_logging(config::command_name(command), settings.role.log_level, settings.role.log_format);
   raise_open_files_limit();
-  const StatusReporter status(settings.supervisor_fd);
+  const StatusReporter status(settings.supervisor_fd, settings.role.log_format);
   Shutdown shutdown(status);
   try {
     if (settings.worker.dry_run) {

@@ -14,6 +14,7 @@
 #include "config/error.h"
 #include "gateway/gateway.h"
 #include "model/hub.h"
+#include "scheduler/metrics.h"
 #include "scheduler/scheduler.h"
 #include "text/chat_template.h"
 #include "worker/worker.h"
@@ -59,7 +60,9 @@ void run_serve(const config::Settings& settings, const config::Environment& envi
   // Made first so as to be destroyed last: clients hear that the gateway is stopping, not that their worker
   // died.
   Supervisor supervisor(std::move(launches));
-  const gateway::Gateway gateway(settings.role, gateway_settings, shutdown.on_fatal());
+  const gateway::Gateway gateway(
+      settings.role, gateway_settings, shutdown.on_fatal(),
+      [&scheduler](const auto& status, auto& out) { scheduler.metrics().add_to(status, out); });
   announce_gateway(settings, gateway.port());
   const std::string welcome =
       greeting(settings, reachable(http_url(settings.role.host, gateway.port())), prompt_to_try(settings));

@@ -2,6 +2,7 @@
 #include "cli/status.h"
 
 #include <poll.h>
+#include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -26,7 +27,8 @@ void print_error(std::string_view reason) noexcept {
   std::fprintf(stderr, "lorafleet: error: %.*s\n", static_cast<int>(reason.size()), reason.data());
 }
 
-StatusReporter::StatusReporter(std::optional<int> supervisor_fd) : supervisor_fd_(supervisor_fd) {
+StatusReporter::StatusReporter(std::optional<int> supervisor_fd, config::LogFormat format)
+    : supervisor_fd_(supervisor_fd), format_(format) {
   if (!supervisor_fd_) return;
   // Started as /proc/self/exe, the process would be listed as "exe".
   prctl(PR_SET_NAME, "lorafleet");
@@ -41,7 +43,9 @@ void StatusReporter::loaded() const {
 }
 
 void StatusReporter::failed(std::string_view reason) const {
-  if (!supervisor_fd_ || !send(*supervisor_fd_, reason)) print_error(reason);
+  if (supervisor_fd_ && send(*supervisor_fd_, reason)) return;
+  if (format_ == config::LogFormat::kJson) return spdlog::critical("{}", reason);
+  print_error(reason);
 }
 
 }  // namespace lorafleet::cli

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string_view>
 
+#include "config/settings.h"
+
 namespace lorafleet::cli {
 
 // What the pipe carries: this byte once the model has loaded, and the reason if the worker fails.
@@ -15,13 +17,14 @@ void print_error(std::string_view reason) noexcept;
 class StatusReporter {
  public:
   // With a pipe, this also ties the process's life to that of its parent.
-  explicit StatusReporter(std::optional<int> supervisor_fd);
+  StatusReporter(std::optional<int> supervisor_fd, config::LogFormat format);
 
   void loaded() const;
   void failed(std::string_view reason) const;
 
  private:
   std::optional<int> supervisor_fd_;
+  config::LogFormat format_;
 };
 
 }  // namespace lorafleet::cli

@@ -10,9 +10,10 @@ namespace lorafleet::gateway {
 
 struct Gateway::State {
   State(const config::RoleSettings& role, config::GatewaySettings given,
-        std::function<void(const std::string&)> on_fatal)
+        std::function<void(const std::string&)> on_fatal, SchedulerSeries scheduler_series)
       : settings(std::move(given)),
         model(std::make_shared<const ServedModel>(load_served_model(role, settings))),
+        metrics({role.metrics_adapters, role.metrics_tenants, std::move(scheduler_series)}),
         link(role, settings, *model, metrics, std::move(on_fatal)),
         front(services, role.metrics_port.has_value()),
         server({.host = role.host,
@@ -47,8 +48,8 @@ struct Gateway::State {
 };
 
 Gateway::Gateway(const config::RoleSettings& role, const config::GatewaySettings& settings,
-                 std::function<void(const std::string& reason)> on_fatal)
-    : state_(std::make_unique<State>(role, settings, std::move(on_fatal))) {}
+                 std::function<void(const std::string& reason)> on_fatal, SchedulerSeries scheduler_series)
+    : state_(std::make_unique<State>(role, settings, std::move(on_fatal), std::move(scheduler_series))) {}
 
 Gateway::~Gateway() = default;
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "config/settings.h"
+#include "gateway/metrics.h"
 
 namespace lorafleet::gateway {
 
@@ -14,7 +15,7 @@ class Gateway {
   // Listens and serves on its own threads until destroyed. Throws InputError for a taken port or an unusable
   // model. `on_fatal` is called, from any thread, if the role cannot go on.
   Gateway(const config::RoleSettings& role, const config::GatewaySettings& settings,
-          std::function<void(const std::string& reason)> on_fatal);
+          std::function<void(const std::string& reason)> on_fatal, SchedulerSeries scheduler_series = {});
   ~Gateway();
 
   int port() const;

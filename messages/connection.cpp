@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include <mutex>
 #include <random>
 #include <thread>
 
@@ -24,6 +25,12 @@ class Connection::Loop {
   }
 
   void send(Epoch epoch, Message message) { outbox_.push(epoch, std::move(message)); }
+
+  void abandon(const std::string& reason) {
+    const std::scoped_lock lock(farewell_mutex_);
+    farewell_ = reason;
+    thread_.request_stop();
+  }
 
  private:
   using Clock = Link::Clock;
@@ -63,7 +70,8 @@ class Connection::Loop {
         if (!refused_) greet();
       }
     }
-    if (link_) write({.epoch = link_->epoch(), .body = Goodbye{kShutDown}});
+    const std::scoped_lock lock(farewell_mutex_);
+    if (link_) write({.epoch = link_->epoch(), .body = Goodbye{farewell_}});
   }
 
   void check_handshakes() {
@@ -161,6 +169,8 @@ class Connection::Loop {
   std::optional<Link> link_;
   std::optional<Clock::time_point> hello_sent_;
   bool refused_ = false;
+  std::mutex farewell_mutex_;
+  std::string farewell_ = kShutDown;
   std::jthread thread_;
 };
 
@@ -170,5 +180,7 @@ Connection::Connection(const ConnectionSetup& setup, ConnectionEvents events)
 Connection::~Connection() = default;
 
 void Connection::send(Epoch epoch, Message message) { loop_->send(epoch, std::move(message)); }
+
+void Connection::abandon(const std::string& reason) { loop_->abandon(reason); }
 
 }  // namespace lorafleet::messages

@@ -24,20 +24,23 @@ struct ConnectionEvents {
   std::function<void(Message)> on_message;
   // The scheduler has forgotten all that this peer told it. The connection dials again by itself.
   std::function<void(const std::string& reason)> on_down;
-  // The scheduler serves another model or speaks another protocol. The connection stops dialling.
+  // The scheduler serves another model, speaks another protocol or has other keys. The connection stops
+  // dialling.
   std::function<void(const std::string& reason)> on_refused;
 };
 
 // Within an epoch, messages arrive once and in order. Whatever would break that ends the epoch instead.
 class Connection {
  public:
-  // Starts dialling; the scheduler need not be there yet. Throws InputError for a malformed endpoint.
+  // Starts dialling; the scheduler need not be there yet. Throws InputError for a malformed endpoint or key.
   Connection(const ConnectionSetup& setup, ConnectionEvents events);
   // Says goodbye. No event follows.
   ~Connection();
 
   // From any thread; never blocks. The message is dropped if `epoch` has ended.
   void send(Epoch epoch, Message message);
+  // From any thread. Says goodbye with this reason, so that the scheduler sees a failure, and dials no more.
+  void abandon(const std::string& reason);
 
  private:
   class Loop;

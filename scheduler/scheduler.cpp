@@ -4,7 +4,6 @@
 #include "model/checkpoint.h"
 #include "model/hub.h"
 #include "monitoring/endpoint.h"
-#include "monitoring/exposition.h"
 #include "scheduler/actors/switchboard.h"
 
 namespace lorafleet::scheduler {
@@ -31,16 +30,6 @@ Router open_router(Store& store, const RouterLimits& limits) {
   return router;
 }
 
-std::string metrics_of(const std::optional<messages::ClusterStatus>& status) {
-  if (!status) return {};
-  monitoring::Exposition exposition;
-  exposition.gauge("lorafleet_scheduler_replicas", "Registered replicas.",
-                   static_cast<double>(status->replicas.size()));
-  exposition.gauge("lorafleet_scheduler_unplaced_requests", "Requests that wait for any replica.",
-                   status->unplaced);
-  return exposition.text();
-}
-
 }  // namespace
 
 struct Scheduler::State {
@@ -59,9 +48,10 @@ struct Scheduler::State {
                      .overdue = std::chrono::milliseconds(settings.overdue_ms),
                      .prefix_cache = settings.prefix_cache}) {
     if (role.metrics_port) {
-      probes.emplace(role.host, *role.metrics_port,
-                     monitoring::Probes{.ready = [] { return true; },
-                                        .metrics = [this] { return metrics_of(switchboard.status()); }});
+      probes.emplace(
+          role.host, *role.metrics_port,
+          monitoring::Probes{.ready = [] { return true; },
+                             .metrics = [this] { return switchboard.metrics().text(switchboard.status()); }});
     }
   }
 
@@ -76,6 +66,8 @@ Scheduler::Scheduler(const config::RoleSettings& role, const config::SchedulerSe
     : state_(std::make_unique<State>(role, settings)) {}
 
 Scheduler::~Scheduler() = default;
+
+const Metrics& Scheduler::metrics() const { return state_->switchboard.metrics(); }
 
 std::string Scheduler::endpoint() const { return state_->listener.endpoint(); }
 

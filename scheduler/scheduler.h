@@ -8,12 +8,16 @@
 
 namespace lorafleet::scheduler {
 
+class Metrics;
+
 class Scheduler {
  public:
   // Opens the store, adds the adapters given at start, and serves on its own threads until destroyed. Throws
   // InputError for a taken port, a locked data folder, or an unusable model or adapter.
   Scheduler(const config::RoleSettings& role, const config::SchedulerSettings& settings);
   ~Scheduler();
+
+  const Metrics& metrics() const;
 
   std::string endpoint() const;  // With the port that was picked.
 

@@ -11,19 +11,22 @@ namespace {
 class BatcherImpl : public BatcherActor::base {
  public:
   BatcherImpl(caf::actor_config& config, messages::Epoch replica, std::unique_ptr<Batcher> batcher,
-              messages::Listener* listener, RouterActor router)
+              messages::Listener* listener, RouterActor router, std::unique_ptr<ReplicaMeter> meter)
       : BatcherActor::base(config),
         replica_(replica),
         batcher_(std::move(batcher)),
         listener_(*listener),
-        router_(std::move(router)) {}
+        router_(std::move(router)),
+        meter_(std::move(meter)) {}
 
   behavior_type make_behavior() override {
     return {
         [this](Order& order) {
           if (auto* request = std::get_if<Request>(&order)) {
+            meter_->on_request(*request);
             batcher_->add(std::move(*request), Time::clock::now());
           } else if (const auto* withdraw = std::get_if<Withdraw>(&order)) {
+            meter_->on_withdraw(withdraw->ticket);
             batcher_->cancel(withdraw->ticket);
           } else if (auto* merge = std::get_if<messages::MergeAdapters>(&order)) {
             batcher_->merge(std::move(*merge));
@@ -33,6 +36,7 @@ class BatcherImpl : public BatcherActor::base {
           advance();
         },
         [this](messages::Message& message) {
+          meter_->on_reply(message, Time::clock::now());
           if (auto* result = std::get_if<messages::StepResult>(&message)) {
             batcher_->on_result(std::move(*result));
           } else if (const auto* placed = std::get_if<messages::AdapterPlaced>(&message)) {
@@ -45,9 +49,13 @@ class BatcherImpl : public BatcherActor::base {
     };
   }
 
+  // Others may hold the actor for a while, and its series should end with the replica.
+  void on_exit() override { meter_.reset(); }
+
  private:
   void advance() {
     Batcher::Actions actions = batcher_->advance(Time::clock::now());
+    meter_->on_actions(actions.to_worker, actions.report, Time::clock::now());
     for (messages::Message& message : actions.to_worker) listener_.send(replica_, std::move(message));
     send(router_, replica_, std::move(actions.report));
   }
@@ -56,15 +64,19 @@ class BatcherImpl : public BatcherActor::base {
   std::unique_ptr<Batcher> batcher_;
   messages::Listener& listener_;
   RouterActor router_;
+  std::unique_ptr<ReplicaMeter> meter_;
 };
 
 }  // namespace
 
 BatcherActor spawn_batcher(caf::actor_system& system, messages::Epoch replica, const Capacity& capacity,
-                           BatcherPolicy policy, messages::Listener& listener, const RouterActor& router) {
+                           BatcherPolicy policy, messages::Listener& listener, const RouterActor& router,
+                           Metrics& metrics) {
   auto batcher = std::make_unique<Batcher>(capacity, policy);
   messages::ReplicaStatus status = batcher->advance({}).report.status;
-  BatcherActor actor = system.spawn<BatcherImpl>(replica, std::move(batcher), &listener, router);
+  BatcherActor actor =
+      system.spawn<BatcherImpl>(replica, std::move(batcher), &listener, router,
+                                std::make_unique<ReplicaMeter>(metrics, capacity.replica.name));
   caf::anon_send(router, replica, ReplicaUp{capacity, std::move(status), actor});
   return actor;
 }

@@ -3,13 +3,15 @@
 
 #include "scheduler/actors/router_actor.h"
 #include "scheduler/batcher.h"
+#include "scheduler/metrics.h"
 
 namespace lorafleet::scheduler {
 
 using BatcherActor = OrderTaker::extend<caf::reacts_to<messages::Message>>;  // From the worker.
 
-// Also announces the replica to the router. `listener` must outlive the actor.
+// Also announces the replica to the router. `listener` and `metrics` must outlive the actor.
 BatcherActor spawn_batcher(caf::actor_system& system, messages::Epoch replica, const Capacity& capacity,
-                           BatcherPolicy policy, messages::Listener& listener, const RouterActor& router);
+                           BatcherPolicy policy, messages::Listener& listener, const RouterActor& router,
+                           Metrics& metrics);
 
 }  // namespace lorafleet::scheduler

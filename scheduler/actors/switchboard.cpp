@@ -52,6 +52,8 @@ class Switchboard::Actors {
     return answer;
   }
 
+  const Metrics& metrics() const { return metrics_; }
+
  private:
   struct Replica {
     std::string name;
@@ -83,10 +85,10 @@ class Switchboard::Actors {
   void add_replica(messages::Epoch epoch, const messages::Register& replica) {
     const Capacity capacity{
         .replica = replica,
-        .tiles_per_page = page_layout(spec_, replica.dtype, 1, replica.page_tokens).tiles_per_page,
+        .tiles_per_page = page_layout(spec_, replica.dtype, replica.tp, replica.page_tokens).tiles_per_page,
         .long_rope_above = spec_.rope.long_above};
-    replicas_.emplace(
-        epoch, Replica{replica.name, spawn_batcher(system_, epoch, capacity, policy_, listener_, router_)});
+    replicas_.emplace(epoch, Replica{replica.name, spawn_batcher(system_, epoch, capacity, policy_, listener_,
+                                                                 router_, metrics_)});
     spdlog::info("replica {} joined: {}, {}, {} pages of {} tokens", replica.name, replica.device,
                  name_of(replica.dtype), replica.pages, replica.page_tokens);
   }
@@ -108,6 +110,7 @@ class Switchboard::Actors {
   messages::Listener& listener_;
   model::ModelSpec spec_;
   BatcherPolicy policy_;
+  Metrics metrics_;
   messages::ActorSystemConfig config_{kThreads};
   caf::actor_system system_{config_};  // Its destructor waits for every actor.
   StoreActor store_;
@@ -124,5 +127,7 @@ Switchboard::Switchboard(messages::Listener& listener, Store& store, Router rout
 Switchboard::~Switchboard() = default;
 
 std::optional<messages::ClusterStatus> Switchboard::status() { return actors_->status(); }
+
+const Metrics& Switchboard::metrics() const { return actors_->metrics(); }
 
 }  // namespace lorafleet::scheduler

@@ -7,6 +7,7 @@
 #include "messages/listener.h"
 #include "model/spec.h"
 #include "scheduler/batcher.h"
+#include "scheduler/metrics.h"
 #include "scheduler/router.h"
 #include "scheduler/store/store.h"
 
@@ -21,6 +22,7 @@ class Switchboard {
 
   // From any thread. Nothing if the router does not answer within a second.
   std::optional<messages::ClusterStatus> status();
+  const Metrics& metrics() const;
 
  private:
   class Actors;

@@ -113,6 +113,14 @@ TEST(Connection, TheSchedulerHearsOfAPeerThatLeaves) {
   EXPECT_EQ(scheduler.downs.next(), "it shut down");
 }
 
+TEST(Connection, TheSchedulerHearsWhyAPeerGaveUp) {
+  Listening scheduler(kAnyPort, Epoch{1});
+  Dialling peer(scheduler.listener.endpoint());
+  peer.ups.next();
+  peer.connection.abandon("a rank froze");
+  EXPECT_EQ(scheduler.downs.next(), "a rank froze");
+}
+
 TEST(Connection, AnotherModelIsRefused) {
   const Listening scheduler(kAnyPort, Epoch{1});
   Dialling peer(scheduler.listener.endpoint(), "other");
