@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "model/sampling.h"
@@ -59,6 +61,10 @@ struct LogitRow {
   LogitUse use = LogitUse::kSample;
 };
 
+// Token t may be drawn if bit t % 32 of word t / 32 is set. An empty mask bars nothing. It overrules
+// min_tokens, and has no part in log-probabilities.
+using TokenMask = std::span<const uint32_t>;
+
 struct Batch {
   std::vector<SlotOpening> openings;
   std::vector<PageChange> page_changes;
@@ -67,6 +73,8 @@ struct Batch {
   std::vector<Segment> segments;        // Cover the step's rows, in order.
   std::vector<LogitRow> logit_rows;     // Ascending; may be empty.
   std::vector<Segment> logit_segments;  // Cover the logit rows, in order.
+  // If set, the sampler calls it once for a mask a logit row. It may block until the step before has ended.
+  std::function<std::vector<TokenMask>()> masks;
 };
 
 }  // namespace lorafleet::kernels

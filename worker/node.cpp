@@ -37,6 +37,7 @@ struct Context {
   Rank& rank;
   Loader& loader;
   Merger& merger;
+  Constraints& constraints;
   std::function<void(Epoch, Message)> send;
   Standing standing;
   std::atomic<uint64_t> steps = 0;
@@ -85,6 +86,7 @@ class NodeImpl : public NodeActor::base {
     epoch_.reset();
     epoch_ended_.request_stop();
     residents_.clear();
+    context_.constraints.clear();
     context_.standing.lose_link();
   }
 
@@ -93,11 +95,19 @@ class NodeImpl : public NodeActor::base {
     if (auto* step = std::get_if<messages::Step>(&message)) {
       log_openings(*step);
       kernels::Batch batch = batch_of(*step, residents_);
-      context_.rank.run(std::move(*step), std::move(batch),
-                        [&context = context_, epoch](messages::StepResult result) {
-                          context.send(epoch, std::move(result));
-                          ++context.steps;
-                        });
+      Rank::OnResult on_result = context_.constraints.attach(
+          *step, batch, [&context = context_, epoch](messages::StepResult result) {
+            context.send(epoch, std::move(result));
+            ++context.steps;
+          });
+      context_.rank.run(std::move(*step), std::move(batch), std::move(on_result));
+    } else if (const auto* prepare = std::get_if<messages::PrepareConstraint>(&message)) {
+      context_.constraints.prepare(*prepare,
+                                   [&context = context_, epoch](messages::ConstraintPrepared reply) {
+                                     context.send(epoch, std::move(reply));
+                                   });
+    } else if (const auto* drop = std::get_if<messages::DropConstraint>(&message)) {
+      context_.constraints.drop(drop->id);
     } else if (auto* place = std::get_if<messages::PlaceAdapter>(&message)) {
       context_.loader.place(std::move(*place), epoch_ended_.get_token(),
                             [self = handle(), epoch](Placement placement) {
@@ -130,8 +140,12 @@ class NodeImpl : public NodeActor::base {
 class Node::Parts {
  public:
   Parts(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-        Loader& loader, Merger& merger, const OnFatal& on_fatal)
-      : context_{registration, rank, loader, merger,
+        Loader& loader, Merger& merger, Constraints& constraints, const OnFatal& on_fatal)
+      : context_{registration,
+                 rank,
+                 loader,
+                 merger,
+                 constraints,
                  [this](Epoch epoch, Message message) {
                    dialling_.wait(false);
                    connection_.send(epoch, std::move(message));
@@ -174,8 +188,8 @@ class Node::Parts {
 };
 
 Node::Node(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-           Loader& loader, Merger& merger, const OnFatal& on_fatal)
-    : parts_(std::make_unique<Parts>(scheduler, registration, rank, loader, merger, on_fatal)) {}
+           Loader& loader, Merger& merger, Constraints& constraints, const OnFatal& on_fatal)
+    : parts_(std::make_unique<Parts>(scheduler, registration, rank, loader, merger, constraints, on_fatal)) {}
 
 Node::~Node() = default;
 

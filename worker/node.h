@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "messages/connection.h"
+#include "worker/constraints/constraints.h"
 #include "worker/loader.h"
 #include "worker/merger.h"
 #include "worker/rank.h"
@@ -15,7 +16,7 @@ class Node {
  public:
   // Registers in every epoch. `rank` and `loader` must outlive this, and are stopped with it.
   Node(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-       Loader& loader, Merger& merger, const OnFatal& on_fatal);
+       Loader& loader, Merger& merger, Constraints& constraints, const OnFatal& on_fatal);
   ~Node();
 
   // From any thread.

@@ -89,9 +89,12 @@ struct Worker::State {
         supplier(scheduler, DiskCache(settings.disk_cache_dir, settings.disk_cache_bytes), on_fatal),
         loader(*device.backend, device.setup, base, supplier, settings.host_cache_bytes, on_fatal),
         decoder(load_decoder(device, role, settings, checkpoint)),
+        constraints(
+            [role] { return model::locate_model(role.model, role.revision, model::ModelFiles::kText); },
+            supplier),
         rank(decoder, on_fatal),
         merger(*device.backend, device.setup.spec, base, supplier, rank),
-        node(scheduler, registration_of(device, settings), rank, loader, merger, on_fatal) {
+        node(scheduler, registration_of(device, settings), rank, loader, merger, constraints, on_fatal) {
     if (role.metrics_port) {
       probes.emplace(role.host, *role.metrics_port,
                      monitoring::Probes{.ready = [this] { return node.ready(); },
@@ -116,6 +119,7 @@ struct Worker::State {
   Supplier supplier;  // Before the weights, so that a malformed address is refused at once.
   Loader loader;
   Decoder decoder;
+  Constraints constraints;  // Outlives the steps.
   Rank rank;
   Merger merger;
   Node node;

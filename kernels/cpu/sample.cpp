@@ -56,6 +56,18 @@ Logits adjust(const Slot& slot, int length, Logits logits, float* adjusted, floa
   return {adjusted, logits.size()};
 }
 
+// What the mask allows stays above what it bars, even a stop token that min_tokens holds back.
+Logits apply_mask(TokenMask mask, Logits logits, float* masked) {
+  constexpr float kBarred = -std::numeric_limits<float>::infinity();
+  for (size_t first = 0; first < logits.size(); first += 32) {
+    const uint32_t word = first / 32 < mask.size() ? mask[first / 32] : 0;
+    const size_t count = std::min<size_t>(32, logits.size() - first);
+    for (size_t i = 0; i < count; ++i)
+      masked[first + i] = (word >> i & 1) != 0 ? std::max(logits[first + i], kLowest) : kBarred;
+  }
+  return {masked, logits.size()};
+}
+
 // Whole numbers in the order of the floats that they stand for.
 int64_t to_ordinal(float value) {
   const int64_t magnitude = std::bit_cast<int32_t>(std::abs(value));
@@ -117,13 +129,16 @@ Sampler::Sampler(Context& context)
 void Sampler::run(const CpuRows& logits) {
   const auto& rows = context_.step.batch().logit_rows;
   const std::vector<int> vocabs = logit_vocabs(context_.step.batch(), context_.setup.spec.vocab);
+  const auto& find_masks = context_.step.batch().masks;
+  const std::vector<TokenMask> masks = find_masks ? find_masks() : std::vector<TokenMask>();
   results_.resize(rows.size());
   context_.threads.run(std::ssize(rows), [&](int row, int thread) {
-    results_[row] = sample_row(rows[row], Logits(logits.row(row), vocabs[row]), thread);
+    results_[row] = sample_row(rows[row], Logits(logits.row(row), vocabs[row]),
+                               masks.empty() ? TokenMask() : masks[row], thread);
   });
 }
 
-Sampler::Result Sampler::sample_row(const LogitRow& row, Logits logits, int thread) const {
+Sampler::Result Sampler::sample_row(const LogitRow& row, Logits logits, TokenMask mask, int thread) const {
   const Slot& slot = context_.step.slot(row.slot);
   const int position = row.position + 1;
   Token& token = slot.tokens[position];
@@ -134,7 +149,8 @@ Sampler::Result Sampler::sample_row(const LogitRow& row, Logits logits, int thre
   const size_t scratch = static_cast<size_t>(thread) * context_.setup.max_vocab();
   float* weights = &weights_[scratch];
   if (row.use == LogitUse::kSample) {
-    const Logits adjusted = adjust(slot, position, logits, &adjusted_[scratch], weights);
+    Logits adjusted = adjust(slot, position, logits, &adjusted_[scratch], weights);
+    if (!mask.empty()) adjusted = apply_mask(mask, adjusted, &adjusted_[scratch]);
     token = choose(slot.sampling, position, adjusted, weights);
   }
   Result result{.token = token};

@@ -28,7 +28,7 @@ class Sampler {
     std::array<model::TokenValue, model::kMaxTopLogprobs> top;
   };
 
-  Result sample_row(const LogitRow& row, Logits logits, int thread) const;
+  Result sample_row(const LogitRow& row, Logits logits, TokenMask mask, int thread) const;
 
   Context& context_;
   MappedArray<float> adjusted_;  // [threads, max_vocab]

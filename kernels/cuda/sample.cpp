@@ -43,8 +43,10 @@ Sampler::Sampler(const BackendSetup& setup, const Queue& queue)
       cols_(padded(setup.max_vocab())),
       max_model_len_(setup.limits.max_model_len),
       max_draws_(std::min(setup.limits.max_logit_rows, setup.limits.max_slots)),
+      mask_stride_((setup.max_vocab() + 31) / 32),
       rows_(setup.limits.max_logit_rows),
       adjusted_(static_cast<size_t>(max_draws_) * cols_),
+      masks_(static_cast<size_t>(max_draws_) * mask_stride_),
       results_(rows_.size()) {
   for (int i = 0; i < kMailboxes; ++i) add_mailbox();
 }
@@ -63,6 +65,23 @@ void Sampler::stage(const Batch& batch, Upload& upload) {
   upload.add(rows_, rows);
   row_count_ = static_cast<int>(rows.size());
   result_count_ = 0;
+  batch_ = &batch;
+  upload_ = &upload;
+  staged_rows_ = std::move(rows);
+}
+
+// Behind the forward pass on the stream, so the device works while the host finds them.
+void Sampler::send_masks() {
+  const std::vector<TokenMask> masks = batch_->masks();
+  for (size_t i = 0; i < staged_rows_.size(); ++i) {
+    SampleRow& row = staged_rows_[i];
+    if (row.draw < 0) continue;
+    row.mask_words = std::min(static_cast<int>(masks[i].size()), mask_stride_);
+    upload_->add(masks_.data() + static_cast<size_t>(row.draw) * mask_stride_,
+                 std::vector(masks[i].begin(), masks[i].begin() + row.mask_words));
+  }
+  upload_->add(rows_, staged_rows_);
+  upload_->send();
 }
 
 void Sampler::select(const uint16_t* in, uint16_t* out, int cols) const {
@@ -71,7 +90,11 @@ void Sampler::select(const uint16_t* in, uint16_t* out, int cols) const {
 
 void Sampler::sample(const SlotsView& slots, const float* logits) {
   if (row_count_ == 0) return;
-  sample_rows(queue_, {slots, rows_.data(), logits, adjusted_.data(), cols_, results_.data()}, row_count_);
+  if (batch_->masks) send_masks();
+  sample_rows(
+      queue_,
+      {slots, rows_.data(), logits, adjusted_.data(), cols_, results_.data(), masks_.data(), mask_stride_},
+      row_count_);
   result_count_ = row_count_;
 }
 

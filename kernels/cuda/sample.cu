@@ -126,6 +126,19 @@ __device__ Logits adjust(const SampleCall& call, const SampleRow& row, const Slo
   return {adjusted, logits.vocab};
 }
 
+// What the mask allows stays above what it bars, even a stop token that min_tokens holds back.
+__device__ Logits apply_mask(const SampleCall& call, const SampleRow& row, const Logits& logits) {
+  if (row.mask_words == 0) return logits;
+  const uint32_t* mask = call.masks + static_cast<int64_t>(row.draw) * call.mask_stride;
+  float* masked = call.adjusted + static_cast<int64_t>(row.draw) * call.cols;
+  for (Token token = threadIdx.x; token < logits.vocab; token += kThreads) {
+    const bool allowed = token / 32 < row.mask_words && (mask[token / 32] >> token % 32 & 1) != 0;
+    masked[token] = allowed ? fmaxf(logits.values[token], -FLT_MAX) : -INFINITY;
+  }
+  __syncthreads();
+  return {masked, logits.vocab};
+}
+
 // ---- min_p, top_k and top_p
 
 // A token's depth is (highest logit - its logit) / temperature; in fixed point, its key. The draw's noise
@@ -285,7 +298,7 @@ __global__ void __launch_bounds__(kThreads) sample_row(const __grid_constant__ S
   if (finite && row.draw < 0) {
     token = held;
   } else if (finite) {
-    const Logits adjusted = adjust(call, row, settings, logits);
+    const Logits adjusted = apply_mask(call, row, adjust(call, row, settings, logits));
     token = draw(settings, row.position, adjusted,
                  adjusted.values == logits.values ? best : best_of_block(survey_own(adjusted).best));
   }

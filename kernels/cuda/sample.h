@@ -18,6 +18,7 @@ struct SampleRow {
   int position = 0;  // Of the token to draw or score.
   int draw = 0;      // Which of the step's draws this is; -1 to score.
   int vocab = 0;
+  int mask_words = 0;  // 0 if it has no mask.
 };
 
 struct SampleResult {
@@ -34,6 +35,8 @@ struct SampleCall {
   float* adjusted = nullptr;      // [draws, cols]: scratch space.
   int cols = 0;
   SampleResult* results = nullptr;
+  const uint32_t* masks = nullptr;  // [draws, mask_stride]
+  int mask_stride = 0;
 };
 
 void gather_rows(const Queue& queue, const SampleRow* rows, int count, const uint16_t* in, uint16_t* out,
@@ -60,6 +63,7 @@ class Sampler {
   };
   class Pending;
 
+  void send_masks();
   std::shared_ptr<Mailbox> add_mailbox();
 
   Queue queue_;
@@ -67,10 +71,15 @@ class Sampler {
   int cols_;
   int max_model_len_;
   int max_draws_;
+  int mask_stride_;
   DeviceArray<SampleRow> rows_;
   DeviceArray<float> adjusted_;
+  DeviceArray<uint32_t> masks_;
   DeviceArray<SampleResult> results_;
   std::vector<std::shared_ptr<Mailbox>> mailboxes_;
+  const Batch* batch_ = nullptr;  // These three are the staged step's.
+  Upload* upload_ = nullptr;
+  std::vector<SampleRow> staged_rows_;
   int row_count_ = 0;
   int result_count_ = 0;
 };

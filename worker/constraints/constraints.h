@@ -1,0 +1,49 @@
+// A worker's structured output: the constraints that are prepared, and a matcher for each slot that has one.
+#pragma once
+
+#include <unordered_map>
+
+#include "kernels/batch.h"
+#include "messages/steps.h"
+#include "worker/constraints/grammar_cache.h"
+#include "worker/constraints/mask_threads.h"
+
+namespace lorafleet::worker {
+
+// One thread calls these, in the order of the scheduler's messages. None blocks. It must outlive the steps.
+class Constraints {
+ public:
+  using OnResult = std::function<void(messages::StepResult)>;
+
+  // `base_folder` holds the base's tokenizer, and is first called when a constraint needs that.
+  Constraints(std::function<std::filesystem::path()> base_folder, Supplier& supplier)
+      : grammars_(std::move(base_folder), supplier) {}
+
+  // `reply` is called on any thread, and not once the constraint is dropped.
+  void prepare(const messages::PrepareConstraint& order,
+               std::function<void(messages::ConstraintPrepared)> reply);
+  void drop(messages::ConstraintId id);
+  // Forgets an epoch's constraints and slots, and keeps the compiled grammars.
+  void clear();
+
+  // Gives `batch` its masks, if the step has constrained rows. Call what this returns in place of
+  // `on_result`.
+  OnResult attach(const messages::Step& step, kernels::Batch& batch, OnResult on_result);
+
+ private:
+  struct Prepared {
+    std::stop_source dropped;
+    std::shared_ptr<const text::Grammar> grammar;
+    std::vector<model::Token> stop_tokens;
+  };
+
+  void open(const messages::SlotOpening& opening);
+
+  std::unordered_map<int, std::shared_ptr<SlotMatcher>> slots_;
+  MaskThreads threads_;
+  std::mutex mutex_;  // For `prepared_`.
+  std::unordered_map<messages::ConstraintId, Prepared> prepared_;
+  GrammarCache grammars_;
+};
+
+}  // namespace lorafleet::worker

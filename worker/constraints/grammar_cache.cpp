@@ -1,0 +1,131 @@
+// Keys hold only content, so tenants that send the same schema share its grammar.
+#include "worker/constraints/grammar_cache.h"
+
+#include <algorithm>
+
+#include "config/error.h"
+#include "text/utf8.h"
+
+namespace lorafleet::worker {
+namespace {
+
+constexpr size_t kCompilers = 4;
+constexpr size_t kMaxCachedBytes = size_t{256} << 20;
+constexpr size_t kMinEntryBytes = 4096;
+constexpr size_t kTableBytesPerToken = 100;
+constexpr size_t kMaxErrorBytes = 400;  // xgrammar may quote the whole text.
+
+text::GrammarKind kind_of(messages::Constraint::Kind kind) {
+  using enum messages::Constraint::Kind;
+  if (kind == kJsonSchema) return text::GrammarKind::kJsonSchema;
+  if (kind == kRegex) return text::GrammarKind::kRegex;
+  return kind == kGrammar ? text::GrammarKind::kGrammar : text::GrammarKind::kStructuralTag;
+}
+
+Compiled refusal(std::string_view why) { return {.error = text::repair_utf8(why.substr(0, kMaxErrorBytes))}; }
+
+}  // namespace
+
+GrammarCache::GrammarCache(std::function<std::filesystem::path()> base_folder, Supplier& supplier)
+    : tables_(std::move(base_folder), supplier) {}
+
+GrammarCache::~GrammarCache() {
+  for (std::jthread& thread : threads_) thread.request_stop();
+}
+
+void GrammarCache::get(const messages::Constraint& constraint, std::stop_token unwanted, Done done) {
+  const text::GrammarKind kind = kind_of(constraint.kind);
+  const TokenTables::Table table = tables_.find(constraint.tokenizer_digest);
+  std::unique_lock lock(mutex_);
+  if (const std::optional<Compiled> known =
+          table ? find({table->key, kind, constraint.text}) : std::nullopt) {
+    lock.unlock();
+    return done(*known);
+  }
+  const auto [job, is_new] = waiters_.try_emplace({constraint.tokenizer_digest, kind, constraint.text});
+  job->second.push_back({std::move(unwanted), std::move(done)});
+  if (!is_new) return;
+  queue_.push_back(job->first);
+  if (threads_.size() < std::min(kCompilers, waiters_.size()))
+    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  queued_.notify_one();
+}
+
+void GrammarCache::work(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (queued_.wait(lock, stop, [this] { return !queue_.empty(); }) && !stop.stop_requested()) {
+    const Key job = std::move(queue_.front());
+    queue_.pop_front();
+    if (std::ranges::all_of(waiters_.at(job), &std::stop_token::stop_requested, &Waiter::unwanted)) {
+      waiters_.erase(job);
+      continue;
+    }
+    lock.unlock();
+    const Compiled compiled = compile(job, stop);
+    lock.lock();
+    const auto answered = waiters_.extract(job);
+    lock.unlock();
+    for (const Waiter& waiter : answered.mapped()) waiter.done(compiled);
+    lock.lock();
+  }
+}
+
+Compiled GrammarCache::compile(const Key& job, const std::stop_token& stop) {
+  const auto& [digest, kind, text] = job;
+  try {
+    Entry entry{.table = tables_.load(digest, stop), .bytes = kMinEntryBytes + text.size()};
+    const Key key(entry.table->key, kind, text);
+    if (const std::scoped_lock lock(mutex_); const std::optional<Compiled> known = find(key)) return *known;
+
+    const CompileOutcome outcome = run_compiler(*entry.table, job, stop);
+    if (outcome.error.empty()) {
+      entry.compiled.grammar = std::make_shared<const text::Grammar>(outcome.compiled, entry.table->table);
+      entry.bytes += entry.compiled.grammar->bytes();
+    } else {
+      entry.compiled = refusal(outcome.error);
+    }
+    if (!digest.empty()) entry.bytes += kTableBytesPerToken * entry.table->table.tokens().size();
+    const std::scoped_lock lock(mutex_);
+    if (outcome.repeatable) insert(key, entry);
+    return entry.compiled;
+  } catch (const std::exception& error) {
+    return refusal(error.what());
+  }
+}
+
+CompileOutcome GrammarCache::run_compiler(const KeyedTable& table, const Key& job,
+                                          const std::stop_token& stop) {
+  Process process;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(idle_, [](const Process& idle) { return !idle->alive(); });
+    if (!idle_.empty()) {
+      process = std::move(idle_.back());
+      idle_.pop_back();
+    }
+  }
+  if (!process) process = std::make_shared<CompilerProcess>();
+  const std::stop_callback on_stop(stop, [process] { process->interrupt(); });
+  CompileOutcome outcome = process->compile(table.key, table.table, std::get<1>(job), std::get<2>(job));
+  const std::scoped_lock lock(mutex_);
+  if (process->alive()) idle_.push_back(process);
+  return outcome;
+}
+
+std::optional<Compiled> GrammarCache::find(const Key& key) {
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return std::nullopt;
+  by_use_.splice(by_use_.begin(), by_use_, found->second.use);
+  return found->second.compiled;
+}
+
+void GrammarCache::insert(const Key& key, Entry entry) {
+  if (entries_.contains(key)) return;
+  for (; !by_use_.empty() && bytes_ + entry.bytes > kMaxCachedBytes; by_use_.pop_back())
+    bytes_ -= entries_.extract(*by_use_.back()).mapped().bytes;
+  bytes_ += entry.bytes;
+  const auto added = entries_.emplace(key, std::move(entry)).first;
+  added->second.use = by_use_.insert(by_use_.begin(), &added->first);
+}
+
+}  // namespace lorafleet::worker

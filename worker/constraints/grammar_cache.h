@@ -1,0 +1,64 @@
+// Compiles constraints on threads of its own, and keeps the grammars and refusals that were used last.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <thread>
+
+#include "messages/requests.h"
+#include "worker/constraints/compiler_process.h"
+#include "worker/constraints/token_tables.h"
+
+namespace lorafleet::worker {
+
+struct Compiled {
+  std::shared_ptr<const text::Grammar> grammar;  // Null with an error.
+  std::string error;
+};
+
+// For any thread. A grammar that is cached never waits for one that is being compiled.
+class GrammarCache {
+ public:
+  using Done = std::function<void(const Compiled&)>;
+
+  GrammarCache(std::function<std::filesystem::path()> base_folder, Supplier& supplier);
+  ~GrammarCache();
+
+  // Never blocks. Calls `done` at once or on another thread, or maybe never if `unwanted` is requested first.
+  void get(const messages::Constraint& constraint, std::stop_token unwanted, Done done);
+
+ private:
+  // A tokenizer, by its adapter's digest or its table's key; a kind; a text.
+  using Key = std::tuple<std::string, text::GrammarKind, std::string>;
+  struct Waiter {
+    std::stop_token unwanted;
+    Done done;
+  };
+  struct Entry {
+    Compiled compiled;
+    TokenTables::Table table;
+    size_t bytes = 0;
+    std::list<const Key*>::iterator use;
+  };
+  using Process = std::shared_ptr<CompilerProcess>;
+
+  void work(const std::stop_token& stop);
+  Compiled compile(const Key& job, const std::stop_token& stop);
+  CompileOutcome run_compiler(const KeyedTable& table, const Key& job, const std::stop_token& stop);
+  std::optional<Compiled> find(const Key& key);  // These two need the lock.
+  void insert(const Key& key, Entry entry);
+
+  TokenTables tables_;
+  std::mutex mutex_;
+  std::condition_variable_any queued_;
+  std::deque<Key> queue_;
+  std::map<Key, std::vector<Waiter>> waiters_;  // Of what is queued or being compiled.
+  std::map<Key, Entry> entries_;
+  std::list<const Key*> by_use_;  // The latest first.
+  size_t bytes_ = 0;
+  std::vector<Process> idle_;  // The last is used first, so that a quiet worker starts only one.
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace lorafleet::worker
