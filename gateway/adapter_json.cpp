@@ -9,7 +9,6 @@
 namespace lorafleet::gateway {
 namespace {
 
-std::string text_or_null(const std::string& text) { return text.empty() ? "null" : json_string(text); }
 std::string number_or_null(int number) { return number == 0 ? "null" : std::to_string(number); }
 
 std::string members_of(const messages::AdapterVersion& version, const Residency& residency) {
@@ -25,7 +24,9 @@ std::string members_of(const messages::AdapterVersion& version, const Residency&
 
 }  // namespace
 
-Residency::Residency(const std::optional<messages::ClusterStatus>& status) {
+std::string text_or_null(const std::string& text) { return text.empty() ? "null" : json_string(text); }
+
+Residency::Residency(const std::optional<messages::ClusterStatus>& status) : told_(true) {
   if (!status) return;
   for (const messages::ReplicaStatus& replica : status->replicas) {
     const std::string id = json_string(replica.id);
@@ -34,6 +35,7 @@ Residency::Residency(const std::optional<messages::ClusterStatus>& status) {
 }
 
 std::string Residency::json_of(const std::string& digest) const {
+  if (!told_) return "null";
   const auto found = replicas_.find(digest);
   return found == replicas_.end() ? "[]" : "[" + found->second + "]";
 }
@@ -50,17 +52,18 @@ std::string adapter_json(const NamedVersion& shown, const Residency& residency,
   for (const messages::AdapterVersion& version : entry.versions)
     append_item(versions, "{" + members_of(version, residency) + "}");
   return fmt::format(
-      R"({{"object":"adapter","name":{},"active_version":{},"canary_version":{},"canary_share":{},)"
+      R"({{"object":"adapter","name":{},"tenant":{},"active_version":{},"canary_version":{},"canary_share":{},)"
       R"("disabled":{},{},"versions":[{}]{}}})",
-      json_string(entry.name), number_or_null(entry.active), number_or_null(entry.canary), entry.canary_share,
-      entry.disabled, members_of(shown.version, residency), versions,
-      added.empty() ? "" : R"(,"added":)" + json_strings(added));
+      json_string(entry.name), text_or_null(entry.tenant), number_or_null(entry.active),
+      number_or_null(entry.canary), entry.canary_share, entry.disabled, members_of(shown.version, residency),
+      versions, added.empty() ? "" : R"(,"added":)" + json_strings(added));
 }
 
-std::string adapters_json(const Catalog& catalog, const Residency& residency) {
+std::string adapters_json(const std::vector<const messages::CatalogEntry*>& entries,
+                          const Residency& residency) {
   std::string adapters;
-  for (const auto& [name, entry] : catalog.entries())
-    append_item(adapters, adapter_json({entry, default_version(entry)}, residency));
+  for (const messages::CatalogEntry* entry : entries)
+    append_item(adapters, adapter_json({*entry, default_version(*entry)}, residency));
   return fmt::format(R"({{"object":"list","data":[{}]}})", adapters);
 }
 

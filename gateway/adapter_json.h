@@ -13,11 +13,13 @@ namespace lorafleet::gateway {
 // Which replicas have a digest in their pools. It points into the status.
 class Residency {
  public:
+  Residency() = default;  // It tells nothing: what lies in a pool may be there for another tenant.
   explicit Residency(const std::optional<messages::ClusterStatus>& status);
 
   std::string json_of(const std::string& digest) const;
 
  private:
+  bool told_ = false;
   std::unordered_map<std::string_view, std::string> replicas_;  // The insides of JSON arrays.
 };
 
@@ -27,6 +29,9 @@ const messages::AdapterVersion& default_version(const messages::CatalogEntry& en
 // `added` is left out if it is empty.
 std::string adapter_json(const NamedVersion& shown, const Residency& residency,
                          const std::vector<std::string>& added = {});
-std::string adapters_json(const Catalog& catalog, const Residency& residency);
+std::string adapters_json(const std::vector<const messages::CatalogEntry*>& entries,
+                          const Residency& residency);
+
+std::string text_or_null(const std::string& text);  // Null for an empty one.
 
 }  // namespace lorafleet::gateway

@@ -20,6 +20,8 @@ std::string_view type_of(int status) {
       return "rate_limit_error";
     case 503:
       return "unavailable_error";
+    case 504:
+      return "timeout_error";
     default:
       return status < 500 ? "invalid_request_error" : "server_error";
   }
@@ -35,6 +37,12 @@ ApiError ApiError::from(const std::exception& error) {
   return {dynamic_cast<const InputError*>(&error) != nullptr ? 400 : 500, error.what()};
 }
 
+ApiError ApiError::retry_after(int64_t seconds) const {
+  ApiError error = *this;
+  error.retry_after_s_ = seconds;
+  return error;
+}
+
 std::string ApiError::json() const {
   return fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})", json_string(what()),
                      type_of(status_), param_.empty() ? "null" : json_string(param_), status_);
@@ -43,7 +51,8 @@ std::string ApiError::json() const {
 http::Response ApiError::response() const {
   http::Response response = json_response(json());
   response.status = status_;
-  if (status_ == 429 || status_ == 503) response.headers.emplace_back("Retry-After", "1");
+  if (status_ == 429 || status_ == 503)
+    response.headers.emplace_back("Retry-After", std::to_string(retry_after_s_));
   if (status_ == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   return response;
 }

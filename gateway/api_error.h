@@ -19,6 +19,9 @@ class ApiError : public InputError {
   // An ApiError stays as it is, other bad input becomes a 400, and the rest a 500.
   static ApiError from(const std::exception& error);
 
+  // For a 429 or a 503, which otherwise say 1.
+  ApiError retry_after(int64_t seconds) const;
+
   int status() const { return status_; }
   std::string json() const;
   http::Response response() const;
@@ -26,6 +29,7 @@ class ApiError : public InputError {
  private:
   int status_;
   std::string param_;
+  int64_t retry_after_s_ = 1;
 };
 
 http::Response json_response(std::string body);

@@ -63,42 +63,74 @@ const AdapterVersion& find_version(const CatalogEntry& entry, std::string_view d
 
 void Catalog::apply(const messages::CatalogChange& change) {
   if (change.whole) {
-    names_by_digest_.clear();
+    by_digest_.clear();
     entries_.clear();
   }
-  for (const std::string& name : change.removed) remove(name);
+  for (const std::string& name : change.removed) remove({.name = name});
+  for (const messages::TenantName& name : change.removed_private) remove(name);
   for (const CatalogEntry& added : change.added) {
-    remove(added.name);
-    const CatalogEntry& entry = entries_.emplace(added.name, added).first->second;
-    for (const AdapterVersion& version : entry.versions) names_by_digest_.emplace(version.digest, entry.name);
+    const messages::TenantName name{added.tenant, added.name};
+    remove(name);
+    const CatalogEntry& entry = entries_.emplace(name, added).first->second;
+    for (const AdapterVersion& version : entry.versions) by_digest_.emplace(version.digest, &entry);
   }
 }
 
-void Catalog::remove(const std::string& name) {
+void Catalog::remove(const messages::TenantName& name) {
   const auto found = entries_.find(name);
   if (found == entries_.end()) return;
-  for (const AdapterVersion& version : found->second.versions) names_by_digest_.erase({version.digest, name});
+  for (const AdapterVersion& version : found->second.versions)
+    by_digest_.erase({version.digest, &found->second});
   entries_.erase(found);
+}
+
+const CatalogEntry* Catalog::find(const std::string& tenant, std::string_view name) const {
+  auto found = entries_.find({tenant, std::string(name)});
+  if (found == entries_.end()) found = entries_.find({.name = std::string(name)});
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+const CatalogEntry* Catalog::find_serving(const std::string& tenant, std::string_view name) const {
+  const CatalogEntry* entry = find(tenant, name);
+  if (entry == nullptr || entry->active != 0) return entry;
+  const CatalogEntry* shared = find({}, name);
+  return shared != nullptr ? shared : entry;
+}
+
+std::set<std::string_view> Catalog::names_for(const std::string& tenant) const {
+  std::set<std::string_view> names;
+  for (const std::string& owner : std::set<std::string>{"", tenant}) {
+    auto entry = entries_.lower_bound({.tenant = owner});
+    for (; entry != entries_.end() && entry->first.tenant == owner; ++entry) names.insert(entry->first.name);
+  }
+  return names;
+}
+
+std::vector<const CatalogEntry*> Catalog::entries_of(const std::string& digest) const {
+  std::vector<const CatalogEntry*> entries;
+  auto pair = by_digest_.lower_bound({digest, nullptr});
+  for (; pair != by_digest_.end() && pair->first == digest; ++pair) entries.push_back(pair->second);
+  return entries;
 }
 
 std::set<std::string_view> Catalog::names_of(const std::vector<std::string>& digests) const {
   std::set<std::string_view> names;
   for (const std::string& digest : digests) {
-    auto pair = names_by_digest_.lower_bound({digest, ""});
-    for (; pair != names_by_digest_.end() && pair->first == digest; ++pair) names.insert(pair->second);
+    for (const CatalogEntry* entry : entries_of(digest)) names.insert(entry->name);
   }
   return names;
 }
 
-std::optional<NamedVersion> Catalog::find_model(std::string_view model, const Draw& draw) const {
+std::optional<NamedVersion> Catalog::find_model(const std::string& tenant, std::string_view model,
+                                                const Draw& draw) const {
   if (model == base_name_) return std::nullopt;
   if (model.starts_with(base_name_ + ":")) model.remove_prefix(base_name_.size() + 1);
-  return find_adapter(model, "model", draw);
+  return find_adapter(tenant, model, "model", draw);
 }
 
 ResolvedAdapters Catalog::resolve(const ModelChoice& choice, const Draw& draw) const {
   ResolvedAdapters resolved;
-  if (const std::optional<NamedVersion> named = find_model(choice.model, draw)) {
+  if (const std::optional<NamedVersion> named = find_model(choice.tenant, choice.model, draw)) {
     if (!choice.stack.empty()) {
       throw ApiError(400,
                      fmt::format("with adapters, model must be the base {}, not the adapter {}",
@@ -108,23 +140,24 @@ ResolvedAdapters Catalog::resolve(const ModelChoice& choice, const Draw& draw) c
     add(*named, 1, 1, resolved);
   }
   for (const auto& [name, strength] : choice.stack)
-    add(find_adapter(name, "adapters", draw), strength, choice.stack.size(), resolved);
+    add(find_adapter(choice.tenant, name, "adapters", draw), strength, choice.stack.size(), resolved);
   std::erase_if(resolved.adapters, [](const AdapterChoice& adapter) { return adapter.strength == 0; });
   return resolved;
 }
 
-NamedVersion Catalog::find_adapter(std::string_view reference, const std::string& param,
-                                   const Draw& draw) const {
+NamedVersion Catalog::find_adapter(const std::string& tenant, std::string_view reference,
+                                   const std::string& param, const Draw& draw) const {
   const size_t at = reference.find('@');
-  const auto found = entries_.find(reference.substr(0, at));
-  if (found == entries_.end()) {
+  const CatalogEntry* found =
+      at == std::string_view::npos ? find_serving(tenant, reference) : find(tenant, reference.substr(0, at));
+  if (found == nullptr) {
     throw ApiError(404,
                    fmt::format("the {} {} does not exist; /v1/models lists the base, {}, and its adapters",
                                param == "model" ? "model" : "adapter", json_string(clipped(reference)),
                                json_string(base_name_)),
                    param);
   }
-  const CatalogEntry& entry = found->second;
+  const CatalogEntry& entry = *found;
   if (entry.disabled)
     throw ApiError(404, fmt::format("the adapter {} is disabled", json_string(entry.name)), param);
   const NamedVersion named{entry, at == std::string_view::npos

@@ -22,6 +22,7 @@ struct StackEntry {
 struct ModelChoice {
   std::string model;
   std::vector<StackEntry> stack;
+  std::string tenant;  // Who asks.
 };
 
 struct ResolvedAdapters {
@@ -41,7 +42,7 @@ struct NamedVersion {
 
 class Catalog {
  public:
-  using Entries = std::map<std::string, messages::CatalogEntry, std::less<>>;
+  using Entries = std::map<messages::TenantName, messages::CatalogEntry>;
   using Draw = std::function<double()>;  // Uniform in [0, 1).
 
   explicit Catalog(std::string base_name) : base_name_(std::move(base_name)) {}
@@ -51,20 +52,31 @@ class Catalog {
 
   // Both throw a 404 for what no request may run. `model` is BASE, NAME, NAME@VERSION or BASE:NAME. Without
   // `draw`, a bare name is its active version and never its canary.
-  std::optional<NamedVersion> find_model(std::string_view model, const Draw& draw = {}) const;
+  std::optional<NamedVersion> find_model(const std::string& tenant, std::string_view model,
+                                         const Draw& draw = {}) const;
   ResolvedAdapters resolve(const ModelChoice& choice, const Draw& draw = {}) const;
 
+  // The tenant's own entry, or else the shared one, or null.
+  const messages::CatalogEntry* find(const std::string& tenant, std::string_view name) const;
+  // What the bare name runs: an entry that is only staged leaves a shared one in service.
+  const messages::CatalogEntry* find_serving(const std::string& tenant, std::string_view name) const;
+  // The tenant's own and the shared ones, sorted.
+  std::set<std::string_view> names_for(const std::string& tenant) const;
+
+  // These three know no tenant's bounds.
   const Entries& entries() const { return entries_; }
+  std::vector<const messages::CatalogEntry*> entries_of(const std::string& digest) const;
   // Of the entries that have any of these among their versions.
   std::set<std::string_view> names_of(const std::vector<std::string>& digests) const;
 
  private:
-  NamedVersion find_adapter(std::string_view reference, const std::string& param, const Draw& draw) const;
-  void remove(const std::string& name);
+  NamedVersion find_adapter(const std::string& tenant, std::string_view reference, const std::string& param,
+                            const Draw& draw) const;
+  void remove(const messages::TenantName& name);
 
   std::string base_name_;
   Entries entries_;
-  std::set<std::pair<std::string_view, std::string_view>> names_by_digest_;  // Both lie in `entries_`.
+  std::set<std::pair<std::string_view, const messages::CatalogEntry*>> by_digest_;  // Both lie in `entries_`.
 };
 
 // Throws a 404 that lists the entry's versions. `digits` follow the @ of NAME@VERSION.

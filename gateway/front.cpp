@@ -3,34 +3,20 @@
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
-#include <strings.h>
 
 #include <algorithm>
 
 #include "gateway/json_text.h"
+#include "gateway/query.h"
+#include "gateway/tenants/keyring.h"
+#include "gateway/tenants/request_log.h"
 
 namespace lorafleet::gateway {
 namespace {
 
 constexpr size_t kLargeBodyBytes = 64 << 10;
 constexpr uint64_t kMaxQueuedBytes = uint64_t{256} << 20;
-constexpr std::string_view kBearer = "Bearer ";
-
-// Takes the same time wherever the two differ.
-bool same_key(std::string_view given, std::string_view key) {
-  size_t difference = given.size() ^ key.size();
-  for (size_t i = 0; i < key.size(); ++i)
-    difference |= static_cast<uint8_t>(key[i] ^ (i < given.size() ? given[i] : 0));
-  return difference == 0;
-}
-
-std::optional<ApiError> check_key(std::string_view authorization, std::string_view key) {
-  if (strncasecmp(std::string(authorization).c_str(), std::string(kBearer).c_str(), kBearer.size()) != 0) {
-    return ApiError(401, "this server needs an API key: send the header Authorization: Bearer KEY");
-  }
-  if (!same_key(authorization.substr(kBearer.size()), key)) return ApiError(401, "the API key is wrong");
-  return std::nullopt;
-}
+constexpr const char* kShuttingDown = "the gateway is shutting down";
 
 http::Response no_route(const http::Request& request) {
   return ApiError(404, fmt::format("there is no route {} {}", clipped(request.method), clipped(request.path)))
@@ -41,30 +27,49 @@ bool covers(const Route& route, std::string_view path) {
   return route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path;
 }
 
-// Replies with a 404 or a 405 if there is none.
-const Route* find_route(const Call& call) {
+const Route* find_route(const http::Request& request) {
+  const auto found = std::ranges::find_if(api_routes(), [&](const Route& route) {
+    return route.method == request.method && covers(route, request.path);
+  });
+  return found == api_routes().end() ? nullptr : &*found;
+}
+
+// A 405 if the path takes other methods, and otherwise a 404.
+http::Response unrouted(const http::Request& request) {
   std::vector<std::string_view> allowed;
   for (const Route& route : api_routes()) {
-    if (!covers(route, call.request.path)) continue;
-    if (route.method == call.request.method) return &route;
-    allowed.push_back(route.method);
+    if (covers(route, request.path)) allowed.push_back(route.method);
   }
-  http::Response response = no_route(call.request);
-  if (!allowed.empty()) {
-    const std::string methods = fmt::format("{}", fmt::join(allowed, ", "));
-    response = ApiError(405, fmt::format("{} takes {}, not {}", clipped(call.request.path), methods,
-                                         clipped(call.request.method)))
-                   .response();
-    response.headers.emplace_back("Allow", methods);
-  }
-  call.exchange->reply(response);
-  return nullptr;
+  if (allowed.empty()) return no_route(request);
+  const std::string methods = fmt::format("{}", fmt::join(allowed, ", "));
+  http::Response response = ApiError(405, fmt::format("{} takes {}, not {}", clipped(request.path), methods,
+                                                      clipped(request.method)))
+                                .response();
+  response.headers.emplace_back("Allow", methods);
+  return response;
 }
 
 bool streams_body(const http::Request& request) {
-  return std::ranges::any_of(api_routes(), [&](const Route& route) {
-    return route.streams_body && route.method == request.method && covers(route, request.path);
-  });
+  const Route* route = find_route(request);
+  return route != nullptr && route->streams_body;
+}
+
+// An operator who names a tenant keeps its role, and takes that tenant's names and terms.
+Caller acting_for(const Caller& holder, const http::Request& request, const Keyring& keys) {
+  const std::optional<std::string> tenant = Query(request).find("tenant");
+  if (!tenant) return holder;
+  if (holder.role != Role::kOperator) {
+    if (*tenant == holder.tenant) return holder;
+    throw ApiError(403, "only an operator's key may act for another tenant", "tenant");
+  }
+  if (!config::is_tenant_name(*tenant)) {
+    throw ApiError(
+        400, fmt::format("tenant must be {}, not {}", config::kTenantNameRule, json_string(clipped(*tenant))),
+        "tenant");
+  }
+  Caller caller = keys.caller_for(*tenant);
+  caller.role = Role::kOperator;
+  return caller;
 }
 
 // Counts bytes as queued for as long as it lives.
@@ -94,7 +99,11 @@ http::Handlers Front::api_handlers() {
               [this](http::Request request, std::shared_ptr<http::Exchange> exchange) {
                 dispatch({std::move(request), std::move(exchange), std::chrono::steady_clock::now()});
               },
-          .screen = [this](const http::Request& request) { return screen(request); },
+          .screen =
+              [this](const http::Request& request) {
+                Caller caller;
+                return screen(request, caller);
+              },
           .streams_body = streams_body,
           .refusal = refusal};
 }
@@ -126,16 +135,47 @@ bool Front::is_probe(const http::Request& request) const {
          (path == "/health" || path == "/ready" || (path == "/metrics" && !separate_metrics_));
 }
 
-std::optional<http::Response> Front::screen(const http::Request& request) const {
-  if (!services_.settings.api_key || is_probe(request)) return std::nullopt;
-  const auto error = check_key(request.header("authorization"), *services_.settings.api_key);
-  return error ? std::optional(error->response()) : std::nullopt;
+// Its caller is set as soon as that is known, so that a refusal is logged with the tenant.
+void Front::admit(const http::Request& request, Caller& caller) const {
+  if (is_probe(request) && request.path != "/metrics") return;
+  caller = services_.keys.identify(request.header("authorization"));
+  const Route* route = find_route(request);
+  const Role needed = is_probe(request) ? Role::kOperator : route != nullptr ? route->role : Role::kUser;
+  if (caller.role < needed) {
+    throw ApiError(403, fmt::format("{} {} needs the key of {}", request.method, clipped(request.path),
+                                    needed == Role::kAdmin ? "an admin or an operator" : "an operator"));
+  }
+  caller = acting_for(caller, request, services_.keys);
+  if (!is_probe(request) && request.connected > turn_away_after_.load()) throw ApiError(503, kShuttingDown);
+}
+
+std::optional<http::Response> Front::screen(const http::Request& request, Caller& caller) const {
+  try {
+    admit(request, caller);
+    return std::nullopt;
+  } catch (const ApiError& error) {
+    const std::string trace = trace_of(request);
+    if (!is_probe(request)) RequestLog(request, trace, caller.tenant).set_status(error.status());
+    http::Response response = error.response();
+    response.headers.emplace_back(kTraceHeader, trace);
+    return response;
+  }
 }
 
 void Front::dispatch(Call call) {
+  // The keys may have changed while the body was read.
+  if (const auto refused = screen(call.request, call.caller)) return call.exchange->reply(*refused);
   if (is_probe(call.request) && serve_probe(services_, call)) return;
-  const Route* route = find_route(call);
-  if (route == nullptr) return;
+  call.trace = trace_of(call.request);
+  call.log = {new RequestLog(call.request, call.trace, call.caller.tenant),
+              [last_active = last_active_](const RequestLog* ended) {
+                *last_active = Time::clock::now();
+                delete ended;
+              }};
+  call.exchange->add_header(kTraceHeader, call.trace);
+  call.exchange->on_status([log = call.log](int status) { log->set_status(status); });
+  const Route* route = find_route(call.request);
+  if (route == nullptr) return call.exchange->reply(unrouted(call.request));
   const size_t bytes = call.request.body.size();
   Lane& lane = bytes < kLargeBodyBytes ? small_ : large_;
   if (*lane.queued_bytes > kMaxQueuedBytes) {
@@ -156,7 +196,7 @@ void Front::dispatch(Call call) {
 
 void Front::run(const Route& route, http::Exchange& exchange, const std::function<void()>& task) const {
   try {
-    if (stopping_) throw ApiError(503, "the gateway is shutting down");
+    if (stopping_) throw ApiError(503, kShuttingDown);
     task();
   } catch (const std::exception& cause) {
     const ApiError error = ApiError::from(cause);

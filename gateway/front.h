@@ -20,6 +20,10 @@ class Front {
   http::Handlers probe_handlers();
 
   void start();
+  // Requests on connections that open after this time get a 503.
+  void turn_away_after(Time time) { turn_away_after_ = time; }
+  // When the last response to an API request was complete.
+  Time last_active() const { return *last_active_; }
   void stop();  // Requests that are still queued get a 503.
 
  private:
@@ -31,13 +35,16 @@ class Front {
   };
 
   bool is_probe(const http::Request& request) const;
-  std::optional<http::Response> screen(const http::Request& request) const;
+  void admit(const http::Request& request, Caller& caller) const;
+  std::optional<http::Response> screen(const http::Request& request, Caller& caller) const;
   void dispatch(Call call);
   void run(const Route& route, http::Exchange& exchange, const std::function<void()>& task) const;
 
   const Services& services_;
   bool separate_metrics_;
   std::atomic<bool> stopping_ = false;
+  std::atomic<Time> turn_away_after_ = Time::max();
+  std::shared_ptr<std::atomic<Time>> last_active_ = std::make_shared<std::atomic<Time>>();
   Lane small_;
   Lane large_;
 };

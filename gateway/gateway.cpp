@@ -1,17 +1,33 @@
 // Puts the gateway together: HTTP thread, preparation threads, the relay's thread and the link.
 #include "gateway/gateway.h"
 
+#include <thread>
+
 #include "gateway/front.h"
 #include "gateway/scheduler_link.h"
+#include "gateway/tenants/keyring.h"
 #include "gateway/text_cache.h"
 #include "http/server.h"
 
 namespace lorafleet::gateway {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A load balancer goes on sending new connections until it has seen /ready fail.
+constexpr auto kServeNewFor = 5s;
+// A client that sends one request after another is told to close its connection, rather than finding it
+// closed.
+constexpr auto kQuietFor = 200ms;
+constexpr auto kLookEvery = 10ms;
+
+}  // namespace
 
 struct Gateway::State {
   State(const config::RoleSettings& role, config::GatewaySettings given,
         std::function<void(const std::string&)> on_fatal, SchedulerSeries scheduler_series)
       : settings(std::move(given)),
+        keys(settings),
         model(std::make_shared<const ServedModel>(load_served_model(role, settings))),
         metrics({role.metrics_adapters, role.metrics_tenants, std::move(scheduler_series)}),
         link(role, settings, *model, metrics, std::move(on_fatal)),
@@ -25,7 +41,7 @@ struct Gateway::State {
       probe_server.emplace(http::ServerSetup{.host = role.host, .port = *role.metrics_port},
                            front.probe_handlers());
     }
-    services.is_private = server.on_loopback() && !settings.api_key;
+    services.is_private = server.on_loopback() && !keys.has_keys();
     front.start();
   }
 
@@ -37,11 +53,12 @@ struct Gateway::State {
   }
 
   const config::GatewaySettings settings;
+  Keyring keys;
   const std::shared_ptr<const ServedModel> model;
   Metrics metrics;
   SchedulerLink link;
   TextCache texts{model, link};
-  Services services{settings, model, metrics, link, texts};
+  Services services{settings, model, metrics, link, texts, keys};
   Front front;
   http::Server server;
   std::optional<http::Server> probe_server;
@@ -52,6 +69,17 @@ Gateway::Gateway(const config::RoleSettings& role, const config::GatewaySettings
     : state_(std::make_unique<State>(role, settings, std::move(on_fatal), std::move(scheduler_series))) {}
 
 Gateway::~Gateway() = default;
+
+void Gateway::drain(std::chrono::milliseconds timeout) {
+  const Time start = Time::clock::now();
+  state_->services.draining = true;
+  state_->server.stop_keeping_alive();
+  state_->front.turn_away_after(start + std::min<std::chrono::milliseconds>(kServeNewFor, timeout / 2));
+  for (Time now = start; now < start + timeout; now = Time::clock::now()) {
+    if (!state_->server.busy() && now - state_->front.last_active() >= kQuietFor) break;
+    std::this_thread::sleep_for(kLookEvery);
+  }
+}
 
 int Gateway::port() const { return state_->server.port(); }
 

@@ -1,6 +1,7 @@
 // The gateway role: OpenAI's HTTP API in front of a scheduler.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
@@ -17,6 +18,10 @@ class Gateway {
   Gateway(const config::RoleSettings& role, const config::GatewaySettings& settings,
           std::function<void(const std::string& reason)> on_fatal, SchedulerSeries scheduler_series = {});
   ~Gateway();
+
+  // Turns /ready to 503, and returns once every request has ended and its usage is stored. Those that are
+  // left after `timeout` get a 503.
+  void drain(std::chrono::milliseconds timeout);
 
   int port() const;
   int ready_replicas() const;

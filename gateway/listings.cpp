@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "gateway/adapter_json.h"
 #include "gateway/json_text.h"
 
 namespace lorafleet::gateway {
@@ -17,6 +18,8 @@ std::string replica_json(const messages::ReplicaStatus& replica) {
   add("state", json_string(replica.state));
   add("device", json_string(replica.device));
   add("dtype", json_string(replica.dtype));
+  add("tp", replica.tp);
+  add("max_running", replica.max_running);
   add("running", replica.running);
   add("waiting", replica.waiting);
   add("page_tokens", replica.page_tokens);
@@ -33,9 +36,19 @@ std::string replica_json(const messages::ReplicaStatus& replica) {
   add("adapter_evictions", replica.adapter_evictions);
   add("cached_pages", replica.cached_pages);
   add("prefix_hit_tokens", replica.prefix_hit_tokens);
-  add("merge", replica.merge.empty() ? "null" : json_string(replica.merge));
-  add("merge_error", replica.merge_error.empty() ? "null" : json_string(replica.merge_error));
+  add("merge", text_or_null(replica.merge));
+  add("merge_error", text_or_null(replica.merge_error));
   return "{" + members + "}";
+}
+
+std::string quarantined_json(const messages::Quarantined& held, const Catalog& catalog) {
+  std::vector<std::string> names;
+  for (const messages::CatalogEntry* entry : catalog.entries_of(held.digest)) {
+    if (entry->tenant.empty() || entry->tenant == held.tenant) names.push_back(entry->name);
+  }
+  std::ranges::sort(names);
+  return fmt::format(R"({{"tenant":{},"digest":{},"adapters":{}}})", text_or_null(held.tenant),
+                     text_or_null(held.digest), json_strings(names));
 }
 
 }  // namespace
@@ -53,9 +66,10 @@ std::string model_json(const ServedModel& model, const std::optional<NamedVersio
                      json_string(adapter->version.digest));
 }
 
-std::string models_json(const ServedModel& model, const Catalog& catalog) {
+std::string models_json(const ServedModel& model, const Catalog& catalog, const std::string& tenant) {
   std::string models = model_json(model, std::nullopt);
-  for (const auto& [name, entry] : catalog.entries()) {
+  for (const std::string_view name : catalog.names_for(tenant)) {
+    const messages::CatalogEntry& entry = *catalog.find_serving(tenant, name);
     const messages::AdapterVersion* active = entry.find(entry.active);
     if (active != nullptr && !entry.disabled && active->summary.error.empty())
       append_item(models, model_json(model, NamedVersion{entry, *active}));
@@ -63,13 +77,20 @@ std::string models_json(const ServedModel& model, const Catalog& catalog) {
   return fmt::format(R"({{"object":"list","data":[{}]}})", models);
 }
 
-std::string cluster_json(const std::optional<messages::ClusterStatus>& status) {
+std::string cluster_json(const std::optional<messages::ClusterStatus>& status, const Catalog& catalog) {
   const messages::ClusterStatus cluster = status.value_or(messages::ClusterStatus{});
   std::string replicas;
   for (const messages::ReplicaStatus& replica : cluster.replicas)
     append_item(replicas, replica_json(replica));
-  return fmt::format(R"({{"scheduler_connected":{},"replicas":[{}],"unplaced":{},"max_adapters":{}}})",
-                     status.has_value(), replicas, cluster.unplaced, cluster.max_adapters);
+  std::string quarantined;
+  for (const messages::Quarantined& held : cluster.quarantined)
+    append_item(quarantined, quarantined_json(held, catalog));
+  return fmt::format(
+      R"({{"scheduler_connected":{},"replicas":[{}],"unplaced":{},"max_adapters":{},)"
+      R"("desired_replicas":{},"failovers":{},"lost_replicas":{},"background":{},"job_lines":{},)"
+      R"("quarantined":[{}]}})",
+      status.has_value(), replicas, cluster.unplaced, cluster.max_adapters, cluster.desired_replicas,
+      cluster.failovers, cluster.lost_replicas, cluster.background, cluster.job_lines, quarantined);
 }
 
 }  // namespace lorafleet::gateway

@@ -55,7 +55,8 @@ void Relay::start(const std::shared_ptr<Generation>& generation, Time now) {
 }
 
 void Relay::await_link(Done done, std::function<void(const ApiError&)> give_up,
-                       std::shared_ptr<const http::Exchange> client, Time arrival) {
+                       std::shared_ptr<const http::Exchange> client, Time arrival,
+                       std::optional<Time> /*deadline*/) {
   if (linked_) return done();
   park({.deadline = arrival + setup_.patience,
         .run = [done = std::move(done)](Time) { done(); },

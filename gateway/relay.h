@@ -27,10 +27,10 @@ struct RelaySetup {
 class Relay {
  public:
   using Done = std::function<void()>;
-  using AdapterCall =
-      std::variant<messages::AddAdapter, messages::RemoveAdapter, messages::SetMerge, messages::ChangeAdapter,
-                   messages::BeginUpload, messages::BeginRestore, messages::UploadChunk, messages::ReadBackup,
-                   messages::AbandonTransfer, messages::ReadFile>;
+  using AdapterCall = std::variant<messages::AddAdapter, messages::RemoveAdapter, messages::SetMerge,
+                                   messages::ChangeAdapter, messages::BeginUpload, messages::BeginRestore,
+                                   messages::UploadChunk, messages::ReadBackup, messages::AbandonTransfer,
+                                   messages::ReadFile, messages::DrainReplica, messages::ServiceCall>;
   using OnAdapterReply = std::function<void(const messages::AdapterReply&)>;
 
   Relay(RelaySetup setup, Metrics& metrics);
@@ -43,7 +43,8 @@ class Relay {
   // From clients. Every callback is called exactly once.
   // For a request that cannot be read until there is a catalog. It counts as one waiting choice.
   void await_link(Done done, std::function<void(const ApiError&)> give_up,
-                  std::shared_ptr<const http::Exchange> client, Time arrival);
+                  std::shared_ptr<const http::Exchange> client, Time arrival,
+                  std::optional<Time> deadline = {});
   void start(const std::shared_ptr<Generation>& generation, Time now);
   void abandon(Generation& generation);
   void call(AdapterCall call, OnAdapterReply on_reply, Time now);

@@ -35,22 +35,24 @@ void answer_after(void (Relay::*wait)(Relay::Done, Time), const Services& servic
 }
 
 void list_models(const Services& services, const Call& call) {
-  answer_after(&Relay::await_catalog, services, call, [&model = *services.model](const Relay& relay) {
-    return json_response(models_json(model, relay.catalog()));
-  });
+  answer_after(&Relay::await_catalog, services, call,
+               [&model = *services.model, tenant = call.caller.tenant](const Relay& relay) {
+                 return json_response(models_json(model, relay.catalog(), tenant));
+               });
 }
 
 void show_model(const Services& services, const Call& call) {
-  answer_after(
-      &Relay::await_catalog, services, call,
-      [&model = *services.model, name = call.request.path.substr(kModelPrefix.size())](const Relay& relay) {
-        return json_response(model_json(model, relay.catalog().find_model(name)));
-      });
+  answer_after(&Relay::await_catalog, services, call,
+               [&model = *services.model, tenant = call.caller.tenant,
+                name = call.request.path.substr(kModelPrefix.size())](const Relay& relay) {
+                 return json_response(model_json(model, relay.catalog().find_model(tenant, name)));
+               });
 }
 
 void show_cluster(const Services& services, const Call& call) {
-  answer_after(&Relay::refresh_status, services, call,
-               [](const Relay& relay) { return json_response(cluster_json(relay.status())); });
+  answer_after(&Relay::refresh_status, services, call, [](const Relay& relay) {
+    return json_response(cluster_json(relay.status(), relay.catalog()));
+  });
 }
 
 std::string read_line(const Field& field, size_t max_bytes) {
@@ -84,13 +86,15 @@ void load_adapter(const Services& services, const Call& call) {
                            .path = read_line(body["lora_path"], kMaxPathBytes),
                            .replace = body["load_inplace"].flag().value_or(false),
                            .private_gateway = services.is_private,
-                           .qkv_layout = std::string(body["qkv_layout"].text(kMaxNameBytes).value_or(""))});
+                           .qkv_layout = std::string(body["qkv_layout"].text(kMaxNameBytes).value_or("")),
+                           .tenant = call.caller.tenant});
 }
 
 void unload_adapter(const Services& services, const Call& call) {
   change_catalog(
       services, call,
-      messages::RemoveAdapter{.name = read_line(body_of(services, call)["lora_name"], kMaxNameBytes)});
+      messages::RemoveAdapter{.name = read_line(body_of(services, call)["lora_name"], kMaxNameBytes),
+                              .tenant = call.caller.tenant});
 }
 
 void merge_adapters(const Services& services, const Call& call) {
@@ -105,6 +109,21 @@ void unmerge_adapters(const Services& services, const Call& call) {
                  messages::SetMerge{.replica = read_line(body_of(services, call)["replica"], kMaxNameBytes)});
 }
 
+void drain_replica(const Services& services, const Call& call) {
+  const Field body = body_of(services, call);
+  const messages::DrainReplica drain{.replica = read_line(body["replica"], kMaxNameBytes),
+                                     .undo = body["undo"].flag().value_or(false)};
+  services.link.post([exchange = call.exchange, drain](Relay& relay, Time now) {
+    const auto on_reply = [exchange, drain](const messages::AdapterReply& reply) {
+      if (reply.status != 200) return exchange->reply(ApiError(reply.status, reply.message).response());
+      exchange->reply(
+          json_response(fmt::format(R"({{"object":"drain","replica":{},"state":"{}"}})",
+                                    json_string(drain.replica), drain.undo ? "ready" : "drained")));
+    };
+    relay.call(drain, on_reply, now);
+  });
+}
+
 constexpr Route kRoutes[] = {
     {"POST", "/v1/completions", complete_text},
     {"POST", "/v1/chat/completions", complete_chat},
@@ -113,18 +132,27 @@ constexpr Route kRoutes[] = {
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
     {"GET", "/tokenizer_info", show_tokenizer},
-    {"POST", "/v1/load_lora_adapter", load_adapter},
-    {"POST", "/v1/unload_lora_adapter", unload_adapter},
+    {"POST", "/v1/load_lora_adapter", load_adapter, Role::kAdmin},
+    {"POST", "/v1/unload_lora_adapter", unload_adapter, Role::kAdmin},
     {"GET", "/v1/adapters", list_adapters},
     {"GET", kAdapterPrefix, show_adapter},
-    {.method = "PUT", .path = kAdapterPrefix, .serve = upload_adapter, .streams_body = true},
-    {"PATCH", kAdapterPrefix, change_adapter},
-    {"DELETE", kAdapterPrefix, delete_adapter},
-    {"GET", "/v1/backup", back_up},
-    {.method = "POST", .path = "/v1/restore", .serve = restore, .streams_body = true},
-    {"GET", "/v1/cluster", show_cluster},
-    {"POST", "/v1/cluster/merge", merge_adapters},
-    {"POST", "/v1/cluster/unmerge", unmerge_adapters},
+    {.method = "PUT",
+     .path = kAdapterPrefix,
+     .serve = upload_adapter,
+     .role = Role::kAdmin,
+     .streams_body = true},
+    {"PATCH", kAdapterPrefix, change_adapter, Role::kAdmin},
+    {"DELETE", kAdapterPrefix, delete_adapter, Role::kAdmin},
+    {"GET", "/v1/backup", back_up, Role::kOperator},
+    {.method = "POST",
+     .path = "/v1/restore",
+     .serve = restore,
+     .role = Role::kOperator,
+     .streams_body = true},
+    {"GET", "/v1/cluster", show_cluster, Role::kOperator},
+    {"POST", "/v1/cluster/merge", merge_adapters, Role::kOperator},
+    {"POST", "/v1/cluster/unmerge", unmerge_adapters, Role::kOperator},
+    {"POST", "/v1/cluster/drain", drain_replica, Role::kOperator},
 };
 
 }  // namespace
@@ -144,8 +172,8 @@ bool serve_probe(const Services& services, const Call& call) {
     });
     return true;
   }
-  const auto answer = monitoring::answer_probe(call.request.path,
-                                               {.ready = [&] { return services.link.ready_replicas() > 0; }});
+  const auto answer = monitoring::answer_probe(
+      call.request.path, {.ready = [&] { return !services.draining && services.link.ready_replicas() > 0; }});
   if (answer) call.exchange->reply(*answer);
   return answer.has_value();
 }

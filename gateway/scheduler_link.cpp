@@ -22,7 +22,8 @@ SchedulerLink::SchedulerLink(const config::RoleSettings& role, const config::Gat
       connection_({.endpoint = settings.scheduler,
                    .kind = messages::PeerKind::kGateway,
                    .fingerprint = model.fingerprint,
-                   .timeout_ms = role.link_timeout_ms},
+                   .timeout_ms = role.link_timeout_ms,
+                   .keys = role.link_keys},
                   events(settings.scheduler, std::move(on_fatal))) {
   queue_.start(1);
   queue_.repeat(kTick, [this] { relay_.tick(std::chrono::steady_clock::now()); });

@@ -22,6 +22,7 @@ std::string_view reason_of(int status) {
       {431, "Request Header Fields Too Large"},
       {500, "Internal Server Error"},
       {503, "Service Unavailable"},
+      {504, "Gateway Timeout"},
       {507, "Insufficient Storage"},
   };
   for (const auto& [code, reason] : kReasons) {
@@ -30,19 +31,25 @@ std::string_view reason_of(int status) {
   return "";
 }
 
-std::string head_of(const Response& response, bool keep_alive, std::string_view length_line) {
+std::string head_of(const Response& response, bool keep_alive, std::string_view length_line,
+                    const Headers& more = {}) {
   std::string head = fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\n{}",
                                  response.status, reason_of(response.status), response.content_type,
                                  keep_alive ? "keep-alive" : "close", length_line);
-  for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
+  for (const Headers* headers : {&response.headers, &more}) {
+    for (const auto& [name, value] : *headers) head += fmt::format("{}: {}\r\n", name, value);
+  }
   return head + "\r\n";
+}
+
+std::string length_of(const Response& response) {
+  return fmt::format("Content-Length: {}\r\n", response.body.size());
 }
 
 }  // namespace
 
 std::string serialize(const Response& response, Framing framing) {
-  std::string bytes =
-      head_of(response, framing.keep_alive, fmt::format("Content-Length: {}\r\n", response.body.size()));
+  std::string bytes = head_of(response, framing.keep_alive, length_of(response));
   if (!framing.head_only) bytes += response.body;
   return bytes;
 }
@@ -52,14 +59,22 @@ Exchange::Exchange(std::shared_ptr<Outbox> outbox, Framing framing)
 
 Exchange::~Exchange() { outbox_->put({}, Outbox::State::kBroken); }
 
+void Exchange::add_header(std::string name, std::string value) {
+  headers_.emplace_back(std::move(name), std::move(value));
+}
+
+void Exchange::on_status(std::function<void(int)> callback) { on_status_ = std::move(callback); }
+
 void Exchange::reply(const Response& response) {
   if (outbox_->body_unread()) framing_.keep_alive = false;
-  outbox_->put(serialize(response, framing_), Outbox::State::kComplete);
+  std::string bytes = begin(response, length_of(response));
+  if (!framing_.head_only) bytes += response.body;
+  outbox_->put(std::move(bytes), Outbox::State::kComplete);
 }
 
 void Exchange::start_stream(const Response& head) {
   const std::string_view length_line = framing_.chunks ? "Transfer-Encoding: chunked\r\n" : "";
-  outbox_->put(head_of(head, framing_.keep_alive, length_line) + frame(head.body), Outbox::State::kOpen);
+  outbox_->put(begin(head, length_line) + frame(head.body), Outbox::State::kOpen);
 }
 
 void Exchange::write(std::string_view piece) {
@@ -81,6 +96,11 @@ void Exchange::read_body(size_t max_bytes, std::function<void(std::string, bool)
 void Exchange::on_close(std::function<void()> callback) { outbox_->on_broken(std::move(callback)); }
 
 bool Exchange::closed() const { return outbox_->broken(); }
+
+std::string Exchange::begin(const Response& response, std::string_view length_line) {
+  if (on_status_ && !closed()) on_status_(response.status);
+  return head_of(response, framing_.keep_alive, length_line, headers_);
+}
 
 std::string Exchange::frame(std::string_view piece) const {
   // An empty chunk would end the stream.

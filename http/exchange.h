@@ -28,6 +28,10 @@ class Exchange {
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
 
+  // Both come before any response. The callback runs on the thread that begins it.
+  void add_header(std::string name, std::string value);
+  void on_status(std::function<void(int status)> callback);
+
   void reply(const Response& response);
 
   void start_stream(const Response& head);  // Its body is the first piece.
@@ -47,10 +51,13 @@ class Exchange {
   bool closed() const;
 
  private:
+  std::string begin(const Response& response, std::string_view length_line);
   std::string frame(std::string_view piece) const;
 
   std::shared_ptr<Outbox> outbox_;
   Framing framing_;
+  Headers headers_;
+  std::function<void(int)> on_status_;
 };
 
 // A whole response as it goes on the wire.

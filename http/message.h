@@ -1,6 +1,7 @@
 // An HTTP request and a response, as plain data.
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@ struct Request {
   std::string query;   // As sent.
   Headers headers;     // Names in lower case.
   std::string body;
+  std::chrono::steady_clock::time_point connected;  // When its connection was accepted.
 
   // Empty if there is none. `name` is in lower case.
   std::string_view header(std::string_view name) const {

@@ -1,10 +1,8 @@
 // Accepts connections, reads requests and writes responses. The only file that compiles Beast, which is slow.
 #include "http/server.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
@@ -18,7 +16,7 @@
 #include <thread>
 #include <unordered_set>
 
-#include "config/error.h"
+#include "http/acceptor.h"
 #include "http/outbox.h"
 #include "http/parser.h"
 
@@ -42,26 +40,22 @@ constexpr milliseconds kAcceptRetry{100};
 
 auto noting(error_code& error) { return asio::redirect_error(asio::use_awaitable, error); }
 
-// Child processes must not keep a port or a client's connection open.
-void close_on_exec(int descriptor) { fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
-
-// Each stream takes a descriptor, and the usual soft limit is 1,024.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
+// What a server's connections share with other threads.
+struct Activity {
+  std::atomic<bool> keeps_alive = true;
+  std::atomic<int> busy = 0;
+};
 
 // One client. All of it runs on the server's thread.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, const ServerSetup& setup, const Handlers& handlers)
+  Connection(tcp::socket socket, const ServerSetup& setup, const Handlers& handlers, Activity& activity)
       : socket_(std::move(socket)),
         deadline_(socket_.get_executor()),
         news_(socket_.get_executor(), asio::steady_timer::time_point::max()),
         setup_(setup),
-        handlers_(handlers) {
+        handlers_(handlers),
+        activity_(activity) {
     error_code ignored;
     std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
     std::ignore = socket_.non_blocking(true, ignored);
@@ -81,6 +75,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void close() {
+    set_busy(false);
     error_code ignored;
     std::ignore = socket_.close(ignored);
     deadline_.cancel();
@@ -89,6 +84,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
+  void set_busy(bool busy) { activity_.busy += int{busy} - int{std::exchange(busy_, busy)}; }
+
   // Returns whether the connection can take another request.
   awaitable<bool> serve_one() {
     Parser parser;
@@ -99,9 +96,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (refused) co_await refuse(*refused);
     if (refused || !socket_.is_open()) co_return false;
 
-    const Framing framing = framing_of(parser.get());
+    Framing framing = framing_of(parser.get());
+    if (!activity_.keeps_alive) framing.keep_alive = false;
     dispatch(std::move(request), framing, parser.is_done());
     const bool complete = co_await drain_outbox(parser);
+    set_busy(false);
     if (complete && !parser.is_done()) co_await linger();
     co_return complete&& framing.keep_alive&& parser.is_done();
   }
@@ -114,6 +113,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (error) co_return refusal_for(error);
 
     request = request_of(parser.get());
+    request.connected = connected_;
     continue_due_ = boost::beast::iequals(parser.get()[wire::field::expect], "100-continue");
     const bool streamed = handlers_.streams_body && handlers_.streams_body(request);
     if (!streamed && parser.content_length().value_or(0) > setup_.max_body_bytes)
@@ -121,6 +121,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (handlers_.screen) {
       if (auto refused = handlers_.screen(request)) co_return refused;
     }
+    set_busy(true);
     if (!streamed) {
       parser.body_limit(setup_.max_body_bytes);
       error = co_await read_body(parser, SIZE_MAX);
@@ -196,6 +197,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   awaitable<void> refuse(const Response& response) {
     const std::string bytes = serialize(response, {});
     co_await write(bytes);
+    set_busy(false);
     co_await linger();
   }
 
@@ -301,29 +303,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::shared_ptr<Outbox> outbox_;  // Of the request being answered.
   bool continue_due_ = false;       // The client waits for a 100 before it sends the body.
   bool stopping_ = false;
+  bool busy_ = false;
+  const std::chrono::steady_clock::time_point connected_ = std::chrono::steady_clock::now();
   const ServerSetup& setup_;
   const Handlers& handlers_;
+  Activity& activity_;
 };
-
-tcp::acceptor listen_on(asio::io_context& context, const std::string& host, int port) {
-  if (port < 0 || port > 65535) throw InputError(fmt::format("{} is not a port number", port));
-  try {
-    const auto found = tcp::resolver(context).resolve(host, std::to_string(port), tcp::resolver::passive);
-    // For a name with both kinds of address, such as localhost, more clients try IPv4.
-    tcp::endpoint endpoint = *found.begin();
-    for (const auto& entry : found) {
-      if (!endpoint.address().is_v4() && entry.endpoint().address().is_v4()) endpoint = entry;
-    }
-    tcp::acceptor acceptor(context, endpoint);
-    close_on_exec(acceptor.native_handle());
-    return acceptor;
-  } catch (const boost::system::system_error& error) {
-    if (error.code() == asio::error::address_in_use) {
-      throw InputError(fmt::format("port {} on {} is already in use", port, host));
-    }
-    throw InputError(fmt::format("cannot listen on {}:{}: {}", host, port, error.code().message()));
-  }
-}
 
 }  // namespace
 
@@ -343,6 +328,7 @@ class Server::Loop {
   }
 
   const tcp::endpoint& endpoint() const { return endpoint_; }
+  Activity& activity() { return activity_; }
 
  private:
   // The thread ends once every connection has.
@@ -365,7 +351,7 @@ class Server::Loop {
         pause.expires_after(kAcceptRetry);
         co_await pause.async_wait(noting(error));
       } else {
-        start(std::make_shared<Connection>(std::move(socket), setup_, handlers_));
+        start(std::make_shared<Connection>(std::move(socket), setup_, handlers_, activity_));
       }
     }
   }
@@ -381,6 +367,7 @@ class Server::Loop {
 
   ServerSetup setup_;
   Handlers handlers_;
+  Activity activity_;
   asio::io_context context_{1};
   tcp::acceptor acceptor_;
   tcp::endpoint endpoint_;
@@ -396,5 +383,9 @@ Server::~Server() = default;
 int Server::port() const { return loop_->endpoint().port(); }
 
 bool Server::on_loopback() const { return loop_->endpoint().address().is_loopback(); }
+
+void Server::stop_keeping_alive() { loop_->activity().keeps_alive = false; }
+
+bool Server::busy() const { return loop_->activity().busy > 0; }
 
 }  // namespace lorafleet::http

@@ -44,6 +44,11 @@ class Server {
   int port() const;
   bool on_loopback() const;
 
+  // From any thread. Each request that comes from now on is the last of its connection.
+  void stop_keeping_alive();
+  // Whether a request that passed the screen is still being read, handled or written.
+  bool busy() const;
+
  private:
   class Loop;
   std::unique_ptr<Loop> loop_;

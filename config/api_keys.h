@@ -1,0 +1,56 @@
+// What the file of --api-keys says. docs/tenants.md states its format.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lorafleet::config {
+
+// Each may do all that the ones before it may.
+enum class KeyRole : uint8_t { kUser, kAdmin, kOperator };
+
+struct TenantLimits {
+  std::optional<int64_t> requests_per_minute;
+  std::optional<int64_t> tokens_per_minute;
+  std::optional<int64_t> concurrent_requests;
+  std::optional<int> best_priority;  // The lowest number that it may ask for.
+};
+
+struct TenantTerms {
+  float share = 1;
+  TenantLimits limits = {.best_priority = 0};
+};
+
+struct ApiKey {
+  std::string key;  // Either this or `sha256` is empty.
+  std::string sha256;
+  std::string tenant;  // Empty for an operator.
+  KeyRole role = KeyRole::kUser;
+  int line = 0;
+};
+
+struct ApiKeys {
+  std::vector<ApiKey> keys;
+  std::map<std::string, TenantTerms, std::less<>> tenants;
+};
+
+// Both throw InputError, which quotes nothing from the file: any part of it may be a misplaced key.
+std::string read_keys_file(const std::filesystem::path& path);
+ApiKeys parse_api_keys(std::string_view text, const std::filesystem::path& path);
+
+// It is also a folder's name and a metric's label.
+inline constexpr std::string_view kTenantNameRule =
+    "1 to 64 letters, digits, '.', '_' or '-' that begin with a letter or a digit";
+
+inline bool is_tenant_name(std::string_view name) {
+  constexpr std::string_view kLetters = "._-0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  return !name.empty() && name.size() <= 64 && name.find_first_not_of(kLetters) == std::string_view::npos &&
+         kLetters.find(name.front()) > 2;
+}
+
+}  // namespace lorafleet::config

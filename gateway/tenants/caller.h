@@ -1,0 +1,20 @@
+// Who makes a request, and on what terms.
+#pragma once
+
+#include <string>
+
+#include "config/api_keys.h"
+
+namespace lorafleet::gateway {
+
+using Role = config::KeyRole;
+
+// As it is made, it is the one caller of a gateway with no keys.
+struct Caller {
+  std::string tenant;  // Empty for an operator, unless it acts for a tenant.
+  Role role = Role::kOperator;
+  float share = 1;
+  config::TenantLimits limits;
+};
+
+}  // namespace lorafleet::gateway
