@@ -20,6 +20,8 @@ constexpr auto kServeNewFor = 5s;
 // closed.
 constexpr auto kQuietFor = 200ms;
 constexpr auto kLookEvery = 10ms;
+constexpr auto kUsagePatience = 5s;
+constexpr auto kLastUsagePatience = 500ms;  // For a gateway that is to stop at once.
 
 }  // namespace
 
@@ -49,6 +51,7 @@ struct Gateway::State {
   ~State() {
     front.stop();
     texts.stop();
+    link.finish(kLastUsagePatience);
     link.stop();
   }
 
@@ -79,6 +82,7 @@ void Gateway::drain(std::chrono::milliseconds timeout) {
     if (!state_->server.busy() && now - state_->front.last_active() >= kQuietFor) break;
     std::this_thread::sleep_for(kLookEvery);
   }
+  state_->link.finish(kUsagePatience);
 }
 
 int Gateway::port() const { return state_->server.port(); }

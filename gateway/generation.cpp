@@ -25,13 +25,15 @@ std::string_view object_of(const GenerationRequest& request) {
 
 Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedModel> model,
                        ResolvedAdapters adapters, std::shared_ptr<http::Exchange> exchange, Metrics& metrics,
-                       Time arrival)
+                       Time arrival, Origin origin)
     : request_(std::move(request)),
       model_(std::move(model)),
       adapters_(std::move(adapters)),
       exchange_(std::move(exchange)),
       metrics_(metrics),
-      arrival_(arrival) {
+      arrival_(arrival),
+      origin_(std::move(origin)),
+      prompt_read_(request_.prompts.size()) {
   std::random_device device;
   first_id_ = random_bits(device);
   choices_.reserve(request_.prompts.size() * request_.n);
@@ -68,6 +70,10 @@ void Generation::accept(int index, const messages::Progress& progress, Time now)
   const int before = choice.generated();
   const size_t held_before = choice.untaken_bytes();
   choice.accept(progress);
+  if (const int prompt = index / request_.n; !prompt_read_[prompt]) {
+    prompt_read_[prompt] = true;
+    read_tokens_ += std::ssize(request_.prompts[prompt].tokens);
+  }
   if (const int added = choice.generated() - before; added > 0) {
     generated_tokens_ += added;
     metrics_.count_generated_tokens(added);
@@ -95,7 +101,7 @@ void Generation::publish(Choice& choice, Time now) {
 }
 
 void Generation::complete(Time now) {
-  done_ = true;
+  status_ = 200;
   metrics_.count_request(200);
   metrics_.time_request(now - arrival_);
   if (request_.reply.stream) {
@@ -110,7 +116,8 @@ void Generation::complete(Time now) {
 }
 
 void Generation::fail(const ApiError& error) {
-  if (std::exchange(done_, true)) return;
+  if (done()) return;
+  status_ = error.status();
   metrics_.count_request(error.status());
   if (!streaming_) return exchange_->reply(error.response());
   send_event(error.json());
@@ -119,7 +126,9 @@ void Generation::fail(const ApiError& error) {
 }
 
 void Generation::abandon() {
-  if (!std::exchange(done_, true)) metrics_.count_request(kClientClosed);
+  if (done()) return;
+  status_ = kClientClosed;
+  metrics_.count_request(kClientClosed);
 }
 
 void Generation::send_event(const std::string& json) {

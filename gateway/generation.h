@@ -10,18 +10,17 @@
 #include "gateway/api_error.h"
 #include "gateway/choice.h"
 #include "gateway/metrics.h"
+#include "gateway/tenants/origin.h"
 #include "http/exchange.h"
 
 namespace lorafleet::gateway {
-
-using Time = std::chrono::steady_clock::time_point;
 
 // Built on any thread, then used by the relay's alone.
 class Generation {
  public:
   // It keeps the adapters, whatever becomes of their names.
   Generation(GenerationRequest request, std::shared_ptr<const ServedModel> model, ResolvedAdapters adapters,
-             std::shared_ptr<http::Exchange> exchange, Metrics& metrics, Time arrival);
+             std::shared_ptr<http::Exchange> exchange, Metrics& metrics, Time arrival, Origin origin = {});
   Generation(const Generation&) = delete;  // The choices refer to `request_`.
   Generation& operator=(const Generation&) = delete;
 
@@ -38,8 +37,15 @@ class Generation {
 
   int choice_count() const { return std::ssize(choices_); }
   bool finished(int choice) const { return choices_[choice].finished(); }
-  bool done() const { return done_; }
+  bool done() const { return status_ != 0; }
+  int status() const { return status_; }  // How it ended.
   Time arrival() const { return arrival_; }
+  const Origin& origin() const { return origin_; }
+  const std::vector<std::string>& versions() const { return adapters_.versions; }
+  int64_t prompt_tokens() const { return prompt_tokens_; }
+  Tally tally() const {
+    return {status_ == 200 ? prompt_tokens_ : read_tokens_, cached_tokens_, generated_tokens_};
+  }
 
  private:
   void publish(Choice& choice, Time now);
@@ -53,18 +59,21 @@ class Generation {
   std::shared_ptr<http::Exchange> exchange_;
   Metrics& metrics_;
   Time arrival_;
+  Origin origin_;
   uint64_t first_id_ = 0;
   std::string heading_;  // The members that every chunk repeats.
 
   std::vector<Choice> choices_;
   std::vector<std::optional<Time>> last_token_;  // Of each choice.
+  std::vector<bool> prompt_read_;
   int unfinished_ = 0;
   int64_t prompt_tokens_ = 0;
+  int64_t read_tokens_ = 0;  // Of the prompts that the scheduler has answered.
   int64_t cached_tokens_ = 0;
   int64_t generated_tokens_ = 0;
   size_t held_bytes_ = 0;
   bool streaming_ = false;
-  bool done_ = false;
+  int status_ = 0;
 };
 
 }  // namespace lorafleet::gateway

@@ -16,9 +16,12 @@ enum class Purpose : uint8_t {
 using Use = std::function<void(const TextCache::Model&, const ResolvedAdapters&)>;
 
 // Runs `use` on a preparation thread, or answers with an error.
-void with_model(const Services& services, const Call& call, ModelChoice choice, Purpose purpose, Use use) {
-  const auto fail = [&metrics = services.metrics, purpose, exchange = call.exchange](const ApiError& error) {
-    if (purpose == Purpose::kGenerate) metrics.count_request(error.status());
+void with_model(const Services& services, const Call& call, ModelChoice choice, Purpose purpose, Use use,
+                std::optional<Time> deadline = {}) {
+  choice.tenant = call.caller.tenant;
+  const auto fail = [&metrics = services.metrics, purpose, tenant = choice.tenant,
+                     exchange = call.exchange](const ApiError& error) {
+    if (purpose == Purpose::kGenerate) metrics.count_request(error.status(), tenant);
     exchange->reply(error.response());
   };
   const auto run = [fail, use = std::move(use)](const TextCache::Model& model,
@@ -31,11 +34,12 @@ void with_model(const Services& services, const Call& call, ModelChoice choice, 
   };
   if (choice.model == services.model->name && choice.stack.empty()) return run(services.model, {});
 
-  const auto resolve = [&texts = services.texts, resume = call.resume, choice = std::move(choice), purpose,
-                        fail, run](Relay& relay) {
+  const auto resolve = [&texts = services.texts, resume = call.resume, pinned = call.pinned,
+                        choice = std::move(choice), purpose, fail, run](Relay& relay) {
     try {
-      const ResolvedAdapters adapters =
-          purpose == Purpose::kGenerate ? relay.resolve(choice) : relay.catalog().resolve(choice);
+      const ResolvedAdapters adapters = pinned                          ? pinned(choice)
+                                        : purpose == Purpose::kGenerate ? relay.resolve(choice)
+                                                                        : relay.catalog().resolve(choice);
       texts.get(relay, adapters, [resume, fail, run, adapters](const TextCache::Result& result) {
         if (const auto* error = std::get_if<ApiError>(&result)) return fail(*error);
         resume([run, adapters, model = std::get<TextCache::Model>(result)] { run(model, adapters); });
@@ -44,13 +48,13 @@ void with_model(const Services& services, const Call& call, ModelChoice choice, 
       fail(ApiError::from(error));
     }
   };
-  services.link.post(
-      [resolve, fail, purpose, exchange = call.exchange, arrival = call.arrival](Relay& relay, Time now) {
-        if (relay.linked()) return resolve(relay);
-        const auto later = [&relay, resolve] { resolve(relay); };
-        if (purpose == Purpose::kTokenize) return relay.await_catalog(later, now);
-        relay.await_link(later, fail, exchange, arrival);
-      });
+  services.link.post([resolve, fail, purpose, deadline, exchange = call.exchange, arrival = call.arrival](
+                         Relay& relay, Time now) {
+    if (relay.linked()) return resolve(relay);
+    const auto later = [&relay, resolve] { resolve(relay); };
+    if (purpose == Purpose::kTokenize) return relay.await_catalog(later, now);
+    relay.await_link(later, fail, exchange, arrival, deadline);
+  });
 }
 
 void start(SchedulerLink& link, http::Exchange& exchange, const std::shared_ptr<Generation>& generation) {
@@ -65,15 +69,18 @@ void start(SchedulerLink& link, http::Exchange& exchange, const std::shared_ptr<
 void generate(Api api, const Services& services, const Call& call) {
   try {
     const Field body = body_of(services, call);
-    with_model(services, call, read_model_choice(body, services.model->name), Purpose::kGenerate,
-               [api, body, &services, exchange = call.exchange, arrival = call.arrival](
-                   const TextCache::Model& model, const ResolvedAdapters& adapters) {
-                 start(services.link, *exchange,
-                       std::make_shared<Generation>(read_request(api, body, *model), model, adapters,
-                                                    exchange, services.metrics, arrival));
-               });
+    const Origin origin = read_origin(call, body);
+    with_model(
+        services, call, read_model_choice(body, services.model->name), Purpose::kGenerate,
+        [api, body, origin, &services, exchange = call.exchange, arrival = call.arrival](
+            const TextCache::Model& model, const ResolvedAdapters& adapters) {
+          start(services.link, *exchange,
+                std::make_shared<Generation>(read_request(api, body, *model), model, adapters, exchange,
+                                             services.metrics, arrival, origin));
+        },
+        origin.deadline);
   } catch (const std::exception& error) {
-    services.metrics.count_request(ApiError::from(error).status());
+    services.metrics.count_request(ApiError::from(error).status(), call.caller.tenant);
     throw;
   }
 }

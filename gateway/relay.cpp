@@ -46,23 +46,28 @@ void Relay::receive(const Message& message, Time now) {
 
 void Relay::start(const std::shared_ptr<Generation>& generation, Time now) {
   if (generation->done()) return;
+  if (!takes_requests_) return fail(*generation, {503, kShuttingDown});
+  if (const std::optional<ApiError> refusal = accounts_.open(*generation, now))
+    return fail(*generation, *refusal);
   if (linked_) return submit(generation, now);
   park({.deadline = generation->arrival() + setup_.patience,
         .run = [this, generation](Time then) { submit(generation, then); },
-        .give_up = [generation](const ApiError& error) { generation->fail(error); },
+        .give_up = [this, generation](const ApiError& error) { fail(*generation, error); },
         .generation = generation,
-        .choices = generation->choice_count()});
+        .choices = generation->choice_count(),
+        .request_deadline = generation->origin().deadline});
 }
 
 void Relay::await_link(Done done, std::function<void(const ApiError&)> give_up,
                        std::shared_ptr<const http::Exchange> client, Time arrival,
-                       std::optional<Time> /*deadline*/) {
+                       std::optional<Time> deadline) {
   if (linked_) return done();
   park({.deadline = arrival + setup_.patience,
         .run = [done = std::move(done)](Time) { done(); },
         .give_up = std::move(give_up),
         .choices = 1,
-        .client = std::move(client)});
+        .client = std::move(client),
+        .request_deadline = deadline});
 }
 
 void Relay::park(Parked parked) {
@@ -81,6 +86,7 @@ ResolvedAdapters Relay::resolve(const ModelChoice& choice) {
 
 void Relay::abandon(Generation& generation) {
   generation.abandon();
+  accounts_.update(generation);
   cancel_choices(generation);
   if (parked_.remove_if([&](const Parked& parked) { return parked.generation.get() == &generation; }) > 0) {
     parked_choices_ -= generation.choice_count();
@@ -126,18 +132,24 @@ void Relay::tick(Time now) {
   while (!status_calls_.empty() && status_calls_.begin()->second.deadline <= now) {
     status_calls_.extract(status_calls_.begin()).mapped().done();
   }
+  fail_late(now);
   if (!parked_.empty()) give_up_parked(unavailable(), now);
   const Time overdue = now - setup_.patience;
   if (!running_.empty() && unavailable_since_ && *unavailable_since_ <= overdue)
     fail_running(unavailable(), overdue);
 }
 
-void Relay::shut_down() {
-  shut_down_ = true;
+void Relay::end_requests() {
+  takes_requests_ = false;
   const ApiError error(503, kShuttingDown);
   give_up_parked(error, Time::max());
   fail_running(error, Time::max());
-  end_calls(error.what());
+}
+
+void Relay::shut_down() {
+  shut_down_ = true;
+  end_requests();
+  end_calls(kShuttingDown);
 }
 
 int Relay::ready_replicas() const {
@@ -149,7 +161,7 @@ int Relay::parked_choices() const { return parked_choices_ + (linked_ ? 0 : std:
 void Relay::on_catalog(const CatalogChange& change, Time now) {
   catalog_.apply(change);
   if (std::exchange(linked_, true)) return;
-  resubmit_all();
+  resubmit_all(now);
   parked_choices_ = 0;
   for (const Parked& parked : std::exchange(parked_, {})) parked.run(now);
 }
@@ -173,6 +185,7 @@ void Relay::on_progress(const Progress& progress, Time now) {
   } catch (const std::exception& error) {
     return fail(*running.generation, ApiError::from(error));
   }
+  accounts_.update(*running.generation);
   if (!running.generation->finished(running.choice)) return;
   running_.erase(found);
   // The scheduler knows nothing of stop strings.
@@ -194,20 +207,28 @@ void Relay::submit(const std::shared_ptr<Generation>& generation, Time now) {
   try {
     generation->begin(now);
   } catch (const std::exception& error) {
-    return generation->fail(ApiError::from(error));
+    return fail(*generation, ApiError::from(error));
   }
+  accounts_.update(*generation);
   for (int choice = 0; choice < generation->choice_count(); ++choice) {
     if (generation->finished(choice)) continue;
-    running_.emplace(generation->id_of(choice), Running{generation, choice, ++last_number_});
-    send(generation->submit(choice));
+    const Running running{generation, choice, ++last_number_};
+    running_.emplace(generation->id_of(choice), running);
+    send(submit_of(running, now));
   }
 }
 
-void Relay::resubmit_all() {
+Submit Relay::submit_of(const Running& running, Time now) {
+  Submit submit = running.generation->submit(running.choice);
+  stamp(submit, running.generation->origin(), now);
+  return submit;
+}
+
+void Relay::resubmit_all(Time now) {
   std::map<uint64_t, const Running*> oldest_first;
   for (const auto& [id, running] : running_) oldest_first.emplace(running.order, &running);
   for (const auto& [order, running] : oldest_first) {
-    Submit submit = running->generation->submit(running->choice);
+    Submit submit = submit_of(*running, now);
     submit.resumed = true;
     send(std::move(submit));
     metrics_.count_resumed();
@@ -216,8 +237,9 @@ void Relay::resubmit_all() {
 }
 
 void Relay::fail(Generation& generation, const ApiError& error) {
-  if (error.status() == 500) spdlog::error("a request failed: {}", error.what());
+  if (error.status() == 500) spdlog::error("request {} failed: {}", generation.origin().trace, error.what());
   generation.fail(error);
+  accounts_.update(generation);
   cancel_choices(generation);
 }
 
@@ -227,6 +249,22 @@ void Relay::cancel_choices(const Generation& generation) {
     const RequestId id = generation.id_of(choice);
     if (running_.erase(id) > 0) send(Cancel{id});
   }
+}
+
+// The scheduler ends them too, but it may be away.
+void Relay::fail_late(Time now) {
+  std::vector<std::shared_ptr<Generation>> late;
+  for (const auto& [id, running] : running_) {
+    if (running.generation->origin().deadline.value_or(Time::max()) <= now)
+      late.push_back(running.generation);
+  }
+  for (const auto& generation : late) fail(*generation, missed_deadline());
+  parked_.remove_if([&](const Parked& parked) {
+    if (parked.request_deadline.value_or(Time::max()) > now) return false;
+    parked_choices_ -= parked.choices;
+    parked.give_up(missed_deadline());
+    return true;
+  });
 }
 
 void Relay::fail_running(const ApiError& error, Time arrived_by) {

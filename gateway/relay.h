@@ -12,6 +12,7 @@
 
 #include "gateway/catalog.h"
 #include "gateway/generation.h"
+#include "gateway/tenants/accounts.h"
 #include "messages/message.h"
 
 namespace lorafleet::gateway {
@@ -53,11 +54,13 @@ class Relay {
   void await_catalog(Done done, Time now);
 
   void tick(Time now);  // Ends what has waited too long.
+  void end_requests();  // With a 503, and all later ones too. Calls still work.
   void shut_down();     // Ends everything.
 
   ResolvedAdapters resolve(const ModelChoice& choice);  // Draws between active and canary versions.
 
   bool linked() const { return linked_; }
+  Accounts& accounts() { return accounts_; }
   const Catalog& catalog() const { return catalog_; }
   const std::optional<messages::ClusterStatus>& status() const { return status_; }  // nullopt without a link.
   int ready_replicas() const;
@@ -77,6 +80,7 @@ class Relay {
     std::shared_ptr<Generation> generation;  // If it is one.
     int choices = 0;
     std::shared_ptr<const http::Exchange> client;  // If set, the wait ends when that closes.
+    std::optional<Time> request_deadline;
   };
   struct StatusCall {
     Time deadline;
@@ -91,9 +95,11 @@ class Relay {
   void on_adapter_reply(const messages::AdapterReply& reply);
 
   void submit(const std::shared_ptr<Generation>& generation, Time now);
-  void resubmit_all();
+  void resubmit_all(Time now);
+  static messages::Submit submit_of(const Running& running, Time now);
   void fail(Generation& generation, const ApiError& error);
   void cancel_choices(const Generation& generation);
+  void fail_late(Time now);
   void fail_running(const ApiError& error, Time arrived_by);
   void give_up_parked(const ApiError& error, Time due_by);
   void end_calls(const std::string& reason);
@@ -103,9 +109,11 @@ class Relay {
   RelaySetup setup_;
   Metrics& metrics_;
   Catalog catalog_;
+  Accounts accounts_;
   std::optional<messages::ClusterStatus> status_;
   messages::Epoch epoch_{};
   bool linked_ = false;  // This epoch's catalog has arrived.
+  bool takes_requests_ = true;
   bool shut_down_ = false;
   std::mt19937_64 random_;
   std::optional<Time> unavailable_since_ = Time::min();

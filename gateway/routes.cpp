@@ -9,6 +9,7 @@
 #include "gateway/json_text.h"
 #include "gateway/listings.h"
 #include "gateway/model_routes.h"
+#include "gateway/tenants/usage_route.h"
 #include "monitoring/endpoint.h"
 #include "monitoring/exposition.h"
 
@@ -143,6 +144,7 @@ constexpr Route kRoutes[] = {
      .streams_body = true},
     {"PATCH", kAdapterPrefix, change_adapter, Role::kAdmin},
     {"DELETE", kAdapterPrefix, delete_adapter, Role::kAdmin},
+    {"GET", "/v1/usage", show_usage},
     {"GET", "/v1/backup", back_up, Role::kOperator},
     {.method = "POST",
      .path = "/v1/restore",

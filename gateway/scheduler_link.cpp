@@ -3,6 +3,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <future>
+
 namespace lorafleet::gateway {
 namespace {
 
@@ -26,14 +28,42 @@ SchedulerLink::SchedulerLink(const config::RoleSettings& role, const config::Gat
                    .keys = role.link_keys},
                   events(settings.scheduler, std::move(on_fatal))) {
   queue_.start(1);
-  queue_.repeat(kTick, [this] { relay_.tick(std::chrono::steady_clock::now()); });
+  queue_.repeat(kTick, [this] {
+    const Time now = Time::clock::now();
+    relay_.tick(now);
+    reporter_.poll(now);
+  });
 }
 
 void SchedulerLink::post(std::function<void(Relay&, Time)> task) {
   queue_.post([this, task = std::move(task)] {
-    task(relay_, std::chrono::steady_clock::now());
+    const Time now = Time::clock::now();
+    task(relay_, now);
+    reporter_.poll(now);
     ready_replicas_ = relay_.ready_replicas();
   });
+}
+
+void SchedulerLink::after_usage_is_stored(std::function<void(Relay&, Time)> task) {
+  const auto run = [this, task = std::move(task)] { task(relay_, Time::clock::now()); };
+  post([this, run](Relay& relay, Time now) {
+    relay.await_catalog([this, run] { reporter_.flush(run, Time::clock::now()); }, now);
+  });
+}
+
+void SchedulerLink::finish(std::chrono::milliseconds patience) {
+  const auto stored = std::make_shared<std::promise<void>>();
+  const std::future<void> wait = stored->get_future();
+  post([this, stored](Relay& relay, Time) {
+    relay.end_requests();
+    if (!relay.accounts().meter().has_ended_requests()) return stored->set_value();
+    after_usage_is_stored([stored](Relay& later, Time) {
+      if (later.accounts().meter().has_ended_requests())
+        spdlog::warn("the scheduler has not stored the usage of the last requests");
+      stored->set_value();
+    });
+  });
+  wait.wait_for(patience);
 }
 
 void SchedulerLink::stop() {

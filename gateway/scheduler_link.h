@@ -8,6 +8,7 @@
 #include "config/settings.h"
 #include "gateway/relay.h"
 #include "gateway/task_queue.h"
+#include "gateway/tenants/reporter.h"
 #include "messages/connection.h"
 
 namespace lorafleet::gateway {
@@ -21,8 +22,12 @@ class SchedulerLink {
 
   // From any thread. `task` runs on the relay's, and must not throw.
   void post(std::function<void(Relay&, Time now)> task);
+  // As post(), once all that has been counted is stored or has failed to be. It waits a moment for a link.
+  void after_usage_is_stored(std::function<void(Relay&, Time now)> task);
   int ready_replicas() const { return ready_replicas_; }
 
+  // Ends every request with a 503, and waits at most so long for the scheduler to store their usage.
+  void finish(std::chrono::milliseconds patience);
   // Ends every request with a 503. Later tasks are dropped.
   void stop();
 
@@ -32,6 +37,7 @@ class SchedulerLink {
 
   std::atomic<int> ready_replicas_ = 0;
   Relay relay_;
+  Reporter reporter_{relay_};
   TaskQueue queue_;
   messages::Connection connection_;
 };

@@ -1,0 +1,75 @@
+// Feeds the limiter, the meter and the log from a generation's tally.
+#include "gateway/tenants/accounts.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <ctime>
+#include <set>
+
+#include "gateway/generation.h"
+#include "gateway/json_text.h"
+#include "gateway/tenants/request_log.h"
+#include "model/formats/sha.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+// A job's line has the same trace on every gateway that runs it. Other traces are the client's to choose.
+uint64_t usage_id(const Generation& generation) {
+  const Origin& origin = generation.origin();
+  if (!origin.background) return static_cast<uint64_t>(generation.id_of(0));
+  const std::string digest =
+      model::Sha(model::Sha::Kind::kSha256).add(origin.caller.tenant + ":" + origin.trace).finish();
+  return std::stoull(digest.substr(0, 16), nullptr, 16);
+}
+
+messages::UsageKey usage_key(const Generation& generation) {
+  std::set<std::string_view> names;
+  for (const std::string_view version : generation.versions())
+    names.insert(version.substr(0, version.find('@')));
+  return {.hour_s = std::time(nullptr) / messages::kHourS * messages::kHourS,
+          .tenant = generation.origin().caller.tenant,
+          .adapter = fmt::to_string(fmt::join(names, ","))};
+}
+
+void log_outcome(const Generation& generation) {
+  if (!generation.origin().log) return;
+  const Tally tally = generation.tally();
+  generation.origin().log->set_outcome(
+      generation.status(),
+      fmt::format("adapters={} prompt_tokens={} cached_tokens={} completion_tokens={}",
+                  json_strings(generation.versions()), tally.prompt, tally.cached, tally.generated));
+}
+
+}  // namespace
+
+std::optional<ApiError> Accounts::open(const Generation& generation, Time now) {
+  if (const Origin& origin = generation.origin(); !origin.background) {
+    if (auto refusal = limiter_.begin(origin.caller, generation.prompt_tokens(), now)) return refusal;
+  }
+  open_[&generation] = {{usage_id(generation), {usage_key(generation)}}, generation.prompt_tokens()};
+  return std::nullopt;
+}
+
+void Accounts::update(const Generation& generation) {
+  const bool done = generation.done();
+  if (done) log_outcome(generation);
+  const auto found = open_.find(&generation);
+  if (found == open_.end()) return;
+  Account& account = found->second;
+  const Origin& origin = generation.origin();
+  const Tally tally = generation.tally();
+  account.usage.row.counts = {tally.prompt > 0 ? 1 : 0, tally.prompt, tally.cached, tally.generated};
+  const Meter::State ended = origin.background ? Meter::State::kMayRunAgain : Meter::State::kEnded;
+  meter_.record(account.usage, done ? ended : Meter::State::kRunning);
+  if (!origin.background) {
+    // A prompt that was never read is given back.
+    const int64_t tokens = (done ? tally.prompt : generation.prompt_tokens()) + tally.generated;
+    limiter_.take(origin.caller.tenant, tokens - std::exchange(account.taken_tokens, tokens));
+    if (done) limiter_.end(origin.caller.tenant);
+  }
+  if (done) open_.erase(found);
+}
+
+}  // namespace lorafleet::gateway
