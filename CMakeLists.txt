@@ -1,6 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
+project(lorafleet VERSION 0.1.0 LANGUAGES CXX)
+
+option(LORAFLEET_SERVER "Build the server, and not the C++ SDK alone" ${PROJECT_IS_TOP_LEVEL})
+if(NOT LORAFLEET_SERVER)
+  add_subdirectory(sdk)
+  return()
+endif()
+
 # Cap'n Proto's CMake package needs C.
-project(lorafleet VERSION 0.1.0 LANGUAGES C CXX)
+enable_language(C)
 
 option(LORAFLEET_CUDA "Build the CUDA back end" OFF)
 option(LORAFLEET_TESTS "Build the tests and benchmarks" ON)

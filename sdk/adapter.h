@@ -35,6 +35,7 @@ struct Adapter {
   std::vector<AdapterVersion> versions;  // Oldest first.
   std::vector<std::string> added;        // After an upload, each NAME@VERSION that it made.
   std::string json;                      // All of this as the server sent it.
+  std::string tenant;                    // Empty for one that all tenants share.
 };
 
 // What is unset stays as it is. The rest applies together.

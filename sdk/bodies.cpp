@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <random>
 
 #include "sdk/error.h"
 
@@ -79,6 +80,41 @@ size_t FileBody::read(std::span<char> buffer) {
 
 void FileBody::rewind() {
   file_.seekg(0);
+  offset_ = 0;
+}
+
+FormBody::FormBody(std::string_view purpose, const fs::path& path) : file_(path) {
+  std::random_device random;
+  const std::string boundary =
+      fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+  std::string name = path.filename().string();
+  std::ranges::replace_if(
+      name, [](unsigned char byte) { return byte < ' ' || byte == '"' || byte == '\\'; }, '_');
+  content_type_ = "multipart/form-data; boundary=" + boundary;
+  head_ = fmt::format(
+      "--{0}\r\nContent-Disposition: form-data; name=\"purpose\"\r\n\r\n{1}\r\n"
+      "--{0}\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{2}\"\r\n"
+      "Content-Type: application/octet-stream\r\n\r\n",
+      boundary, purpose, name);
+  tail_ = fmt::format("\r\n--{}--\r\n", boundary);
+}
+
+size_t FormBody::read(std::span<char> buffer) {
+  const uint64_t tail_start = head_.size() + file_.size();
+  size_t count = 0;
+  if (offset_ < head_.size()) {
+    count = head_.copy(buffer.data(), buffer.size(), offset_);
+  } else if (offset_ < tail_start) {
+    count = file_.read(buffer);
+  } else {
+    count = tail_.copy(buffer.data(), buffer.size(), offset_ - tail_start);
+  }
+  offset_ += count;
+  return count;
+}
+
+void FormBody::rewind() {
+  file_.rewind();
   offset_ = 0;
 }
 

@@ -42,6 +42,24 @@ class FileBody : public http::BodySource {
   uint64_t offset_ = 0;
 };
 
+// A form with a `purpose` and a `file`.
+class FormBody : public http::BodySource {
+ public:
+  FormBody(std::string_view purpose, const std::filesystem::path& path);
+
+  std::string_view content_type() const override { return content_type_; }
+  uint64_t size() const override { return head_.size() + file_.size() + tail_.size(); }
+  size_t read(std::span<char> buffer) override;
+  void rewind() override;
+
+ private:
+  FileBody file_;
+  std::string content_type_;
+  std::string head_;
+  std::string tail_;
+  uint64_t offset_ = 0;
+};
+
 // A tar that is written as it is read.
 class TarBody : public http::BodySource {
  public:

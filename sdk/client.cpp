@@ -1,10 +1,13 @@
-// Maps each call to its route, and each failure to an Error.
+// Maps the calls of the catalog to their routes.
 #include "sdk/client.h"
 
 #include <fmt/format.h>
 
+#include <cstdlib>
+
 #include "config/values.h"
 #include "sdk/bodies.h"
+#include "sdk/connection.h"
 #include "sdk/pending_file.h"
 #include "sdk/wire.h"
 
@@ -15,79 +18,29 @@ namespace fs = std::filesystem;
 using enum Error::Kind;
 
 std::string adapter_route(const std::string& id) {
-  if (id.empty()) throw Error(kRefused, "the adapter's name is empty");
-  return "/v1/adapters/" + http::escape(id);
+  return route_to("/v1/adapters", id, "the adapter's name");
+}
+
+http::Call upload_call(const std::string& name, http::BodySource& body, const UploadOptions& options,
+                       const Progress& progress) {
+  std::string target = fmt::format("{}?activate={}", adapter_route(name), options.activate);
+  add_parameter(target, "qkv_layout", options.qkv_layout);
+  return {.method = "PUT", .target = target, .body = &body, .progress = progress};
 }
 
 }  // namespace
 
-class Client::Connection {
- public:
-  explicit Connection(Server server)
-      : server_(std::move(server)), http_({server_.url, server_.api_key, server_.timeout_s}) {}
-
-  // Returns only a 2xx.
-  http::Reply send(const http::Call& call) {
-    try {
-      http::Reply reply = http_.send(call);
-      if (reply.status / 100 != 2) refuse(call, reply);
-      return reply;
-    } catch (const http::NetworkError& error) {
-      throw Error(kUnavailable, fmt::format("no whole reply from {}: {}", server_.url, error.what()));
-    }
-  }
-
-  template <class Value>
-  Value ask(const http::Call& call, std::optional<Value> (*read)(std::string_view)) {
-    const http::Reply reply = send(call);
-    std::optional<Value> value = read(reply.body);
-    if (!value) refuse_stranger(call, reply.status);
-    return std::move(*value);
-  }
-
-  std::string ask_for_line(const std::string& route, std::string json) {
-    JsonBody body(std::move(json));
-    const http::Call call{.method = "POST", .target = route, .body = &body};
-    const http::Reply reply = send(call);
-    if (!reply.content_type.starts_with("text/plain")) refuse_stranger(call, reply.status);
-    return std::string(config::trim(reply.body));
-  }
-
-  Adapter upload(const std::string& name, http::BodySource& body, const UploadOptions& options,
-                 const Progress& progress) {
-    std::string target = fmt::format("{}?activate={}", adapter_route(name), options.activate);
-    if (!options.qkv_layout.empty()) target += "&qkv_layout=" + http::escape(options.qkv_layout);
-    return ask({.method = "PUT", .target = target, .body = &body, .progress = progress}, read_adapter);
-  }
-
-  // Such as a proxy, or another program on that port.
-  [[noreturn]] void refuse_stranger(const http::Call& call, int status) const {
-    throw Error(kUnavailable,
-                fmt::format("{} answered {} {} with HTTP {}, but not as lorafleet does", server_.url,
-                            call.method, call.target.substr(0, call.target.find('?')), status),
-                status);
-  }
-
- private:
-  [[noreturn]] void refuse(const http::Call& call, const http::Reply& reply) const {
-    const int status = reply.status;
-    if (status == 401) {
-      throw Error(
-          kDenied,
-          server_.url + (server_.api_key.empty() ? " needs an API key" : " does not accept the API key"),
-          status);
-    }
-    const std::optional<std::string> message = read_error_message(reply.body);
-    if (!message && status == 413)
-      throw Error(kRefused, fmt::format("a proxy at {} finds the body too large", server_.url), status);
-    if (!message) refuse_stranger(call, status);
-    const bool is_unavailable = status == 429 || status >= 500;
-    throw Error(status == 403 ? kDenied : (is_unavailable ? kUnavailable : kRefused), *message, status);
-  }
-
-  Server server_;
-  http::Client http_;
-};
+Server Server::from_environment() {
+  Server server;
+  const auto take = [](const char* variable, std::string& field) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && !config::trim(value).empty()) field = config::trim(value);
+  };
+  take("LORAFLEET_URL", server.url);
+  take("LORAFLEET_API_KEY", server.api_key);
+  take("LORAFLEET_TENANT", server.tenant);
+  return server;
+}
 
 Client::Client(Server server) : connection_(std::make_unique<Connection>(std::move(server))) {}
 Client::Client(Client&&) noexcept = default;
@@ -96,6 +49,10 @@ Client::~Client() = default;
 
 std::vector<Adapter> Client::adapters() {
   return connection_->ask({.target = "/v1/adapters"}, read_adapters);
+}
+
+std::vector<Adapter> Client::adapters_of_all_tenants() {
+  return connection_->ask({.target = "/v1/adapters?all=true"}, read_adapters);
 }
 
 Adapter Client::adapter(const std::string& id) {
@@ -114,13 +71,13 @@ void Client::remove_adapter(const std::string& id) {
 Adapter Client::upload_archive(const std::string& name, const fs::path& archive, const UploadOptions& options,
                                const Progress& progress) {
   FileBody body(archive);
-  return connection_->upload(name, body, options, progress);
+  return connection_->ask(upload_call(name, body, options, progress), read_adapter);
 }
 
 Adapter Client::upload_files(const std::string& name, const std::vector<UploadFile>& files,
                              const UploadOptions& options, const Progress& progress) {
   TarBody body(files);
-  return connection_->upload(name, body, options, progress);
+  return connection_->ask(upload_call(name, body, options, progress), read_adapter);
 }
 
 uint64_t Client::backup(const fs::path& file, const Progress& progress) {

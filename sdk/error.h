@@ -13,7 +13,7 @@ class Error : public std::runtime_error {
     kRefused,      // The server would not do it, and changed nothing.
     kUnavailable,  // No whole reply came, or the server cannot work now. A change may have been made.
     kDenied,       // The key is missing, wrong or of too low a role.
-    kLocal,        // A file on this machine cannot be read or written.
+    kLocal,        // A file on this machine cannot be read or written, or an argument is malformed.
   };
 
   Error(Kind kind, const std::string& message, int status = 0)

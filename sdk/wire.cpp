@@ -1,21 +1,12 @@
-// The folder's only file that includes the JSON library. Fields that it does not know are ignored.
+// The JSON of the catalog, and of errors.
 #include "sdk/wire.h"
 
-#include <nlohmann/json.hpp>
+#include "sdk/json.h"
 
 namespace lorafleet::sdk {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-template <class Value>
-void take(const Json& object, const char* key, Value& field) {
-  if (const auto found = object.find(key); found != object.end() && !found->is_null()) found->get_to(field);
-}
-
-void take(const Json& object, const char* key, std::optional<int>& field) {
+void take_version(const Json& object, const char* key, std::optional<int>& field) {
   if (const Json& value = object.at(key); !value.is_null()) field = value.get<int>();
 }
 
@@ -39,22 +30,14 @@ AdapterVersion version_from(const Json& json) {
 Adapter adapter_from(const Json& json) {
   Adapter adapter{
       .name = json.at("name").get<std::string>(), .shown = version_from(json), .json = text_of(json)};
-  take(json, "active_version", adapter.active_version);
-  take(json, "canary_version", adapter.canary_version);
+  take_version(json, "active_version", adapter.active_version);
+  take_version(json, "canary_version", adapter.canary_version);
   take(json, "canary_share", adapter.canary_share);
   take(json, "disabled", adapter.disabled);
+  take(json, "tenant", adapter.tenant);
   take(json, "added", adapter.added);
   for (const Json& version : json.at("versions")) adapter.versions.push_back(version_from(version));
   return adapter;
-}
-
-template <class Convert>
-auto read(std::string_view body, const Convert& convert) -> std::optional<decltype(convert(Json()))> {
-  try {
-    return convert(Json::parse(body));
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  }
 }
 
 }  // namespace

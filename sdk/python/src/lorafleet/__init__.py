@@ -1,0 +1,21 @@
+"""The client of lorafleet: OpenAI's, with adapters, stacks, jobs, usage and the cluster's status."""
+
+from lorafleet._client import AsyncClient, Client
+from lorafleet._jobs import JobError
+from lorafleet._requests import line, stack
+from lorafleet.types import Adapter, AdapterVersion, ClusterStatus, Replica, Result, UsageReport
+
+__version__ = "0.1.0"
+__all__ = [
+    "Adapter",
+    "AdapterVersion",
+    "AsyncClient",
+    "Client",
+    "ClusterStatus",
+    "JobError",
+    "Replica",
+    "Result",
+    "UsageReport",
+    "line",
+    "stack",
+]
