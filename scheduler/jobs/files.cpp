@@ -1,0 +1,220 @@
+// An input's bytes are synced before its row says that it is ready. Results are rows.
+#include "scheduler/jobs/files.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <system_error>
+
+#include "scheduler/store/disk.h"
+#include "scheduler/store/refusal.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace messages::jobs;
+using messages::Epoch;
+using messages::kChunkBytes;
+
+constexpr int kMaxListed = 1000;  // That many fit a chunk.
+constexpr int kPieceBits = 20;
+constexpr int64_t kRowsPurgedAtOnce = 2000;
+
+File file_of(const JobDatabase::Rows& row) {
+  return {.id = row.text("id"),
+          .name = row.text("name"),
+          .purpose = row.text("purpose"),
+          .bytes = row.integer("bytes"),
+          .created_s = row.integer("created_s"),
+          .expires_s = row.integer("expires_s")};
+}
+
+}  // namespace
+
+JobFiles::JobFiles(JobDatabase& database, const fs::path& folder) : database_(database), folder_(folder) {
+  if (fs::create_directories(folder)) sync_to_disk(folder.parent_path());
+}
+
+Answer JobFiles::upload(Epoch gateway, const std::string& tenant, const Upload& piece, int64_t now_s) {
+  const std::string id = piece.file.empty() ? begin_upload(gateway, tenant) : piece.file;
+  const auto found = uploads_.find(id);
+  if (found == uploads_.end() || found->second.gateway != gateway)
+    throw StatusError(503, "the link to the scheduler broke");
+  try {
+    append(id, piece, now_s);
+  } catch (const std::exception&) {
+    uploads_.erase(found);
+    throw;
+  }
+  if (!piece.last) return {.id = id};
+  uploads_.erase(found);
+  return {.files = {find(tenant, id)}};
+}
+
+std::string JobFiles::begin_upload(Epoch gateway, const std::string& tenant) {
+  require_room_for_transfer(
+      std::ranges::count_if(uploads_, [&](const auto& entry) { return entry.second.tenant == tenant; }));
+  std::string id = random_id("file-");
+  database_.transact([&] {
+    database_.change("INSERT INTO files (id, tenant, state, purpose) VALUES (?, ?, 'uploading', ?)",
+                     {id, tenant, kInputPurpose});
+  });
+  uploads_.emplace(id, Uploading{gateway, tenant});
+  return id;
+}
+
+void JobFiles::append(const std::string& id, const Upload& piece, int64_t now_s) {
+  append_to(folder_ / id, piece.bytes);
+  if (piece.last) sync_to_disk(std::vector{folder_ / id, folder_});
+  const int64_t file = database_.integer("SELECT number FROM files WHERE id = ?", {id});
+  database_.transact([&] {
+    for (const IndexedLine& line : piece.lines) {
+      database_.change("INSERT OR IGNORE INTO choices (file, text) VALUES (?, ?)", {file, line.choice});
+      database_.change(
+          "INSERT INTO lines SELECT ?1, ?2, ?3, ?4, ?5, id FROM choices WHERE file = ?1 AND text = ?6",
+          {file, line.number, line.offset, line.length, line.custom_id, line.choice});
+    }
+    if (!piece.last) return;
+    database_.change(
+        "UPDATE files SET state = 'ready', name = ?, bytes = ?, created_s = ?, expires_s = ? WHERE number = "
+        "?",
+        {piece.name, static_cast<int64_t>(fs::file_size(folder_ / id)), now_s,
+         piece.lifetime_s == 0 ? 0 : now_s + piece.lifetime_s, file});
+  });
+}
+
+void JobFiles::abandon(Epoch gateway, const std::optional<std::string>& id) {
+  std::erase_if(uploads_, [&](const auto& entry) {
+    return entry.second.gateway == gateway && (!id || entry.first == id);
+  });
+}
+
+File JobFiles::find(const std::string& tenant, const std::string& id) {
+  auto row =
+      database_.query("SELECT * FROM files WHERE id = ? AND tenant = ? AND state = 'ready'", {id, tenant});
+  if (!row.next()) throw NotFoundError(fmt::format("the file '{}' does not exist", id));
+  return file_of(row);
+}
+
+Answer JobFiles::list(const std::string& tenant, const ListFiles& call) {
+  const int64_t start = page_start(database_, "files", tenant, call.page);
+  auto rows = database_.query(
+      std::string("SELECT * FROM files INDEXED BY files_by_tenant WHERE tenant = ?1 AND state = 'ready' AND "
+                  "?2 IN ('', purpose) AND ") +
+          (call.page.oldest_first ? "number > ?3 ORDER BY number" : "number < ?3 ORDER BY number DESC"),
+      {tenant, call.purpose, start});
+  Answer answer;
+  for (answer.more = rows.next();
+       answer.more && std::ssize(answer.files) < std::min(call.page.limit, kMaxListed);
+       answer.more = rows.next()) {
+    answer.files.push_back(file_of(rows));
+  }
+  return answer;
+}
+
+Answer JobFiles::read(const std::string& tenant, const ReadContent& call) {
+  const File file = find(tenant, call.file);
+  if (file.purpose == kInputPurpose) {
+    const int64_t length = std::clamp<int64_t>(file.bytes - call.position, 0, kChunkBytes);
+    std::optional<std::string> bytes = read_input(file.id, call.position, length);
+    if (!bytes) throw std::runtime_error(fmt::format("the stored file '{}' is damaged", file.id));
+    return {.bytes = std::move(*bytes), .position = call.position + length};
+  }
+  Answer answer;
+  auto rows =
+      database_.query("SELECT position, text FROM results WHERE file = ? AND position >= ? ORDER BY position",
+                      {file.id, call.position});
+  while (rows.next()) {
+    const std::string text = rows.text("text");
+    if (answer.bytes.size() + text.size() > kChunkBytes) break;
+    answer.bytes += text;
+    answer.position = rows.integer("position") + 1;
+  }
+  return answer;
+}
+
+void JobFiles::remove(const std::string& tenant, const std::string& id) {
+  find(tenant, id);
+  database_.transact([&] { database_.change("UPDATE files SET state = 'deleted' WHERE id = ?", {id}); });
+}
+
+std::optional<std::string> JobFiles::read_input(const std::string& id, int64_t offset, int64_t length) const {
+  const model::Descriptor file(open((folder_ / id).c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.number() < 0 && errno == ENOENT) return std::nullopt;
+  std::string bytes(length, '\0');
+  const ssize_t count = file.number() < 0 ? -1 : pread(file.number(), bytes.data(), length, offset);
+  if (count < 0) throw std::system_error(errno, std::generic_category(), "cannot read " + id);
+  return count == length ? std::optional(std::move(bytes)) : std::nullopt;
+}
+
+void JobFiles::add_result(const std::string& id, int64_t line, std::string_view text) {
+  for (size_t piece = 0; piece * kChunkBytes < text.size(); ++piece) {
+    database_.change("INSERT INTO results VALUES (?, ?, ?)",
+                     {id, (line << kPieceBits) + static_cast<int64_t>(piece),
+                      JobDatabase::Blob{text.substr(piece * kChunkBytes, kChunkBytes)}});
+  }
+}
+
+void JobFiles::publish(const std::string& tenant, const File& file) {
+  const int64_t bytes = database_.integer("SELECT sum(length(text)) FROM results WHERE file = ?", {file.id});
+  if (bytes == 0) return;
+  database_.change(
+      "INSERT INTO files (id, tenant, state, purpose, name, bytes, created_s, expires_s) "
+      "VALUES (?, ?, 'ready', ?, ?, ?, ?, ?)",
+      {file.id, tenant, kOutputPurpose, file.name, bytes, file.created_s, file.expires_s});
+}
+
+bool JobFiles::tidy(int64_t now_s) {
+  int64_t number = 0;
+  std::string id;
+  {
+    auto unused = database_.query(
+        "SELECT number, id FROM files WHERE state IN ('uploading', 'deleted') AND NOT EXISTS "
+        "(SELECT 1 FROM jobs WHERE status < ? AND file = files.number)",
+        {static_cast<int64_t>(Status::kCompleted)});
+    while (number == 0 && unused.next()) {
+      id = unused.text("id");
+      if (!uploads_.contains(id)) number = unused.integer("number");
+    }
+  }
+  if (number != 0) {
+    purge(number, id);
+    return true;
+  }
+  int expired = 0;
+  database_.transact([&] {
+    expired = database_.change(
+        "UPDATE files SET state = 'deleted' WHERE state = 'ready' AND expires_s BETWEEN 1 AND ?", {now_s});
+  });
+  return expired > 0 || database_.shrink();
+}
+
+// The bytes go first, which makes room on a full disk.
+void JobFiles::purge(int64_t number, const std::string& id) {
+  fs::remove(folder_ / id);
+  database_.transact([&] {
+    const int deleted =
+        database_.change(
+            "DELETE FROM results WHERE rowid IN (SELECT rowid FROM results WHERE file = ? LIMIT ?)",
+            {id, kRowsPurgedAtOnce}) +
+        database_.change(
+            "DELETE FROM lines WHERE file = ?1 AND number IN (SELECT number FROM lines WHERE file = ?1 LIMIT "
+            "?2)",
+            {number, kRowsPurgedAtOnce});
+    if (deleted > 0) return;
+    database_.change("DELETE FROM choices WHERE file = ?", {number});
+    database_.change("UPDATE files SET state = 'gone', name = '' WHERE number = ?", {number});
+  });
+}
+
+int64_t page_start(JobDatabase& database, const std::string& table, const std::string& tenant,
+                   const Page& page) {
+  if (page.after.empty()) return page.oldest_first ? 0 : INT64_MAX;
+  const int64_t number =
+      database.integer("SELECT number FROM " + table + " WHERE id = ? AND tenant = ?", {page.after, tenant});
+  if (number == 0) throw InputError(fmt::format("after must be an id from this list, not '{}'", page.after));
+  return number;
+}
+
+}  // namespace lorafleet::scheduler

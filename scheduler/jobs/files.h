@@ -1,0 +1,59 @@
+// Tenants' files: the inputs that they upload, and the results of their jobs.
+#pragma once
+
+#include <map>
+
+#include "messages/jobs.h"
+#include "messages/message.h"
+#include "scheduler/jobs/database.h"
+
+namespace lorafleet::scheduler {
+
+// Another tenant's file is one that does not exist: both throw NotFoundError.
+class JobFiles {
+ public:
+  using Answer = messages::jobs::Answer;
+  using File = messages::jobs::File;
+
+  // Uploads that a crash cut short are left to tidy().
+  JobFiles(JobDatabase& database, const std::filesystem::path& folder);
+
+  Answer upload(messages::Epoch gateway, const std::string& tenant, const messages::jobs::Upload& piece,
+                int64_t now_s);
+  void abandon(messages::Epoch gateway, const std::optional<std::string>& id);  // One upload, or all.
+
+  File find(const std::string& tenant, const std::string& id);
+  Answer list(const std::string& tenant, const messages::jobs::ListFiles& call);
+  Answer read(const std::string& tenant, const messages::jobs::ReadContent& call);
+  void remove(const std::string& tenant, const std::string& id);  // Jobs that have not ended still read it.
+
+  // Nothing if the file is missing or too short.
+  std::optional<std::string> read_input(const std::string& id, int64_t offset, int64_t length) const;
+
+  // Within a transaction. A file of results is published once it is whole, unless it is empty.
+  void add_result(const std::string& id, int64_t line, std::string_view text);
+  void publish(const std::string& tenant, const File& file);
+
+  // Does a little of deleting what has expired or is no longer used. Returns whether there may be more.
+  bool tidy(int64_t now_s);
+
+ private:
+  struct Uploading {
+    messages::Epoch gateway = {};
+    std::string tenant;
+  };
+
+  std::string begin_upload(messages::Epoch gateway, const std::string& tenant);
+  void append(const std::string& id, const messages::jobs::Upload& piece, int64_t now_s);
+  void purge(int64_t number, const std::string& id);
+
+  JobDatabase& database_;
+  std::filesystem::path folder_;
+  std::map<std::string, Uploading> uploads_;
+};
+
+// The number that a page of `table` starts after. Throws a 400 if the tenant has no row with that id.
+int64_t page_start(JobDatabase& database, const std::string& table, const std::string& tenant,
+                   const messages::jobs::Page& page);
+
+}  // namespace lorafleet::scheduler
