@@ -105,7 +105,7 @@ struct Worker::State {
   ~State() { supplier.stop(); }
 
   std::string metrics() const {
-    return metrics_text({.registered = node.registered(),
+    return metrics_text({.registered = node.ready(),
                          .steps = node.steps(),
                          .host_hits = loader.host_hits(),
                          .disk_hits = supplier.disk_hits(),
