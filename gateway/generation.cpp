@@ -30,9 +30,14 @@ Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedMo
       model_(std::move(model)),
       adapters_(std::move(adapters)),
       exchange_(std::move(exchange)),
-      metrics_(metrics),
       arrival_(arrival),
       origin_(std::move(origin)),
+      meter_(metrics, {.tenant = origin_.caller.tenant,
+                       .versions = adapters_.versions,
+                       .background = origin_.background,
+                       .prompts = static_cast<int>(request_.prompts.size()),
+                       .choices_per_prompt = request_.n,
+                       .arrival = arrival}),
       prompt_read_(request_.prompts.size()) {
   std::random_device device;
   first_id_ = random_bits(device);
@@ -42,7 +47,6 @@ Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedMo
     const uint64_t seed = request_.seed ? *request_.seed : random_bits(device);
     for (int i = 0; i < request_.n; ++i) choices_.emplace_back(request_, *model_, choice_count(), seed);
   }
-  last_token_.resize(choices_.size());
   unfinished_ = choice_count();
 }
 
@@ -52,7 +56,7 @@ void Generation::begin(Time now) {
   heading_ = fmt::format(R"("id":{},"object":"{}","created":{},"model":{},"adapter_versions":{})",
                          json_string(id), object_of(request_), std::time(nullptr),
                          json_string(request_.model), json_strings(adapters_.versions));
-  metrics_.count_prompt_tokens(prompt_tokens_);
+  meter_.begin(prompt_tokens_);
   for (Choice& choice : choices_) publish(choice, now);
 }
 
@@ -74,17 +78,11 @@ void Generation::accept(int index, const messages::Progress& progress, Time now)
     prompt_read_[prompt] = true;
     read_tokens_ += std::ssize(request_.prompts[prompt].tokens);
   }
-  if (const int added = choice.generated() - before; added > 0) {
-    generated_tokens_ += added;
-    metrics_.count_generated_tokens(added);
-    if (const auto last = std::exchange(last_token_[index], now)) {
-      metrics_.time_next_token(now - *last);
-    } else {
-      metrics_.time_first_token(now - arrival_);
-      // A prompt counts once, however many choices it has.
-      if (index % request_.n == 0) cached_tokens_ += progress.cached_tokens;
-    }
-  }
+  const int added = choice.generated() - before;
+  generated_tokens_ += added;
+  meter_.on_progress(index, progress, added, now);
+  // A prompt counts once, however many choices it has.
+  if (before == 0 && added > 0 && index % request_.n == 0) cached_tokens_ += progress.cached_tokens;
   if (!request_.reply.stream) held_bytes_ += choice.untaken_bytes() - held_before;
   if (held_bytes_ > kMaxHeldBytes) {
     throw ApiError(413, fmt::format("the reply is over the limit of {} bytes: stream it, or ask for less",
@@ -102,8 +100,7 @@ void Generation::publish(Choice& choice, Time now) {
 
 void Generation::complete(Time now) {
   status_ = 200;
-  metrics_.count_request(200);
-  metrics_.time_request(now - arrival_);
+  meter_.succeed(now);
   if (request_.reply.stream) {
     if (request_.reply.final_usage) send_event(envelope("", true));
     send_event("[DONE]");
@@ -118,7 +115,7 @@ void Generation::complete(Time now) {
 void Generation::fail(const ApiError& error) {
   if (done()) return;
   status_ = error.status();
-  metrics_.count_request(error.status());
+  meter_.fail(status_);
   if (!streaming_) return exchange_->reply(error.response());
   send_event(error.json());
   send_event("[DONE]");
@@ -128,7 +125,7 @@ void Generation::fail(const ApiError& error) {
 void Generation::abandon() {
   if (done()) return;
   status_ = kClientClosed;
-  metrics_.count_request(kClientClosed);
+  meter_.fail(status_);
 }
 
 void Generation::send_event(const std::string& json) {

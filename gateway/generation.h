@@ -57,14 +57,13 @@ class Generation {
   std::shared_ptr<const ServedModel> model_;
   ResolvedAdapters adapters_;
   std::shared_ptr<http::Exchange> exchange_;
-  Metrics& metrics_;
   Time arrival_;
   Origin origin_;
+  RequestMeter meter_;
   uint64_t first_id_ = 0;
   std::string heading_;  // The members that every chunk repeats.
 
   std::vector<Choice> choices_;
-  std::vector<std::optional<Time>> last_token_;  // Of each choice.
   std::vector<bool> prompt_read_;
   int unfinished_ = 0;
   int64_t prompt_tokens_ = 0;

@@ -5,6 +5,7 @@
 
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include "gateway/metrics_accounts.h"
 #include "gateway/metrics_cluster.h"
@@ -76,12 +77,6 @@ void Metrics::count_resumed() {
   ++state_->totals.resumed;
 }
 
-void Metrics::count_prompt_tokens(int64_t count) { state_->totals.all.prompt_tokens += count; }
-void Metrics::count_generated_tokens(int count) { state_->totals.all.generated_tokens += count; }
-void Metrics::time_first_token(Seconds time) { state_->totals.all.first_token.observe(time.count()); }
-void Metrics::time_next_token(Seconds time) { state_->totals.all.next_token.observe(time.count()); }
-void Metrics::time_request(Seconds time) { state_->totals.duration.observe(time.count()); }
-
 std::string Metrics::text(const std::optional<messages::ClusterStatus>& status, const Catalog& catalog,
                           int parked) const {
   monitoring::Exposition out(scrape_budget(state_->setup));
@@ -107,9 +102,14 @@ std::string Metrics::text(const std::optional<messages::ClusterStatus>& status, 
 }
 
 struct RequestMeter::State {
-  // With the lock held.
+  // Call these with the lock held.
   std::array<Account*, 3> accounts() const {
     return {&shared.totals.all, &shared.tenants.figures_of(*tenant), &shared.adapters.figures_of(*adapter)};
+  }
+
+  void count_request(int status) const {
+    ++shared.totals.statuses[status];
+    for (Account* account : accounts()) account->count_request(status);
   }
 
   Metrics::State& shared;
@@ -117,6 +117,7 @@ struct RequestMeter::State {
   int choices_per_prompt = 1;
   Time arrival;
   std::vector<std::optional<Time>> last_token;  // Of each choice.
+  int64_t uncounted_prompt = 0;
   std::shared_ptr<Accounts::Member> tenant;
   std::shared_ptr<Accounts::Member> adapter;
 };
@@ -135,22 +136,21 @@ RequestMeter::RequestMeter(Metrics& metrics, const MeteredRequest& request)
 
 RequestMeter::~RequestMeter() = default;
 
-void RequestMeter::begin(int64_t prompt_tokens) {
-  const std::lock_guard lock(state_->shared.mutex);
-  for (Account* account : state_->accounts()) account->prompt_tokens += prompt_tokens;
-}
+void RequestMeter::begin(int64_t prompt_tokens) { state_->uncounted_prompt = prompt_tokens; }
 
 void RequestMeter::on_progress(int choice, const messages::Progress& progress, int generated, Time now) {
   const std::optional<Time> last = state_->last_token[choice];
   if (generated > 0) state_->last_token[choice] = now;
   const bool first = generated > 0 && !last;
+  const int64_t prompt_tokens = std::exchange(state_->uncounted_prompt, 0);
   const std::lock_guard lock(state_->shared.mutex);
   for (Account* account : state_->accounts()) {
     account->generated_tokens += generated;
-    account->preemptions += progress.preemptions;
+    account->prompt_tokens += prompt_tokens;
     // A prompt counts once, however many choices it has.
     if (first && choice % state_->choices_per_prompt == 0) account->cached_tokens += progress.cached_tokens;
     if (state_->background) continue;
+    account->preemptions += progress.preemptions;
     account->load_wait_us += progress.load_us;
     if (first) {
       account->queue.observe(progress.queued_us / 1e6);
@@ -161,16 +161,18 @@ void RequestMeter::on_progress(int choice, const messages::Progress& progress, i
   }
 }
 
-void RequestMeter::end(int status) {
-  Totals& totals = state_->shared.totals;
+void RequestMeter::succeed(Time now) {
+  if (state_->background) return;
   const std::lock_guard lock(state_->shared.mutex);
-  ++totals.statuses[status];
-  for (Account* account : state_->accounts()) account->count_request(status);
-  if (state_->background) {
-    ++totals.job_lines[static_cast<size_t>(outcome_of(status))];
-  } else if (status == 200) {
-    totals.duration.observe(seconds(Clock::now() - state_->arrival));
-  }
+  state_->count_request(200);
+  state_->shared.totals.duration.observe(seconds(now - state_->arrival));
+  for (Account* account : state_->accounts()) account->prompt_tokens += state_->uncounted_prompt;
+}
+
+void RequestMeter::fail(int status) {
+  if (state_->background) return;
+  const std::lock_guard lock(state_->shared.mutex);
+  state_->count_request(status);
 }
 
 }  // namespace lorafleet::gateway

@@ -31,20 +31,12 @@ struct MetricsSetup {
 // Any thread may call any method.
 class Metrics {
  public:
-  using Seconds = std::chrono::duration<double>;
-
   explicit Metrics(MetricsSetup setup = {});
   ~Metrics();
 
   // One that ended before it had a RequestMeter.
   void count_request(int status, const std::string& tenant = {});
   void count_resumed();
-
-  void count_prompt_tokens(int64_t count);
-  void count_generated_tokens(int count);
-  void time_first_token(Seconds time);
-  void time_next_token(Seconds time);
-  void time_request(Seconds time);
 
   // `status` is nullopt without a scheduler, and `parked` choices wait at the gateway for one.
   std::string text(const std::optional<messages::ClusterStatus>& status, const Catalog& catalog,
@@ -59,7 +51,7 @@ class Metrics {
 struct MeteredRequest {
   std::string tenant;                 // Empty for an operator.
   std::vector<std::string> versions;  // NAME@VERSION of its adapters.
-  bool background = false;            // A job's line waits by design, so its times are not recorded.
+  bool background = false;  // A job's line waits and is retried by design, so only its tokens count.
   int prompts = 1;
   int choices_per_prompt = 1;
   std::chrono::steady_clock::time_point arrival;
@@ -73,10 +65,12 @@ class RequestMeter {
   RequestMeter(Metrics& metrics, const MeteredRequest& request);
   ~RequestMeter();
 
-  void begin(int64_t prompt_tokens);
+  void begin(int64_t prompt_tokens);  // They count once the request has got anywhere.
   // For every Progress; `generated` of its tokens are new to the choice.
   void on_progress(int choice, const messages::Progress& progress, int generated, Time now);
-  void end(int status);  // Once, whether it has begun or not.
+  // One of these ends it, whether it has begun or not.
+  void succeed(Time now);
+  void fail(int status);
 
  private:
   struct State;

@@ -46,8 +46,6 @@ void add_totals(const Totals& totals, Exposition& out) {
                 "Completion and chat requests, by how they ended; 499 if the client left.", count,
                 {{"status", std::to_string(status)}});
   }
-  add_outcomes("lorafleet_job_lines_total", "Lines of jobs that this gateway ran.", totals.job_lines, {},
-               out);
   out.counter("lorafleet_resumed_requests_total", "Choices submitted again after the link broke.",
               totals.resumed);
   add_counts("lorafleet_", totals.all, {}, out);

@@ -39,7 +39,6 @@ struct Totals {
   monitoring::Histogram duration{kFineBounds};
   // Those that alerts read start at 0, since rate() misses the step by which a series appears.
   std::map<int, uint64_t> statuses = {{200, 0}, {429, 0}, {500, 0}, {503, 0}, {504, 0}};
-  Outcomes job_lines = {};
   uint64_t resumed = 0;
 };
 

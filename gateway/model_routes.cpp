@@ -19,9 +19,9 @@ using Use = std::function<void(const TextCache::Model&, const ResolvedAdapters&)
 void with_model(const Services& services, const Call& call, ModelChoice choice, Purpose purpose, Use use,
                 std::optional<Time> deadline = {}) {
   choice.tenant = call.caller.tenant;
-  const auto fail = [&metrics = services.metrics, purpose, tenant = choice.tenant,
-                     exchange = call.exchange](const ApiError& error) {
-    if (purpose == Purpose::kGenerate) metrics.count_request(error.status(), tenant);
+  const auto fail = [&metrics = services.metrics, counted = purpose == Purpose::kGenerate && !call.background,
+                     tenant = choice.tenant, exchange = call.exchange](const ApiError& error) {
+    if (counted) metrics.count_request(error.status(), tenant);
     exchange->reply(error.response());
   };
   const auto run = [fail, use = std::move(use)](const TextCache::Model& model,
@@ -80,7 +80,7 @@ void generate(Api api, const Services& services, const Call& call) {
         },
         origin.deadline);
   } catch (const std::exception& error) {
-    services.metrics.count_request(ApiError::from(error).status(), call.caller.tenant);
+    if (!call.background) services.metrics.count_request(ApiError::from(error).status(), call.caller.tenant);
     throw;
   }
 }

@@ -2,6 +2,7 @@
 #include "scheduler/metrics.h"
 
 #include "monitoring/process.h"
+#include "scheduler/jobs/board.h"
 #include "scheduler/metrics_figures.h"
 
 namespace lorafleet::scheduler {
@@ -24,25 +25,38 @@ void add_status(const messages::ClusterStatus& status, Exposition& out) {
             status.background);
 }
 
+void add_jobs(const JobBoard& jobs, Exposition& out) {
+  for (const auto& [status, count] : jobs.jobs_by_status())
+    out.gauge("lorafleet_jobs", "Batch jobs, by status.", count, {{"status", status}});
+  const auto lines = [&](const char* outcome, uint64_t count) {
+    out.counter("lorafleet_job_lines_total", "Attempts at lines of jobs, by how they ended.", count,
+                {{"outcome", outcome}});
+  };
+  lines("completed", jobs.completed_lines);
+  lines("failed", jobs.failed_lines);
+  lines("retried", jobs.retried_lines);
+}
+
 void add_replica(const ReplicaFigures& replica, Exposition& out) {
   out.counter("lorafleet_replica_busy_seconds_total", "Time with a step in flight.", replica.busy_seconds,
               {{"replica", replica.label}});
   out.counter("lorafleet_replica_load_seconds_total", "The times of all loads into the pool, added up.",
               replica.load_seconds, {{"replica", replica.label}});
   for (size_t tier = 0; tier < kTierNames.size(); ++tier) {
-    out.counter("lorafleet_replica_tier_hits_total", "Loads into the pool, by where the adapter was found.",
+    out.counter("lorafleet_replica_tier_loads_total", "Loads into the pool, by where the adapter was found.",
                 replica.loads[tier], {{"replica", replica.label}, {"tier", kTierNames[tier]}});
   }
 }
 
 }  // namespace
 
-Metrics::Metrics() : state_(std::make_unique<State>()) {}
+Metrics::Metrics(const JobBoard* jobs) : jobs_(jobs), state_(std::make_unique<State>()) {}
 
 Metrics::~Metrics() = default;
 
 void Metrics::add_to(const messages::ClusterStatus& status, Exposition& out) const {
   add_status(status, out);
+  if (jobs_) add_jobs(*jobs_, out);
   std::unique_lock lock(state_->mutex);
   const State& all = *state_;
   out.histogram("lorafleet_step_seconds", "A step's time, without its wait for the step before.",

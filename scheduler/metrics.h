@@ -14,10 +14,12 @@ class Exposition;
 
 namespace lorafleet::scheduler {
 
+class JobBoard;
+
 // Any thread may call any method.
 class Metrics {
  public:
-  Metrics();
+  explicit Metrics(const JobBoard* jobs = nullptr);  // That must outlive this.
   ~Metrics();
 
   void add_to(const messages::ClusterStatus& status, monitoring::Exposition& out) const;
@@ -27,6 +29,7 @@ class Metrics {
  private:
   friend class ReplicaMeter;
   struct State;
+  const JobBoard* jobs_;
   std::unique_ptr<State> state_;
 };
 
