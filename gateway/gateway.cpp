@@ -50,6 +50,7 @@ struct Gateway::State {
   // Clients get their 503s while the servers can still write.
   ~State() {
     front.stop();
+    job_tasks.stop();
     texts.stop();
     link.finish(kLastUsagePatience);
     link.stop();
@@ -61,7 +62,8 @@ struct Gateway::State {
   Metrics metrics;
   SchedulerLink link;
   TextCache texts{model, link};
-  Services services{settings, model, metrics, link, texts, keys};
+  TaskQueue job_tasks;
+  Services services{settings, model, metrics, link, texts, keys, job_tasks};
   Front front;
   http::Server server;
   std::optional<http::Server> probe_server;

@@ -24,6 +24,7 @@ struct Services {
   SchedulerLink& link;
   TextCache& texts;
   const Keyring& keys;
+  TaskQueue& job_tasks;     // Reads the files and lines of jobs, so that they delay no other request.
   bool is_private = false;  // The gateway listens on loopback and has no key.
   std::atomic<bool> draining = false;
 };
