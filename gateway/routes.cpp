@@ -9,6 +9,7 @@
 #include "gateway/json_text.h"
 #include "gateway/listings.h"
 #include "gateway/model_routes.h"
+#include "gateway/query.h"
 #include "gateway/tenants/usage_route.h"
 #include "monitoring/endpoint.h"
 #include "monitoring/exposition.h"
@@ -75,6 +76,7 @@ void change_catalog(const Services& services, const Call& call, Relay::AdapterCa
 }
 
 void load_adapter(const Services& services, const Call& call) {
+  const Query none(call.request, {});  // A misspelt tenant would share the adapter.
   const Field body = body_of(services, call);
   const std::string name = read_line(body["lora_name"], kMaxNameBytes);
   if (name.find_first_of(",@:") != std::string::npos)
@@ -92,6 +94,7 @@ void load_adapter(const Services& services, const Call& call) {
 }
 
 void unload_adapter(const Services& services, const Call& call) {
+  const Query none(call.request, {});
   change_catalog(
       services, call,
       messages::RemoveAdapter{.name = read_line(body_of(services, call)["lora_name"], kMaxNameBytes),
@@ -99,6 +102,7 @@ void unload_adapter(const Services& services, const Call& call) {
 }
 
 void merge_adapters(const Services& services, const Call& call) {
+  if (!call.caller.tenant.empty()) throw ApiError(400, "only shared adapters can be merged", "tenant");
   const Field body = body_of(services, call);
   change_catalog(services, call,
                  messages::SetMerge{.replica = read_line(body["replica"], kMaxNameBytes),

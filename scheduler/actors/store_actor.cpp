@@ -3,6 +3,7 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
+#include <ctime>
 
 namespace lorafleet::scheduler {
 namespace {
@@ -53,6 +54,14 @@ ContentActor spawn_content(caf::actor_system& system, const ContentFolder& conte
       } else {
         listener.send(peer, content.read_file(std::get<messages::ReadFile>(call)));
       }
+    }};
+  });
+}
+
+UsageActor spawn_usage(caf::actor_system& system, UsageService& usage, messages::Listener& listener) {
+  return system.spawn<caf::detached>([&usage, &listener]() -> UsageActor::behavior_type {
+    return {[&usage, &listener](Epoch gateway, const Message& call) {
+      listener.send(gateway, usage.answer(std::get<messages::ServiceCall>(call), std::time(nullptr)));
     }};
   });
 }

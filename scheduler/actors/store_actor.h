@@ -39,10 +39,14 @@ using IntakeActor = caf::typed_actor<caf::replies_to<messages::Epoch, messages::
 // Answers a FetchChunk or a ReadFile. Apart from both, so that no request waits for a change to the catalog.
 using ContentActor = caf::typed_actor<caf::reacts_to<messages::Epoch, messages::Message>>;
 
+// Answers a ServiceCall about usage.
+using UsageActor = caf::typed_actor<caf::reacts_to<messages::Epoch, messages::Message>>;
+
 // The referenced objects must outlive the actors.
 StoreActor spawn_store(caf::actor_system& system, Store& store);
 IntakeActor spawn_intake(caf::actor_system& system, Intake& intake);
 ContentActor spawn_content(caf::actor_system& system, const ContentFolder& content,
                            messages::Listener& listener);
+UsageActor spawn_usage(caf::actor_system& system, UsageService& usage, messages::Listener& listener);
 
 }  // namespace lorafleet::scheduler

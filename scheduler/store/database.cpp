@@ -18,8 +18,8 @@ using messages::CatalogEntry;
 constexpr int kSchemaVersion = kSchemaSteps.size();
 
 const char* const kSelectEntries =
-    "SELECT name, active, canary, canary_share, disabled, last_issued, number, digest, source, created_s "
-    "FROM names JOIN versions USING (tenant, name) WHERE tenant = ''";
+    "SELECT name, active, canary, canary_share, disabled, last_issued, number, digest, source, created_s, "
+    "tenant FROM names JOIN versions USING (tenant, name)";
 
 template <class... Values>
 SQLite::Statement& bound(SQLite::Statement&& statement, const Values&... values) {
@@ -28,17 +28,20 @@ SQLite::Statement& bound(SQLite::Statement&& statement, const Values&... values)
   return statement;
 }
 
-// The rows are sorted by name, then by number.
+// The rows are sorted by tenant, name and number.
 std::vector<CatalogEntry> entries_of(SQLite::Statement& rows) {
   std::vector<CatalogEntry> entries;
   while (rows.executeStep()) {
-    if (std::string name = rows.getColumn(0).getString(); entries.empty() || entries.back().name != name) {
+    std::string name = rows.getColumn(0).getString();
+    std::string tenant = rows.getColumn(10).getString();
+    if (entries.empty() || entries.back().name != name || entries.back().tenant != tenant) {
       entries.push_back({.name = std::move(name),
                          .active = rows.getColumn(1).getInt(),
                          .canary = rows.getColumn(2).getInt(),
                          .canary_share = rows.getColumn(3).getDouble(),
                          .disabled = rows.getColumn(4).getInt() != 0,
-                         .last_issued = rows.getColumn(5).getInt()});
+                         .last_issued = rows.getColumn(5).getInt(),
+                         .tenant = std::move(tenant)});
     }
     entries.back().versions.push_back({.number = rows.getColumn(6).getInt(),
                                        .digest = rows.getColumn(7).getString(),
@@ -124,19 +127,21 @@ uint64_t Database::count_start() {
 }
 
 std::vector<CatalogEntry> Database::entries() const {
-  return entries_of(bound({*sqlite_, std::string(kSelectEntries) + " ORDER BY name, number"}));
+  return entries_of(bound({*sqlite_, std::string(kSelectEntries) + " ORDER BY tenant, name, number"}));
 }
 
-std::optional<CatalogEntry> Database::find(const std::string& name) const {
-  return first_of(
-      entries_of(bound({*sqlite_, std::string(kSelectEntries) + " AND name = ? ORDER BY number"}, name)));
+std::optional<CatalogEntry> Database::find(const messages::TenantName& name) const {
+  return first_of(entries_of(
+      bound({*sqlite_, std::string(kSelectEntries) + " WHERE tenant = ? AND name = ? ORDER BY number"},
+            name.tenant, name.name)));
 }
 
-std::vector<std::string> Database::names_with(const std::string& digest) const {
-  SQLite::Statement query(*sqlite_, "SELECT DISTINCT name FROM versions WHERE digest = ?");
+std::vector<messages::TenantName> Database::names_with(const std::string& digest) const {
+  SQLite::Statement query(*sqlite_, "SELECT DISTINCT tenant, name FROM versions WHERE digest = ?");
   query.bind(1, digest);
-  std::vector<std::string> names;
-  while (query.executeStep()) names.push_back(query.getColumn(0).getString());
+  std::vector<messages::TenantName> names;
+  while (query.executeStep())
+    names.push_back({query.getColumn(0).getString(), query.getColumn(1).getString()});
   return names;
 }
 
@@ -175,21 +180,22 @@ void Database::transact(const std::function<void()>& write) {
 void Database::put(const CatalogEntry& entry) {
   bound(
       {*sqlite_,
-       "INSERT INTO names VALUES ('', ?1, ?2, ?3, ?4, ?5, ?6, NULL) ON CONFLICT (tenant, name) DO UPDATE SET "
+       "INSERT INTO names VALUES (?7, ?1, ?2, ?3, ?4, ?5, ?6, NULL) ON CONFLICT (tenant, name) DO UPDATE SET "
        "active = ?2, canary = ?3, canary_share = ?4, disabled = ?5, last_issued = ?6"},
-      entry.name, entry.active, entry.canary, entry.canary_share, int{entry.disabled}, entry.last_issued)
+      entry.name, entry.active, entry.canary, entry.canary_share, int{entry.disabled}, entry.last_issued,
+      entry.tenant)
       .exec();
-  bound({*sqlite_, "DELETE FROM versions WHERE tenant = '' AND name = ?"}, entry.name).exec();
+  bound({*sqlite_, "DELETE FROM versions WHERE tenant = ? AND name = ?"}, entry.tenant, entry.name).exec();
   for (const messages::AdapterVersion& version : entry.versions) {
-    bound({*sqlite_, "INSERT INTO versions VALUES ('', ?, ?, ?, ?, ?)"}, entry.name, version.number,
-          version.digest, version.source, version.created_s)
+    bound({*sqlite_, "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)"}, entry.tenant, entry.name,
+          version.number, version.digest, version.source, version.created_s)
         .exec();
   }
 }
 
-void Database::remove(const std::string& name) {
-  bound({*sqlite_, "DELETE FROM names WHERE tenant = '' AND name = ?"}, name).exec();
-  bound({*sqlite_, "DELETE FROM versions WHERE tenant = '' AND name = ?"}, name).exec();
+void Database::remove(const messages::TenantName& name) {
+  bound({*sqlite_, "DELETE FROM names WHERE tenant = ? AND name = ?"}, name.tenant, name.name).exec();
+  bound({*sqlite_, "DELETE FROM versions WHERE tenant = ? AND name = ?"}, name.tenant, name.name).exec();
 }
 
 void Database::set_flag_digest(const std::string& name, const std::string& digest) {

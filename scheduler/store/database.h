@@ -30,9 +30,9 @@ class Database {
 
   // The versions come without their summaries.
   std::vector<messages::CatalogEntry> entries() const;
-  std::optional<messages::CatalogEntry> find(const std::string& name) const;
-  std::vector<std::string> names_with(const std::string& digest) const;
-  std::string flag_digest(const std::string& name) const;  // Empty if there is none.
+  std::optional<messages::CatalogEntry> find(const messages::TenantName& name) const;
+  std::vector<messages::TenantName> names_with(const std::string& digest) const;
+  std::string flag_digest(const std::string& name) const;  // Of a shared name; empty if none.
 
   std::vector<CheckedContent> all_content() const;
   std::optional<CheckedContent> find_content(const std::string& digest) const;
@@ -41,7 +41,7 @@ class Database {
   // std::system_error.
   void transact(const std::function<void()>& write);
   void put(const messages::CatalogEntry& entry);
-  void remove(const std::string& name);
+  void remove(const messages::TenantName& name);
   void set_flag_digest(const std::string& name, const std::string& digest);
   void put_content(const CheckedContent& content);
   void remove_content(const std::string& digest);

@@ -1,6 +1,7 @@
 // What the standard library lacks for files and folders. Failures throw std::filesystem::filesystem_error.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <string_view>
@@ -9,6 +10,11 @@
 #include "model/formats/descriptor.h"
 
 namespace lorafleet::scheduler {
+
+// By their spelling alone. A folder lies within itself.
+inline bool lies_within(const std::filesystem::path& folder, const std::filesystem::path& path) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+}
 
 void sync_to_disk(const std::filesystem::path& path);
 // They lie on one file system. For many, all of that is synced at once, which waits for the disk only once.

@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 using messages::AdapterReply;
 using messages::Epoch;
 
+constexpr int kMaxUploadsOfTenant = 16;
 constexpr const char* kBody = "upload";
 constexpr const char* kCannotRestore = "cannot restore the backup";
 
@@ -40,21 +41,17 @@ void copy_bytes(const fs::path& from, const fs::path& to) {
   append_to(to, {reinterpret_cast<const char*>(source.bytes().data()), source.bytes().size()});
 }
 
-bool lies_within(const fs::path& folder, const fs::path& file) {
-  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
-}
-
 }  // namespace
 
 Prepared Intake::prepare_flag(const config::NamedAdapter& flag) {
-  return prepare_path(flag, Caller::kCommandLine, NewVersions::IfTaken::kAddIfFlagChanged);
+  return prepare_path(flag, {Caller::kCommandLine}, NewVersions::IfTaken::kAddIfFlagChanged);
 }
 
 IntakeOutcome Intake::answer(Epoch /*gateway*/, const messages::AddAdapter& call) {
   try {
     Prepared prepared =
         prepare_path({call.name, call.path, call.qkv_layout},
-                     call.private_gateway ? Caller::kPrivateGateway : Caller::kOtherGateway,
+                     {call.private_gateway ? Caller::kPrivateGateway : Caller::kOtherGateway, call.tenant},
                      call.replace ? NewVersions::IfTaken::kAdd : NewVersions::IfTaken::kRefuse);
     prepared.call = call.call;
     return prepared;
@@ -66,9 +63,10 @@ IntakeOutcome Intake::answer(Epoch /*gateway*/, const messages::AddAdapter& call
 IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginUpload& call) {
   try {
     check_name(call.name);
+    check_tenant(call.tenant);
     model::parse_qkv_layout(call.qkv_layout);
     require_within_limit(call.bytes);
-    require_room_for_transfer(transfers_.size());
+    require_room_for(call.tenant);
     transfers_[{gateway, call.call}] = {call, cannot_load(call.name),
                                         std::make_shared<ScratchFolder>(scratch_)};
     return AdapterReply{call.call, 200};
@@ -106,7 +104,8 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::UploadChunk& chunk) 
     if (upload != nullptr) {
       const auto adapters = model::import_adapters(body, import_options(prepared, upload->qkv_layout));
       fs::remove(body);
-      prepare_versions(prepared, upload->name, adapters, {.source = kBody, .activate = upload->activate});
+      prepare_versions(prepared, upload->name, adapters,
+                       {.tenant = upload->tenant, .source = kBody, .activate = upload->activate});
     } else {
       prepare_restoration(prepared, std::get<messages::BeginRestore>(transfer.begun).replace);
     }
@@ -120,6 +119,17 @@ void Intake::abandon(Epoch gateway, std::optional<messages::CallId> transfer) {
   std::erase_if(transfers_, [&](const auto& entry) {
     return entry.first.first == gateway && (!transfer || entry.first.second == transfer);
   });
+}
+
+// One tenant must not take all the room.
+void Intake::require_room_for(const std::string& tenant) const {
+  require_room_for_transfer(transfers_.size());
+  const auto own = std::ranges::count_if(transfers_, [&](const auto& entry) {
+    const auto* upload = std::get_if<messages::BeginUpload>(&entry.second.begun);
+    return upload != nullptr && upload->tenant == tenant;
+  });
+  if (!tenant.empty() && own >= kMaxUploadsOfTenant)
+    throw StatusError(429, fmt::format("{} of this tenant's uploads are under way already", own));
 }
 
 void Intake::require_within_limit(uint64_t bytes) const {
@@ -137,14 +147,16 @@ model::ImportOptions Intake::import_options(const Prepared& prepared, const std:
           .scratch = unpacked};
 }
 
-Prepared Intake::prepare_path(const config::NamedAdapter& adapter, Caller caller,
+Prepared Intake::prepare_path(const config::NamedAdapter& adapter, const Loader& loader,
                               NewVersions::IfTaken if_taken) {
   check_name(adapter.name);
+  check_tenant(loader.tenant);
   Prepared prepared{.failure = cannot_load(adapter.name),
                     .scratch = std::make_shared<ScratchFolder>(scratch_)};
   const auto adapters =
-      import_path(settings_, adapter.path, caller, import_options(prepared, adapter.qkv_layout));
-  prepare_versions(prepared, adapter.name, adapters, {.source = adapter.path, .if_taken = if_taken});
+      import_path(settings_, adapter.path, loader, import_options(prepared, adapter.qkv_layout));
+  prepare_versions(prepared, adapter.name, adapters,
+                   {.tenant = loader.tenant, .source = adapter.path, .if_taken = if_taken});
   return prepared;
 }
 
@@ -153,7 +165,7 @@ void Intake::prepare_versions(Prepared& prepared, const std::string& name,
   const fs::path& scratch = prepared.scratch->path();
   const fs::path folder = scratch / "next";
   for (const model::ImportedAdapter& adapter : adapters) {
-    const std::string full_name = adapters.size() == 1 ? name : name + "/" + adapter.key;
+    const std::string keyed_name = adapters.size() == 1 ? name : name + "/" + adapter.key;
     fs::create_directory(folder);
     for (const model::ImportedFile& file : adapter.files) {
       if (adapters.size() == 1 && lies_within(scratch, file.path)) {
@@ -163,12 +175,12 @@ void Intake::prepare_versions(Prepared& prepared, const std::string& name,
       }
     }
     const auto check = [&] {
-      check_name(full_name);
+      check_name(keyed_name);
       return inspector_.check(map_folder(folder).files());
     };
     const CheckedContent checked =
         adapters.size() == 1 ? check() : model::within("the key " + model::in_quotes(adapter.key), check);
-    versions.digests.emplace_back(full_name, checked.digest);
+    versions.digests.emplace_back(keyed_name, checked.digest);
     if (prepared.content.emplace(checked.digest, checked).second) {
       fs::rename(folder, scratch / checked.digest);
     }
@@ -186,7 +198,7 @@ void Intake::prepare_restoration(Prepared& prepared, bool replace) {
     for (const messages::AdapterVersion& version : entry.versions) {
       if (prepared.content.contains(version.digest)) continue;
       const fs::path folder = scratch / version.digest;
-      model::within(fmt::format("{}@{}", entry.name, version.number), [&] {
+      model::within(fmt::format("{}@{}", full_name(entry), version.number), [&] {
         if (!fs::exists(folder)) throw InputError("its files are missing, so the backup is cut");
         const model::MappedAdapter files = map_folder(folder);
         if (model::digest_of(files.files()) != version.digest)

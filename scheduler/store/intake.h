@@ -19,6 +19,7 @@ struct NewVersions {
   enum class IfTaken : uint8_t { kRefuse, kAdd, kAddIfFlagChanged };
 
   std::vector<std::pair<std::string, std::string>> digests;  // By name.
+  std::string tenant;
   std::string source;
   bool activate = true;
   IfTaken if_taken = IfTaken::kAdd;
@@ -64,9 +65,11 @@ class Intake {
     uint64_t bytes = 0;
   };
 
+  void require_room_for(const std::string& tenant) const;
   void require_within_limit(uint64_t bytes) const;
   model::ImportOptions import_options(const Prepared& prepared, const std::string& qkv_layout) const;
-  Prepared prepare_path(const config::NamedAdapter& adapter, Caller caller, NewVersions::IfTaken if_taken);
+  Prepared prepare_path(const config::NamedAdapter& adapter, const Loader& loader,
+                        NewVersions::IfTaken if_taken);
   void prepare_versions(Prepared& prepared, const std::string& name,
                         const std::vector<model::ImportedAdapter>& adapters, NewVersions versions);
   void prepare_restoration(Prepared& prepared, bool replace);

@@ -28,7 +28,7 @@ int64_t count_at(const json& object, const char* key, uint64_t max = INT_MAX) {
 CatalogEntry entry_of(const json& adapter) {
   CatalogEntry entry{.name = adapter.at("name")};
   model::within(model::in_quotes(entry.name), [&] {
-    if (!adapter.at("tenant").get<std::string>().empty()) throw InputError("tenants are not supported");
+    entry.tenant = adapter.at("tenant");
     entry.active = count_at(adapter, "active_version");
     entry.canary = count_at(adapter, "canary_version");
     entry.canary_share = adapter.at("canary_share");
@@ -50,7 +50,7 @@ CatalogEntry entry_of(const json& adapter) {
 std::string write_manifest(const std::vector<CatalogEntry>& entries) {
   std::string adapters;
   for (const CatalogEntry& entry : entries) {
-    json adapter = {{"tenant", ""},
+    json adapter = {{"tenant", entry.tenant},
                     {"name", entry.name},
                     {"active_version", entry.active},
                     {"canary_version", entry.canary},
@@ -82,8 +82,8 @@ std::vector<CatalogEntry> read_manifest(std::string_view text) {
       std::set<std::string> names;
       for (const json& adapter : manifest.at("adapters").get_ref<const json::array_t&>()) {
         const CatalogEntry& entry = entries.emplace_back(entry_of(adapter));
-        if (!names.insert(entry.name).second)
-          throw InputError(model::in_quotes(entry.name) + " is there twice");
+        if (!names.insert(full_name(entry)).second)
+          throw InputError(model::in_quotes(full_name(entry)) + " is there twice");
       }
       return entries;
     } catch (const json::exception& error) {

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "scheduler/store/store.h"
+#include "scheduler/store/versions.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -54,7 +55,7 @@ StoreChange Store::open() {
         continue;
       }
       version.summary.error = faults_.at(version.digest);
-      spdlog::error("the stored adapter '{}@{}' is not served: {}", entry.name, version.number,
+      spdlog::error("the stored adapter '{}@{}' is not served: {}", full_name(entry), version.number,
                     version.summary.error);
     }
   }

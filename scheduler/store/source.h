@@ -15,10 +15,15 @@ enum class Caller : uint8_t {
   kOtherGateway,
 };
 
-// A relative path is looked for in each --adapter-root. Throws what import_adapters does, or a 403 that says
-// nothing of whether the path exists.
+struct Loader {
+  Caller caller = Caller::kOtherGateway;
+  std::string tenant;  // Empty for a shared name.
+};
+
+// Within an --adapter-root, tenants/NAME is that tenant's alone. A relative path is looked for there, and
+// then in the root. Throws what import_adapters does, or a 403 that says nothing of whether the path exists.
 std::vector<model::ImportedAdapter> import_path(const config::SchedulerSettings& settings,
-                                                const std::string& path, Caller caller,
+                                                const std::string& path, const Loader& loader,
                                                 model::ImportOptions options);
 
 }  // namespace lorafleet::scheduler

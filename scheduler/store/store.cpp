@@ -46,22 +46,23 @@ StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
     throw;
   }
 
-  std::set<std::string> repaired;
+  std::set<messages::TenantName> repaired;
   for (const auto& [digest, checked] : prepared.content) {
     outcome.change.content.push_back({digest, checked.size});
     if (faults_.erase(digest) == 0) continue;
-    for (std::string& name : database_.names_with(digest)) repaired.insert(std::move(name));
+    for (messages::TenantName& name : database_.names_with(digest)) repaired.insert(std::move(name));
   }
   for (const CatalogEntry& entry : entries) {
-    repaired.erase(entry.name);
+    repaired.erase({entry.tenant, entry.name});
     if (versions == nullptr) continue;
     const messages::AdapterVersion& added = entry.versions.back();
-    spdlog::info("loaded adapter '{}' as version {}, digest {:.12}", entry.name, added.number, added.digest);
+    spdlog::info("loaded adapter '{}' as version {}, digest {:.12}", full_name(entry), added.number,
+                 added.digest);
     for (const std::string& warning : prepared.content.at(added.digest).summary.warnings)
-      spdlog::warn("adapter '{}': {}", entry.name, warning);
+      spdlog::warn("adapter '{}': {}", full_name(entry), warning);
   }
   if (versions == nullptr) spdlog::info("restored {} adapters from a backup", entries.size());
-  for (const std::string& name : repaired) entries.push_back(existing(name));
+  for (const messages::TenantName& name : repaired) entries.push_back(existing(name));
   for (CatalogEntry& entry : entries) add_summaries(entry);
   return outcome;
 }
@@ -69,7 +70,8 @@ StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
 StoreOutcome Store::plan(const NewVersions& versions, const Prepared& prepared) const {
   StoreOutcome outcome{.reply = {prepared.call, 200, "Success:"}};
   for (const auto& [name, digest] : versions.digests) {
-    CatalogEntry entry = database_.find(name).value_or(CatalogEntry{.name = name});
+    CatalogEntry entry = database_.find({versions.tenant, name})
+                             .value_or(CatalogEntry{.name = name, .tenant = versions.tenant});
     if (!entry.versions.empty() && versions.if_taken == NewVersions::IfTaken::kRefuse) {
       throw InputError(fmt::format(
           "the name '{}' is already taken; unload it first, or set load_inplace to replace it", name));
@@ -94,15 +96,15 @@ StoreOutcome Store::plan(const Restoration& restoration, const Prepared& prepare
   StoreOutcome outcome{.reply = {prepared.call, 200}};
   std::vector<std::string> differing;
   for (CatalogEntry entry : restoration.entries) {
-    if (const std::optional<CatalogEntry> present = database_.find(entry.name)) {
+    if (const std::optional<CatalogEntry> present = database_.find({entry.tenant, entry.name})) {
       if (serves_alike(*present, entry)) {
-        outcome.reply.unchanged.push_back(entry.name);
+        outcome.reply.unchanged.push_back(full_name(entry));
         continue;
       }
-      differing.push_back(entry.name);
+      differing.push_back(full_name(entry));
       entry.last_issued = std::max(entry.last_issued, present->last_issued);
     }
-    outcome.reply.changed.push_back(entry.name);
+    outcome.reply.changed.push_back(full_name(entry));
     outcome.change.names.added.push_back(std::move(entry));
   }
   if (!differing.empty() && !restoration.replace) {
@@ -117,7 +119,7 @@ StoreOutcome Store::plan(const Restoration& restoration, const Prepared& prepare
 StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& call) {
   try {
     const size_t at = call.name.find('@');
-    CatalogEntry entry = existing(call.name.substr(0, at));
+    CatalogEntry entry = existing({call.tenant, call.name.substr(0, at)});
     if (at == std::string::npos) {
       entry.versions.clear();
     } else {
@@ -126,13 +128,17 @@ StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& cal
     StoreOutcome outcome{
         .reply = {call.call, 200, fmt::format("Success: LoRA adapter '{}' removed.", call.name)}};
     if (entry.versions.empty()) {
-      database_.transact([&] { database_.remove(entry.name); });
-      outcome.change.names.removed = {entry.name};
+      database_.transact([&] { database_.remove({entry.tenant, entry.name}); });
+      if (entry.tenant.empty()) {
+        outcome.change.names.removed = {entry.name};
+      } else {
+        outcome.change.names.removed_private = {{entry.tenant, entry.name}};
+      }
     } else {
       database_.transact([&] { database_.put(entry); });
       outcome.change.names.added = {entry};
     }
-    spdlog::info("unloaded adapter '{}'", call.name);
+    spdlog::info("unloaded adapter '{}{}'", full_name(entry), call.name.substr(entry.name.size()));
     return outcome;
   } catch (const std::exception& error) {
     return {.reply = refusal(call.call, fmt::format("cannot unload adapter '{:.270}'", call.name), error)};
@@ -141,10 +147,10 @@ StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& cal
 
 StoreOutcome Store::answer(Epoch /*gateway*/, const messages::ChangeAdapter& call) {
   try {
-    CatalogEntry entry = existing(call.name);
+    CatalogEntry entry = existing({call.tenant, call.name});
     apply_change(entry, call);
     database_.transact([&] { database_.put(entry); });
-    spdlog::info("changed adapter '{}': active version {}, canary {} at {}{}", entry.name, entry.active,
+    spdlog::info("changed adapter '{}': active version {}, canary {} at {}{}", full_name(entry), entry.active,
                  entry.canary, entry.canary_share, entry.disabled ? ", disabled" : "");
     return {.change = {.names = {.added = {entry}}}, .reply = {call.call, 200, "", {entry.name}}};
   } catch (const std::exception& error) {
@@ -194,8 +200,10 @@ void Store::collect(const std::string& digest) {
   }
 }
 
-CatalogEntry Store::existing(const std::string& name) const {
+CatalogEntry Store::existing(const messages::TenantName& name) const {
   std::optional<CatalogEntry> entry = database_.find(name);
+  if (!entry && database_.find({.name = name.name}))
+    throw StatusError(403, "it is shared, so only an operator who names no tenant may change it");
   if (!entry) throw NotFoundError("no adapter has that name");
   add_summaries(*entry);
   return *entry;

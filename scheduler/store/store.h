@@ -9,6 +9,7 @@
 #include "scheduler/store/backup.h"
 #include "scheduler/store/database.h"
 #include "scheduler/store/intake.h"
+#include "scheduler/usage/service.h"
 
 namespace lorafleet::scheduler {
 
@@ -17,7 +18,7 @@ struct StoreOutcome {
   messages::AdapterReply reply;
 };
 
-// Its calls block on the disk. Once it is open, one thread may use it while another uses its intake.
+// Its calls block on the disk. Once it is open, it, its intake and its usage may each have a thread.
 class Store {
  public:
   // Locks the folder. Throws InputError if another scheduler has it, or if it cannot be used.
@@ -27,6 +28,7 @@ class Store {
   messages::Epoch first_epoch() const { return first_epoch_; }
   const ContentFolder& content() const { return content_; }
   Intake& intake() { return intake_; }
+  UsageService& usage() { return usage_; }
 
   // Adds the adapters of the command line, and returns all that the folder then holds. Throws InputError for
   // one of those that is unusable. A stored one that has become so is left on disk, and not served.
@@ -49,7 +51,7 @@ class Store {
   StoreOutcome commit_or_throw(const Prepared& prepared);
   StoreOutcome plan(const NewVersions& versions, const Prepared& prepared) const;
   StoreOutcome plan(const Restoration& restoration, const Prepared& prepared) const;
-  messages::CatalogEntry existing(const std::string& name) const;
+  messages::CatalogEntry existing(const messages::TenantName& name) const;
   void add_summaries(messages::CatalogEntry& entry) const;
 
   config::SchedulerSettings settings_;
@@ -58,6 +60,7 @@ class Store {
   ContentFolder content_;
   Inspector inspector_;
   Intake intake_;
+  UsageService usage_{settings_.data_dir};
   messages::Epoch first_epoch_;
   std::map<std::string, std::string> faults_;  // Why content cannot be served, by digest.
   std::map<std::pair<messages::Epoch, messages::CallId>, BackupWriter> backups_;

@@ -6,6 +6,7 @@
 
 #include <climits>
 
+#include "config/api_keys.h"
 #include "config/error.h"
 #include "model/formats/sha.h"
 #include "text/utf8.h"
@@ -57,6 +58,15 @@ void check_name(const std::string& name) {
   text::require_utf8(name, "the name");
 }
 
+void check_tenant(const std::string& tenant) {
+  if (!tenant.empty() && !config::is_tenant_name(tenant))
+    throw InputError(fmt::format("a tenant's name must be {}", config::kTenantNameRule));
+}
+
+std::string full_name(const CatalogEntry& entry) {
+  return entry.tenant.empty() ? entry.name : entry.tenant + ":" + entry.name;
+}
+
 void add_version(CatalogEntry& entry, AdapterVersion version, bool activate, int keep) {
   if (entry.last_issued == INT_MAX) throw InputError("the name has used up its version numbers");
   version.number = ++entry.last_issued;
@@ -95,6 +105,7 @@ void apply_change(CatalogEntry& entry, const messages::ChangeAdapter& change) {
 
 void check_entry(const CatalogEntry& entry) {
   check_name(entry.name);
+  check_tenant(entry.tenant);
   if (entry.versions.empty()) throw InputError("it has no version");
   int previous = 0;
   for (const AdapterVersion& version : entry.versions) {

@@ -8,6 +8,10 @@
 namespace lorafleet::scheduler {
 
 void check_name(const std::string& name);
+void check_tenant(const std::string& tenant);  // It may be empty.
+
+// TENANT:NAME, or a shared name alone. For logs and operators.
+std::string full_name(const messages::CatalogEntry& entry);
 
 // Numbers the version, and drops the oldest ones over `keep`.
 void add_version(messages::CatalogEntry& entry, messages::AdapterVersion version, bool activate, int keep);
