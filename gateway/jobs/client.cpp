@@ -1,0 +1,99 @@
+// Sends calls about jobs, and reads what their routes share.
+#include "gateway/jobs/client.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "gateway/json_text.h"
+#include "gateway/query.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+namespace jobs = messages::jobs;
+using messages::ServiceCall;
+
+// Such a call is sent again if the link breaks under it, so a restart fails no poll and no download.
+bool is_repeatable(const jobs::Call::Body& body) {
+  if (const auto* command = std::get_if<jobs::Command>(&body))
+    return command->verb != jobs::Command::Verb::kDeleteFile;
+  return std::holds_alternative<jobs::ListFiles>(body) || std::holds_alternative<jobs::ListJobs>(body) ||
+         std::holds_alternative<jobs::ReadContent>(body);
+}
+
+}  // namespace
+
+JobClient::~JobClient() {  // NOLINT(bugprone-exception-escape)
+  if (unfinished.empty()) return;
+  const jobs::Call abandon{tenant, jobs::Command{jobs::Command::Verb::kAbandon, unfinished}};
+  services.link.post([body = encode(abandon)](Relay& relay, Time now) {
+    if (relay.linked())
+      relay.call(ServiceCall{.service = ServiceCall::Service::kJobs, .body = body}, [](const auto&) {}, now);
+  });
+}
+
+void JobClient::ask(jobs::Call::Body body, Then then) {
+  const int retries = is_repeatable(body) ? 1 : 0;
+  send(encode(jobs::Call{tenant, std::move(body)}), then, retries);
+}
+
+void JobClient::send(const std::string& call, const Then& then, int retries) {
+  services.link.post([self = shared_from_this(), call, then, retries](Relay& relay, Time now) {
+    const auto on_reply = [self, &relay, then, retries, sent = relay.linked(),
+                           again = retries > 0 ? call : ""](const messages::AdapterReply& reply) {
+      try {
+        if (reply.status == 200) return then(relay, jobs::decode_answer(reply.bytes));
+        if (reply.status != 503 || !sent || relay.linked()) throw ApiError(reply.status, reply.message);
+        if (retries > 0) return self->send(again, then, retries - 1);
+        throw ApiError(503,
+                       "the link to the scheduler broke before it answered; /v1/files and /v1/batches show "
+                       "whether the change was made");
+      } catch (const std::exception& error) {
+        self->fail(error);
+      }
+    };
+    relay.call(ServiceCall{.service = ServiceCall::Service::kJobs, .body = call}, on_reply, now);
+  });
+}
+
+void JobClient::answer_with(jobs::Call::Body body, std::string (*json)(const Answer&)) {
+  ask(std::move(body),
+      [this, json](Relay&, const Answer& answer) { exchange->reply(json_response(json(answer))); });
+}
+
+void JobClient::fail(const std::exception& error) const {
+  if (!streaming) exchange->reply(ApiError::from(error).response());
+}
+
+std::pair<std::string, std::string> split_path(const Call& call, std::string_view prefix) {
+  const std::string_view rest = std::string_view(call.request.path).substr(prefix.size());
+  const std::string_view id = rest.substr(0, rest.find('/'));
+  if (id.empty()) throw_no_route(call);
+  return {clipped(id), std::string(rest.substr(id.size()))};
+}
+
+void throw_no_route(const Call& call) {
+  throw ApiError(404,
+                 fmt::format("there is no route {} {}", call.request.method, clipped(call.request.path)));
+}
+
+int whole_number(const std::string& text, const std::string& param, int min, int max) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error == std::errc() && end == text.data() + text.size() && number >= min && number <= max)
+    return number;
+  throw ApiError(
+      400,
+      fmt::format("{} must be an integer from {} to {}, not {}", param, min, max, json_string(clipped(text))),
+      param);
+}
+
+jobs::Page page_of(const Call& call, int usual_limit, int max_limit) {
+  const Query query(call.request);
+  const std::optional<std::string> limit = query.find("limit");
+  return {.after = clipped(query.text("after")),
+          .limit = limit ? whole_number(*limit, "limit", 1, max_limit) : usual_limit};
+}
+
+}  // namespace lorafleet::gateway
