@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "config/error.h"
+#include "model/constraint_failure.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -15,32 +16,108 @@ constexpr int kMostPassedOver = 64;
 constexpr int kMostPrefetched = 32;
 // Admission leaves one page free for so many running requests, or the newcomer would be preempted at once.
 constexpr int kRequestsPerSparePage = 4;
+constexpr Ticket kProbe{};
 
 }  // namespace
 
 Batcher::Batcher(Capacity capacity, BatcherPolicy policy)
     : capacity_(std::move(capacity)),
       policy_(policy),
-      pool_(capacity_.replica.pages, capacity_.tiles_per_page),
+      pool_(capacity_.replica.pages, capacity_.tiles_per_page, capacity_.split()),
       free_slots_(capacity_.replica.max_slots),
       status_{.id = capacity_.replica.name,
               .state = "ready",
               .device = capacity_.replica.device,
               .dtype = std::string(name_of(capacity_.replica.dtype)),
-              .page_tokens = capacity_.replica.page_tokens} {
+              .page_tokens = capacity_.replica.page_tokens,
+              .tp = capacity_.replica.tp,
+              .max_running = capacity_.replica.max_slots} {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+}
+
+void Batcher::take(Order order, Time now) {
+  if (auto* request = std::get_if<Request>(&order)) {
+    add(std::move(*request), now);
+  } else if (const auto* withdraw = std::get_if<Withdraw>(&order)) {
+    cancel(withdraw->ticket);
+  } else if (const auto* retired = std::get_if<Retire>(&order)) {
+    retire(retired->digest);
+  } else if (const auto* drain = std::get_if<Drain>(&order)) {
+    drain_order_ = *drain;
+  } else if (auto* merging = std::get_if<messages::MergeAdapters>(&order)) {
+    merge(std::move(*merging));
+  } else if (auto* hot = std::get_if<messages::PrefetchAdapter>(&order); !pool_.holds(hot->digest)) {
+    to_worker_.emplace_back(std::move(*hot));
+  }
+}
+
+void Batcher::receive(messages::Message message, Time now) {
+  if (auto* result = std::get_if<messages::StepResult>(&message)) {
+    on_result(std::move(*result));
+  } else if (const auto* placed = std::get_if<messages::AdapterPlaced>(&message)) {
+    on_placed(*placed);
+  } else if (const auto* prepared = std::get_if<messages::ConstraintPrepared>(&message)) {
+    on_prepared(*prepared, now);
+  } else if (auto* merged = std::get_if<messages::AdaptersMerged>(&message)) {
+    on_merged(std::move(*merged));
+  } else if (std::holds_alternative<messages::Leave>(message)) {
+    report_.leaving = true;
+  }
 }
 
 void Batcher::add(Request request, Time now) {
   request.submit.max_tokens = capacity_.max_tokens_for(request);
-  const Place place{request.submit.priority, !request.submit.resumed, request.ticket};
+  if (request.implicated)
+    return lobby_.hold(std::move(request), std::max(status_.steps, last_ended_step_ + 1));
+  join_line(std::move(request), now);
+}
+
+void Batcher::join_line(Request request, Time now) {
+  if (Lobby::must_prepare(request)) {
+    report_.touched.push_back(request.ticket);
+    to_worker_.emplace_back(lobby_.prepare(std::move(request)));
+    return;
+  }
+  const Place place{request.submit.priority, !request.submit.resumed, request.arrival, request.ticket};
   places_.emplace(request.ticket, place);
   enqueue(place, std::move(request), now);
+}
+
+void Batcher::on_prepared(const messages::ConstraintPrepared& reply, Time now) {
+  std::optional<Request> request = lobby_.take_prepared(reply.id);
+  if (!request) return;
+  if (reply.error.empty()) return join_line(std::move(*request), now);
+  report_.failures.push_back(
+      {request->ticket, {request->submit.id, 400, "cannot compile the constraint: " + reply.error}});
+  drop_constraint(*request);
+}
+
+void Batcher::drop_constraint(const Request& request) {
+  if (request.constraint != messages::ConstraintId{})
+    to_worker_.emplace_back(messages::DropConstraint{request.constraint});
+}
+
+// An idle worker shows that it is sound by computing one row of the base.
+void Batcher::probe(Time now) {
+  if (!lobby_.awaits_step() || !in_flight_.empty() || places_.contains(kProbe)) return;
+  join_line({.ticket = kProbe,
+             .submit = {.tokens = {0}, .prompt_length = 1, .max_tokens = 1, .resumed = true},
+             .arrival = now},
+            now);
+  send_step(now);
+}
+
+void Batcher::end_drain() {
+  if (!drain_order_ || (!drain_order_->undo && !in_flight_.empty())) return;
+  const Drain drain = *std::exchange(drain_order_, std::nullopt);
+  if (drain.tell_worker) to_worker_.emplace_back(messages::SetDrained{!drain.undo});
+  report_.drained = !drain.undo;
 }
 
 void Batcher::enqueue(const Place& place, Request request, Time since) {
   PrefixKeys keys({.adapters = request.submit.adapters,
                    .merged = merged_,
+                   .tenant = request.submit.tenant,
                    .salt = request.submit.cache_salt,
                    .long_rope = capacity_.needs_long_rope(request.length())},
                   capacity_.replica.page_tokens);
@@ -48,7 +125,8 @@ void Batcher::enqueue(const Place& place, Request request, Time since) {
 }
 
 void Batcher::merge(messages::MergeAdapters order) {
-  invariant(places_.empty(), "weights change only under no request");
+  cancel(kProbe);
+  invariant(places_.empty() && lobby_.size() == 0, "weights change only under no request");
   merged_ = order.adapters;
   merge_order_ = std::move(order);
 }
@@ -59,9 +137,11 @@ void Batcher::on_merged(messages::AdaptersMerged reply) {
 }
 
 void Batcher::cancel(Ticket ticket) {
+  if (const std::optional<Request> request = lobby_.take(ticket)) return drop_constraint(*request);
   const auto place = places_.find(ticket);
   if (place == places_.end()) return;
-  if (waiting_.erase(place->second) > 0) {
+  if (const auto waiter = waiting_.extract(place->second)) {
+    drop_constraint(waiter.mapped().request);
     places_.erase(place);
   } else {
     remove(running_.find(place->second));
@@ -97,6 +177,10 @@ void Batcher::publish_pages(Admission& admission, int computed) {
 void Batcher::confirm(Running::iterator running, std::vector<model::ScoredToken> tokens) {
   Admission& admission = running->second;
   Request& request = admission.request;
+  for (const model::ScoredToken& scored : tokens) {
+    const std::string_view failure = model::constraint_failure(scored.token);
+    if (!failure.empty()) return fail(running, 400, std::string(failure));
+  }
   if (std::ranges::count(tokens, model::kNoToken, &model::ScoredToken::token) > 0) {
     const bool adapted = !request.submit.adapters.empty() || !merged_.empty();
     fail(running, adapted ? 400 : 500,
@@ -115,7 +199,8 @@ void Batcher::confirm(Running::iterator running, std::vector<model::ScoredToken>
                                .position = position,
                                .tokens = std::move(tokens),
                                .finish = finish,
-                               .cached_tokens = *request.cached_tokens}});
+                               .cached_tokens = request.first_admission->cached_tokens,
+                               .queued_us = request.first_admission->queued_us}});
   if (finish != messages::Finish::kNone) remove(running);
 }
 
@@ -131,24 +216,26 @@ void Batcher::on_placed(const messages::AdapterPlaced& reply) {
 }
 
 Batcher::Actions Batcher::advance(Time now) {
-  Actions actions;
-  while (send_step(actions.to_worker, now)) {
+  for (Request& request : lobby_.release(last_ended_step_)) join_line(std::move(request), now);
+  while (send_step(now)) {
   }
-  prefetch(actions.to_worker);
-  if (merge_order_ && in_flight_.empty()) actions.to_worker.emplace_back(*std::exchange(merge_order_, {}));
+  probe(now);
+  prefetch();
+  if (merge_order_ && in_flight_.empty()) to_worker_.emplace_back(*std::exchange(merge_order_, {}));
+  end_drain();
   status_.running = static_cast<int>(running_.size());
-  status_.waiting = static_cast<int>(waiting_.size());
+  status_.waiting = static_cast<int>(waiting_.size()) + lobby_.size();
   pool_.describe(status_);
-  actions.report = std::exchange(report_, {});
+  Actions actions{std::exchange(to_worker_, {}), std::exchange(report_, {})};
   actions.report.status = status_;
   actions.report.residences = pool_.take_residences();
   return actions;
 }
 
-bool Batcher::send_step(std::vector<messages::Message>& to_worker, Time now) {
+bool Batcher::send_step(Time now) {
   // Admission does not wait for a free place in the pipeline, so that adapters are copied while steps run.
   if (grow_leases(now)) admit(now);
-  std::ranges::move(pool_.take_orders(), std::back_inserter(to_worker));
+  std::ranges::move(pool_.take_orders(), std::back_inserter(to_worker_));
   if (std::ssize(in_flight_) >= policy_.steps_in_flight) return false;
 
   StepBuilder builder(status_.steps + 1, capacity_.replica);
@@ -166,7 +253,7 @@ bool Batcher::send_step(std::vector<messages::Message>& to_worker, Time now) {
   StepBuilder::Built built = std::move(builder).build();
   status_.segments += built.step.segments.size();
   in_flight_.push_back({++status_.steps, std::move(built.runs)});
-  to_worker.emplace_back(std::move(built.step));
+  to_worker_.emplace_back(std::move(built.step));
   return true;
 }
 
@@ -224,7 +311,7 @@ void Batcher::admit(Time now) {
     std::vector<int> cached = cached_pages_of(waiter->second);
     if (pool_.room_beside(request, cached) >= capacity_.pages_for(prompt_rows) - std::ssize(cached) + spare) {
       auto node = waiting_.extract(waiter++);
-      start(node.key(), std::move(node.mapped()), std::move(cached));
+      start(node.key(), std::move(node.mapped()), std::move(cached), now);
     } else if (now - waiter->second.since >= policy_.overdue || ++passed_over == kMostPassedOver) {
       return;
     } else {
@@ -246,24 +333,28 @@ std::vector<int> Batcher::cached_pages_of(Waiter& waiter) const {
   return pages;
 }
 
-void Batcher::prefetch(std::vector<messages::Message>& to_worker) {
+void Batcher::prefetch() {
   int seen = 0;
   for (auto& [place, waiter] : waiting_) {
     if (++seen > kMostPrefetched) break;
     if (std::exchange(waiter.prefetched, true)) continue;
     for (const messages::AdapterChoice& choice : waiter.request.submit.adapters) {
-      if (!pool_.holds(choice.digest)) to_worker.emplace_back(messages::PrefetchAdapter{choice.digest});
+      if (pool_.holds(choice.digest)) continue;
+      to_worker_.emplace_back(messages::PrefetchAdapter{choice.digest});
+      report_.touched.push_back(waiter.request.ticket);
     }
   }
 }
 
-void Batcher::start(const Place& place, Waiter waiter, std::vector<int> cached) {
+void Batcher::start(const Place& place, Waiter waiter, std::vector<int> cached, Time now) {
   Request& request = waiter.request;
   const int hits = static_cast<int>(cached.size());
   const int hit_tokens = hits * capacity_.replica.page_tokens;
-  if (!request.cached_tokens) {
-    request.cached_tokens = std::min(hit_tokens, request.submit.prompt_length);
-    status_.prefix_hit_tokens += *request.cached_tokens;
+  if (!request.first_admission) {
+    const int64_t queued_us = (now - request.arrival) / std::chrono::microseconds(1);
+    request.first_admission = {.cached_tokens = std::min(hit_tokens, request.submit.prompt_length),
+                               .queued_us = static_cast<int>(std::min<int64_t>(queued_us, INT32_MAX))};
+    status_.prefix_hit_tokens += request.first_admission->cached_tokens;
   }
   report_.stages.push_back({request.ticket, Stage::kRunning});
   Admission admission{.request = std::move(request),
@@ -300,6 +391,7 @@ void Batcher::requeue(Running::iterator running, Time now) {
 }
 
 void Batcher::remove(Running::iterator running) {
+  drop_constraint(running->second.request);
   places_.erase(running->second.request.ticket);
   draining_.push_back(std::move(running->second.lease));
   running_.erase(running);

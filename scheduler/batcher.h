@@ -8,6 +8,8 @@
 
 #include "messages/message.h"
 #include "scheduler/capacity.h"
+#include "scheduler/lobby.h"
+#include "scheduler/orders.h"
 #include "scheduler/pool.h"
 #include "scheduler/report.h"
 #include "scheduler/step_builder.h"
@@ -23,6 +25,9 @@ struct BatcherPolicy {
 class Batcher {
  public:
   Batcher(Capacity capacity, BatcherPolicy policy);
+
+  void take(Order order, Time now);                     // From the router.
+  void receive(messages::Message message, Time now);  // From the worker.
 
   // The request must be unfinished, and fit the replica.
   void add(Request request, Time now);
@@ -43,7 +48,7 @@ class Batcher {
 
  private:
   // Who goes first, and who is preempted last: by priority, then resumed requests, then by arrival.
-  using Place = std::tuple<int, bool, Ticket>;
+  using Place = std::tuple<int, bool, Time, Ticket>;
   using Running = std::map<Place, Admission>;
 
   struct Waiter {
@@ -58,14 +63,19 @@ class Batcher {
     std::vector<StepBuilder::Scheduled> runs;
   };
 
-  bool send_step(std::vector<messages::Message>& to_worker, Time now);
+  void join_line(Request request, Time now);
+  void on_prepared(const messages::ConstraintPrepared& reply, Time now);
+  void drop_constraint(const Request& request);
+  void probe(Time now);
+  void end_drain();
+  bool send_step(Time now);
   bool grow_leases(Time now);
   bool find_room(Running::iterator asker, Time now);
   void admit(Time now);
   void enqueue(const Place& place, Request request, Time since);
   std::vector<int> cached_pages_of(Waiter& waiter) const;
-  void start(const Place& place, Waiter waiter, std::vector<int> cached);
-  void prefetch(std::vector<messages::Message>& to_worker);
+  void start(const Place& place, Waiter waiter, std::vector<int> cached, Time now);
+  void prefetch();
   void publish_pages(Admission& admission, int computed);
   bool can_run(const Admission& admission) const;
   bool outgrew_short_rope(const Admission& admission) const;
@@ -80,6 +90,8 @@ class Batcher {
   Pool pool_;
   std::vector<messages::AdapterChoice> merged_;
   std::optional<messages::MergeAdapters> merge_order_;  // Waits for the steps in flight.
+  std::optional<Drain> drain_order_;  // So does this.
+  Lobby lobby_;
   std::vector<int> free_slots_;
   std::unordered_map<Ticket, Place> places_;
   std::map<Place, Waiter> waiting_;
@@ -90,6 +102,7 @@ class Batcher {
   uint64_t incarnations_ = 0;
   messages::ReplicaStatus status_;
   Report report_;
+  std::vector<messages::Message> to_worker_;
 };
 
 }  // namespace lorafleet::scheduler

@@ -10,10 +10,10 @@ namespace lorafleet::scheduler {
 namespace {
 
 // An adapter that a stack names twice lies in the pool once.
-int adapter_pages(const Request& request, int tiles_per_page) {
+int adapter_pages(const Request& request, const Capacity& capacity) {
   std::map<std::string_view, int> by_digest;
   for (size_t i = 0; i < request.adapter_sizes.size(); ++i) {
-    by_digest[request.submit.adapters[i].digest] = request.adapter_sizes[i].pages(tiles_per_page);
+    by_digest[request.submit.adapters[i].digest] = capacity.pages_of(request.adapter_sizes[i]);
   }
   int pages = 0;
   for (const auto& [digest, count] : by_digest) pages += count;
@@ -26,8 +26,7 @@ int Capacity::max_tokens_for(const Request& request) const {
   const messages::Submit& submit = request.submit;
   if (!submit.open_ended) return submit.max_tokens;
   // The last token is drawn but never read, so it needs no page.
-  const int64_t pooled =
-      int64_t{replica.pages - adapter_pages(request, tiles_per_page)} * replica.page_tokens + 1;
+  const int64_t pooled = int64_t{replica.pages - adapter_pages(request, *this)} * replica.page_tokens + 1;
   const int room =
       static_cast<int>(std::clamp<int64_t>(pooled, 0, replica.max_model_len)) - submit.prompt_length;
   return std::min(submit.max_tokens, std::max(room, request.generated() + 1));
@@ -45,7 +44,7 @@ std::optional<std::string> Capacity::misfit(const Request& request) const {
         request.row_groups(), replica.max_row_groups);
   }
   const int for_tokens = pages_for(tokens - 1);
-  const int for_adapters = adapter_pages(request, tiles_per_page);
+  const int for_adapters = adapter_pages(request, *this);
   if (for_tokens + for_adapters > replica.pages) {
     return fmt::format(
         "it needs {} pages for its {} tokens and {} for its adapters, and the pool has {}; "

@@ -14,6 +14,8 @@ struct Capacity {
   int tiles_per_page = 0;
   int long_rope_above = 0;  // Rope::long_above.
 
+  model::Split split() const { return {replica.tp, replica.fully_sharded}; }
+  int pages_of(const AdapterSize& size) const { return size.pages(tiles_per_page, split()); }
   int pages_for(int positions) const { return (positions + replica.page_tokens - 1) / replica.page_tokens; }
   bool needs_long_rope(int length) const { return long_rope_above > 0 && length > long_rope_above; }
 

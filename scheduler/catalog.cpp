@@ -8,18 +8,19 @@ void Catalog::apply(const StoreChange& change, Time now) {
     Content& content = content_[stored.digest];
     if (stored.servable && !content.size) {
       content.size = stored.size;
-      serving_versions_ += content.serving;
-      serving_tiles_ += int64_t{content.serving} * stored.size.tiles;
+      count_serving(stored.size, content.serving);
     }
     settle(stored.digest, content, now);
   }
   // All are counted in before any is counted out, so that what stays in use is never retired.
   for (const messages::CatalogEntry& entry : change.names.added) count(entry, 1, now);
   for (const messages::CatalogEntry& entry : change.names.added) {
-    remove_name(entry.name, now);
-    names_.emplace(entry.name, entry);
+    messages::TenantName name{entry.tenant, entry.name};
+    remove_name(name, now);
+    names_.emplace(std::move(name), entry);
   }
-  for (const std::string& name : change.names.removed) remove_name(name, now);
+  for (const std::string& name : change.names.removed) remove_name({.name = name}, now);
+  for (const messages::TenantName& name : change.names.removed_private) remove_name(name, now);
 }
 
 void Catalog::count(const messages::CatalogEntry& entry, int sign, Time now) {
@@ -28,16 +29,19 @@ void Catalog::count(const messages::CatalogEntry& entry, int sign, Time now) {
     const bool serves = !entry.disabled && (version.number == entry.active || version.number == entry.canary);
     content.versions += sign;
     if (serves) content.serving += sign;
-    if (serves && content.size) {
-      serving_versions_ += sign;
-      serving_tiles_ += sign * content.size->tiles;
-    }
+    if (serves && content.size) count_serving(*content.size, sign);
     if (serves || content.versions == 0) content.retire_when_idle = content.serving == 0;
     settle(version.digest, content, now);
   }
 }
 
-void Catalog::remove_name(const std::string& name, Time now) {
+void Catalog::count_serving(const AdapterSize& size, int64_t versions) {
+  serving_versions_ += versions;
+  serving_tiles_ += versions * size.tiles;
+  for (const auto& [split, tiles] : size.split_tiles) serving_split_tiles_[split] += versions * tiles;
+}
+
+void Catalog::remove_name(const messages::TenantName& name, Time now) {
   if (const auto node = names_.extract(name)) count(node.mapped(), -1, now);
 }
 
@@ -64,7 +68,7 @@ std::optional<AdapterSize> Catalog::size_of(const std::string& digest) const {
 
 std::optional<std::string> Catalog::digest_of(const std::string& name) const {
   const size_t at = name.find('@');
-  const auto found = names_.find(name.substr(0, at));
+  const auto found = names_.find({.name = name.substr(0, at)});
   if (found == names_.end() || found->second.disabled) return std::nullopt;
   const messages::CatalogEntry& entry = found->second;
   const auto* version = at == std::string::npos ? entry.find(entry.active) : entry.find(name.substr(at + 1));
@@ -73,7 +77,12 @@ std::optional<std::string> Catalog::digest_of(const std::string& name) const {
 
 std::optional<AdapterSize> Catalog::mean_size() const {
   if (serving_versions_ == 0) return std::nullopt;
-  return AdapterSize{.tiles = std::max(1, static_cast<int>(serving_tiles_ / serving_versions_))};
+  const auto mean_of = [&](int64_t tiles) {
+    return std::max(1, static_cast<int>(tiles / serving_versions_));
+  };
+  AdapterSize mean{.tiles = mean_of(serving_tiles_)};
+  for (const auto& [split, tiles] : serving_split_tiles_) mean.split_tiles.push_back({split, mean_of(tiles)});
+  return mean;
 }
 
 void Catalog::hold(const std::string& digest) {
@@ -88,10 +97,10 @@ void Catalog::release(const std::string& digest, Time now) {
   settle(digest, content, now);
 }
 
-std::vector<std::string> Catalog::take_expired(Time now) {
+std::vector<std::string> Catalog::take_expired(Time now, const Pinned& pinned) {
   std::vector<std::string> expired;
   for (const auto& [digest, since] : unused_since_) {
-    if (now - since >= kGrace) expired.push_back(digest);
+    if (now - since >= kGrace && !(pinned && pinned(digest))) expired.push_back(digest);
   }
   for (const std::string& digest : expired) {
     unused_since_.erase(digest);

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <map>
 #include <tuple>
 
 namespace lorafleet::scheduler {
@@ -13,31 +15,31 @@ constexpr size_t kMostMarks = 16384;
 // A replica is overloaded with so many times the requests of the idlest, for its size, and so many more.
 constexpr double kOverloadRatio = 1.25;
 constexpr int kOverloadRequests = 2;
+constexpr size_t kRecentUses = 4096;
+constexpr size_t kMostHot = 64;
 
 uint64_t mix(uint64_t state, uint64_t value) { return std::rotl((state ^ value) * 0x9e3779b97f4a7c15, 29); }
+uint64_t hash_of(const std::string& text) { return std::hash<std::string>{}(text); }
 
-// Hashes of the prompt's first 32, 64, 128... tokens, with what else the prefix cache tells apart.
-std::vector<uint64_t> marks_of(const messages::Submit& submit) {
-  uint64_t state = std::hash<std::string>{}(submit.cache_salt);
+}  // namespace
+
+Hints::Hints(const messages::Submit& submit) : background(submit.background) {
+  uint64_t state = mix(mix(0, hash_of(submit.tenant)), hash_of(submit.cache_salt));
   for (const auto& [digest, strength] : submit.adapters) {
-    state = mix(mix(state, std::hash<std::string>{}(digest)), std::bit_cast<uint32_t>(strength));
+    adapters.push_back(hash_of(digest));
+    state = mix(mix(state, adapters.back()), std::bit_cast<uint32_t>(strength));
   }
-  std::vector<uint64_t> marks;
   for (size_t length = 1; length <= std::bit_floor(submit.tokens.size()); ++length) {
     state = mix(state, submit.tokens[length - 1]);
     if (length >= kFirstMarkTokens && std::has_single_bit(length)) marks.push_back(state);
   }
-  return marks;
 }
 
-double share_of(const Candidate& candidate) { return 1.0 * candidate.holdings->requests() / candidate.slots; }
-
-}  // namespace
-
-void Holdings::on_placed(const messages::Submit& submit) {
+void Holdings::on_placed(const Hints& hints) {
   ++requests_;
-  for (const messages::AdapterChoice& choice : submit.adapters) ++wanted_[choice.digest];
-  for (const uint64_t mark : marks_of(submit)) {
+  background_ += static_cast<int>(hints.background);
+  for (const uint64_t adapter : hints.adapters) ++at_hand_[adapter];
+  for (const uint64_t mark : hints.marks) {
     const auto [place, added] = mark_places_.try_emplace(mark);
     if (!added) marks_.erase(place->second);
     place->second = marks_.insert(marks_.end(), mark);
@@ -47,44 +49,68 @@ void Holdings::on_placed(const messages::Submit& submit) {
 
 void Holdings::on_left(const messages::Submit& submit) {
   --requests_;
-  for (const messages::AdapterChoice& choice : submit.adapters) {
-    if (--wanted_.at(choice.digest) == 0) wanted_.erase(choice.digest);
-  }
+  background_ -= static_cast<int>(submit.background);
+  for (const messages::AdapterChoice& choice : submit.adapters) let_go(choice.digest);
 }
 
 void Holdings::apply(const ResidenceChange& change) {
   if (change.resident) {
-    residents_.insert(change.digest);
-  } else {
-    residents_.erase(change.digest);
+    if (residents_.insert(change.digest).second) ++at_hand_[hash_of(change.digest)];
+  } else if (residents_.erase(change.digest) > 0) {
+    let_go(change.digest);
   }
 }
 
-int Holdings::adapters_at_hand(const messages::Submit& submit) const {
-  return std::ranges::count_if(submit.adapters, [this](const messages::AdapterChoice& choice) {
-    return residents_.contains(choice.digest) || wanted_.contains(choice.digest);
-  });
+void Holdings::let_go(const std::string& digest) {
+  const auto found = at_hand_.find(hash_of(digest));
+  if (--found->second == 0) at_hand_.erase(found);
 }
 
-int Holdings::marks_at_hand(std::span<const uint64_t> marks) const {
-  return std::ranges::find_if(marks, [this](uint64_t mark) { return !mark_places_.contains(mark); }) -
-         marks.begin();
+int Holdings::adapters_at_hand(const Hints& hints) const {
+  return std::ranges::count_if(hints.adapters, [this](uint64_t adapter) { return at_hand_.contains(adapter); });
 }
 
-size_t choose_replica(std::span<const Candidate> candidates, const messages::Submit& submit) {
+int Holdings::marks_at_hand(const Hints& hints) const {
+  return std::ranges::find_if(hints.marks, [this](uint64_t mark) { return !mark_places_.contains(mark); }) -
+         hints.marks.begin();
+}
+
+size_t choose_replica(std::span<const Candidate> candidates, const Hints& hints) {
   if (candidates.size() == 1) return 0;
-  const double least_share = share_of(*std::ranges::min_element(candidates, {}, share_of));
-  const std::vector<uint64_t> marks = marks_of(submit);
-  // The least is the best. Of equals, a merged replica is quicker, and the one with fewer adapters has room.
-  const auto cost_of = [&](const Candidate& candidate) {
-    const Holdings& holdings = *candidate.holdings;
-    const bool overloaded =
-        holdings.requests() >= kOverloadRatio * least_share * candidate.slots + kOverloadRequests;
-    const int adapters = candidate.merged ? std::ssize(submit.adapters) : holdings.adapters_at_hand(submit);
-    return std::tuple(overloaded, -holdings.marks_at_hand(marks), -adapters, share_of(candidate),
-                      !candidate.merged, holdings.residents().size());
+  const auto load_of = [&](const Candidate& candidate) {
+    return 1.0 * candidate.holdings->requests_beside(hints) / candidate.slots;
   };
-  return std::ranges::min_element(candidates, {}, cost_of) - candidates.begin();
+  const double least_load = load_of(*std::ranges::min_element(candidates, {}, load_of));
+  // The least is the best. Of equals, a merged replica is quicker, and the one with fewer adapters has room.
+  using Cost = std::tuple<int, int, double, bool, size_t, size_t>;
+  std::optional<Cost> best;
+  for (size_t index = 0; index < candidates.size(); ++index) {
+    const Candidate& candidate = candidates[index];
+    const Holdings& holdings = *candidate.holdings;
+    if (holdings.requests_beside(hints) >= kOverloadRatio * least_load * candidate.slots + kOverloadRequests) continue;
+    const int adapters = candidate.merged ? std::ssize(hints.adapters) : holdings.adapters_at_hand(hints);
+    const Cost cost(-holdings.marks_at_hand(hints), -adapters, load_of(candidate), !candidate.merged,
+                    holdings.residents().size(), index);
+    if (!best || cost < *best) best = cost;
+  }
+  return std::get<5>(*best);  // The idlest is never overloaded.
+}
+
+void RecentAdapters::add(std::span<const messages::AdapterChoice> adapters) {
+  for (const messages::AdapterChoice& choice : adapters) uses_.push_back(choice.digest);
+  while (uses_.size() > kRecentUses) uses_.pop_front();
+}
+
+std::vector<std::string> RecentAdapters::hottest() const {
+  std::map<std::string_view, int> counts;
+  for (const std::string& digest : uses_) ++counts[digest];
+  std::vector<std::pair<std::string_view, int>> ranked(counts.begin(), counts.end());
+  std::ranges::stable_sort(ranked, std::greater(), &std::pair<std::string_view, int>::second);
+  ranked.resize(std::min(ranked.size(), kMostHot));
+  std::vector<std::string> digests;
+  digests.reserve(ranked.size());
+  for (const auto& [digest, count] : ranked) digests.emplace_back(digest);
+  return digests;
 }
 
 }  // namespace lorafleet::scheduler

@@ -2,8 +2,8 @@
 // overloaded.
 #pragma once
 
+#include <deque>
 #include <list>
-#include <map>
 #include <set>
 #include <span>
 #include <string>
@@ -14,25 +14,39 @@
 
 namespace lorafleet::scheduler {
 
+// What placement asks of a request, hashed once for all replicas.
+struct Hints {
+  explicit Hints(const messages::Submit& submit);
+
+  std::vector<uint64_t> adapters;
+  // Of the prompt's first 32, 64, 128... tokens, with what else the prefix cache tells apart.
+  std::vector<uint64_t> marks;
+  bool background = false;
+};
+
 // What the router knows of one replica's contents. It is a hint: the batcher alone decides what is reused.
 class Holdings {
  public:
-  void on_placed(const messages::Submit& submit);
+  void on_placed(const Hints& hints);
   void on_left(const messages::Submit& submit);
   void apply(const ResidenceChange& change);
 
-  int requests() const { return requests_; }
+  // Those that the request would compete with: lines of jobs give way to all others.
+  int requests_beside(const Hints& hints) const { return requests_ - (hints.background ? 0 : background_); }
   const std::set<std::string>& residents() const { return residents_; }
   // Those in its pool, or on their way there for another request.
-  int adapters_at_hand(const messages::Submit& submit) const;
+  int adapters_at_hand(const Hints& hints) const;
   // How many of the marks, from the first, an earlier request here had too.
-  int marks_at_hand(std::span<const uint64_t> marks) const;
+  int marks_at_hand(const Hints& hints) const;
 
  private:
+  void let_go(const std::string& digest);
+
   int requests_ = 0;
+  int background_ = 0;
   std::set<std::string> residents_;
-  std::map<std::string, int> wanted_;  // By how many of its requests.
-  std::list<uint64_t> marks_;          // Used longest ago first.
+  std::unordered_map<uint64_t, int> at_hand_;  // Counts an adapter's requests, and one more if it is resident.
+  std::list<uint64_t> marks_;                  // Used longest ago first.
   std::unordered_map<uint64_t, std::list<uint64_t>::iterator> mark_places_;
 };
 
@@ -43,6 +57,16 @@ struct Candidate {
 };
 
 // An index into `candidates`, which is not empty.
-size_t choose_replica(std::span<const Candidate> candidates, const messages::Submit& submit);
+size_t choose_replica(std::span<const Candidate> candidates, const Hints& hints);
+
+// The adapters of the last requests that got a token, which a new replica is likely to be asked for.
+class RecentAdapters {
+ public:
+  void add(std::span<const messages::AdapterChoice> adapters);
+  std::vector<std::string> hottest() const;  // The most used first.
+
+ private:
+  std::deque<std::string> uses_;
+};
 
 }  // namespace lorafleet::scheduler

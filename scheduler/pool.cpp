@@ -10,8 +10,8 @@ namespace lorafleet::scheduler {
 
 using messages::ResidentId;
 
-Pool::Pool(int pages, int tiles_per_page)
-    : total_pages_(pages), tiles_per_page_(tiles_per_page), free_(pages) {
+Pool::Pool(int pages, int tiles_per_page, model::Split split)
+    : total_pages_(pages), tiles_per_page_(tiles_per_page), split_(split), free_(pages) {
   std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
@@ -24,7 +24,7 @@ int Pool::room_beside(const Request& request, std::span<const int> cached) const
     if (&*first != &choices[i]) continue;
     const auto found = by_digest_.find(choices[i].digest);
     const bool pinned = found != by_digest_.end() && residents_.at(found->second).pins > 0;
-    if (!pinned) left -= request.adapter_sizes[i].pages(tiles_per_page_);
+    if (!pinned) left -= request.adapter_sizes[i].pages(tiles_per_page_, split_);
   }
   return left;
 }
@@ -71,7 +71,7 @@ std::vector<ResidentId> Pool::pin_adapters(const Request& request) {
     if (ids[i] != ResidentId{}) continue;
     const std::string& digest = choices[i].digest;
     if (!by_digest_.contains(digest)) {
-      std::vector<int> pages(request.adapter_sizes[i].pages(tiles_per_page_));
+      std::vector<int> pages(request.adapter_sizes[i].pages(tiles_per_page_, split_));
       for (int& page : pages) page = take_page();
       adapter_pages_ += static_cast<int>(pages.size());
       const ResidentId id{++loads_};
@@ -157,6 +157,7 @@ void Pool::describe(messages::ReplicaStatus& status) const {
   status.total_pages = total_pages_;
   status.cached_pages = prefixes_.idle_pages();
   status.free_pages = static_cast<int>(free_.size()) + status.cached_pages;
+  status.pinned_pages = total_pages_ - room();
   status.kv_pages = kv_pages_;
   status.adapter_pages = adapter_pages_;
   status.resident_adapters = static_cast<int>(by_digest_.size());

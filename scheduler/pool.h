@@ -20,7 +20,7 @@ namespace lorafleet::scheduler {
 // request pins is never evicted, and neither is an adapter that the worker is still copying in.
 class Pool {
  public:
-  Pool(int pages, int tiles_per_page);
+  Pool(int pages, int tiles_per_page, model::Split split = {});
 
   // How many KV pages could be taken now, after pinning the request's adapters and these cached pages.
   // Negative if they do not fit.
@@ -70,6 +70,7 @@ class Pool {
 
   int total_pages_;
   int tiles_per_page_;
+  model::Split split_;
   std::vector<int> free_;  // A stack, so that a lightly used pool touches little memory.
   PrefixCache prefixes_;
   uint64_t clock_ = 0;  // Counts releases.

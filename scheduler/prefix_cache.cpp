@@ -28,6 +28,7 @@ PrefixKeys::PrefixKeys(const PrefixScope& scope, int page_tokens) : page_tokens_
   Sha sha(Sha::Kind::kSha256);
   add_stack(sha, "adapter", scope.adapters);
   add_stack(sha, "merged", scope.merged);
+  add_field(sha, "tenant", scope.tenant);
   add_field(sha, "salt", scope.salt);
   add_field(sha, "rope", scope.long_rope ? "long" : "short");
   chain_.push_back(sha.finish());

@@ -12,11 +12,12 @@
 
 namespace lorafleet::scheduler {
 
-// All that KV depends on besides the tokens, and the salt. It has digests and never names, so nothing that
+// All that KV depends on besides the tokens, and whose it is. It has digests and never names, so nothing that
 // happens to a name can make a page stale.
 struct PrefixScope {
   std::span<const messages::AdapterChoice> adapters;
   std::span<const messages::AdapterChoice> merged;  // Into the replica's weights.
+  std::string_view tenant;
   std::string_view salt;
   bool long_rope = false;
 };

@@ -35,12 +35,15 @@ struct ResidenceChange {
 
 // To be read in this order.
 struct Report {
+  std::vector<Ticket> touched;  // Waiting, but the worker is at work on their adapters or constraints.
   std::vector<StageChange> stages;
   std::vector<TicketProgress> progress;
   std::vector<TicketFailure> failures;
   messages::ReplicaStatus status;
   std::vector<ResidenceChange> residences;
   std::optional<messages::AdaptersMerged> merged;
+  bool drained = false;  // The last step before a Drain has ended.
+  bool leaving = false;  // The worker asks to be drained.
 };
 
 }  // namespace lorafleet::scheduler

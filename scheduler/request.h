@@ -6,31 +6,43 @@
 #include <string>
 #include <vector>
 
-#include "messages/requests.h"
+#include "messages/steps.h"
+#include "model/split_tiles.h"
 
 namespace lorafleet::scheduler {
 
 using Time = std::chrono::steady_clock::time_point;
 
-// The scheduler's own name for one Submit. Tickets count up, so they also give the order of arrival.
+// Names one stay of a request on a replica. The router issues them from 1.
 enum class Ticket : uint64_t {};
 
 // What an adapter costs a replica, and what it asks of a request.
 struct AdapterSize {
   int tiles = 0;
   int max_groups = 0;
-  int vocab = 0;            // Its tokens are those below this.
-  bool runs_alone = false;  // In no stack, and at strength 1.
+  int vocab = 0;                               // Its tokens are those below this.
+  bool runs_alone = false;                     // In no stack, and at strength 1.
+  std::vector<model::SplitTiles> split_tiles;  // On replicas of several ranks; `tiles` is on one.
 
   int vocab_or(int base) const { return vocab > 0 ? vocab : base; }
-  int pages(int tiles_per_page) const { return (tiles + tiles_per_page - 1) / tiles_per_page; }
+  int pages(int tiles_per_page, model::Split split) const {
+    return (tiles_in(split_tiles, split, tiles) + tiles_per_page - 1) / tiles_per_page;
+  }
+};
+
+struct FirstAdmission {
+  int cached_tokens = 0;  // Of the prompt.
+  int queued_us = 0;
 };
 
 struct Request {
   Ticket ticket = {};
   messages::Submit submit;                 // Its tokens and score_from move on as tokens are confirmed.
   std::vector<AdapterSize> adapter_sizes;  // One for each of submit.adapters.
-  std::optional<int> cached_tokens;        // Of its prompt, when it was first admitted.
+  Time arrival;                            // At the scheduler.
+  std::optional<FirstAdmission> first_admission;
+  bool implicated = false;                 // In a crash, and not cleared since.
+  messages::ConstraintId constraint = {};  // The batcher sets it.
 
   int length() const { return static_cast<int>(submit.tokens.size()); }
   int generated() const { return length() - submit.prompt_length; }

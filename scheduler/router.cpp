@@ -1,28 +1,25 @@
-// Placement, failover, and the way back of tokens to their gateways.
+// A request's arrival and end, and the way back of its tokens to their gateway.
 #include "scheduler/router.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+
+#include "config/logging.h"
 
 namespace lorafleet::scheduler {
 namespace {
 
 using messages::Finish;
 
-// A request that was running on so many replicas in a row when they died is not given another.
-constexpr int kMostCrashes = 3;
-
-constexpr const char* kShutOut =
-    "every replica is merged for other adapters; unmerge one, or start a worker without --merge";
-
 // Gateways check all this for their clients. It is checked again because it indexes a device's memory.
 bool well_formed(const messages::Submit& submit, int vocab) {
   const auto known = [vocab](model::Token token) { return token >= 0 && token < vocab; };
   const model::Sampling& sampling = submit.sampling;
   return submit.prompt_length > 0 && submit.prompt_length <= std::ssize(submit.tokens) &&
-         submit.max_tokens >= 0 && submit.score_from >= 0 &&
-         sampling.top_logprobs <= model::kMaxTopLogprobs &&
+         submit.max_tokens >= 0 && submit.score_from >= 0 && std::isnormal(submit.share) &&
+         submit.share > 0 && sampling.top_logprobs <= model::kMaxTopLogprobs &&
          std::ssize(sampling.logit_bias) <= model::kMaxLogitBiases &&
          std::ssize(sampling.stop_tokens) <= model::kMaxStopTokens &&
          std::ranges::all_of(submit.tokens, known) && std::ranges::all_of(sampling.stop_tokens, known) &&
@@ -40,36 +37,51 @@ void Router::on_gateway_up(Epoch gateway) {
 void Router::on_gateway_down(Epoch gateway, Time now) {
   gateways_.erase(gateway);
   for (auto next = requests_.begin(); next != requests_.end();) {
-    const auto tracked = next++;
-    if (tracked->second.gateway == gateway) withdraw(tracked, now);
+    Tracked& tracked = (next++)->second;
+    if (tracked.gateway == gateway) cancel(tracked, now);
   }
+  follow_trials(now);
 }
 
 void Router::on_submit(Epoch gateway, messages::Submit submit, Time now) {
   // A gateway may resume a request in its new epoch before its old one has timed out here.
-  if (const auto earlier = tickets_.find(submit.id); earlier != tickets_.end()) {
-    withdraw(requests_.find(earlier->second), now);
+  if (const auto earlier = by_id_.find(submit.id); earlier != by_id_.end()) {
+    if (earlier->second->gateway > gateway) return;
+    cancel(*earlier->second, now);
+    follow_trials(now);
   }
-  if (auto failure = objection_to(submit)) {
+  if (auto failure = objection_to(submit, now)) {
+    config::log_request(spdlog::level::debug, submit.trace, "the request is refused with {}: {}",
+                        failure->status, failure->message);
     actions_.to_gateways.emplace_back(gateway, std::move(*failure));
     return;
   }
-  Request request{.ticket = Ticket{++issued_tickets_}, .submit = std::move(submit)};
+  Request request{.submit = std::move(submit), .arrival = now};
   if (const Finish finish = request.finish(); finish != Finish::kNone) {
     const messages::Progress last{.id = request.submit.id, .position = request.length(), .finish = finish};
     actions_.to_gateways.emplace_back(gateway, messages::Tokens{{last}});
     return;
   }
+  if (!make_room_for(gateway, request.submit, now)) return;
   for (const messages::AdapterChoice& choice : request.submit.adapters) {
     request.adapter_sizes.push_back(*catalog_.size_of(choice.digest));
     catalog_.hold(choice.digest);
   }
-  const Ticket ticket = request.ticket;
-  tickets_.emplace(request.submit.id, ticket);
-  place(requests_.emplace(ticket, Tracked{.request = std::move(request), .gateway = gateway}).first, now);
+  const Serial serial{++serials_};
+  Tracked& tracked =
+      requests_[serial] = {.serial = serial, .request = std::move(request), .gateway = gateway};
+  if (const int deadline_ms = tracked.request.submit.deadline_ms; deadline_ms > 0) {
+    tracked.deadline = now + std::chrono::milliseconds(deadline_ms);
+    timers_.emplace(*tracked.deadline, serial);
+  }
+  by_id_.emplace(tracked.request.submit.id, &tracked);
+  unplaced_.insert(serial);
+  background_ += static_cast<int>(tracked.request.submit.background);
+  waiting_room_.enter(tracked);
+  place(tracked, now);
 }
 
-std::optional<messages::Failure> Router::objection_to(const messages::Submit& submit) const {
+std::optional<messages::Failure> Router::objection_to(const messages::Submit& submit, Time now) const {
   const auto failure = [&](int status, std::string message) {
     return messages::Failure{submit.id, status, std::move(message)};
   };
@@ -90,158 +102,103 @@ std::optional<messages::Failure> Router::objection_to(const messages::Submit& su
     return failure(400, fmt::format("the request's {} tokens exceed the scheduler's --max-model-len of {}",
                                     tokens, limits_.max_model_len));
   }
-  if (!submit.resumed && shut_out(submit.adapters)) return failure(503, kShutOut);
-  if (!submit.resumed && std::ssize(requests_) - running_ >= limits_.max_waiting_requests) {
-    return failure(429,
-                   fmt::format("{} requests are already waiting, which is the limit (--max-waiting-requests)",
-                               limits_.max_waiting_requests));
-  }
+  if (auto reason = quarantine_.objection_to(submit, now))
+    return failure(status_in_quarantine(submit), *reason);
+  if (auto reason = submit.resumed ? std::nullopt : shut_out(submit)) return failure(503, *reason);
   return std::nullopt;
 }
 
+// Refuses the request and returns false, if its tenant is the one that must give way.
+bool Router::make_room_for(Epoch gateway, const messages::Submit& submit, Time now) {
+  const WaitingRoom::Verdict verdict = waiting_room_.judge(submit);
+  if (verdict.admitted && !verdict.displaced) return true;
+  std::string message =
+      fmt::format("{} requests are already waiting, which is the limit (--max-waiting-requests)",
+                  limits_.max_waiting_requests);
+  if (verdict.displaced) {
+    Tracked& displaced = requests_.at(*verdict.displaced);
+    withdraw(displaced);
+    fail(displaced, 429, std::move(message), now);
+    follow_trials(now);
+  } else {
+    config::log_request(spdlog::level::debug, submit.trace, "the request is refused with 429: {}", message);
+    actions_.to_gateways.emplace_back(gateway, messages::Failure{submit.id, 429, std::move(message)});
+  }
+  return verdict.admitted;
+}
+
 void Router::on_cancel(Epoch gateway, messages::RequestId id, Time now) {
-  const auto ticket = tickets_.find(id);
-  if (ticket == tickets_.end()) return;
-  const auto tracked = requests_.find(ticket->second);
-  if (tracked->second.gateway == gateway) withdraw(tracked, now);
-}
-
-void Router::on_status_query(Epoch gateway, messages::CallId call) {
-  messages::ClusterStatus answer = status();
-  answer.call = call;
-  auto listed = answer.replicas.begin();
-  for (const auto& [epoch, replica] : replicas_) {
-    const std::set<std::string>& residents = replica.holdings.residents();
-    (listed++)->resident_digests.assign(residents.begin(), residents.end());
-  }
-  actions_.to_gateways.emplace_back(gateway, std::move(answer));
-}
-
-bool Router::shut_out(const Stack& adapters) const {
-  return !replicas_.empty() && std::ranges::none_of(replicas_, [&](const auto& entry) {
-    return entry.second.merge.will_serve(adapters);
-  });
-}
-
-void Router::place(Requests::iterator tracked, Time now) {
-  const Request& request = tracked->second.request;
-  std::optional<Request> bare;  // As a merged replica runs it.
-  const auto form_for = [&](const Replica& replica) -> const Request& {
-    if (!replica.merge.merged()) return request;
-    if (!bare) {
-      bare = request;
-      bare->submit.adapters.clear();
-      bare->adapter_sizes.clear();
-    }
-    return *bare;
-  };
-
-  std::vector<Candidate> candidates;
-  std::vector<Epoch> epochs;
-  std::optional<std::string> misfit;
-  bool awaited = false;
-  for (const auto& [epoch, replica] : replicas_) {
-    if (!replica.merge.will_serve(request.submit.adapters)) continue;
-    if (!replica.merge.settled()) {
-      awaited = true;
-    } else if (auto reason = replica.capacity.misfit(form_for(replica))) {
-      misfit = std::move(reason);
-    } else {
-      candidates.push_back({&replica.holdings, replica.capacity.replica.max_slots, replica.merge.merged()});
-      epochs.push_back(epoch);
-    }
-  }
-  if (!candidates.empty()) {
-    const Epoch epoch = epochs[choose_replica(candidates, request.submit)];
-    Replica& chosen = replicas_.at(epoch);
-    chosen.holdings.on_placed(request.submit);
-    tracked->second.replica = epoch;
-    tracked->second.shut_out_since.reset();
-    actions_.to_batchers.emplace_back(epoch, form_for(chosen));
-  } else if (misfit && !awaited) {
-    fail(tracked, 400, "the request fits no replica: " + *misfit, now);
-  }
+  const auto found = by_id_.find(id);
+  if (found == by_id_.end() || found->second->gateway != gateway) return;
+  cancel(*found->second, now);
+  follow_trials(now);
 }
 
 void Router::on_tick(Time now) {
-  for (auto next = requests_.begin(); next != requests_.end();) {
-    const auto tracked = next++;
-    std::optional<Time>& since = tracked->second.shut_out_since;
-    if (tracked->second.replica || !shut_out(tracked->second.request.submit.adapters)) {
-      since.reset();
-    } else if (!since) {
-      since = now;
-    } else if (now - *since >= kMergedPatience) {
-      fail(tracked, 503, kShutOut, now);
-    }
-  }
-}
-
-void Router::place_unplaced(Time now) {
-  for (auto next = requests_.begin(); next != requests_.end();) {
-    const auto tracked = next++;
-    if (!tracked->second.replica) place(tracked, now);
-  }
-}
-
-void Router::on_replica_up(Epoch replica, Capacity capacity, messages::ReplicaStatus status, Time now) {
-  Replica joined{.capacity = std::move(capacity), .status = std::move(status)};
-  joined.merge.wish(joined.capacity.replica.merge);
-  replicas_.emplace(replica, std::move(joined));
-  follow_merges(now);
-  begin_merges();  // So that it is never shown as ready before it has merged.
-  place_unplaced(now);
-  broadcast(this->status());
-}
-
-void Router::on_replica_down(Epoch replica, Time now) {
-  auto gone = replicas_.extract(replica);
-  if (!gone) return;
-  for (const messages::AdapterChoice& choice : gone.mapped().merge.end(""))
-    catalog_.release(choice.digest, now);
-  answer_merge_call(gone.mapped(), 503, "the replica left before it had changed its weights");
-  for (auto next = requests_.begin(); next != requests_.end();) {
-    const auto tracked = next++;
-    Tracked& lost = tracked->second;
-    if (lost.replica != replica) continue;
-    lost.replica.reset();
-    lost.request.submit.resumed = true;
-    if (lost.stage == Stage::kRunning && ++lost.crashes == kMostCrashes) {
-      fail(tracked, 503,
-           fmt::format("{} workers in a row were lost while running this request", kMostCrashes), now);
+  while (!timers_.empty() && timers_.begin()->first <= now) {
+    Tracked& tracked = requests_.at(timers_.begin()->second);
+    withdraw(tracked);
+    if (tracked.stranding && tracked.stranding->until <= now) {
+      fail(tracked, 503, tracked.stranding->reason, now);
     } else {
-      set_stage(lost, Stage::kWaiting);
+      fail(tracked, 504, "the request did not end by its deadline", now);
     }
   }
-  place_unplaced(now);
-  broadcast(status());
+  quarantine_.expire(now);
+  follow_trials(now);
 }
 
-void Router::on_report(Epoch replica, Report report, Time now) {
-  const auto found = replicas_.find(replica);
+// A ticket names one stay on one replica, so whatever is reported of an earlier stay is dropped.
+void Router::on_report(Epoch epoch, Report report, Time now) {
+  const auto found = replicas_.find(epoch);
   if (found == replicas_.end()) return;
-  found->second.status = std::move(report.status);
-  for (const ResidenceChange& change : report.residences) found->second.holdings.apply(change);
-  if (report.merged) on_merged(found->second, report.merged->error, now);
-  for (const StageChange& change : report.stages) {
-    const auto tracked = find_on(replica, change.ticket);
-    if (tracked != requests_.end()) set_stage(tracked->second, change.stage);
+  Replica& replica = found->second;
+  replica.status = std::move(report.status);
+  for (const ResidenceChange& change : report.residences) replica.holdings.apply(change);
+  for (const Ticket ticket : report.touched) {
+    if (Tracked* tracked = replica.find(ticket)) tracked->touched = true;
   }
+  for (const StageChange& change : report.stages) {
+    if (Tracked* tracked = replica.find(change.ticket)) set_stage(*tracked, change.stage);
+  }
+  take_progress(replica, std::move(report.progress), now);
+  for (auto& [ticket, failure] : report.failures) {
+    if (Tracked* tracked = replica.find(ticket))
+      fail(*tracked, failure.status, std::move(failure.message), now);
+  }
+  if (report.merged) on_merged(replica, report.merged->error, now);
+  if (report.drained) on_drained(replica);
+  if (report.leaving) {
+    replica.leaving = true;
+    drain(replica, now);
+  }
+  follow_trials(now);
+}
+
+void Router::take_progress(Replica& replica, std::vector<TicketProgress> progress, Time now) {
   std::map<Epoch, messages::Tokens> by_gateway;
-  for (auto& [ticket, progress] : report.progress) {
-    const auto tracked = find_on(replica, ticket);
-    if (tracked == requests_.end()) continue;
-    for (const model::ScoredToken& scored : progress.tokens) tracked->second.request.confirm(scored.token);
-    tracked->second.crashes = 0;
-    const bool finished = progress.finish != Finish::kNone;
-    by_gateway[tracked->second.gateway].requests.push_back(std::move(progress));
-    if (finished) forget(tracked, now);
+  for (auto& [ticket, news] : progress) {
+    Tracked* tracked = replica.find(ticket);
+    if (tracked == nullptr) continue;
+    Request& request = tracked->request;
+    if (!request.first_admission) {
+      request.first_admission = {news.cached_tokens, news.queued_us};
+      recent_adapters_.add(request.submit.adapters);
+    }
+    for (const model::ScoredToken& scored : news.tokens) request.confirm(scored.token);
+    tracked->suspicion.on_tokens(std::ssize(news.tokens));
+    if (tracked == on_trial_ && !tracked->suspicion.suspect()) {
+      suspects_.erase(tracked->serial);
+      on_trial_ = nullptr;
+    }
+    const bool finished = news.finish != Finish::kNone;
+    by_gateway[tracked->gateway].requests.push_back(std::move(news));
+    if (!finished) continue;
+    config::log_request(spdlog::level::debug, request.submit.trace,
+                        "the request ended on replica {} after {} tokens", replica.id(), request.generated());
+    forget(*tracked, now);
   }
   for (auto& [gateway, tokens] : by_gateway) actions_.to_gateways.emplace_back(gateway, std::move(tokens));
-  for (auto& [ticket, failure] : report.failures) {
-    const auto tracked = find_on(replica, ticket);
-    if (tracked != requests_.end()) fail(tracked, failure.status, std::move(failure.message), now);
-  }
 }
 
 void Router::on_store_change(const StoreChange& change, Time now) {
@@ -255,65 +212,59 @@ Router::Actions Router::take_actions() {
   for (const std::string& digest : catalog_.take_retired()) {
     for (const auto& [epoch, replica] : replicas_) actions_.to_batchers.emplace_back(epoch, Retire{digest});
   }
+  const auto first_timer = timers_.empty() ? std::nullopt : std::optional(timers_.begin()->first);
+  for (const std::optional<Time>& time : {first_timer, trials_adjourned_until_, quarantine_.next_expiry()}) {
+    if (time) actions_.next_tick = std::min(*time, actions_.next_tick.value_or(*time));
+  }
   return std::exchange(actions_, {});
 }
 
-messages::ClusterStatus Router::status() const {
-  messages::ClusterStatus status;
-  const std::optional<AdapterSize> mean = catalog_.mean_size();
-  for (const auto& [epoch, replica] : replicas_) {
-    replica.merge.describe(status.replicas.emplace_back(replica.status));
-    const Capacity& capacity = replica.capacity;
-    status.max_adapters += capacity.replica.pages / (mean ? mean->pages(capacity.tiles_per_page) : 1);
-  }
-  std::set<std::string_view> running;
-  std::set<std::string_view> waiting;
-  for (const auto& [ticket, tracked] : requests_) {
-    if (!tracked.replica) ++status.unplaced;
-    for (const messages::AdapterChoice& choice : tracked.request.submit.adapters) {
-      (tracked.stage == Stage::kRunning ? running : waiting).insert(choice.digest);
-    }
-  }
-  status.running_digests.assign(running.begin(), running.end());
-  status.waiting_digests.assign(waiting.begin(), waiting.end());
-  return status;
-}
-
-Router::Requests::iterator Router::find_on(Epoch replica, Ticket ticket) {
-  const auto tracked = requests_.find(ticket);
-  return tracked != requests_.end() && tracked->second.replica == replica ? tracked : requests_.end();
-}
-
 void Router::set_stage(Tracked& tracked, Stage stage) {
-  running_ += static_cast<int>(stage == Stage::kRunning) - static_cast<int>(tracked.stage == Stage::kRunning);
-  tracked.stage = stage;
+  if (std::exchange(tracked.stage, stage) == stage) return;
+  if (stage == Stage::kWaiting) return waiting_room_.enter(tracked);
+  waiting_room_.leave(tracked);
+  tracked.touched = true;
+  tracked.request.submit.resumed = true;
 }
 
-void Router::withdraw(Requests::iterator tracked, Time now) {
-  if (const auto replica = tracked->second.replica)
-    actions_.to_batchers.emplace_back(*replica, Withdraw{tracked->first});
+void Router::cancel(Tracked& tracked, Time now) {
+  config::log_request(spdlog::level::debug, tracked.request.submit.trace, "the request is cancelled");
+  withdraw(tracked);
   forget(tracked, now);
 }
 
-void Router::fail(Requests::iterator tracked, int status, std::string message, Time now) {
-  const messages::RequestId id = tracked->second.request.submit.id;
-  actions_.to_gateways.emplace_back(tracked->second.gateway,
-                                    messages::Failure{id, status, std::move(message)});
+// No batcher may still have the request.
+void Router::fail(Tracked& tracked, int status, std::string message, Time now) {
+  const messages::Submit& submit = tracked.request.submit;
+  // Without the message, which may quote the request's schema.
+  config::log_request(spdlog::level::debug, submit.trace, "the request failed with {}", status);
+  actions_.to_gateways.emplace_back(tracked.gateway,
+                                    messages::Failure{submit.id, status, std::move(message)});
   forget(tracked, now);
 }
 
-void Router::forget(Requests::iterator tracked, Time now) {
-  Tracked& ended = tracked->second;
-  set_stage(ended, Stage::kWaiting);
-  if (ended.replica) replicas_.at(*ended.replica).holdings.on_left(ended.request.submit);
-  for (const messages::AdapterChoice& choice : ended.request.submit.adapters)
+void Router::forget(Tracked& tracked, Time now) {
+  const Serial serial = tracked.serial;
+  detach(tracked);
+  strand(tracked, std::nullopt, now);
+  if (tracked.deadline) timers_.erase({*tracked.deadline, serial});
+  waiting_room_.leave(tracked);
+  unplaced_.erase(serial);
+  background_ -= static_cast<int>(tracked.request.submit.background);
+  suspects_.erase(serial);
+  for (const messages::AdapterChoice& choice : tracked.request.submit.adapters)
     catalog_.release(choice.digest, now);
-  tickets_.erase(ended.request.submit.id);
-  requests_.erase(tracked);
+  by_id_.erase(tracked.request.submit.id);
+  requests_.erase(serial);
 }
 
 void Router::broadcast(const messages::Message& message) {
   for (const Epoch gateway : gateways_) actions_.to_gateways.emplace_back(gateway, message);
+}
+
+void Router::answer(const Caller& caller, int status, std::string message) {
+  actions_.to_gateways.emplace_back(caller.first,
+                                    messages::AdapterReply{caller.second, status, std::move(message)});
 }
 
 }  // namespace lorafleet::scheduler

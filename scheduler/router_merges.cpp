@@ -1,23 +1,18 @@
 // The router's side of merged replicas: one that is to change its weights first finishes its requests.
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "config/error.h"
 #include "scheduler/router.h"
 
 namespace lorafleet::scheduler {
 
 void Router::on_set_merge(Epoch gateway, const messages::SetMerge& call, Time now) {
-  const auto refuse = [&](int status, const std::string& reason) {
-    actions_.to_gateways.emplace_back(
-        gateway, messages::AdapterReply{call.call, status,
-                                        fmt::format("cannot change replica '{}': {}", call.replica, reason)});
+  const Caller caller{gateway, call.call};
+  Replica* replica = find_by_id(call.replica, caller, "change");
+  if (replica == nullptr) return;
+  const auto refuse = [&](int status, const char* reason) {
+    answer(caller, status, fmt::format("cannot change replica '{}': {}", call.replica, reason));
   };
-  const auto has_id = [&](const auto& entry) { return entry.second.capacity.replica.name == call.replica; };
-  const auto found = std::ranges::find_if(replicas_, has_id);
-  if (found == replicas_.end()) return refuse(404, "no replica has that id; /v1/cluster lists them");
-  if (std::ranges::count_if(replicas_, has_id) > 1) return refuse(409, "several replicas have that id");
   try {
     resolve_merge(call.stack, catalog_, limits_.vocab);
   } catch (const NotFoundError& error) {
@@ -25,10 +20,9 @@ void Router::on_set_merge(Epoch gateway, const messages::SetMerge& call, Time no
   } catch (const InputError& error) {
     return refuse(400, error.what());
   }
-  Replica& replica = found->second;
-  answer_merge_call(replica, 409, "a later call has given the replica other adapters to merge");
-  replica.merge_call = {gateway, call.call};
-  replica.merge.wish(call.stack);
+  answer_merge_call(*replica, 409, "a later call has given the replica other adapters to merge");
+  replica->merge_call = caller;
+  replica->merge.wish(call.stack);
   follow_merges(now);
 }
 
@@ -43,7 +37,7 @@ void Router::follow_merges(Time now) {
   for (auto& [epoch, replica] : replicas_) {
     replica.merge.follow(catalog_, limits_.vocab);
     const bool settled = replica.merge.settled();
-    changed |= std::exchange(replica.settled, settled) != settled;
+    changed |= settled ? unsettled_.erase(epoch) > 0 : unsettled_.insert(epoch).second;
     if (!settled) continue;
     const std::string& error = replica.merge.error();
     if (!error.empty()) {
@@ -54,12 +48,15 @@ void Router::follow_merges(Time now) {
                                     replica.merge.merged() ? "merged" : "unmerged"));
     }
   }
-  if (changed) place_unplaced(now);
+  if (!changed) return;
+  follow_trials(now);
+  place_unplaced(now);
 }
 
 void Router::begin_merges() {
-  for (auto& [epoch, replica] : replicas_) {
-    if (replica.holdings.requests() > 0) continue;
+  for (const Epoch epoch : unsettled_) {
+    Replica& replica = replicas_.at(epoch);
+    if (!replica.requests.empty()) continue;
     std::optional<Stack> stack = replica.merge.begin();
     if (!stack) continue;
     for (const messages::AdapterChoice& choice : *stack) catalog_.hold(choice.digest);
@@ -69,10 +66,7 @@ void Router::begin_merges() {
 }
 
 void Router::answer_merge_call(Replica& replica, int status, std::string message) {
-  if (const auto call = std::exchange(replica.merge_call, std::nullopt)) {
-    actions_.to_gateways.emplace_back(call->first,
-                                      messages::AdapterReply{call->second, status, std::move(message)});
-  }
+  if (const auto call = std::exchange(replica.merge_call, std::nullopt)) answer(*call, status, std::move(message));
 }
 
 }  // namespace lorafleet::scheduler

@@ -65,7 +65,9 @@ void StepBuilder::send_changes(Admission& admission) {
                               .tokens = submit.tokens,
                               .prompt_length = submit.prompt_length,
                               .long_rope = admission.long_rope,
-                              .sampling = submit.sampling});
+                              .sampling = submit.sampling,
+                              .constraint = admission.request.constraint,
+                              .trace = submit.trace});
   }
   for (int& index = admission.pages_sent; index < std::ssize(lease.pages); ++index) {
     step_.page_changes.push_back({.slot = lease.slot, .index = index, .page = lease.pages[index]});

@@ -22,28 +22,14 @@ class BatcherImpl : public BatcherActor::base {
   behavior_type make_behavior() override {
     return {
         [this](Order& order) {
-          if (auto* request = std::get_if<Request>(&order)) {
-            meter_->on_request(*request);
-            batcher_->add(std::move(*request), Time::clock::now());
-          } else if (const auto* withdraw = std::get_if<Withdraw>(&order)) {
-            meter_->on_withdraw(withdraw->ticket);
-            batcher_->cancel(withdraw->ticket);
-          } else if (auto* merge = std::get_if<messages::MergeAdapters>(&order)) {
-            batcher_->merge(std::move(*merge));
-          } else {
-            batcher_->retire(std::get<Retire>(order).digest);
-          }
+          if (const auto* request = std::get_if<Request>(&order)) meter_->on_request(*request);
+          if (const auto* withdraw = std::get_if<Withdraw>(&order)) meter_->on_withdraw(withdraw->ticket);
+          batcher_->take(std::move(order), Time::clock::now());
           advance();
         },
         [this](messages::Message& message) {
           meter_->on_reply(message, Time::clock::now());
-          if (auto* result = std::get_if<messages::StepResult>(&message)) {
-            batcher_->on_result(std::move(*result));
-          } else if (const auto* placed = std::get_if<messages::AdapterPlaced>(&message)) {
-            batcher_->on_placed(*placed);
-          } else if (auto* merged = std::get_if<messages::AdaptersMerged>(&message)) {
-            batcher_->on_merged(std::move(*merged));
-          }
+          batcher_->receive(std::move(message), Time::clock::now());
           advance();
         },
     };
@@ -71,13 +57,13 @@ class BatcherImpl : public BatcherActor::base {
 
 BatcherActor spawn_batcher(caf::actor_system& system, messages::Epoch replica, const Capacity& capacity,
                            BatcherPolicy policy, messages::Listener& listener, const RouterActor& router,
-                           Metrics& metrics) {
+                           Metrics& metrics, uint32_t protocol) {
   auto batcher = std::make_unique<Batcher>(capacity, policy);
   messages::ReplicaStatus status = batcher->advance({}).report.status;
   BatcherActor actor =
       system.spawn<BatcherImpl>(replica, std::move(batcher), &listener, router,
                                 std::make_unique<ReplicaMeter>(metrics, capacity.replica.name));
-  caf::anon_send(router, replica, ReplicaUp{capacity, std::move(status), actor});
+  caf::anon_send(router, replica, ReplicaUp{capacity, std::move(status), actor, protocol});
   return actor;
 }
 

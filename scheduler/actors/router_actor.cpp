@@ -20,12 +20,13 @@ bool is_for(const Message& message) {
 class RouterImpl : public RouterActor::base {
  public:
   RouterImpl(caf::actor_config& config, Router router, messages::Listener* listener, StoreActor store,
-             IntakeActor intake)
+             IntakeActor intake, Catalog::Pinned pinned)
       : RouterActor::base(config),
         router_(std::move(router)),
         listener_(*listener),
         store_(std::move(store)),
-        intake_(std::move(intake)) {}
+        intake_(std::move(intake)),
+        pinned_(std::move(pinned)) {}
 
   behavior_type make_behavior() override {
     delayed_send(this, kCollectEvery, CollectAtom::value);
@@ -40,7 +41,8 @@ class RouterImpl : public RouterActor::base {
         },
         [this](Epoch replica, ReplicaUp& up) {
           batchers_.emplace(replica, up.batcher);
-          router_.on_replica_up(replica, std::move(up.capacity), std::move(up.status), Time::clock::now());
+          router_.on_replica_up(replica, std::move(up.capacity), std::move(up.status), Time::clock::now(),
+                                up.protocol);
           act();
         },
         [this](Epoch replica, Report& report) {
@@ -57,14 +59,21 @@ class RouterImpl : public RouterActor::base {
           }
           act();
         },
-        [this](CollectAtom) {
+        [this](DemandAtom, int desired_replicas, int64_t job_lines) {
+          router_.on_demand(desired_replicas, job_lines);
+        },
+        [this](TickAtom) {
+          // One that an earlier tick overtook finds another pending, and must not double it.
+          if (tick_due_ && *tick_due_ <= Time::clock::now()) tick_due_.reset();
           router_.on_tick(Time::clock::now());
           act();
-          for (std::string& digest : router_.take_expired(Time::clock::now()))
+        },
+        [this](CollectAtom) {
+          for (std::string& digest : router_.take_expired(Time::clock::now(), pinned_))
             send(store_, caf::delete_atom::value, std::move(digest));
           delayed_send(this, kCollectEvery, CollectAtom::value);
         },
-        [this](caf::get_atom) { return router_.status(); },
+        [this](caf::get_atom) { return router_.summary(); },
     };
   }
 
@@ -81,6 +90,8 @@ class RouterImpl : public RouterActor::base {
       router_.on_status_query(gateway.epoch, query->call);
     } else if (const auto* merge = std::get_if<messages::SetMerge>(&message)) {
       router_.on_set_merge(gateway.epoch, *merge, Time::clock::now());
+    } else if (const auto* drain = std::get_if<messages::DrainReplica>(&message)) {
+      router_.on_drain(gateway.epoch, *drain, Time::clock::now());
     } else if (const auto* left = std::get_if<messages::AbandonTransfer>(&message)) {
       abandon({gateway.epoch, left->transfer});
       listener_.send(gateway.epoch, messages::AdapterReply{left->call, 200});
@@ -129,20 +140,28 @@ class RouterImpl : public RouterActor::base {
     Router::Actions actions = router_.take_actions();
     for (auto& [replica, order] : actions.to_batchers) send(batchers_.at(replica), std::move(order));
     for (auto& [gateway, message] : actions.to_gateways) listener_.send(gateway, std::move(message));
+    if (actions.next_tick && (!tick_due_ || *actions.next_tick < *tick_due_)) {
+      tick_due_ = actions.next_tick;
+      const auto wait = std::chrono::ceil<std::chrono::milliseconds>(*tick_due_ - Time::clock::now());
+      delayed_send(this, std::max(wait, std::chrono::milliseconds(1)), TickAtom::value);
+    }
   }
 
   Router router_;
   messages::Listener& listener_;
   StoreActor store_;
   IntakeActor intake_;
+  Catalog::Pinned pinned_;
   std::map<Epoch, OrderTaker> batchers_;
+  std::optional<Time> tick_due_;
 };
 
 }  // namespace
 
 RouterActor spawn_router(caf::actor_system& system, Router router, messages::Listener& listener,
-                         StoreActor store, IntakeActor intake) {
-  return system.spawn<RouterImpl>(std::move(router), &listener, std::move(store), std::move(intake));
+                         StoreActor store, IntakeActor intake, Catalog::Pinned pinned) {
+  return system.spawn<RouterImpl>(std::move(router), &listener, std::move(store), std::move(intake),
+                                  std::move(pinned));
 }
 
 }  // namespace lorafleet::scheduler

@@ -17,10 +17,13 @@ struct ReplicaUp {
   Capacity capacity;
   messages::ReplicaStatus status;
   OrderTaker batcher;
+  uint32_t protocol = 0;
 };
 
 using UpAtom = caf::atom_constant<caf::atom("up")>;
 using DownAtom = caf::atom_constant<caf::atom("down")>;
+using DemandAtom = caf::atom_constant<caf::atom("demand")>;
+using TickAtom = caf::atom_constant<caf::atom("tick")>;
 using CollectAtom = caf::atom_constant<caf::atom("collect")>;
 
 }  // namespace lorafleet::scheduler
@@ -38,11 +41,12 @@ using RouterActor =
                      caf::reacts_to<messages::Peer, messages::Message>,  // From a gateway.
                      caf::reacts_to<messages::Epoch, ReplicaUp>, caf::reacts_to<messages::Epoch, Report>,
                      caf::reacts_to<DownAtom, messages::Peer>,  // Either.
-                     caf::reacts_to<CollectAtom>,
+                     caf::reacts_to<DemandAtom, int, int64_t>,  // Desired replicas, and the lines of jobs.
+                     caf::reacts_to<TickAtom>, caf::reacts_to<CollectAtom>,
                      caf::replies_to<caf::get_atom>::with<messages::ClusterStatus>>;
 
-// `listener` must outlive the actor.
+// `listener` must outlive the actor. `pinned` is called on the actor's threads.
 RouterActor spawn_router(caf::actor_system& system, Router router, messages::Listener& listener,
-                         StoreActor store, IntakeActor intake);
+                         StoreActor store, IntakeActor intake, Catalog::Pinned pinned = {});
 
 }  // namespace lorafleet::scheduler

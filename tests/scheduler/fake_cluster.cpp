@@ -85,6 +85,8 @@ void FakeCluster::settle() {
       for (const TicketProgress& one : report.progress) on_progress(one.progress);
     }
     Router::Actions actions = router_->take_actions();
+    if (const auto tick = actions.next_tick; tick && !events_.contains(*tick))
+      events_.emplace(*tick, [this] { router_->on_tick(now_); });
     for (const auto& [epoch, order] : actions.to_batchers) {
       FakeReplica& replica = *workers_.at(epoch).replica;
       replica.now = now_;

@@ -103,16 +103,6 @@ TEST_F(RouterTest, ALostReplicasRequestsResumeFromTheirTokensAndItsLateReportsAr
   EXPECT_THAT(router.take_actions().to_gateways, IsEmpty());
 }
 
-TEST_F(RouterTest, ARequestThatOutlivesThreeWorkersWithoutATokenFails) {
-  submit(fake_request(1, 4, 9));
-  for (uint64_t replica = 10; replica < 13; ++replica) {
-    join(Epoch{replica});
-    router.on_report(Epoch{replica}, {.stages = {{placed().at(0).second.ticket, Stage::kRunning}}}, now);
-    router.on_replica_down(Epoch{replica}, now);
-  }
-  EXPECT_EQ(failure().status, 503);
-}
-
 TEST_F(RouterTest, OnlyNewRequestsMeetTheQueueLimit) {
   for (uint64_t id = 1; id <= 4; ++id) submit(fake_request(id, 4, 4));
   EXPECT_EQ(failure().status, 429);
@@ -221,7 +211,7 @@ TEST_F(RouterTest, ARequestThatOnlyMergedReplicasAreLeftForWaitsAndThenFails) {
   router.on_replica_down(kSecond, now);
   router.on_tick(now);
   EXPECT_EQ(router.status().unplaced, 1);
-  router.on_tick(now + Router::kMergedPatience);
+  router.on_tick(now + Router::kStrandedPatience);
   EXPECT_THAT(failure().message, HasSubstr("every replica is merged"));
 }
 
