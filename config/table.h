@@ -27,6 +27,16 @@ enum class Command {
   kUnmerge,
   kBackup,
   kRestore,
+  kChat,
+  kStatus,
+  kDrain,
+  kUsage,
+  kBatchSubmit,
+  kBatchRun,
+  kBatchList,
+  kBatchShow,
+  kBatchCancel,
+  kBatchResults,
 };
 // Those that run roles. The others have tables of their own.
 inline constexpr std::array kCommands = {Command::kServe, Command::kGateway, Command::kScheduler,

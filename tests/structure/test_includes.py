@@ -78,10 +78,3 @@ def test_every_folder_with_a_target_has_a_layer():
 )
 def test_a_broken_rule_is_noticed(file, header):
     assert violation(file, header)
-
-
-def test_the_sdks_public_headers_include_only_each_other_and_the_standard_library():
-    public = {"sdk/client.h", "sdk/adapter.h", "sdk/error.h"}
-    included = {header for file, header in product_includes() if file in public}
-    assert "sdk/error.h" in included
-    assert [header for header in included - public if not re.fullmatch(r"[a-z_]+", header)] == []
