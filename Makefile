@@ -14,7 +14,8 @@ FUZZ_SECONDS := 600
 EXAMPLES := $(if $(filter $(DEMO_MODEL),$(MODEL)),$(sort $(wildcard examples/adapters/*/adapter_config.json)))
 ADAPTERS := $(foreach folder,$(EXAMPLES:/adapter_config.json=),--adapter $(notdir $(folder))=$(folder))
 
-VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/lorafleet/venv
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/lorafleet
+VENV := $(CACHE)/venv
 WITH_TOOLS := PATH="$(VENV)/bin:$$PATH"
 
 NVCC := $(or $(CUDACXX),$(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
@@ -28,7 +29,7 @@ configure = $(if $(NVCC),CUDACXX=$(NVCC)) cmake --preset $(if $(filter ON on 1,$
   -DLORAFLEET_TESTS=$2 --log-level=WARNING
 COMPILE := cmake --build build --parallel $(JOBS)
 
-.PHONY: build serve test lint format fuzz bundle clean everything tools developer-packages
+.PHONY: build serve test lint format fuzz bundle deb clean everything tools developer-packages
 # The targets share one build folder; Ninja does the parallel work.
 .NOTPARALLEL:
 
@@ -42,6 +43,8 @@ serve: build
 	exec build/bin/lorafleet serve "$(MODEL)" $(ADAPTERS) $(ARGS)
 
 test: everything tools
+	@scripts/install-clients.sh "$(VENV)" "$(CACHE)/clients"
+	@scripts/install-tools.sh "$(CACHE)/tools"
 	$(WITH_TOOLS) scripts/test.sh $(ARGS)
 
 # clang-tidy reads the build's flags and its generated headers.
@@ -61,6 +64,11 @@ fuzz: tools
 bundle: CUDA_TO_TEST := ON
 bundle: everything
 	scripts/bundle.sh
+
+deb: build
+	@scripts/install-packages.sh deb
+	cpack --config build/CPackConfig.cmake -B dist
+	@rm -rf dist/_CPack_Packages
 
 clean:
 	rm -rf build build-fuzz dist

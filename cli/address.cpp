@@ -1,6 +1,7 @@
 // The addresses that a role listens on.
 #include "cli/address.h"
 
+#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <netdb.h>
 #include <sys/socket.h>
@@ -30,7 +31,14 @@ void require_free_port(const std::string& host, std::optional<int> port, const c
 }
 
 bool is_loopback(const std::string& host) {
-  return host == "localhost" || host == "::1" || host.starts_with("127.");
+  in_addr address{};
+  return host == "localhost" || host == "::1" || host == "[::1]" ||
+         (host.starts_with("127.") && inet_pton(AF_INET, host.c_str(), &address) == 1);
+}
+
+std::string host_of(const std::string& url) {
+  const size_t start = url.find("://") + 3;
+  return url.substr(start, url.rfind(':') - start);
 }
 
 std::string http_url(const std::string& host, int port) {
@@ -39,11 +47,10 @@ std::string http_url(const std::string& host, int port) {
 }
 
 std::string reachable(const std::string& url) {
-  const size_t start = url.find("://") + 3;
-  const size_t end = url.rfind(':');
-  const std::string host = url.substr(start, end - start);
+  const std::string host = host_of(url);
   if (host != "0.0.0.0" && host != "*" && host != "[::]") return url;
-  return url.substr(0, start) + (host == "[::]" ? "[::1]" : "127.0.0.1") + url.substr(end);
+  return url.substr(0, url.find("://") + 3) + (host == "[::]" ? "[::1]" : "127.0.0.1") +
+         url.substr(url.rfind(':'));
 }
 
 }  // namespace lorafleet::cli

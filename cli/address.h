@@ -11,6 +11,9 @@ void require_free_port(const std::string& host, std::optional<int> port, const c
 
 bool is_loopback(const std::string& host);
 
+// Of a URL or a ZeroMQ endpoint that ends with its port.
+std::string host_of(const std::string& url);
+
 std::string http_url(const std::string& host, int port);
 
 // Replaces a wildcard host in a URL or a ZeroMQ endpoint by loopback.

@@ -94,9 +94,9 @@ std::optional<Exit> Child::poll() {
 
 bool Child::loaded() const { return report_.starts_with(kLoadedMark); }
 
-void Child::ask_to_stop() const {
+void Child::ask_to_stop(int signal) const {
   if (wait_status_) return;
-  kill(pid_, SIGTERM);
+  kill(pid_, signal);
   kill(pid_, SIGCONT);  // A paused process would not see it.
 }
 

@@ -40,7 +40,8 @@ class Child {
   // As of the last poll.
   bool loaded() const;
 
-  void ask_to_stop() const;
+  // SIGTERM has it drain first, and SIGINT does not.
+  void ask_to_stop(int signal) const;
   void wait_until(std::chrono::steady_clock::time_point deadline);
 
  private:

@@ -44,7 +44,9 @@ std::string greeting(const config::Settings& settings, const std::string& url, P
       fmt::format(R"({{"model": "{}", {}, "max_tokens": 64}})",
                   escape(adapters.empty() ? base : adapters.front().name), example(prompt));
   // The key itself stays out of the logs.
-  const char* key = settings.gateway.api_key ? R"( -H "Authorization: Bearer $LORAFLEET_API_KEY")" : "";
+  const char* key = settings.gateway.api_key || settings.gateway.api_keys
+                        ? R"( -H "Authorization: Bearer $LORAFLEET_API_KEY")"
+                        : "";
   return fmt::format(
       "\nReady at {0}/v1 with the models {1}. Try:\n\n"
       "curl {0}/v1/{2} -H 'Content-Type: application/json'{3} -d '{4}'\n\n",

@@ -7,6 +7,7 @@
 
 #include "cli/bench/command.h"
 #include "cli/client/command.h"
+#include "cli/keys.h"
 #include "cli/roles.h"
 #include "cli/serve.h"
 #include "cli/shutdown.h"
@@ -14,6 +15,7 @@
 #include "config/error.h"
 #include "config/load.h"
 #include "config/logging.h"
+#include "worker/constraints/compiler_process.h"
 #include "worker/worker.h"
 
 namespace lorafleet::cli {
@@ -34,9 +36,15 @@ Usage:
   lorafleet worker    MODEL --scheduler tcp://HOST:PORT               one replica of the model
   lorafleet adapter   check | add | list | activate | remove          checks adapters, and keeps a server's catalog
   lorafleet adapter   merge | unmerge                                 folds adapters into a checkpoint or a replica
+  lorafleet chat      [PROMPT] [--model NAME]                         asks a server's base, an adapter or a stack
+  lorafleet batch     submit | run | list | show | cancel | results   runs files of requests as jobs
+  lorafleet status                                                    lists a server's replicas
+  lorafleet drain     REPLICA [--undo]                                moves a replica's requests away
+  lorafleet usage                                                     counts tokens by tenant and adapter
   lorafleet backup    FILE                                            saves a server's catalog
   lorafleet restore   FILE                                            puts a saved catalog into a server
   lorafleet bench     [--url URL] [--adapters N]                      measures any OpenAI-style server
+  lorafleet keys      DIR                                             makes the keys for --link-keys
   lorafleet --version
 
 MODEL and PATH are folders or Hugging Face ids. `lorafleet COMMAND --help` lists a command's flags.
@@ -81,7 +89,7 @@ int run(Command command, const config::Settings& settings, const config::Environ
   config::start_logging(config::command_name(command), settings.role.log_level, settings.role.log_format);
   raise_open_files_limit();
   const StatusReporter status(settings.supervisor_fd, settings.role.log_format);
-  Shutdown shutdown(status);
+  Shutdown shutdown(status, std::chrono::milliseconds(settings.role.drain_timeout_ms));
   try {
     if (settings.worker.dry_run) {
       const std::string plan = worker::describe_memory_plan(settings.role, settings.worker);
@@ -120,8 +128,13 @@ int dispatch(std::vector<std::string> arguments) {
   }
   const std::string first = arguments.front();
   arguments.erase(arguments.begin());
+  if (first == worker::kCompileCommand) return worker::serve_compiles();
   if (first == "--version") {
     fmt::print("lorafleet {}\n", LORAFLEET_VERSION);
+    return 0;
+  }
+  if (first == "keys") {
+    run_keys(arguments);
     return 0;
   }
   const Command command = find_command(first);

@@ -1,7 +1,7 @@
 // Shares this machine among the workers of `serve`.
 #include "cli/replicas.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <sstream>
@@ -24,10 +24,12 @@ std::string visible_gpu(const config::Environment& environment, int index) {
 }
 
 // Settings reach a worker by its flags alone, and the gateway's key never does.
-std::vector<std::string> worker_environment(const config::Environment& parent, Machine machine, int replica) {
+std::vector<std::string> worker_environment(const config::Environment& parent, int gpus, int replica) {
   config::Environment own = parent;
   std::erase_if(own, [](const auto& entry) { return entry.first.starts_with(config::kVariablePrefix); });
-  if (machine.gpus > 0) own[kVisibleGpus] = visible_gpu(parent, replica);
+  std::vector<std::string> taken(gpus);
+  for (int gpu = 0; gpu < gpus; ++gpu) taken[gpu] = visible_gpu(parent, replica * gpus + gpu);
+  if (gpus > 0) own[kVisibleGpus] = fmt::format("{}", fmt::join(taken, ","));
   std::vector<std::string> entries;
   entries.reserve(own.size());
   for (const auto& [name, value] : own) entries.push_back(fmt::format("{}={}", name, value));
@@ -54,16 +56,18 @@ std::vector<std::string> worker_arguments(const config::Settings& settings, Mach
 
 std::vector<Launch> plan_replicas(const config::Settings& settings, const config::Environment& environment,
                                   Machine machine) {
-  if (machine.gpus > 0 && settings.replicas > machine.gpus) {
+  const int gpus_each = machine.gpus > 0 ? settings.worker.tp : 0;
+  if (settings.replicas * gpus_each > machine.gpus) {
     throw InputError(
-        fmt::format("--replicas {} needs a GPU each, but {} visible; give fewer, or --device cpu",
-                    settings.replicas, machine.gpus == 1 ? "1 is" : fmt::format("{} are", machine.gpus)));
+        fmt::format("--replicas {} with --tp {} needs {} GPUs, but {} visible; give fewer, or --device cpu",
+                    settings.replicas, gpus_each, settings.replicas * gpus_each,
+                    machine.gpus == 1 ? "1 is" : fmt::format("{} are", machine.gpus)));
   }
   std::vector<Launch> launches;
   launches.reserve(settings.replicas);
   for (int replica = 0; replica < settings.replicas; ++replica) {
     launches.push_back(
-        {worker_arguments(settings, machine, replica), worker_environment(environment, machine, replica)});
+        {worker_arguments(settings, machine, replica), worker_environment(environment, gpus_each, replica)});
   }
   return launches;
 }

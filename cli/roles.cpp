@@ -1,10 +1,12 @@
 // The commands that run one role each.
 #include "cli/roles.h"
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include "cli/address.h"
 #include "cli/cpus.h"
+#include "config/error.h"
 #include "gateway/gateway.h"
 #include "scheduler/scheduler.h"
 #include "worker/worker.h"
@@ -16,29 +18,45 @@ void require_metrics_port(const config::RoleSettings& role) {
   require_free_port(role.host, role.metrics_port, "--metrics-port");
 }
 
+// `exposed` is a flag and its value.
+void require_insecure(const config::RoleSettings& role, const std::string& exposed, const char* remedy) {
+  if (!role.insecure) {
+    throw InputError(
+        fmt::format("{} would let anyone on the network in: give {}, or --insecure", exposed, remedy));
+  }
+  spdlog::warn("{} is open to the network with no keys", exposed);
+}
+
 }  // namespace
 
+void require_link_keys(const config::Settings& settings) {
+  const std::string& endpoint = settings.scheduler.listen;
+  if (!is_loopback(host_of(endpoint)) && settings.role.link_keys.empty())
+    require_insecure(settings.role, "--listen " + endpoint,
+                     "--link-keys DIR, which `lorafleet keys DIR` makes");
+}
+
 void require_gateway_ports(const config::Settings& settings) {
+  if (!is_loopback(settings.role.host) && !settings.gateway.api_key && !settings.gateway.api_keys)
+    require_insecure(settings.role, "--host " + settings.role.host, "--api-key or --api-keys");
   require_free_port(settings.role.host, settings.gateway.port, "--port");
   require_metrics_port(settings.role);
 }
 
 void announce_gateway(const config::Settings& settings, int port) {
-  const std::string url = http_url(settings.role.host, port);
-  if (!is_loopback(settings.role.host) && !settings.gateway.api_key) {
-    spdlog::warn("{} is open to the network with no key; set --api-key or LORAFLEET_API_KEY", url);
-  }
-  spdlog::info("listening on {}", url);
+  spdlog::info("listening on {}", http_url(settings.role.host, port));
 }
 
 void run_gateway(const config::Settings& settings, Shutdown& shutdown) {
   require_gateway_ports(settings);
-  const gateway::Gateway gateway(settings.role, settings.gateway, shutdown.on_fatal());
+  gateway::Gateway gateway(settings.role, settings.gateway, shutdown.on_fatal());
   announce_gateway(settings, gateway.port());
   shutdown.wait();
+  if (const auto timeout = shutdown.time_to_drain()) gateway.drain(*timeout);
 }
 
 void run_scheduler(const config::Settings& settings, Shutdown& shutdown) {
+  require_link_keys(settings);
   require_metrics_port(settings.role);
   const scheduler::Scheduler scheduler(settings.role, settings.scheduler);
   spdlog::info("listening on {}", scheduler.endpoint());
@@ -49,9 +67,10 @@ void run_worker(const config::Settings& settings, Shutdown& shutdown, const Stat
   require_metrics_port(settings.role);
   config::WorkerSettings own = settings.worker;
   if (!own.threads) own.threads = usable_cpus();
-  const worker::Worker worker(settings.role, own, shutdown.on_fatal());
+  worker::Worker worker(settings.role, own, shutdown.on_fatal());
   status.loaded();
   shutdown.wait();
+  if (const auto timeout = shutdown.time_to_drain()) worker.drain(*timeout);
 }
 
 }  // namespace lorafleet::cli

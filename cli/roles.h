@@ -12,6 +12,7 @@ void run_scheduler(const config::Settings& settings, Shutdown& shutdown);
 void run_worker(const config::Settings& settings, Shutdown& shutdown, const StatusReporter& status);
 
 // What `gateway` and `serve` both do, before and after the gateway starts.
+void require_link_keys(const config::Settings& settings);
 void require_gateway_ports(const config::Settings& settings);
 void announce_gateway(const config::Settings& settings, int port);
 

@@ -4,6 +4,8 @@
 #include <spdlog/spdlog.h>
 
 #include <cstdio>
+#include <future>
+#include <utility>
 
 #include "cli/address.h"
 #include "cli/cpus.h"
@@ -44,8 +46,14 @@ Prompt prompt_to_try(const config::Settings& settings) {
 }  // namespace
 
 void run_serve(const config::Settings& settings, const config::Environment& environment, Shutdown& shutdown) {
+  require_link_keys(settings);
   require_gateway_ports(settings);
   std::vector<Launch> launches = plan_replicas(settings, environment, this_machine(settings));
+  const bool scales = settings.scheduler.max_replicas > settings.scheduler.min_replicas;
+  const bool starts_idle = scales && settings.scheduler.min_replicas == 0;
+  // The first request should not wait for a download.
+  if (starts_idle && settings.worker.load_format != config::LoadFormat::kDummy)
+    model::locate_model(settings.role.model, settings.role.revision, model::ModelFiles::kWeights);
 
   // One process has one metrics port, and it is the gateway's.
   config::RoleSettings scheduler_role = settings.role;
@@ -59,8 +67,8 @@ void run_serve(const config::Settings& settings, const config::Environment& envi
 
   // Made first so as to be destroyed last: clients hear that the gateway is stopping, not that their worker
   // died.
-  Supervisor supervisor(std::move(launches));
-  const gateway::Gateway gateway(
+  Supervisor supervisor(std::move(launches), std::chrono::milliseconds(settings.role.drain_timeout_ms));
+  gateway::Gateway gateway(
       settings.role, gateway_settings, shutdown.on_fatal(),
       [&scheduler](const auto& status, auto& out) { scheduler.metrics().add_to(status, out); });
   announce_gateway(settings, gateway.port());
@@ -68,13 +76,20 @@ void run_serve(const config::Settings& settings, const config::Environment& envi
       greeting(settings, reachable(http_url(settings.role.host, gateway.port())), prompt_to_try(settings));
 
   bool has_served = false;
-  while (!shutdown.wait_for(kTendPeriod)) {
-    if (!has_served && gateway.ready_replicas() > 0) {
-      has_served = true;
+  bool has_greeted = false;
+  const auto tend = [&] {
+    has_served = has_served || gateway.ready_replicas() > 0;
+    if ((has_served || starts_idle) && !std::exchange(has_greeted, true)) {
       std::fputs(welcome.c_str(), stdout);
       std::fflush(stdout);
     }
-    supervisor.tend(has_served);
+    supervisor.tend(scales ? scheduler.desired_replicas() : settings.replicas, has_served);
+  };
+  while (!shutdown.wait_for(kTendPeriod)) tend();
+  if (const auto timeout = shutdown.time_to_drain()) {
+    // The last requests may still need a worker to be started.
+    auto drained = std::async(std::launch::async, [&] { gateway.drain(*timeout); });
+    while (drained.wait_for(kTendPeriod) == std::future_status::timeout) tend();
   }
 }
 

@@ -10,8 +10,8 @@
 namespace lorafleet::cli {
 namespace {
 
-// Under the ten seconds after which `docker stop` kills.
-constexpr timespec kGrace{.tv_sec = 8};
+// For destroying the roles, after any draining.
+constexpr std::chrono::seconds kGrace{8};
 
 sigset_t stop_signals() {
   sigset_t signals;
@@ -23,7 +23,8 @@ sigset_t stop_signals() {
 
 }  // namespace
 
-Shutdown::Shutdown(const StatusReporter& status) : status_(status) {
+Shutdown::Shutdown(const StatusReporter& status, std::chrono::milliseconds drain_timeout)
+    : status_(status), drain_timeout_(drain_timeout) {
   std::signal(SIGPIPE, SIG_IGN);
   const sigset_t signals = stop_signals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
@@ -49,6 +50,11 @@ bool Shutdown::wait_for(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   serving_ = true;
   return changed_.wait_for(lock, timeout, [this] { return stopping_; });
+}
+
+std::optional<std::chrono::milliseconds> Shutdown::time_to_drain() const {
+  const std::lock_guard lock(mutex_);
+  return draining_ ? std::optional(drain_timeout_) : std::nullopt;
 }
 
 void Shutdown::fail(const std::string& reason) {
@@ -78,15 +84,18 @@ void Shutdown::watch() {
   if (finished_) return;
   if (!failed_) spdlog::info("stopping on {}", signal == SIGINT ? "SIGINT" : "SIGTERM");
   stopping_ = true;
+  draining_ = signal == SIGTERM && !failed_;
+  const timespec deadline{
+      .tv_sec = (kGrace + std::chrono::ceil<std::chrono::seconds>(drain_timeout_) * int{draining_}).count()};
   if (serving_) {
     changed_.notify_all();
     lock.unlock();
     do {
-      signal = sigtimedwait(&signals, nullptr, &kGrace);
+      signal = sigtimedwait(&signals, nullptr, &deadline);
     } while (signal < 0 && errno == EINTR);
     lock.lock();
     if (finished_) return;
-    if (signal < 0) spdlog::warn("still stopping after {} s; exiting now", kGrace.tv_sec);
+    if (signal < 0) spdlog::warn("still stopping after {} s; exiting now", deadline.tv_sec);
   }
   _exit(failed_ ? 1 : 0);
 }

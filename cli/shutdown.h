@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -17,7 +18,7 @@ namespace lorafleet::cli {
 class Shutdown {
  public:
   // Make it before any other thread: they must inherit its signal mask.
-  explicit Shutdown(const StatusReporter& status);
+  Shutdown(const StatusReporter& status, std::chrono::milliseconds drain_timeout);
   ~Shutdown();
   Shutdown(const Shutdown&) = delete;
   Shutdown& operator=(const Shutdown&) = delete;
@@ -25,6 +26,9 @@ class Shutdown {
   void wait();
   // Whether it is time to stop.
   bool wait_for(std::chrono::milliseconds timeout);
+
+  // Once a wait has ended: how long the roles may take to finish or move their work. Only SIGTERM gives any.
+  std::optional<std::chrono::milliseconds> time_to_drain() const;
 
   // From any thread. Only the first reason is reported.
   void fail(const std::string& reason);
@@ -36,10 +40,12 @@ class Shutdown {
   void wake_watcher();
 
   const StatusReporter& status_;
+  const std::chrono::milliseconds drain_timeout_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   bool serving_ = false;
   bool stopping_ = false;
+  bool draining_ = false;
   bool failed_ = false;
   bool finished_ = false;
   std::thread watcher_;

@@ -1,4 +1,4 @@
-// Keeps the workers of `serve` running.
+// Keeps as many workers of `serve` running as are wanted.
 #pragma once
 
 #include <chrono>
@@ -20,15 +20,16 @@ class Backoff {
 
 class Supervisor {
  public:
-  explicit Supervisor(std::vector<Launch> launches);
+  Supervisor(std::vector<Launch> launches, std::chrono::milliseconds drain_timeout);
   // Asks the workers to stop, and kills those that do not.
   ~Supervisor();
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
 
-  // Starts the workers that are due. Call it often, on the main thread. Throws if one fails that has never
-  // served, since it would fail again; a worker has served once it has loaded and `cluster_has_served`.
-  void tend(bool cluster_has_served);
+  // Runs the first `wanted` workers and drains the rest. Call it often, on the main thread. Throws if one
+  // that was started before the cluster had served fails without having served itself, since it would fail
+  // again.
+  void tend(int wanted, bool cluster_has_served);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -38,12 +39,15 @@ class Supervisor {
     std::unique_ptr<Child> child;  // Null until `start`.
     Clock::time_point start;
     Backoff backoff;
-    bool has_served = false;
+    bool may_fail = false;
+    std::optional<Clock::time_point> leave_by;  // While it drains.
   };
 
   static void watch(Replica& replica, bool cluster_has_served);
+  static void see_off(Replica& replica);
 
   std::vector<Replica> replicas_;
+  std::chrono::milliseconds drain_timeout_;
 };
 
 }  // namespace lorafleet::cli

@@ -107,8 +107,7 @@ std::string data_folder_name(const std::string& model) {
   if (missing && is_hub_id(model)) return model;
   const fs::path path = missing ? fs::path(model) : folder;
   std::string name = path.filename().string().substr(0, 64);
-  std::ranges::replace_if(
-      name, [](char letter) { return !is_plain(letter); }, '_');
+  std::ranges::replace_if(name, [](char letter) { return !is_plain(letter); }, '_');
   return fmt::format("{}-{:016x}", name, stable_hash(path.string()));
 }
 
@@ -146,6 +145,13 @@ void complete(Settings& settings, Command command, const Environment& environmen
   SchedulerSettings& scheduler = settings.scheduler;
   if (command == Command::kServe && scheduler.listen.empty()) scheduler.listen = "tcp://127.0.0.1:0";
   require(scheduler.listen, "--listen tcp://HOST:PORT");
+  // `serve` with no --replicas.
+  if (command == Command::kServe && settings.replicas > 0 && !scheduler.max_replicas)
+    scheduler.max_replicas = scheduler.min_replicas = settings.replicas;
+  if (scheduler.max_replicas && *scheduler.max_replicas < scheduler.min_replicas) {
+    throw InputError(fmt::format("--min-replicas {} is above --max-replicas {}", scheduler.min_replicas,
+                                 *scheduler.max_replicas));
+  }
   if (scheduler.data_dir.empty()) scheduler.data_dir = default_data_dir(settings.role.model, environment);
 }
 

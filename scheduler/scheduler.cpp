@@ -5,6 +5,7 @@
 #include "model/hub.h"
 #include "monitoring/endpoint.h"
 #include "scheduler/actors/switchboard.h"
+#include "scheduler/jobs/service.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -30,6 +31,14 @@ Router open_router(Store& store, const RouterLimits& limits) {
   return router;
 }
 
+ScalingPolicy scaling_policy(const config::SchedulerSettings& settings) {
+  return {.min_replicas = settings.min_replicas,
+          .max_replicas = settings.max_replicas,
+          .target_requests = settings.target_requests,
+          .up_after = std::chrono::milliseconds(settings.scale_up_ms),
+          .down_after = std::chrono::milliseconds(settings.scale_down_ms)};
+}
+
 }  // namespace
 
 struct Scheduler::State {
@@ -37,16 +46,19 @@ struct Scheduler::State {
       : spec(model::read_spec(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig))),
         listener({.endpoint = settings.listen,
                   .fingerprint = fingerprint_of(spec),
-                  .timeout_ms = role.link_timeout_ms}),
+                  .timeout_ms = role.link_timeout_ms,
+                  .keys = role.link_keys}),
         store(settings, base_model(role, spec)),
-        switchboard(listener, store,
+        jobs(settings.data_dir),
+        switchboard(listener, store, jobs,
                     open_router(store, {.vocab = spec.vocab,
                                         .max_model_len = context_length(spec, role.max_model_len),
                                         .max_waiting_requests = settings.max_waiting_requests}),
                     spec,
                     {.steps_in_flight = settings.steps_in_flight,
                      .overdue = std::chrono::milliseconds(settings.overdue_ms),
-                     .prefix_cache = settings.prefix_cache}) {
+                     .prefix_cache = settings.prefix_cache},
+                    scaling_policy(settings)) {
     if (role.metrics_port) {
       probes.emplace(
           role.host, *role.metrics_port,
@@ -58,6 +70,7 @@ struct Scheduler::State {
   model::ModelSpec spec;
   messages::Listener listener;
   Store store;
+  JobService jobs;  // After the store, which locks the folder.
   Switchboard switchboard;
   std::optional<monitoring::Endpoint> probes;
 };
@@ -68,6 +81,8 @@ Scheduler::Scheduler(const config::RoleSettings& role, const config::SchedulerSe
 Scheduler::~Scheduler() = default;
 
 const Metrics& Scheduler::metrics() const { return state_->switchboard.metrics(); }
+
+int Scheduler::desired_replicas() const { return state_->switchboard.desired_replicas(); }
 
 std::string Scheduler::endpoint() const { return state_->listener.endpoint(); }
 

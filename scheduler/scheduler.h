@@ -20,6 +20,7 @@ class Scheduler {
   const Metrics& metrics() const;
 
   std::string endpoint() const;  // With the port that was picked.
+  int desired_replicas() const;
 
  private:
   struct State;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing: those for the binary, and with `develop` those for tests and lint,
-# or with `fuzz` those for `make fuzz`.
+# or with `fuzz` or `deb` those for that target of make.
 set -euo pipefail
 
 # shellcheck source=/dev/null
@@ -12,13 +12,15 @@ case $system in
 esac
 
 packages=(
-  ca-certificates g++ cmake ninja-build ccache mold pkg-config
+  ca-certificates g++ cmake ninja-build ccache mold pkg-config python3-pip
   "${boost:-libboost-dev}" capnproto cppzmq-dev libarchive-dev libcaf-dev libcapnp-dev libcli11-dev libcurl4-openssl-dev libfmt-dev
   libgloo-dev libhwy-dev libpcre2-dev libspdlog-dev libsqlite3-dev libsqlitecpp-dev libssl-dev libtomlplusplus-dev
   libutf8proc-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 if [[ ${1:-} == develop ]]; then
-  packages+=(curl git iproute2 libgmock-dev libgtest-dev patchelf python3-venv shellcheck)
+  packages+=(bubblewrap curl dpkg-dev file git iproute2 libgmock-dev libgtest-dev openssl patchelf python3-venv shellcheck)
+elif [[ ${1:-} == deb ]]; then
+  packages+=(dpkg-dev file make)
 elif [[ ${1:-} == fuzz ]]; then
   packages+=(clang-16 libclang-rt-16-dev llvm-16 procps)
 fi

@@ -9,6 +9,9 @@
 
 #include "messages/frame.h"
 #include "scheduler/actors/batcher_actor.h"
+#include "scheduler/actors/scaler_actor.h"
+#include "scheduler/jobs/actor.h"
+#include "scheduler/jobs/service.h"
 
 namespace lorafleet::scheduler {
 
@@ -18,15 +21,19 @@ using messages::PeerKind;
 
 class Switchboard::Actors {
  public:
-  Actors(messages::Listener& listener, Store& store, Router router, model::ModelSpec spec,
-         BatcherPolicy policy)
+  Actors(messages::Listener& listener, Store& store, JobService& jobs, Router router, model::ModelSpec spec,
+         BatcherPolicy policy, ScalingPolicy scaling)
       : listener_(listener),
         spec_(std::move(spec)),
         policy_(policy),
         store_(spawn_store(system_, store)),
         intake_(spawn_intake(system_, store.intake())),
         content_(spawn_content(system_, store.content(), listener)),
-        router_(spawn_router(system_, std::move(router), listener, store_, intake_)) {
+        jobs_(spawn_jobs(system_, jobs, listener)),
+        router_(spawn_router(system_, std::move(router), listener, store_, intake_)),
+        scaler_(spawn_scaler(
+            system_, scaling, router_, [&jobs] { return jobs.board().open_lines.load(); },
+            desired_replicas_)) {
     listener_.start(
         store.first_epoch(),
         {.on_up = [this](const Peer& peer) { on_up(peer); },
@@ -37,11 +44,15 @@ class Switchboard::Actors {
   ~Actors() {
     listener_.stop();
     for (const auto& [epoch, replica] : replicas_) end(replica.batcher);
+    end(scaler_);
     end(router_);
+    end(jobs_);
     end(content_);
     end(intake_);
     end(store_);
   }
+
+  int desired_replicas() const { return desired_replicas_; }
 
   std::optional<messages::ClusterStatus> status() {
     std::optional<messages::ClusterStatus> answer;
@@ -65,6 +76,11 @@ class Switchboard::Actors {
     caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
   }
 
+  static bool calls(messages::ServiceCall::Service service, const Message& message) {
+    const auto* call = std::get_if<messages::ServiceCall>(&message);
+    return call != nullptr && call->service == service;
+  }
+
   void on_up(const Peer& peer) {
     if (peer.kind == PeerKind::kGateway) caf::anon_send(router_, UpAtom::value, peer.epoch);
   }
@@ -73,6 +89,8 @@ class Switchboard::Actors {
     if (std::holds_alternative<messages::FetchChunk>(message) ||
         std::holds_alternative<messages::ReadFile>(message)) {
       caf::anon_send(content_, peer.epoch, std::move(message));
+    } else if (peer.kind == PeerKind::kGateway && calls(messages::ServiceCall::Service::kJobs, message)) {
+      caf::anon_send(jobs_, peer.epoch, std::move(message));
     } else if (peer.kind == PeerKind::kGateway) {
       caf::anon_send(router_, peer, std::move(message));
     } else if (const auto replica = replicas_.find(peer.epoch); replica != replicas_.end()) {
@@ -100,6 +118,7 @@ class Switchboard::Actors {
       end(replica.mapped().batcher);
     } else if (peer.kind == PeerKind::kGateway) {
       spdlog::log(level, "a gateway left: {}", reason);
+      caf::anon_send(jobs_, caf::delete_atom::value, peer.epoch);
     }
     caf::anon_send(router_, DownAtom::value, peer);
   }
@@ -111,22 +130,28 @@ class Switchboard::Actors {
   model::ModelSpec spec_;
   BatcherPolicy policy_;
   Metrics metrics_;
+  std::atomic<int> desired_replicas_ = 0;
   messages::ActorSystemConfig config_{kThreads};
   caf::actor_system system_{config_};  // Its destructor waits for every actor.
   StoreActor store_;
   IntakeActor intake_;
   ContentActor content_;
+  JobsActor jobs_;
   RouterActor router_;
+  ScalerActor scaler_;
   std::map<messages::Epoch, Replica> replicas_;  // The listener's thread owns it.
 };
 
-Switchboard::Switchboard(messages::Listener& listener, Store& store, Router router, model::ModelSpec spec,
-                         BatcherPolicy policy)
-    : actors_(std::make_unique<Actors>(listener, store, std::move(router), std::move(spec), policy)) {}
+Switchboard::Switchboard(messages::Listener& listener, Store& store, JobService& jobs, Router router,
+                         model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling)
+    : actors_(std::make_unique<Actors>(listener, store, jobs, std::move(router), std::move(spec), policy,
+                                       scaling)) {}
 
 Switchboard::~Switchboard() = default;
 
 std::optional<messages::ClusterStatus> Switchboard::status() { return actors_->status(); }
+
+int Switchboard::desired_replicas() const { return actors_->desired_replicas(); }
 
 const Metrics& Switchboard::metrics() const { return actors_->metrics(); }
 

@@ -30,7 +30,13 @@ TEST(Replicas, EachGetsTheNextVisibleGpu) {
   EXPECT_THAT(launches[1].environment, ElementsAre("CUDA_VISIBLE_DEVICES=GPU-ab"));
 }
 
+TEST(Replicas, EachGetsAGpuForEachRank) {
+  const auto launches = plan_replicas({.worker = {.tp = 2}, .replicas = 2}, {}, {.gpus = 4});
+  EXPECT_THAT(launches[1].environment, ElementsAre("CUDA_VISIBLE_DEVICES=2,3"));
+}
+
 TEST(Replicas, MoreThanTheGpusAreRefused) {
+  EXPECT_THROW(plan_replicas({.worker = {.tp = 2}, .replicas = 2}, {}, {.gpus = 3}), InputError);
   EXPECT_THROW(plan_replicas({.replicas = 3}, {}, {.gpus = 2}), InputError);
 }
 
@@ -79,7 +85,8 @@ TEST(Address, WildcardsAreReachedOnLoopback) {
 
 TEST(Address, OnlyLoopbackNeedsNoKey) {
   for (const char* host : {"127.0.0.1", "localhost", "::1"}) EXPECT_TRUE(is_loopback(host)) << host;
-  for (const char* host : {"0.0.0.0", "::", "10.0.0.1"}) EXPECT_FALSE(is_loopback(host)) << host;
+  for (const char* host : {"0.0.0.0", "::", "10.0.0.1", "127.example.org", "*"})
+    EXPECT_FALSE(is_loopback(host)) << host;
 }
 
 TEST(Greeting, NamesTheKeysVariableAndNeverTheKey) {

@@ -214,12 +214,20 @@ TEST_F(Load, WhatACommandNeedsIsNamed) {
   EXPECT_TRUE(load({"--dry-run", "m"}, kWorker).worker.dry_run);
 }
 
-TEST_F(Load, WhatIsNotBuiltIsRefusedByName) {
-  for (const std::string flag : {"--tp=2", "--tensor-parallel-size=8", "--replicas=1..4", "--fully-sharded",
-                                 "--group=g", "--nodes=2", "--node-rank=1", "--api-keys=keys.toml"}) {
-    EXPECT_THAT(refusal({"m", flag}),
-                AllOf(StartsWith(flag.substr(0, flag.find('='))), HasSubstr("not supported")));
-  }
+TEST_F(Load, ReplicasAreANumberOrARange) {
+  const Settings range = load({"m", "--replicas=1..4"});
+  EXPECT_EQ(range.replicas, 4);
+  EXPECT_EQ(range.scheduler.min_replicas, 1);
+  EXPECT_EQ(range.scheduler.max_replicas, 4);
+  const Settings one = load({"m"});
+  EXPECT_EQ(one.scheduler.min_replicas, 1);
+  EXPECT_EQ(one.scheduler.max_replicas, 1);
+  EXPECT_EQ(load({"m", "--replicas=0"}).scheduler.max_replicas, std::nullopt);
+  for (const std::string value : {"3..1", "1..", "..2", "1..2..3", "a..b"})
+    EXPECT_THAT(refusal({"m", "--replicas=" + value}), StartsWith("--replicas"));
+  EXPECT_THAT(
+      refusal({"m", "--listen=tcp://127.0.0.1:0", "--min-replicas=3", "--max-replicas=2"}, kScheduler),
+      HasSubstr("--min-replicas 3"));
 }
 
 TEST_F(Load, FaultsInAFileAreNamedWithTheirLine) {

@@ -1,0 +1,18 @@
+// The actor around Scaler: samples the router's status, and tells it how many replicas to ask for.
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "scheduler/actors/router_actor.h"
+#include "scheduler/scaling.h"
+
+namespace lorafleet::scheduler {
+
+using ScalerActor = caf::typed_actor<caf::reacts_to<caf::tick_atom>>;
+
+// `desired` gets each answer too, and must outlive the actor. `job_lines` is called on the actor's thread.
+ScalerActor spawn_scaler(caf::actor_system& system, ScalingPolicy policy, RouterActor router,
+                         std::function<int64_t()> job_lines, std::atomic<int>& desired);
+
+}  // namespace lorafleet::scheduler
