@@ -79,6 +79,7 @@ everything: developer-packages
 
 tools: developer-packages
 	@scripts/install-python.sh "$(VENV)"
+	@scripts/install-prometheus.sh "$(VENV)/bin"
 
 developer-packages:
 	@scripts/install-packages.sh develop

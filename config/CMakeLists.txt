@@ -12,3 +12,8 @@ target_link_libraries(lorafleet_config_loader
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 # They run once, at start.
 target_compile_options(lorafleet_config_loader PRIVATE -O0)
+
+# Apart from the loader, since a gateway rereads its keys while it runs.
+add_library(lorafleet_config_keys STATIC api_keys.cpp)
+target_link_libraries(lorafleet_config_keys PUBLIC lorafleet_config PRIVATE tomlplusplus::tomlplusplus)
+target_compile_options(lorafleet_config_keys PRIVATE -O0)

@@ -1,4 +1,4 @@
-// Reads settings from a TOML file. The only file that includes toml++.
+// Settings from a TOML file.
 #include <fmt/format.h>
 #include <toml++/toml.h>
 

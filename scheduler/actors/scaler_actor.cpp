@@ -34,6 +34,7 @@ class ScalerImpl : public ScalerActor::base {
     const int desired = scaler_.update(status, Time::clock::now());
     if (const int before = desired_.exchange(desired); before != desired)
       spdlog::info("desired replicas: {}, from {}", desired, before);
+    send(router_, DemandAtom::value, desired, status.job_lines);
     delayed_send(this, Scaler::kPeriod, caf::tick_atom::value);
   }
 

@@ -1,4 +1,4 @@
-// One router, one batcher a replica, and the store's three actors.
+// One router, one batcher a replica, and the store's actors.
 #include "scheduler/actors/switchboard.h"
 
 #include <spdlog/spdlog.h>
@@ -26,11 +26,14 @@ class Switchboard::Actors {
       : listener_(listener),
         spec_(std::move(spec)),
         policy_(policy),
+        metrics_(&jobs.board()),
         store_(spawn_store(system_, store)),
         intake_(spawn_intake(system_, store.intake())),
         content_(spawn_content(system_, store.content(), listener)),
         jobs_(spawn_jobs(system_, jobs, listener)),
-        router_(spawn_router(system_, std::move(router), listener, store_, intake_)),
+        usage_(spawn_usage(system_, store.usage(), listener)),
+        router_(spawn_router(system_, std::move(router), listener, store_, intake_,
+                             [&jobs](const std::string& digest) { return jobs.board().pins(digest); })),
         scaler_(spawn_scaler(
             system_, scaling, router_, [&jobs] { return jobs.board().open_lines.load(); },
             desired_replicas_)) {
@@ -47,6 +50,7 @@ class Switchboard::Actors {
     end(scaler_);
     end(router_);
     end(jobs_);
+    end(usage_);
     end(content_);
     end(intake_);
     end(store_);
@@ -91,22 +95,25 @@ class Switchboard::Actors {
       caf::anon_send(content_, peer.epoch, std::move(message));
     } else if (peer.kind == PeerKind::kGateway && calls(messages::ServiceCall::Service::kJobs, message)) {
       caf::anon_send(jobs_, peer.epoch, std::move(message));
+    } else if (peer.kind == PeerKind::kGateway && calls(messages::ServiceCall::Service::kUsage, message)) {
+      caf::anon_send(usage_, peer.epoch, std::move(message));
     } else if (peer.kind == PeerKind::kGateway) {
       caf::anon_send(router_, peer, std::move(message));
     } else if (const auto replica = replicas_.find(peer.epoch); replica != replicas_.end()) {
       caf::anon_send(replica->second.batcher, std::move(message));
     } else if (const auto* registration = std::get_if<messages::Register>(&message)) {
-      add_replica(peer.epoch, *registration);
+      add_replica(peer, *registration);
     }
   }
 
-  void add_replica(messages::Epoch epoch, const messages::Register& replica) {
+  void add_replica(const Peer& peer, const messages::Register& replica) {
+    const messages::Epoch epoch = peer.epoch;
     const Capacity capacity{
         .replica = replica,
         .tiles_per_page = page_layout(spec_, replica.dtype, replica.tp, replica.page_tokens).tiles_per_page,
         .long_rope_above = spec_.rope.long_above};
     replicas_.emplace(epoch, Replica{replica.name, spawn_batcher(system_, epoch, capacity, policy_, listener_,
-                                                                 router_, metrics_)});
+                                                                 router_, metrics_, peer.protocol)});
     spdlog::info("replica {} joined: {}, {}, {} pages of {} tokens", replica.name, replica.device,
                  name_of(replica.dtype), replica.pages, replica.page_tokens);
   }
@@ -137,6 +144,7 @@ class Switchboard::Actors {
   IntakeActor intake_;
   ContentActor content_;
   JobsActor jobs_;
+  UsageActor usage_;
   RouterActor router_;
   ScalerActor scaler_;
   std::map<messages::Epoch, Replica> replicas_;  // The listener's thread owns it.
