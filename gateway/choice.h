@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "gateway/chat_message.h"
 #include "gateway/logprobs.h"
 #include "gateway/request.h"
 #include "gateway/stop_strings.h"
@@ -36,9 +37,12 @@ class Choice {
  private:
   int prompt_length() const { return std::ssize(prompt_.tokens); }
   void add_generated(const model::ScoredToken& scored);
+  std::string decode(model::Token token);
   void add_text(const std::string& piece);
   void end(messages::Finish finish);
+  void parse_calls();
   std::string text_member();
+  std::string_view finish_reason() const;
 
   const GenerationRequest& request_;
   const ServedModel& model_;
@@ -53,6 +57,7 @@ class Choice {
 
   std::optional<text::Detokenizer> detokenizer_;
   StopStrings stop_strings_;
+  std::optional<ChatMessage> message_;  // If it may call tools. It then takes all of `text_`.
   LogprobsWriter logprobs_;
   std::string text_;  // Not yet taken.
   int characters_;    // Decoded in all, the echo included.

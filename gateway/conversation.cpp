@@ -9,6 +9,8 @@
 
 #include "gateway/api_error.h"
 #include "gateway/json_text.h"
+#include "gateway/structure.h"
+#include "text/utf8.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -17,6 +19,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kMaxMessages = 1 << 14;
 constexpr size_t kMaxRoleBytes = 64;
+constexpr int kMaxArgumentsDepth = 64;
+constexpr size_t kMistralIdBytes = 9;
 constexpr std::array<std::string_view, 4> kRoles = {"system", "user", "assistant", "tool"};
 
 std::string read_role(const Field& field, const std::string& source) {
@@ -44,7 +48,40 @@ std::string read_content(const Field& content) {
   return text;
 }
 
-Json read_messages(const Field& field, const std::string& source) {
+// Mistral's templates raise an error for a longer id, such as one that another model made.
+std::string read_call_id(const Field& field, const ServedModel& model) {
+  const std::string_view id = *field.text();
+  const bool cut = model.call_format && is_mistral(*model.call_format) && id.size() > kMistralIdBytes;
+  return cut ? text::repair_utf8(id.substr(id.size() - kMistralIdBytes)) : std::string(id);
+}
+
+// OpenAI's API has them as a string, and templates as an object. A model's own broken JSON stays a string.
+Json read_arguments(const Field& field) {
+  if (!field.is_string()) return field.keys().empty() ? Json::object() : field.json();
+  if (field.text()->empty()) return Json::object();
+  try {
+    return Field::parse_object(*field.text(), kMaxArgumentsDepth).json();
+  } catch (const ApiError&) {
+    return field.json();
+  }
+}
+
+Json read_tool_calls(const Field& field, const ServedModel& model) {
+  Json calls = Json::array();
+  for (size_t i = 0; i < field.size(kMaxMessages); ++i) {
+    const Field call = field.item(i);
+    const Field function = call["function"].required();
+    Json copy = Json::object();
+    if (call["id"].present()) copy["id"] = read_call_id(call["id"], model);
+    copy["type"] = "function";
+    copy["function"] = {{"name", *function["name"].required().text()},
+                        {"arguments", read_arguments(function["arguments"])}};
+    calls.push_back(std::move(copy));
+  }
+  return calls;
+}
+
+Json read_messages(const Field& field, const ServedModel& model, const std::string& source) {
   if (field.required().size(kMaxMessages) == 0) field.expected("a list of at least one message");
   Json messages = Json::array();
   for (size_t i = 0; i < field.size(kMaxMessages); ++i) {
@@ -57,6 +94,10 @@ Json read_messages(const Field& field, const std::string& source) {
     for (const std::string& key : message.keys()) {
       if (key != "role" && key != "content" && message[key].present()) copy[key] = message[key].json();
     }
+    if (message["tool_call_id"].present())
+      copy["tool_call_id"] = read_call_id(message["tool_call_id"], model);
+    copy["tool_calls"] = read_tool_calls(message["tool_calls"], model);
+    if (copy["tool_calls"].empty()) copy.erase("tool_calls");
     messages.push_back(std::move(copy));
   }
   return messages;
@@ -77,16 +118,18 @@ std::string render_conversation(const Field& body, const ServedModel& model) {
                    model.why_no_chat_template + ": use /v1/completions, or start with --chat-template FILE",
                    "messages");
   }
-  const Json messages = read_messages(body["messages"], model.chat_template->source());
+  const Json messages = read_messages(body["messages"], model, model.chat_template->source());
   const Json variables = read_variables(body);
+  const Json* tools = read_tool_names(body["tools"]).empty() ? nullptr : &body["tools"].json();
   const bool continues = body["continue_final_message"].flag().value_or(false);
   const bool opens_reply = body["add_generation_prompt"].flag().value_or(!continues);
   if (continues && opens_reply)
     body["continue_final_message"].refuse("cannot be combined with add_generation_prompt");
   try {
-    return model.chat_template->render(
-        messages,
-        {.kwargs = &variables, .add_generation_prompt = opens_reply, .continue_final_message = continues});
+    return model.chat_template->render(messages, {.tools = tools,
+                                                  .kwargs = &variables,
+                                                  .add_generation_prompt = opens_reply,
+                                                  .continue_final_message = continues});
   } catch (const InputError& error) {
     throw ApiError(400, clipped(error.what(), 1000), "messages");
   }

@@ -8,7 +8,7 @@
 
 namespace lorafleet::gateway {
 
-// Reads messages, documents, chat_template_kwargs, add_generation_prompt and continue_final_message.
+// Reads messages, tools, documents, chat_template_kwargs, add_generation_prompt and continue_final_message.
 std::string render_conversation(const Field& body, const ServedModel& model);
 
 }  // namespace lorafleet::gateway

@@ -66,6 +66,9 @@ messages::Submit Generation::submit(int choice) const {
   messages::Submit submit = choices_[choice].submit();
   submit.id = id_of(choice);
   submit.adapters = adapters_.adapters;
+  if (submit.constraint.kind != messages::Constraint::Kind::kNone && adapters_.alone &&
+      adapters_.alone->summary.own_tokens)
+    submit.constraint.tokenizer_digest = adapters_.alone->digest;
   return submit;
 }
 

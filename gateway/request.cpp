@@ -149,6 +149,8 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
                             .reply = read_reply_options(body),
                             .cache_salt = std::string(body["cache_salt"].text(kMaxStringBytes).value_or(""))};
   request.sampling.top_logprobs = read_top_logprobs(api, body);
+  request.structure = read_structure(api, body, model, request.sampling.stop_tokens);
+  if (request.structure.exact_text) request.text.continues_prompt = true;
   const bool echo = body["echo"].flag().value_or(false);
   request.score_prompt = echo && request.sampling.top_logprobs >= 0;
 

@@ -8,6 +8,7 @@
 #include "gateway/catalog.h"
 #include "gateway/field.h"
 #include "gateway/served_model.h"
+#include "gateway/structure.h"
 
 namespace lorafleet::gateway {
 
@@ -51,6 +52,7 @@ struct GenerationRequest {
   std::optional<uint64_t> seed;
   model::Sampling sampling;  // Each choice sets its own seed and index.
   TextOptions text;
+  Structure structure;
   ReplyOptions reply;
   std::string cache_salt;
 };

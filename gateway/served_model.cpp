@@ -84,6 +84,17 @@ void load_chat_template(const fs::path& folder, const std::optional<fs::path>& g
   if (given) model.chat_template = text::ChatTemplate::load(folder, given);
 }
 
+std::optional<text::CallFormat> call_format_of(const ServedModel& model, config::ToolFormat given) {
+  using text::CallFormat;
+  const auto written =
+      model.chat_template ? text::call_format_of(model.chat_template->source_with_tools()) : std::nullopt;
+  if (given == config::ToolFormat::kHermes) return CallFormat::kHermes;
+  if (given == config::ToolFormat::kLlama3) return CallFormat::kLlama3;
+  if (given == config::ToolFormat::kMistral && written != CallFormat::kMistralNamed)
+    return CallFormat::kMistral;
+  return written;
+}
+
 }  // namespace
 
 const text::Tokenizer& ServedModel::tokenizer_for(const std::string& param) const {
@@ -107,6 +118,8 @@ ServedModel load_served_model(const config::RoleSettings& role, const config::Ga
   load_tokenizer(folder, model);
   load_chat_template(folder, settings.chat_template, model);
   load_defaults(folder, model);
+  model.call_format = call_format_of(model, settings.tool_format);
+  model.max_schema_bytes = settings.max_schema_bytes;
   return with_vocab(std::move(model), spec.vocab);
 }
 
@@ -121,8 +134,10 @@ ServedModel with_text(ServedModel base, const model::AdapterText& own) {
     set_tokenizer(*own.tokenizer, base);
   }
   ends.insert(ends.end(), own.end_tokens.begin(), own.end_tokens.end());
-  if (own.chat_template && model::effective_source(*own.chat_template) != base.base_template)
+  if (own.chat_template && model::effective_source(*own.chat_template) != base.base_template) {
     base.chat_template = own.chat_template;
+    if (const auto format = call_format_of(base, config::ToolFormat::kAuto)) base.call_format = format;
+  }
   if (base.chat_template) base.chat_template = base.chat_template->with_special_tokens(own.special_tokens);
   return base;
 }

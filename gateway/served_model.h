@@ -10,6 +10,7 @@
 #include "model/sampling.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
+#include "text/tools/call_format.h"
 
 namespace lorafleet::model {
 struct AdapterText;
@@ -35,6 +36,8 @@ struct ServedModel {
   std::optional<text::ChatTemplate> chat_template;
   std::string why_no_chat_template;
   std::string base_template;  // The model's own, even if --chat-template replaces it.
+  std::optional<text::CallFormat> call_format;
+  size_t max_schema_bytes = 0;
 
   // Throws a 400 that blames the field `param` if the model has none.
   const text::Tokenizer& tokenizer_for(const std::string& param) const;

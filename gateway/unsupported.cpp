@@ -12,6 +12,7 @@ namespace {
 struct Unsupported {
   std::string_view name;
   std::array<std::string_view, 2> neutral;  // As compact JSON.
+  std::string_view instead = {};
 };
 
 constexpr Unsupported kUnsupported[] = {
@@ -22,19 +23,15 @@ constexpr Unsupported kUnsupported[] = {
     {"metadata", {"{}"}},
     {"modalities", {R"(["text"])"}},
     {"moderation", {}},
-    {"parallel_tool_calls", {"true", "false"}},
     {"prediction", {}},
     {"prompt_cache_key", {}},
     {"prompt_cache_options", {}},
     {"prompt_cache_retention", {}},
     {"reasoning_effort", {}},
-    {"response_format", {R"({"type":"text"})"}},
     {"safety_identifier", {}},
     {"service_tier", {R"("auto")", R"("default")"}},
     {"store", {"false"}},
     {"suffix", {R"("")"}},
-    {"tool_choice", {R"("none")", R"("auto")"}},
-    {"tools", {"[]"}},
     {"verbosity", {R"("medium")"}},
     {"web_search_options", {}},
     // vLLM's.
@@ -43,11 +40,7 @@ constexpr Unsupported kUnsupported[] = {
     {"chat_template", {}},
     {"early_stopping", {"false"}},
     {"ec_transfer_params", {"{}"}},
-    {"guided_choice", {}},
-    {"guided_decoding_backend", {}},
-    {"guided_grammar", {}},
-    {"guided_json", {}},
-    {"guided_regex", {}},
+    {"guided_decoding_backend", {R"("auto")", R"("xgrammar")"}},
     {"guided_whitespace_pattern", {}},
     {"include_reasoning", {"true"}},
     {"kv_transfer_params", {"{}"}},
@@ -67,22 +60,29 @@ constexpr Unsupported kUnsupported[] = {
     {"spaces_between_special_tokens", {"true", "false"}},  // Neither changes what tokenizer.json decodes.
     {"stream_interval", {"1"}},
     {"structural_tag", {}},
-    {"structured_outputs", {}},
     {"thinking_token_budget", {"-1"}},
     {"use_beam_search", {"false"}},
     {"vllm_xargs", {"{}"}},
     {"watermarking", {"false"}},
+    // SGLang's.
+    {"ebnf", {}, "structured_outputs.grammar"},
+    {"extra_key", {}, "cache_salt"},
+    {"json_schema", {}, "structured_outputs.json"},
+    {"lora_path", {}, "model"},
+    {"regex", {}, "structured_outputs.regex"},
+    {"stop_regex", {}, "stop"},
 };
 
 }  // namespace
 
 void refuse_unsupported(const Field& body) {
-  for (const auto& [name, neutral] : kUnsupported) {
+  for (const auto& [name, neutral, instead] : kUnsupported) {
     const Field field = body[name];
     if (!field.present()) continue;
     const std::string value = field.shown();
     if (std::ranges::find(neutral, value) == neutral.end()) {
-      field.refuse(fmt::format("is not supported (it is {})", value));
+      field.refuse(
+          fmt::format("is not supported (it is {}){}{}", value, instead.empty() ? "" : ": use ", instead));
     }
   }
 }

@@ -1,4 +1,4 @@
-// The fields that OpenAI or vLLM knows and lorafleet does not implement.
+// The fields that OpenAI, vLLM or SGLang knows and lorafleet does not implement.
 #pragma once
 
 #include "gateway/field.h"

@@ -149,6 +149,7 @@ struct ChatTemplate::Templates {
   }
 
   std::string source;
+  std::string source_with_tools;
   std::optional<jinja::Block> standard;
   std::optional<jinja::Block> tool_use;
 };
@@ -159,6 +160,8 @@ std::optional<ChatTemplate> ChatTemplate::load(const Files& files,
   if (sources.empty()) return std::nullopt;
   auto templates = std::make_shared<Templates>();
   if (sources.contains("default")) templates->source = sources.at("default").text;
+  templates->source_with_tools =
+      sources.contains("tool_use") ? sources.at("tool_use").text : templates->source;
   templates->standard = parse_named(sources, "default");
   templates->tool_use = parse_named(sources, "tool_use");
   return ChatTemplate(std::move(templates), TokenizerConfig::load(files).roles);
@@ -199,5 +202,6 @@ std::string ChatTemplate::render(const nlohmann::ordered_json& messages, const C
 }
 
 const std::string& ChatTemplate::source() const { return templates_->source; }
+const std::string& ChatTemplate::source_with_tools() const { return templates_->source_with_tools; }
 
 }  // namespace lorafleet::text

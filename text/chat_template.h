@@ -43,6 +43,7 @@ class ChatTemplate {
 
   // The Jinja text that is used when no tools are given.
   const std::string& source() const;
+  const std::string& source_with_tools() const;
 
  private:
   struct Templates;

@@ -93,7 +93,13 @@ Detokenizer::~Detokenizer() = default;
 
 std::string Detokenizer::push(int32_t id) {
   const auto* token = state_->pipeline->token(id);
-  if (token == nullptr || (token->special && state_->skip_special == SkipSpecial::kYes)) return {};
+  if (token != nullptr && token->special && state_->skip_special == SkipSpecial::kYes) return {};
+  return push_even_if_special(id);
+}
+
+std::string Detokenizer::push_even_if_special(int32_t id) {
+  const auto* token = state_->pipeline->token(id);
+  if (token == nullptr) return {};
   if (std::exchange(state_->started, true)) return state_->push(token->decoded);
   return state_->push(state_->pipeline->decoder.decode(token->spelling, Decoder::Place::kFirst));
 }

@@ -22,6 +22,7 @@ class Detokenizer {
 
   // The text that this token completes; empty while a character is unfinished.
   std::string push(int32_t id);
+  std::string push_even_if_special(int32_t id);
   // What was still held back, with U+FFFD for an unfinished character.
   std::string finish();
 

@@ -81,10 +81,23 @@ def request_seeds():
     yield joined({"query": "activate=false&&qkv%5Flayout=a%2Fb%&flag"})
 
 
+def structured_seeds():
+    from tests.gateway.schemas import SCHEMAS
+
+    yield from (joined({"schema": schema}) for schema in SCHEMAS.values())
+    yield joined({"pattern": r"^(?P<a>[^a-c\d]{2,3}|é\u00e9\u{1F600}\x41)+?\.(?:x$|y)"})
+    yield joined({"grammar": 'root ::= ("a(" [b-d]{2,9})* # note\nx: /y+/'})
+    call = '{"name": "f", "arguments": {"a": ["}\\"", 1]}}'
+    yield joined({"reply": f"Hi <tool_call>{call}</tool_call>\n<tool_call>{call}"})
+    yield joined({"reply": f'<|python_tag|>{call}; {{"parameters": "{{}}", "name": "g"}}'})
+    yield joined({"reply": f"[TOOL_CALLS] [{call}, {call}][TOOL_CALLS]g[CALL_ID]x[ARGS]{{}}"})
+
+
 SEEDS = {
     "adapter": adapter_seeds,
     "containers": container_seeds,
     "requests": request_seeds,
+    "structured": structured_seeds,
     "template": template_seeds,
     "text": text_seeds,
 }

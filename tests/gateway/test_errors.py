@@ -93,19 +93,13 @@ BAD_CHATS = [
     ({"continue_final_message": True, "add_generation_prompt": True}, "continue_final_message", "combined"),
 ]
 UNSUPPORTED = {
-    "tools": [{"type": "function", "function": {"name": "f"}}],
-    "tool_choice": "required",
-    "response_format": {"type": "json_object"},
-    "structured_outputs": {"choice": ["a"]},
-    "guided_json": {},
-    "guided_regex": "a+",
-    "guided_choice": ["a"],
-    "guided_grammar": "root ::= 'a'",
     "prompt_logprobs": 0,
     "bad_words": ["x"],
     "allowed_token_ids": [5],
     "use_beam_search": True,
     "suffix": "x",
+    "lora_path": "first",
+    "regex": "a+",
     "chat_template": "{{ 1 }}",
 }
 BAD_BODIES = [

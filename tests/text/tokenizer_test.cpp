@@ -143,5 +143,26 @@ TEST_F(TokenizerTest, WhatIsNotSupportedIsRefusedByName) {
       refused_with("uses \\h"));
 }
 
+TEST_F(TokenizerTest, ATokenizersWorkIsInProportionToTheText) {
+  const auto replacing = [this](const std::string& pattern, const std::string& content, int times) {
+    std::string steps;
+    for (int i = 0; i < times; ++i) {
+      steps += i > 0 ? "," : "";
+      steps +=
+          R"({"type": "Replace", "pattern": {"Regex": ")" + pattern + R"("}, "content": ")" + content + "\"}";
+    }
+    return load(
+        R"({"model": {"merges": [], "vocab": {"a": 0}}, "normalizer": {"type": "Sequence", "normalizers": [)" +
+        steps + "]}}");
+  };
+  const std::string text(100'000, 'a');
+  // Exponential; quadratic over the places where a match may start; quadratic within one match.
+  for (const char* pattern : {"(a|aa)+[bc]", "(?=a*[bc])|[bc]", "(?:a(?=a*+[bc])|a){300}"})
+    EXPECT_THAT([&] { replacing(pattern, "", 1).encode(text, AddSpecial::kNo); }, refused_with("steps"))
+        << pattern;
+  EXPECT_THAT([&] { replacing("a", "aa", 60).encode("a", AddSpecial::kNo); }, refused_with("times as long"));
+  EXPECT_EQ(replacing("a+[bc]|a+", "a", 1).encode(text, AddSpecial::kNo).size(), 1);
+}
+
 }  // namespace
 }  // namespace lorafleet::text

@@ -64,8 +64,7 @@ xgrammar::Grammar without_raw_controls(const xgrammar::Grammar& grammar) {
 xgrammar::Grammar parse(GrammarKind kind, const std::string& text) {
   using xgrammar::Grammar;
   if (kind == GrammarKind::kRegex) return Grammar::FromRegex(text);
-  if (kind == GrammarKind::kGrammar)
-    return text.find("::=") != text.npos ? Grammar::FromEBNF(text) : Grammar::FromLark(text);
+  if (kind == GrammarKind::kGrammar) return is_ebnf(text) ? Grammar::FromEBNF(text) : Grammar::FromLark(text);
   if (kind == GrammarKind::kStructuralTag)
     return without_raw_controls(value_of(Grammar::FromStructuralTag(text)));
   const bool any_white_space = !text.starts_with(fmt::format(R"({{"{}")", kFixedSpacing));

@@ -13,7 +13,10 @@ class Tokenizer;
 
 enum class GrammarKind : uint8_t { kJsonSchema, kRegex, kGrammar, kStructuralTag };
 
-// At the root of a JSON schema, this member asks for one space after each comma and colon, and no other.
+// A grammar is in EBNF, or else in Lark's syntax.
+inline bool is_ebnf(std::string_view grammar) { return grammar.find("::=") != grammar.npos; }
+
+// As the first member of a JSON schema, this asks for one space after each comma and colon, and no other.
 inline constexpr std::string_view kFixedSpacing = "x-fixed-spacing";
 // Otherwise a run of white space in JSON ends here, so that no model loops in it.
 inline constexpr int kMaxWhiteSpace = 32;

@@ -71,6 +71,14 @@ Step normal_form(int flags) {
   return [options](std::string_view text) { return to_normal_form(text, options); };
 }
 
+// Each replacement in a sequence can multiply the text. Unicode's own forms grow it at most 11 times.
+void require_proportion(std::string_view result, std::string_view text) {
+  constexpr size_t kMaxGrowth = 32;
+  if (result.size() > kMaxGrowth * text.size() + 1024)
+    throw InputError("the tokenizer's normalizer makes the text over " + std::to_string(kMaxGrowth) +
+                     " times as long");
+}
+
 Step prepend(const std::string& prefix) {
   return
       [prefix](std::string_view text) { return text.empty() ? std::string() : prefix + std::string(text); };
@@ -79,8 +87,10 @@ Step prepend(const std::string& prefix) {
 Step replace(const Regex& pattern, const std::string& content) {
   return [pattern, content](std::string_view text) {
     std::string result;
-    pattern.partition(
-        text, [&](std::string_view segment, bool is_match) { result += is_match ? content : segment; });
+    pattern.partition(text, [&](std::string_view segment, bool is_match) {
+      result += is_match ? content : segment;
+      require_proportion(result, text);
+    });
     return result;
   };
 }
@@ -104,7 +114,10 @@ Normalizer::Normalizer(const JsonNode& stage) {
 
 std::string Normalizer::normalize(std::string_view text) const {
   std::string result(text);
-  for (const Step& step : steps_) result = step(result);
+  for (const Step& step : steps_) {
+    result = step(result);
+    require_proportion(result, text);
+  }
   return result;
 }
 

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 #include <pcre2.h>
 
+#include <algorithm>
 #include <cctype>
 #include <limits>
 
@@ -113,6 +114,25 @@ class Translator {
   bool in_class_ = false;
 };
 
+// PCRE2's own limit starts anew at each place of the text, and does not count the characters that a
+// repetition runs over. So a callout before each item of the pattern charges one step, and the distance
+// moved.
+struct Budget {
+  static constexpr int64_t kStepsPerByte = 256;  // The patterns of real models take under 100.
+  static constexpr int64_t kLeastSteps = 4096;
+
+  static int charge(pcre2_callout_block* callout, void* data) {
+    Budget& budget = *static_cast<Budget*>(data);
+    const auto position = static_cast<int64_t>(callout->current_position);
+    budget.steps -= 1 + std::max<int64_t>(position - budget.position, 0);
+    budget.position = position;
+    return budget.steps < 0 ? PCRE2_ERROR_CALLOUT : 0;
+  }
+
+  int64_t steps = 0;
+  int64_t position = 0;
+};
+
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
@@ -128,9 +148,10 @@ Regex::Regex(std::string_view pattern) {
   const std::string translated = "(*LF)" + Translator(pattern).translate();
   int error = 0;
   PCRE2_SIZE offset = 0;
-  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, nullptr),
-              pcre2_code_free);
+  code_.reset(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
+                    PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_AUTO_CALLOUT, &error, &offset, nullptr),
+      pcre2_code_free);
   if (!code_) {
     throw InputError(
         fmt::format("the tokenizer's pattern '{}' is malformed: {}", pattern, describe_error(error)));
@@ -157,6 +178,8 @@ void Regex::partition(std::string_view text, const Visitor& visit) const {
   if (!match || !context) throw std::bad_alloc();
   // A long run of spaces is backtracked over once, which the default limit would take for a runaway.
   pcre2_set_match_limit(context.get(), std::numeric_limits<int32_t>::max());
+  Budget budget{.steps = Budget::kLeastSteps + Budget::kStepsPerByte * std::ssize(text)};
+  pcre2_set_callout(context.get(), Budget::charge, &budget);
   const PCRE2_SIZE* found = pcre2_get_ovector_pointer(match.get());
 
   size_t done = 0;
@@ -164,6 +187,10 @@ void Regex::partition(std::string_view text, const Visitor& visit) const {
     const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
                                    options, match.get(), context.get());
     if (status == PCRE2_ERROR_NOMATCH) break;
+    if (status == PCRE2_ERROR_CALLOUT) {
+      throw InputError(fmt::format("the tokenizer's pattern takes over {} steps for each byte of the text",
+                                   Budget::kStepsPerByte));
+    }
     if (status < 0)
       throw InputError(fmt::format("the text cannot be split into words: {}", describe_error(status)));
     if (found[0] > done) visit(text.substr(done, found[0] - done), false);

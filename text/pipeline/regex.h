@@ -21,7 +21,8 @@ class Regex {
   // {"Regex": ...} or {"String": ...}.
   static Regex parse(const JsonNode& pattern);
 
-  // Visits the matches and the stretches between them, which together cover `text`, valid UTF-8.
+  // Visits the matches and the stretches between them, which together cover `text`, valid UTF-8. Throws
+  // InputError once the work is out of proportion to the text.
   void partition(std::string_view text, const Visitor& visit) const;
 
  private:

@@ -1,0 +1,257 @@
+// Whatever a reference or a combination leads to becomes a definition, once for equal content, so recursion
+// ends.
+#include "text/constraints/schema_screen.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <utility>
+
+#include "text/constraints/flat_schema.h"
+#include "text/constraints/scalar_schemas.h"
+
+namespace lorafleet::text {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kMaxDepth = 32;
+constexpr size_t kMaxDefinitions = 1024;
+constexpr int kMaxItems = 100'000;
+constexpr int kMaxPropertyCount = 100;  // A grammar has a rule for each count after each property.
+constexpr std::string_view kDefinitions = "#/$defs/";
+
+// The schema of the members or items that have none of their own, or `otherwise`.
+Json rest_schema(const Json& flat, const char* keyword, const char* unevaluated, bool otherwise) {
+  return flat.value(keyword, flat.value(unevaluated, Json(otherwise)));
+}
+
+class Screen {
+ public:
+  Screen(const Json& document, std::string prefix) : flattener_(document), prefix_(std::move(prefix)) {}
+
+  ScreenedSchema run(const Json& document) {
+    ScreenedSchema screened{convert(document, "#", 0), Json::object()};
+    for (size_t i = 0; i < definitions_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
+      Definition& definition = definitions_[i];
+      definition.schema = convert_flat(definition.schema, definition.place, 0);
+    }
+    require_ends();
+    for (size_t i = 0; i < definitions_.size(); ++i)
+      screened.definitions[prefix_ + std::to_string(i)] = std::move(definitions_[i].schema);
+    return screened;
+  }
+
+ private:
+  struct Definition {
+    Json schema;  // Flat, and then screened.
+    std::string place;
+    bool ends = false;
+  };
+
+  Json convert(const Json& schema, const std::string& place, int depth) {
+    if (depth > kMaxDepth)
+      refuse_schema(place, fmt::format("schemas nest deeper than the limit of {}", kMaxDepth));
+    flattener_.charge(place.size());
+    if (!schema.contains("$ref") && !schema.contains("allOf"))
+      return convert_flat(flattener_.flatten(schema, place), place, depth);
+    int assertions = 0;
+    for (const auto& member : schema.items()) assertions += static_cast<int>(is_assertion(member.key()));
+    if (assertions > 1 || !schema.value("$ref", Json()).is_string())
+      return define(flattener_.flatten(schema, place), place);
+    const std::string reference = schema["$ref"];
+    if (!references_.contains(reference)) {
+      flattener_.resolve(reference, place);
+      references_.emplace(reference, define(flattener_.flatten(schema, reference), reference));
+    }
+    return references_.at(reference);
+  }
+
+  Json define(Json flat, const std::string& place) {
+    const auto [known, is_new] = by_content_.try_emplace(flat.dump(), definitions_.size());
+    if (is_new) definitions_.push_back({std::move(flat), place});
+    if (definitions_.size() > kMaxDefinitions)
+      refuse_schema(place, fmt::format("it refers to more schemas than the limit of {}", kMaxDefinitions));
+    return {{"$ref", fmt::format("{}{}{}", kDefinitions, prefix_, known->second)}};
+  }
+
+  Json convert_flat(const Json& flat, const std::string& place, int depth) {
+    if (flat.empty()) return flat;
+    if (flat.contains("oneOf") || flat.contains("anyOf")) return convert_branches(flat, place, depth);
+    if (const Json values = listed_values(flat); !values.is_null()) {
+      for (const auto& [keyword, value] : flat.items()) {
+        if (keyword != "type" && keyword != "enum" && keyword != "const" && keyword != "format")
+          refuse_schema(place, fmt::format("{} cannot be enforced beside enum or const", keyword));
+      }
+      if (values.empty()) refuse_schema(place, "its enum or const has no value of its type");
+      return {{"enum", values}};
+    }
+    Json branches = Json::array();
+    for (const std::string& type : generated_types(flat))
+      branches.push_back(convert_typed(flat, type, place, depth));
+    if (branches.empty()) refuse_schema(place, "it allows no type");
+    return branches.size() == 1 ? branches[0] : Json{{"anyOf", branches}};
+  }
+
+  // Each branch takes on the keywords that stand beside the list.
+  Json convert_branches(Json flat, const std::string& place, int depth) {
+    const std::string keyword = flat.contains("oneOf") ? "oneOf" : "anyOf";
+    Json branches = std::move(flat[keyword]);
+    flat.erase(keyword);
+    if (branches.empty()) refuse_schema(place, keyword + " is empty");
+    const auto place_of = [&](size_t i) { return fmt::format("{}/{}/{}", place, keyword, i); };
+    for (Json& branch : branches) {
+      flattener_.charge(flat.dump().size());
+      if (!flat.empty()) branch = Json{{"allOf", Json::array({flat, branch})}};
+    }
+    if (keyword == "anyOf") {
+      for (size_t i = 0; i < branches.size(); ++i) branches[i] = convert(branches[i], place_of(i), depth + 1);
+      return {{"anyOf", branches}};
+    }
+    for (size_t i = 0; i < branches.size(); ++i) branches[i] = flattener_.flatten(branches[i], place_of(i));
+    Json exclusive = Json::array();
+    for (size_t i = 0; i < branches.size(); ++i) {
+      Json branch = branches[i];
+      for (size_t other = 0; other < branches.size(); ++other) {
+        if (other != i && !make_exclusive(branch, branches[other], flattener_, place))
+          refuse_schema(place,
+                        fmt::format("the branches {} and {} of oneOf may overlap; use anyOf", i, other));
+      }
+      exclusive.push_back(define(std::move(branch), place_of(i)));
+    }
+    return {{"anyOf", exclusive}};
+  }
+
+  Json convert_typed(const Json& flat, const std::string& type, const std::string& place, int depth) {
+    if (type == "object") return convert_object(flat, place, depth + 1);
+    if (type == "array") return convert_array(flat, place, depth + 1);
+    if (type == "string") return screen_string(flat, place);
+    if (type == "integer" || type == "number") return screen_number(flat, type, place);
+    return {{"type", type}};
+  }
+
+  Json convert_array(const Json& flat, const std::string& place, int depth) {
+    Json array = {{"type", "array"}};
+    copy_counts(flat, "Items", kMaxItems, place, array);
+    const Json prefix = flat.value("prefixItems", Json::array());
+    const int first = std::min(static_cast<int>(prefix.size()), array.value("maxItems", kMaxItems));
+    for (int i = 0; i < first; ++i)
+      array["prefixItems"].push_back(convert(prefix[i], fmt::format("{}/prefixItems/{}", place, i), depth));
+    const bool needs_more = array.value("minItems", 0) > first;
+    const Json rest = rest_schema(flat, "items", "unevaluatedItems", prefix.empty() || needs_more);
+    if (rest == false && needs_more) refuse_schema(place, "minItems is more than its items allow");
+    array["items"] = rest == false ? rest : convert(rest, place + "/items", depth);
+    return array;
+  }
+
+  // An object that names its properties gets no others, unless it asks for them.
+  Json convert_object(const Json& flat, const std::string& place, int depth) {
+    Json object = {{"type", "object"}, {"properties", Json::object()}, {"required", Json::array()}};
+    copy_counts(flat, "Properties", kMaxPropertyCount, place, object);
+    const Json named = flat.value("properties", Json::object());
+    for (const auto& [name, schema] : named.items()) {
+      if (schema != false)
+        object["properties"][name] = convert(schema, fmt::format("{}/properties/{}", place, name), depth);
+    }
+    const Json allowed = rest_schema(flat, "additionalProperties", "unevaluatedProperties", true);
+    for (const Json& name : flat.value("required", Json::array())) {
+      const auto& key = name.get_ref<const std::string&>();
+      if (!object["properties"].contains(key)) {
+        if (allowed == false || named.contains(key))
+          refuse_schema(place,
+                        fmt::format("it requires {:.60}, but does not allow it", name.dump(-1, ' ', true)));
+        object["properties"][key] = convert(allowed, place + "/additionalProperties", depth);
+      }
+      object["required"].push_back(name);
+    }
+    const bool names_none = !flat.contains("properties") && object["properties"].empty();
+    const Json rest = rest_schema(flat, "additionalProperties", "unevaluatedProperties", names_none);
+    const bool open = rest != false && object["properties"].size() >= named.size();
+    object["additionalProperties"] =
+        open ? convert(rest, place + "/additionalProperties", depth) : Json(false);
+    add_key_rules(flat, place, depth, object);
+
+    // Free keys may repeat, and would then count once.
+    const bool free_keys = object["additionalProperties"] != false || object.contains("patternProperties");
+    const size_t countable =
+        free_keys ? std::max<size_t>(object["required"].size(), 1) : object["properties"].size();
+    if (object.value("minProperties", size_t{0}) > countable)
+      refuse_schema(place, "minProperties is more than its properties can guarantee");
+    return object;
+  }
+
+  void add_key_rules(const Json& flat, const std::string& place, int depth, Json& object) {
+    const Json patterns = flat.value("patternProperties", Json::object());
+    const Json names = flat.value("propertyNames", Json(true));
+    const size_t rules = patterns.size() + static_cast<size_t>(names != true);
+    if (rules == 0) return;
+    if (rules > 1 || !object["properties"].empty())
+      refuse_schema(place,
+                    "only one of properties, propertyNames and a single patternProperties can be enforced");
+    for (const auto& [pattern, schema] : patterns.items()) {
+      object["patternProperties"][screen_json_pattern(pattern, place)] =
+          convert(schema, place + "/patternProperties", depth);
+      object["additionalProperties"] = false;
+    }
+    if (names == true || object["additionalProperties"] == false) return;
+    const Json text = {{"allOf", Json::array({Json{{"type", "string"}}, names})}};
+    object["propertyNames"] = convert(text, place + "/propertyNames", depth);
+  }
+
+  // Whether a screened schema has a finite value, by what is known of the definitions so far.
+  bool ends(const Json& schema) {
+    flattener_.charge(4);
+    const auto ends_too = [this](const Json& part) { return ends(part); };
+    if (schema.contains("$ref"))
+      return definitions_[std::stoul(
+                              schema["$ref"].get<std::string>().substr(kDefinitions.size() + prefix_.size()))]
+          .ends;
+    if (schema.contains("anyOf"))
+      return std::any_of(schema["anyOf"].begin(), schema["anyOf"].end(), ends_too);
+    if (schema.contains("required")) {
+      return std::all_of(schema["required"].begin(), schema["required"].end(), [&](const Json& name) {
+        return ends(schema["properties"][name.get<std::string>()]);
+      });
+    }
+    if (!schema.contains("minItems")) return true;
+    const size_t needed = schema["minItems"];
+    const size_t first = schema.contains("prefixItems") ? schema["prefixItems"].size() : 0;
+    for (size_t i = 0; i < std::min(needed, first); ++i) {
+      if (!ends(schema["prefixItems"][i])) return false;
+    }
+    return needed <= first || ends(schema["items"]);
+  }
+
+  void require_ends() {
+    for (bool learned = true; std::exchange(learned, false);) {
+      for (auto definition = definitions_.rbegin(); definition != definitions_.rend(); ++definition) {
+        if (!definition->ends && ends(definition->schema)) learned = definition->ends = true;
+      }
+    }
+    const auto endless = std::ranges::find(definitions_, false, &Definition::ends);
+    if (endless != definitions_.end())
+      refuse_schema(endless->place, "its recursion has no end, so no value matches it");
+  }
+
+  Flattener flattener_;
+  std::string prefix_;
+  std::deque<Definition> definitions_;
+  std::map<std::string, size_t> by_content_;
+  std::map<std::string, Json> references_;
+};
+
+}  // namespace
+
+Json ScreenedSchema::whole() const {
+  Json joined = schema;
+  if (!definitions.empty()) joined["$defs"] = definitions;
+  return joined;
+}
+
+ScreenedSchema screen_schema(const Json& schema, const std::string& prefix) {
+  return Screen(schema, prefix).run(schema);
+}
+
+}  // namespace lorafleet::text
