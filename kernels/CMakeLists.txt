@@ -1,4 +1,5 @@
 find_package(hwy REQUIRED)
+find_library(GLOO gloo REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/no_cuda\\.cpp$")
@@ -13,7 +14,7 @@ target_compile_definitions(lorafleet_kernels_host PRIVATE
 
 add_library(lorafleet_kernels STATIC $<TARGET_OBJECTS:lorafleet_kernels_host>)
 target_include_directories(lorafleet_kernels PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(lorafleet_kernels PUBLIC lorafleet_config lorafleet_model PRIVATE hwy::hwy)
+target_link_libraries(lorafleet_kernels PUBLIC lorafleet_config lorafleet_model PRIVATE hwy::hwy ${GLOO})
 
 if(LORAFLEET_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/batch.h"
+#include "kernels/collectives.h"
 #include "kernels/operations.h"
 #include "model/adapter.h"
 #include "model/layout.h"
@@ -24,14 +25,20 @@ struct StepLimits {
 };
 
 struct BackendSetup {
-  model::ModelSpec spec;
+  model::ModelSpec spec;    // The rank's own: see model::rank_spec.
   model::PageLayout pages;  // Its type is that of weights, adapters and KV.
   StepLimits limits;
   int threads = 1;  // On the CPU.
   int max_extra_vocab = 0;
+  model::TpRank tp_rank;
+  Collectives* collectives = nullptr;  // Needed for steps on several ranks. It must outlive the back end.
+  int gpu = 0;                         // Among the visible ones.
 
   // The columns of the logits.
   int max_vocab() const { return spec.vocab + max_extra_vocab; }
+  // The most of them that any one rank computes.
+  int max_rank_vocab() const { return (spec.vocab + tp_rank.count - 1) / tp_rank.count + max_extra_vocab; }
+  bool parallel() const { return tp_rank.count > 1; }
 };
 
 struct DeviceMemory {
@@ -48,6 +55,9 @@ class PendingStep {
 
 // One thread calls everything, in stream order, except where a comment says otherwise. A device that fails
 // throws std::runtime_error; running out of its memory is an InputError.
+//
+// On several ranks, all run the same batches and operations, each with its slices of the weights. Only rank 0
+// gets the logits and reports tokens; it gives those that it draws to the others.
 class Backend {
  public:
   virtual ~Backend() = default;

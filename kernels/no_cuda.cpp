@@ -3,12 +3,19 @@
 #include "kernels/backend.h"
 
 namespace lorafleet::kernels {
+namespace {
 
-std::unique_ptr<Backend> make_cuda_backend(const BackendSetup& /*setup*/) {
+[[noreturn]] void refuse() {
   throw InputError(
       "this build has no CUDA back end: install the CUDA toolkit and build again with the CMake option "
       "-DLORAFLEET_CUDA=ON, or use --device cpu");
 }
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend(const BackendSetup& /*setup*/) { refuse(); }
+
+std::vector<std::unique_ptr<Collectives>> make_cuda_collectives(const GroupSetup& /*group*/) { refuse(); }
 
 int cuda_device_count() { return 0; }
 

@@ -82,6 +82,8 @@ struct StoreLogits {};
 
 using Epilogue = std::variant<StoreKv, Activate, AddAndNorm, StoreLogits>;
 
+// The stages: base and shrink; an all-reduce of the shrink if fully sharded; expand; DoRA's gain; an
+// all-reduce if row-parallel; the bias, once; the epilogue. Together:
 // y = W in + the sum over the row's adapters of strength × scale × B (A in) + bias;  out = epilogue(y).
 struct LinearArgs {
   int layer = 0;

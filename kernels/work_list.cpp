@@ -49,7 +49,7 @@ class LoraPlanner {
         unit.term_index = first_term;
         unit.more_terms = terms - 1;
         unit.part = static_cast<int16_t>(part);
-        unit.count = model::strips_of(model::shape_of(spec_, modules_[part]).out);
+        unit.count = model::strips_of(outputs_of(modules_[part]));
         wide ? wide_expands_.push_back(unit) : narrow_expands_.push_back({unit, groups});
       });
     }
@@ -70,6 +70,11 @@ class LoraPlanner {
     LoraUnit unit;
     int groups = 0;
   };
+
+  int64_t outputs_of(model::Module module) const {
+    return is_row_parallel(module) ? lora_window(spec_.hidden, planning_.tp_rank).size
+                                   : rank_shape_of(spec_, module, planning_.tp_rank).out;
+  }
 
   template <class Visit>
   static void for_each_chunk(const Segment& segment, bool wide, Visit visit) {

@@ -8,7 +8,7 @@
 
 #include "kernels/batch.h"
 #include "kernels/operations.h"
-#include "model/spec.h"
+#include "model/sharding.h"
 
 namespace lorafleet::kernels {
 
@@ -86,6 +86,7 @@ struct LoraPlanning {
   Forms forms = Forms::kNarrowOnly;
   WideExpand wide_expand = WideExpand::kToDelta;
   int expand_units = 1;  // The narrow expand is cut into about this many units of equal bytes.
+  model::TpRank tp_rank;
 };
 
 // Every adapter of `segments` must be a TabledAdapter.

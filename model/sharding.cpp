@@ -100,10 +100,4 @@ ModuleShape rank_shape_of(const ModelSpec& own, Module module, TpRank tp_rank) {
   return shape;
 }
 
-uint64_t parameter_count(const ModelSpec& spec, TpRank tp_rank) {
-  ModelSpec own = rank_spec(spec, tp_rank);
-  own.vocab = rank_shape_of(own, Module::kHead, tp_rank).out;
-  return parameter_count(own);
-}
-
 }  // namespace lorafleet::model

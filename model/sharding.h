@@ -61,7 +61,4 @@ ModelSpec rank_spec(const ModelSpec& spec, TpRank tp_rank);
 // What the rank holds of a module of `own`, which is its rank_spec.
 ModuleShape rank_shape_of(const ModelSpec& own, Module module, TpRank tp_rank);
 
-// Those that the rank holds.
-uint64_t parameter_count(const ModelSpec& spec, TpRank tp_rank);
-
 }  // namespace lorafleet::model

@@ -45,6 +45,7 @@ std::unique_ptr<kernels::PendingStep> Decoder::run(const kernels::Batch& batch) 
 }
 
 void Decoder::run_layer(int index) {
+  layers_started_.fetch_add(1, std::memory_order_relaxed);
   const LayerWeights& layer = weights_.layers[index];
   run_linear(index, Linear::kQkv, layer.qkv, *normed_,
              kernels::StoreKv{layer.query_norm.get(), layer.key_norm.get()}, *queries_);

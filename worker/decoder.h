@@ -1,6 +1,7 @@
 // The one decoder: a model's weights on a back end, and the order of a step's operations.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -12,9 +13,9 @@ namespace lorafleet::worker {
 
 class Decoder {
  public:
-  // `backend` made `weights`, and must outlive this.
+  // `backend` made `weights`, and must outlive this. `spec` is the rank's own.
   Decoder(kernels::Backend& backend, const model::ModelSpec& spec, Weights weights);
-  // Loads the weights from `checkpoint`, or makes random ones if it is null.
+  // On one rank. Loads the weights from `checkpoint`, or makes random ones if it is null.
   Decoder(kernels::Backend& backend, const model::ModelSpec& spec, const model::Checkpoint* checkpoint)
       : Decoder(backend, spec, load_weights(backend, spec, checkpoint)) {}
 
@@ -24,6 +25,7 @@ class Decoder {
 
   // Starts a step. The back end must have its pool.
   std::unique_ptr<kernels::PendingStep> run(const kernels::Batch& batch);
+  uint64_t layers_started() const { return layers_started_; }  // From any thread.
 
  private:
   void run_layer(int index);
@@ -34,6 +36,7 @@ class Decoder {
 
   kernels::Backend& backend_;
   Weights weights_;
+  std::atomic<uint64_t> layers_started_ = 0;
   std::unique_ptr<kernels::Rows> residual_;  // [rows, hidden]
   std::unique_ptr<kernels::Rows> normed_;    // [rows, hidden]
   std::unique_ptr<kernels::Rows> queries_;   // [rows, heads × head_dim]

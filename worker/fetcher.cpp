@@ -48,6 +48,11 @@ void Fetcher::set_epoch(std::optional<messages::Epoch> epoch) {
   changed_.notify_all();
 }
 
+bool Fetcher::linked() const {
+  const std::scoped_lock lock(mutex_);
+  return epoch_.has_value();
+}
+
 std::optional<messages::Chunk> Fetcher::fetch_chunk(const messages::FetchChunk& wanted,
                                                     const std::stop_token& stop) {
   std::unique_lock lock(mutex_);

@@ -14,10 +14,9 @@ constexpr size_t kMostPrefetches = 256;
 
 }  // namespace
 
-Loader::Loader(kernels::Backend& backend, const kernels::BackendSetup& setup, model::AdapterBase base,
-               Supplier& supplier, uint64_t host_cache_bytes, OnFatal on_fatal)
-    : backend_(backend),
-      setup_(setup),
+Loader::Loader(Shards& shards, model::AdapterBase base, Supplier& supplier, uint64_t host_cache_bytes,
+               OnFatal on_fatal)
+    : shards_(shards),
       base_(std::move(base)),
       supplier_(supplier),
       cache_(host_cache_bytes),
@@ -64,9 +63,9 @@ void Loader::on_supply(const std::string& digest, const Supply& supply) {
 
   Packing packing;
   const std::string error = !supply.error.empty() ? supply.error : refusal_of([&] {
-    const model::Adapter adapter = read_adapter(setup_.spec, supply.contents.front().files, base_);
-    packing = pack(backend_, setup_, adapter, base_.weights());
-    cache_.insert(digest, packing, packing.tiles * setup_.pages.tile_bytes());
+    const model::Adapter adapter = read_adapter(shards_.spec(), supply.contents.front().files, base_);
+    packing = pack(shards_, adapter, base_.weights());
+    cache_.insert(digest, packing, packing.bytes);
   });
   for (const Order& order : orders) fulfil(order, packing, supply.tier, error);
 }
@@ -75,18 +74,21 @@ void Loader::fulfil(const Order& order, const Packing& packing, messages::Tier t
                     const std::string& error) {
   if (order.stop.stop_requested()) return;
   Placement placement{.reply = {.resident = order.place.resident, .tier = tier}};
-  std::unique_ptr<kernels::ResidentAdapter> resident;
+  std::vector<std::unique_ptr<kernels::ResidentAdapter>> slices(shards_.count());
   placement.reply.error = refusal_of([&] {
     if (!error.empty()) throw InputError(error);
-    if (model::AdapterLayout{.tiles = packing.tiles}.pages(setup_.pages) != std::ssize(order.place.pages)) {
+    if (model::AdapterLayout{.tiles = packing.tiles}.pages(shards_.first().setup.pages) !=
+        std::ssize(order.place.pages)) {
       throw InputError(
           "the scheduler and the worker disagree on its size; they must have the same base weights");
     }
-    resident = backend_.place_adapter(*packing.adapter, order.place.pages);
+    shards_.for_each([&](int index, Shard& shard) {
+      slices[index] = shard.backend->place_adapter(*packing.slices[index], order.place.pages);
+    });
   });
-  placement.adapter = resident.get();
-  if (resident) {
-    residents_.emplace(order.place.resident, std::move(resident));
+  if (placement.reply.error.empty()) {
+    for (const auto& slice : slices) placement.slices.push_back(slice.get());
+    residents_.emplace(order.place.resident, std::move(slices));
   } else {
     spdlog::warn("cannot load adapter {:.12}: {}", order.place.digest, placement.reply.error);
   }

@@ -4,7 +4,6 @@
 #include <deque>
 #include <map>
 
-#include "kernels/backend.h"
 #include "worker/host_cache.h"
 #include "worker/supplier.h"
 
@@ -12,15 +11,16 @@ namespace lorafleet::worker {
 
 struct Placement {
   messages::AdapterPlaced reply;
-  const kernels::ResidentAdapter* adapter = nullptr;  // Null on an error; otherwise valid until evicted.
+  // One for each of this node's ranks, valid until evicted; none on an error.
+  std::vector<const kernels::ResidentAdapter*> slices;
 };
 
 // No call blocks. An adapter in the host cache never waits for one that is being fetched.
 class Loader {
  public:
   // Stop `supplier` before destroying this.
-  Loader(kernels::Backend& backend, const kernels::BackendSetup& setup, model::AdapterBase base,
-         Supplier& supplier, uint64_t host_cache_bytes, OnFatal on_fatal);
+  Loader(Shards& shards, model::AdapterBase base, Supplier& supplier, uint64_t host_cache_bytes,
+         OnFatal on_fatal);
 
   // Once `stop` is requested, the pages are not written and `on_placed` is not called.
   void place(messages::PlaceAdapter order, std::stop_token stop, std::function<void(Placement)> on_placed);
@@ -44,15 +44,14 @@ class Loader {
   void on_supply(const std::string& digest, const Supply& supply);
   void fulfil(const Order& order, const Packing& packing, messages::Tier tier, const std::string& error);
 
-  kernels::Backend& backend_;
-  const kernels::BackendSetup& setup_;
+  Shards& shards_;
   model::AdapterBase base_;
   Supplier& supplier_;
   HostCache cache_;
   std::deque<Order> orders_;            // Those that missed the host cache.
   std::deque<std::string> prefetches_;  // Likewise.
   bool fetching_ = false;
-  std::map<messages::ResidentId, std::unique_ptr<kernels::ResidentAdapter>> residents_;
+  std::map<messages::ResidentId, std::vector<std::unique_ptr<kernels::ResidentAdapter>>> residents_;
   std::atomic<uint64_t> host_hits_ = 0;
   JobThread thread_;
 };

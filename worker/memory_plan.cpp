@@ -48,33 +48,81 @@ uint64_t default_cpu_pool(const kernels::BackendSetup& setup, uint64_t left) {
   return std::min(left / 2, std::max(kCpuPoolBytes, 2 * one_context));
 }
 
+int node_ranks(const config::WorkerSettings& settings) { return settings.tp / settings.nodes; }
+
+std::string describe_ranks(const model::ModelSpec& spec, const kernels::BackendSetup& setup,
+                           const config::WorkerSettings& settings) {
+  if (!setup.parallel()) return "";
+  const model::ModelSpec& own = setup.spec;
+  const int copies = own.kv_heads * settings.tp / spec.kv_heads;
+  return fmt::format(
+      "ranks       {}{}, with {} adapters; all below but the host cache is for one rank\n"
+      "slice       {} of {} heads, {} of {} KV heads{}, {} of {} MLP features, {} of {} tokens\n",
+      settings.tp,
+      settings.nodes == 1 ? ""
+                          : fmt::format(", {} on each of {} nodes", node_ranks(settings), settings.nodes),
+      settings.fully_sharded ? "fully sharded" : "plain", own.heads, spec.heads, own.kv_heads, spec.kv_heads,
+      copies == 1 ? "" : fmt::format(" (each on {} ranks)", copies), own.intermediate, spec.intermediate,
+      rank_shape_of(own, model::Module::kHead, setup.tp_rank).out, spec.vocab);
+}
+
 }  // namespace
+
+void check_split(const model::ModelSpec& spec, const config::WorkerSettings& settings) {
+  if (settings.tp % settings.nodes != 0) {
+    throw InputError(
+        fmt::format("--tp {} does not divide over --nodes {}; it counts the ranks of all nodes together",
+                    settings.tp, settings.nodes));
+  }
+  if (settings.node_rank >= settings.nodes) {
+    throw InputError(
+        fmt::format("--node-rank {} must be below --nodes {}", settings.node_rank, settings.nodes));
+  }
+  check_divides(spec, settings.tp);
+}
 
 Device choose_device(Device asked) {
   if (asked != Device::kAuto) return asked;
   return kernels::cuda_device_count() > 0 ? Device::kCuda : Device::kCpu;
 }
 
-kernels::BackendSetup choose_setup(model::ModelSpec spec, const config::RoleSettings& role,
-                                   const config::WorkerSettings& settings, Device device) {
+kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::RoleSettings& role,
+                                   const config::WorkerSettings& settings, Device device, int place) {
+  const model::TpRank tp_rank = {settings.node_rank * node_ranks(settings) + place, settings.tp,
+                                 settings.fully_sharded};
   const DType dtype = choose_dtype(settings.dtype, spec.stored_dtype, device);
   const int rows = settings.max_step_rows.value_or(device == Device::kCpu ? kCpuStepRows : kGpuStepRows);
-  const model::PageLayout pages = page_layout(spec, dtype, 1, settings.page_tokens);
+  const model::PageLayout pages = page_layout(spec, dtype, settings.tp, settings.page_tokens);
   const kernels::StepLimits limits{
       .max_rows = rows,
       .max_logit_rows = std::min(rows, std::max(settings.max_running_requests, kLeastLogitRows)),
       .max_slots = settings.max_running_requests,
       .max_model_len = context_length(spec, role.max_model_len),
       .max_row_groups = std::max(rows * kMeanGroupsPerRow, kLeastRowGroups)};
-  return {.spec = std::move(spec),
+  return {.spec = rank_spec(spec, tp_rank),
           .pages = pages,
           .limits = limits,
-          .threads = settings.threads.value_or(1),
-          .max_extra_vocab = role.max_extra_vocab};
+          .threads = std::max(1, settings.threads.value_or(1) / node_ranks(settings)),
+          .max_extra_vocab = role.max_extra_vocab,
+          .tp_rank = tp_rank,
+          .gpu = place};
+}
+
+std::unique_ptr<kernels::Backend> make_backend(const kernels::BackendSetup& setup, Device device) {
+  return device == Device::kCuda ? make_cuda_backend(setup) : make_cpu_backend(setup);
+}
+
+kernels::DeviceMemory rank_memory(const kernels::Backend& backend, const config::WorkerSettings& settings,
+                                  Device device) {
+  const kernels::DeviceMemory memory = backend.memory();
+  const int sharing = device == Device::kCpu ? node_ranks(settings) : 1;
+  return {.total_bytes = memory.total_bytes / sharing, .free_bytes = memory.free_bytes / sharing};
 }
 
 uint64_t weight_bytes(const kernels::BackendSetup& setup) {
-  return parameter_count(setup.spec) * size_of(setup.pages.dtype);
+  model::ModelSpec own = setup.spec;
+  own.vocab = rank_shape_of(own, model::Module::kHead, setup.tp_rank).out;
+  return parameter_count(own) * size_of(setup.pages.dtype);
 }
 
 int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSettings& settings, Device device,
@@ -82,8 +130,9 @@ int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSett
   const uint64_t weights = weight_bytes(setup);
   if (weights >= memory.free_bytes) {
     throw InputError(
-        fmt::format("the model is too large for the memory: its weights take {} in {}, and {} is free",
-                    format_bytes(weights), name_of(setup.pages.dtype), format_bytes(memory.free_bytes)));
+        fmt::format("the model is too large for the memory: its weights take {} in {}{}, and {} is free",
+                    format_bytes(weights), name_of(setup.pages.dtype),
+                    setup.parallel() ? " on each rank" : "", format_bytes(memory.free_bytes)));
   }
   const uint64_t left = memory.free_bytes - weights;
   const auto held_back =
@@ -102,6 +151,20 @@ int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSett
         settings.pool_bytes || device == Device::kCpu ? "--pool-memory" : "--gpu-memory-utilization"));
   }
   return static_cast<int>(std::min<uint64_t>(pages, std::numeric_limits<int>::max()));
+}
+
+std::string describe_plan(const model::ModelSpec& spec, const config::RoleSettings& role,
+                          const config::WorkerSettings& settings) {
+  const Device device = choose_device(settings.device);
+  const kernels::BackendSetup setup = choose_setup(spec, role, settings, device);
+  const std::unique_ptr<kernels::Backend> backend = make_backend(setup, device);
+  const kernels::DeviceMemory memory = rank_memory(*backend, settings, device);
+  const int pages = plan_pool_pages(setup, settings, device, memory);
+  return fmt::format(
+      "{}device      {}, {} free of {}\nweights     {} in {}\npool        {}\nhost cache  up to {}\n",
+      describe_ranks(spec, setup, settings), backend->device_name(), format_bytes(memory.free_bytes),
+      format_bytes(memory.total_bytes), format_bytes(weight_bytes(setup)), name_of(setup.pages.dtype),
+      describe_pool(setup.pages, pages), format_bytes(settings.host_cache_bytes));
 }
 
 std::string describe_pool(const model::PageLayout& layout, int pages) {

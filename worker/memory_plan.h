@@ -11,15 +11,29 @@ namespace lorafleet::worker {
 // Never Device::kAuto.
 config::Device choose_device(config::Device asked);
 
-kernels::BackendSetup choose_setup(model::ModelSpec spec, const config::RoleSettings& role,
-                                   const config::WorkerSettings& settings, config::Device device);
+// Throws InputError if --tp, --nodes and --node-rank do not fit each other or the model.
+void check_split(const model::ModelSpec& spec, const config::WorkerSettings& settings);
 
-uint64_t weight_bytes(const kernels::BackendSetup& setup);
+// For the rank that is at `place` among this node's.
+kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::RoleSettings& role,
+                                   const config::WorkerSettings& settings, config::Device device,
+                                   int place = 0);
+
+std::unique_ptr<kernels::Backend> make_backend(const kernels::BackendSetup& setup, config::Device device);
+
+// What one rank can count on. Those on the CPU share the host's.
+kernels::DeviceMemory rank_memory(const kernels::Backend& backend, const config::WorkerSettings& settings,
+                                  config::Device device);
+
+uint64_t weight_bytes(const kernels::BackendSetup& setup);  // Of the rank's slice.
 
 // `memory` is the device's before the weights are loaded. Throws InputError if they or the pool do not fit.
 int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSettings& settings,
                     config::Device device, kernels::DeviceMemory memory);
 
+// For --dry-run. It opens one device, and connects to no other rank.
+std::string describe_plan(const model::ModelSpec& spec, const config::RoleSettings& role,
+                          const config::WorkerSettings& settings);
 std::string describe_pool(const model::PageLayout& layout, int pages);
 std::string format_bytes(uint64_t bytes);
 

@@ -1,17 +1,16 @@
-// Replaces the decoder's weights with the pristine ones plus a stack of adapters.
+// Replaces the decoders' weights with the pristine ones plus a stack of adapters.
 #pragma once
 
-#include "worker/rank.h"
+#include "worker/ranks.h"
 #include "worker/supplier.h"
 
 namespace lorafleet::worker {
 
-// No call blocks. The work is done on the rank's thread, after the steps given so far.
+// No call blocks. The work is done on a rank's thread, after the steps given so far.
 class Merger {
  public:
-  // Stop `supplier` and `rank` before destroying this.
-  Merger(kernels::Backend& backend, const model::ModelSpec& spec, model::AdapterBase base, Supplier& supplier,
-         Rank& rank);
+  // Stop `supplier` and `ranks` before destroying this.
+  Merger(Shards& shards, model::AdapterBase base, Supplier& supplier, Ranks& ranks);
 
   // Does nothing if `stop` is requested before the weights begin to change.
   void merge(messages::MergeAdapters order, std::stop_token stop,
@@ -19,14 +18,14 @@ class Merger {
   void unmerge(std::function<void()> then);
 
  private:
-  void fold(Decoder& decoder, const messages::MergeAdapters& order, const Supply& supply);
-  void restore(Decoder& decoder);
+  void fold(const messages::MergeAdapters& order, const Supply& supply);
+  void restore();
+  void load(const std::vector<model::MergeItem>& stack);
 
-  kernels::Backend& backend_;
-  const model::ModelSpec& spec_;
+  Shards& shards_;
   model::AdapterBase base_;
   Supplier& supplier_;
-  Rank& rank_;
+  Ranks& ranks_;
   bool pristine_ = true;
 };
 

@@ -34,7 +34,7 @@ using NodeActor = caf::typed_actor<caf::reacts_to<UpAtom, Epoch>, caf::reacts_to
 // What the actor shares with other threads.
 struct Context {
   messages::Register registration;
-  Rank& rank;
+  Ranks& ranks;
   Loader& loader;
   Merger& merger;
   Constraints& constraints;
@@ -45,7 +45,8 @@ struct Context {
 
 class NodeImpl : public NodeActor::base {
  public:
-  NodeImpl(caf::actor_config& config, Context* context) : NodeActor::base(config), context_(*context) {}
+  NodeImpl(caf::actor_config& config, Context* context)
+      : NodeActor::base(config), context_(*context), residents_(context->ranks.count()) {}
 
   behavior_type make_behavior() override {
     return {
@@ -61,7 +62,8 @@ class NodeImpl : public NodeActor::base {
         },
         [this](Epoch epoch, Placement& placement) {
           if (epoch != epoch_) return;
-          if (placement.adapter) residents_.emplace(placement.reply.resident, placement.adapter);
+          for (size_t rank = 0; rank < placement.slices.size(); ++rank)
+            residents_[rank].emplace(placement.reply.resident, placement.slices[rank]);
           context_.send(epoch, std::move(placement.reply));
         },
     };
@@ -85,22 +87,28 @@ class NodeImpl : public NodeActor::base {
   void leave_epoch() {
     epoch_.reset();
     epoch_ended_.request_stop();
-    residents_.clear();
+    for (Residents& own : residents_) own.clear();
     context_.constraints.clear();
     context_.standing.lose_link();
+  }
+
+  void run(Epoch epoch, messages::Step step) {
+    log_openings(step);
+    std::vector<kernels::Batch> batches;
+    batches.reserve(residents_.size());
+    for (const Residents& own : residents_) batches.push_back(batch_of(step, own));
+    Ranks::OnResult on_result = context_.constraints.attach(
+        step, batches.front(), [&context = context_, epoch](messages::StepResult result) {
+          context.send(epoch, std::move(result));
+          ++context.steps;
+        });
+    context_.ranks.run(std::move(step), std::move(batches), std::move(on_result));
   }
 
   void on_message(Message message) {
     const Epoch epoch = *epoch_;
     if (auto* step = std::get_if<messages::Step>(&message)) {
-      log_openings(*step);
-      kernels::Batch batch = batch_of(*step, residents_);
-      Rank::OnResult on_result = context_.constraints.attach(
-          *step, batch, [&context = context_, epoch](messages::StepResult result) {
-            context.send(epoch, std::move(result));
-            ++context.steps;
-          });
-      context_.rank.run(std::move(*step), std::move(batch), std::move(on_result));
+      run(epoch, std::move(*step));
     } else if (const auto* prepare = std::get_if<messages::PrepareConstraint>(&message)) {
       context_.constraints.prepare(*prepare,
                                    [&context = context_, epoch](messages::ConstraintPrepared reply) {
@@ -121,7 +129,7 @@ class NodeImpl : public NodeActor::base {
                               context.send(epoch, std::move(reply));
                             });
     } else if (const auto* evict = std::get_if<messages::EvictAdapter>(&message)) {
-      residents_.erase(evict->resident);
+      for (Residents& own : residents_) own.erase(evict->resident);
       context_.loader.evict(evict->resident);
     } else if (const auto* set = std::get_if<messages::SetDrained>(&message)) {
       spdlog::info(set->drained ? "drained" : "back at work");
@@ -132,26 +140,31 @@ class NodeImpl : public NodeActor::base {
   Context& context_;
   std::optional<Epoch> epoch_;
   std::stop_source epoch_ended_;
-  Residents residents_;
+  std::vector<Residents> residents_;  // By rank.
 };
 
 }  // namespace
 
 class Node::Parts {
  public:
-  Parts(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-        Loader& loader, Merger& merger, Constraints& constraints, const OnFatal& on_fatal)
+  Parts(const Dial& dial, const messages::Register& registration, Ranks& ranks, Loader& loader,
+        Merger& merger, Constraints& constraints, Ending& ending)
       : context_{registration,
-                 rank,
+                 ranks,
                  loader,
                  merger,
                  constraints,
                  [this](Epoch epoch, Message message) {
                    dialling_.wait(false);
-                   connection_.send(epoch, std::move(message));
+                   uplink_->send(epoch, std::move(message));
                  }},
         actor_(system_.spawn<NodeImpl>(&context_)),
-        connection_(scheduler, events(on_fatal)) {
+        uplink_(dial(events(ending.on_fatal()))),
+        // The scheduler hears of it at once, however long a device takes to let go.
+        abandon_(ending.token(), [this, &ending] {
+          uplink_->abandon(ending.reason());
+          context_.standing.end();
+        }) {
     dialling_ = true;
     dialling_.notify_all();
   }
@@ -161,7 +174,7 @@ class Node::Parts {
     const caf::scoped_actor self(system_);
     self->send_exit(actor_, caf::exit_reason::user_shutdown);
     self->wait_for(actor_);
-    context_.rank.stop();
+    context_.ranks.stop();
     context_.loader.stop();
   }
 
@@ -184,12 +197,13 @@ class Node::Parts {
   messages::ActorSystemConfig config_{1};
   caf::actor_system system_{config_};
   NodeActor actor_;
-  messages::Connection connection_;
+  std::unique_ptr<Uplink> uplink_;
+  Ending::Callback abandon_;
 };
 
-Node::Node(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-           Loader& loader, Merger& merger, Constraints& constraints, const OnFatal& on_fatal)
-    : parts_(std::make_unique<Parts>(scheduler, registration, rank, loader, merger, constraints, on_fatal)) {}
+Node::Node(const Dial& dial, const messages::Register& registration, Ranks& ranks, Loader& loader,
+           Merger& merger, Constraints& constraints, Ending& ending)
+    : parts_(std::make_unique<Parts>(dial, registration, ranks, loader, merger, constraints, ending)) {}
 
 Node::~Node() = default;
 
@@ -200,6 +214,8 @@ void Node::drain(std::chrono::milliseconds timeout) {
   context.send(*epoch, messages::Leave{});
   context.standing.await_idle(timeout);
 }
+
+bool Node::registered() const { return parts_->context().standing.registered(); }
 
 bool Node::ready() const { return parts_->context().standing.ready(); }
 

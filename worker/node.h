@@ -1,27 +1,29 @@
-// The worker's actor and its link: passes the scheduler's messages to the rank and the loader.
+// The worker's actor and its link: passes the scheduler's messages to the ranks and the loader.
 #pragma once
 
 #include <chrono>
 #include <memory>
 
-#include "messages/connection.h"
 #include "worker/constraints/constraints.h"
 #include "worker/loader.h"
 #include "worker/merger.h"
-#include "worker/rank.h"
+#include "worker/ranks.h"
+#include "worker/uplink.h"
 
 namespace lorafleet::worker {
 
 class Node {
  public:
-  // Registers in every epoch. `rank` and `loader` must outlive this, and are stopped with it.
-  Node(const messages::ConnectionSetup& scheduler, const messages::Register& registration, Rank& rank,
-       Loader& loader, Merger& merger, Constraints& constraints, const OnFatal& on_fatal);
+  // Registers in every epoch. `ranks` and `loader` must outlive this, and are stopped with it. End the worker
+  // before destroying it.
+  Node(const Dial& dial, const messages::Register& registration, Ranks& ranks, Loader& loader, Merger& merger,
+       Constraints& constraints, Ending& ending);
   ~Node();
 
   // From any thread.
   void drain(std::chrono::milliseconds timeout);
   bool ready() const;  // Registered, and not drained.
+  bool registered() const;
   uint64_t steps() const;
 
  private:

@@ -1,4 +1,4 @@
-// Turns an adapter that has been read into what a back end copies to its pool.
+// Settles an adapter once, and then packs each rank's slice of it.
 #include "worker/packer.h"
 
 #include "model/lowering.h"
@@ -18,13 +18,22 @@ model::BaseWeights weights_of(const model::Checkpoint& base) {
 
 }  // namespace
 
-Packing pack(kernels::Backend& backend, const kernels::BackendSetup& setup, const model::Adapter& adapter,
-             const model::Checkpoint* base) {
-  const model::LoweredAdapter lowered =
-      lower(setup.spec, adapter, base ? weights_of(*base) : model::BaseWeights{}, setup.pages.dtype);
+Packing pack(Shards& shards, const model::Adapter& adapter, const model::Checkpoint* base) {
+  const model::SettledAdapter settled =
+      settle(shards.spec(), adapter, base ? weights_of(*base) : model::BaseWeights{});
   // DoRA's gain reads whole matrices of the mapped files.
-  if (base && lowered.arrays.reach != model::Reach::kNone) base->release_pages();
-  return {backend.pack_adapter(lowered.layout, lowered.matrices, lowered.arrays), lowered.layout.tiles};
+  if (base && !adapter.runs_alone.empty()) base->release_pages();
+  Packing packing{.tiles = tiles_of(shards.spec(), adapter, shards.split())};
+  packing.slices.resize(shards.count());
+  std::atomic<uint64_t> bytes = 0;
+  shards.for_each([&](int index, Shard& shard) {
+    const model::LoweredAdapter lowered =
+        lower(shards.spec(), settled, shard.setup.pages.dtype, shard.setup.tp_rank);
+    packing.slices[index] = shard.backend->pack_adapter(lowered.layout, lowered.matrices, lowered.arrays);
+    bytes += lowered.layout.tiles * shard.setup.pages.tile_bytes();
+  });
+  packing.bytes = bytes;
+  return packing;
 }
 
 }  // namespace lorafleet::worker

@@ -1,17 +1,17 @@
-// Turns an adapter that has been read into what a back end copies to its pool.
+// Turns an adapter that has been read into what the back ends copy to their pools.
 #pragma once
 
-#include "kernels/backend.h"
+#include "worker/shards.h"
 
 namespace lorafleet::worker {
 
 struct Packing {
-  std::shared_ptr<const kernels::PackedAdapter> adapter;
-  int tiles = 0;
+  std::vector<std::shared_ptr<const kernels::PackedAdapter>> slices;  // One for each of this node's ranks.
+  int tiles = 0;       // Of the replica's rank that has the most.
+  uint64_t bytes = 0;  // Of `slices`.
 };
 
 // `base` is null with dummy weights. Throws InputError. Call it on the thread that places adapters.
-Packing pack(kernels::Backend& backend, const kernels::BackendSetup& setup, const model::Adapter& adapter,
-             const model::Checkpoint* base);
+Packing pack(Shards& shards, const model::Adapter& adapter, const model::Checkpoint* base);
 
 }  // namespace lorafleet::worker

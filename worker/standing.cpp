@@ -9,6 +9,13 @@ void Standing::lose_link() {
   changed_.notify_all();
 }
 
+void Standing::end() {
+  const std::scoped_lock lock(mutex_);
+  ended_ = true;
+  epoch_.reset();
+  changed_.notify_all();
+}
+
 void Standing::set_drained(bool drained) {
   const std::scoped_lock lock(mutex_);
   drained_ = drained;
@@ -26,14 +33,14 @@ void Standing::await_idle(std::chrono::milliseconds timeout) {
   changed_.wait_for(lock, timeout, [this] { return drained_ || !epoch_; });
 }
 
+bool Standing::registered() const {
+  const std::scoped_lock lock(mutex_);
+  return epoch_.has_value();
+}
+
 bool Standing::ready() const {
   const std::scoped_lock lock(mutex_);
   return epoch_ && !drained_ && !leaving_;
-}
-
-bool Standing::leaving() const {
-  const std::scoped_lock lock(mutex_);
-  return leaving_;
 }
 
 }  // namespace lorafleet::worker

@@ -18,9 +18,10 @@ class Standing {
     const std::scoped_lock lock(mutex_);
     drained_ = drained_ || leaving_;
     send_register(drained_);
-    epoch_ = epoch;
+    if (!ended_) epoch_ = epoch;
   }
   void lose_link();
+  void end();  // The link is lost for good.
   void set_drained(bool drained);
 
   // The worker takes no request from now on. Returns the epoch that it is registered in, if any.
@@ -28,8 +29,8 @@ class Standing {
   // Returns once it has no request, or after `timeout`.
   void await_idle(std::chrono::milliseconds timeout);
 
+  bool registered() const;
   bool ready() const;
-  bool leaving() const;
 
  private:
   mutable std::mutex mutex_;
@@ -37,6 +38,7 @@ class Standing {
   std::optional<messages::Epoch> epoch_;
   bool drained_ = false;  // It outlasts the epoch, as a restarted scheduler knows nothing of it.
   bool leaving_ = false;
+  bool ended_ = false;
 };
 
 }  // namespace lorafleet::worker

@@ -24,6 +24,7 @@ class Supplier {
   void get(std::vector<std::string> digests, std::function<void(Supply)> then);
   void stop();
 
+  bool linked() const { return fetcher_.linked(); }
   uint64_t disk_hits() const { return disk_hits_; }
   uint64_t fetches() const { return fetches_; }
 

@@ -15,14 +15,17 @@ class WeightLoader {
  public:
   WeightLoader(kernels::Backend& backend, const model::ModelSpec& spec, const model::Checkpoint* checkpoint,
                std::vector<model::MergeItem> stack, model::TpRank tp_rank)
-      : backend_(backend), spec_(spec), checkpoint_(checkpoint), tp_rank_(tp_rank) {
+      : backend_(backend),
+        spec_(spec),
+        checkpoint_(checkpoint),
+        tp_rank_(tp_rank),
+        seed_(static_cast<uint64_t>(tp_rank.index) << 32) {
     if (checkpoint) source_.emplace(spec, *checkpoint, std::move(stack));
   }
 
   Weights load() {
     Weights weights;
-    weights.tokens =
-        checkpoint_ ? matrix(Linear::kHead, {source_->token_embedding().view}) : random(Linear::kHead);
+    weights.tokens = tokens();
     if (spec_.rope.rotary_dim == 0) weights.positions = positions();
     for (int index = 0; index < spec_.layers; ++index) weights.layers.push_back(layer(index));
     weights.final_norm = norm(0, NormSite::kFinal);
@@ -81,6 +84,12 @@ class WeightLoader {
     return checkpoint_ ? vector(source_->norm_weight(layer, site).view) : filled(size, 1);
   }
 
+  std::unique_ptr<kernels::Matrix> tokens() {
+    if (!checkpoint_) return random(Linear::kHead);
+    const model::Slice slice = slice_of(spec_, model::Module::kHead, tp_rank_);
+    return matrix(Linear::kHead, {source_->token_embedding().view.slice(slice.out, slice.in)});
+  }
+
   std::unique_ptr<kernels::Matrix> positions() {
     if (checkpoint_) return matrix(Linear::kHead, {source_->position_embedding().view});
     const std::vector<float> zeros(spec_.hidden);
@@ -118,7 +127,7 @@ class WeightLoader {
   const model::Checkpoint* checkpoint_;
   std::optional<model::MergedWeights> source_;
   model::TpRank tp_rank_;
-  uint64_t seed_ = 0;
+  uint64_t seed_;
 };
 
 }  // namespace

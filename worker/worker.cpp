@@ -2,13 +2,13 @@
 #include "worker/worker.h"
 
 #include <fmt/format.h>
-#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <array>
 
 #include "model/hub.h"
 #include "monitoring/endpoint.h"
+#include "worker/group/links.h"
 #include "worker/memory_plan.h"
 #include "worker/metrics.h"
 #include "worker/node.h"
@@ -16,114 +16,150 @@
 namespace lorafleet::worker {
 namespace {
 
-// A back end with nothing loaded yet, known to have room for the model.
-struct PlannedDevice {
-  PlannedDevice(const config::RoleSettings& role, const config::WorkerSettings& settings)
-      : kind(choose_device(settings.device)),
-        setup(choose_setup(
-            model::read_spec(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig)),
-            role, settings, kind)),
-        backend(kind == config::Device::kCuda ? make_cuda_backend(setup) : make_cpu_backend(setup)),
-        memory(backend->memory()),
-        pages(plan_pool_pages(setup, settings, kind, memory)) {}
+using std::chrono::milliseconds;
 
-  config::Device kind;
-  kernels::BackendSetup setup;
-  std::unique_ptr<kernels::Backend> backend;
-  kernels::DeviceMemory memory;
-  int pages;
-};
+// A follower's own link to the scheduler may be down for so many timeouts while node 0's is up.
+constexpr int kUnlinkedTimeouts = 3;
 
-Decoder load_decoder(PlannedDevice& device, const config::RoleSettings& role,
-                     const config::WorkerSettings& settings, std::optional<model::Checkpoint>& checkpoint) {
-  const kernels::BackendSetup& setup = device.setup;
-  if (settings.load_format != config::LoadFormat::kDummy) {
-    checkpoint.emplace(model::locate_model(role.model, role.revision, model::ModelFiles::kWeights),
-                       setup.spec);
-  }
-  spdlog::info("loading {} of {} weights on {}", format_bytes(weight_bytes(setup)),
-               name_of(setup.pages.dtype), device.backend->device_name());
-  Decoder decoder(*device.backend, setup.spec, checkpoint ? &*checkpoint : nullptr);
-  // The activations and the weights' padding have taken their part by now.
-  kernels::DeviceMemory memory = device.backend->memory();
-  memory.free_bytes += weight_bytes(setup);
-  device.pages = plan_pool_pages(setup, settings, device.kind, memory);
-  device.backend->make_pool(device.pages);
-  spdlog::info("the pool is {}", describe_pool(setup.pages, device.pages));
-  return decoder;
+model::ModelSpec read_checked_spec(const config::RoleSettings& role, const config::WorkerSettings& settings) {
+  model::ModelSpec spec =
+      model::read_spec(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig));
+  check_split(spec, settings);
+  return spec;
 }
 
-std::string default_name() {
+std::string name_of(const config::WorkerSettings& settings) {
+  if (!settings.name.empty()) return settings.name;
+  if (!settings.group.empty()) return settings.group;
   std::array<char, 256> host = {};
   gethostname(host.data(), host.size() - 1);
   return fmt::format("{}-{}", host.data(), getpid());
 }
 
-messages::Register registration_of(const PlannedDevice& device, const config::WorkerSettings& settings) {
-  const kernels::StepLimits& limits = device.setup.limits;
-  return {.name = settings.name.empty() ? default_name() : settings.name,
-          .device = device.backend->device_name(),
-          .dtype = device.setup.pages.dtype,
-          .pages = device.pages,
-          .page_tokens = device.setup.pages.page_tokens,
+messages::Register registration_of(const Shard& shard, int pages, const config::WorkerSettings& settings) {
+  const kernels::StepLimits& limits = shard.setup.limits;
+  return {.name = name_of(settings),
+          .device = shard.backend->device_name(),
+          .dtype = shard.setup.pages.dtype,
+          .pages = pages,
+          .page_tokens = shard.setup.pages.page_tokens,
           .max_rows = limits.max_rows,
           .max_logit_rows = limits.max_logit_rows,
           .max_slots = limits.max_slots,
           .max_model_len = limits.max_model_len,
           .max_row_groups = limits.max_row_groups,
-          .merge = settings.merge};
+          .merge = settings.merge,
+          .tp = settings.tp,
+          .fully_sharded = settings.fully_sharded};
 }
 
 }  // namespace
 
 struct Worker::State {
   State(const config::RoleSettings& role, const config::WorkerSettings& settings, const OnFatal& on_fatal)
-      : device(role, settings),
+      : ending(on_fatal),
+        probes(open_probes(role)),
+        spec(read_checked_spec(role, settings)),
         scheduler{.endpoint = settings.scheduler,
                   .kind = messages::PeerKind::kWorker,
-                  .fingerprint = fingerprint_of(device.setup.spec),
+                  .fingerprint = fingerprint_of(spec),
                   .timeout_ms = role.link_timeout_ms,
                   .keys = role.link_keys},
+        group(form_group(role, settings)),
+        shards(spec, role, settings, group_setup(settings), ending),
         base{.weights = [this] { return checkpoint ? &*checkpoint : nullptr; },
              .max_extra_vocab = role.max_extra_vocab},
-        supplier(scheduler, DiskCache(settings.disk_cache_dir, settings.disk_cache_bytes), on_fatal),
-        loader(*device.backend, device.setup, base, supplier, settings.host_cache_bytes, on_fatal),
-        decoder(load_decoder(device, role, settings, checkpoint)),
+        supplier(scheduler, DiskCache(settings.disk_cache_dir, settings.disk_cache_bytes), ending.on_fatal()),
+        loader(shards, base, supplier, settings.host_cache_bytes, ending.on_fatal()),
+        pages(load(role, settings)),
         constraints(
             [role] { return model::locate_model(role.model, role.revision, model::ModelFiles::kText); },
             supplier),
-        rank(decoder, on_fatal),
-        merger(*device.backend, device.setup.spec, base, supplier, rank),
-        node(scheduler, registration_of(device, settings), rank, loader, merger, constraints, on_fatal) {
-    if (role.metrics_port) {
-      probes.emplace(role.host, *role.metrics_port,
-                     monitoring::Probes{.ready = [this] { return node.ready(); },
-                                        .metrics = [this] { return metrics(); }});
-    }
+        ranks(shards, milliseconds(settings.step_timeout_ms), ending.on_fatal()),
+        merger(shards, base, supplier, ranks),
+        node(std::bind_front(&State::dial, this), registration_of(shards.first(), pages, settings), ranks,
+             loader, merger, constraints, ending) {
+    if (group && !group->leads()) watch_content_link();
+    started = true;
   }
 
-  ~State() { supplier.stop(); }
-
-  std::string metrics() const {
-    return metrics_text({.registered = node.ready(),
-                         .steps = node.steps(),
-                         .host_hits = loader.host_hits(),
-                         .disk_hits = supplier.disk_hits(),
-                         .fetches = supplier.fetches()});
+  ~State() {
+    ending.end(messages::kShutDown);
+    probes.reset();
+    supplier.stop();
   }
 
-  PlannedDevice device;
+  // They answer from the start, as a download or the wait for a group may be long.
+  std::unique_ptr<monitoring::Endpoint> open_probes(const config::RoleSettings& role) const {
+    if (!role.metrics_port) return nullptr;
+    return std::make_unique<monitoring::Endpoint>(
+        role.host, *role.metrics_port,
+        monitoring::Probes{
+            .ready = [this] { return started && node.ready(); },
+            .metrics = [this] { return metrics_text(started ? figures() : WorkerFigures{}); }});
+  }
+
+  std::unique_ptr<Group> form_group(const config::RoleSettings& role,
+                                    const config::WorkerSettings& settings) {
+    if (settings.nodes == 1) return nullptr;
+    const config::Device device = choose_device(settings.device);
+    Meeting meeting = meet(scheduler, role, settings, choose_setup(spec, role, settings, device), device);
+    return std::make_unique<Group>(std::move(meeting), settings, milliseconds(role.link_timeout_ms), ending);
+  }
+
+  kernels::GroupSetup group_setup(const config::WorkerSettings& settings) const {
+    if (!group) return {.node_ranks = settings.tp};
+    return {.nodes = settings.nodes,
+            .node_rank = settings.node_rank,
+            .node_ranks = settings.tp / settings.nodes,
+            .host = group->address(),
+            .exchange = std::bind_front(&Group::exchange, group.get())};
+  }
+
+  int load(const config::RoleSettings& role, const config::WorkerSettings& settings) {
+    if (settings.load_format != config::LoadFormat::kDummy)
+      checkpoint.emplace(model::locate_model(role.model, role.revision, model::ModelFiles::kWeights), spec);
+    return shards.load(base.weights());
+  }
+
+  std::unique_ptr<Uplink> dial(messages::ConnectionEvents events) const {
+    if (group) return dial_through(*group, scheduler, std::move(events));
+    return std::make_unique<SchedulerLink>(scheduler, std::move(events));
+  }
+
+  // Otherwise the replica would take requests whose adapters never come.
+  void watch_content_link() {
+    content_watchdog = watch(
+        kUnlinkedTimeouts * milliseconds(scheduler.timeout_ms),
+        [this] { return node.ready() && !supplier.linked() ? Progress(0) : std::nullopt; },
+        [this] { ending.fail("this node cannot reach the scheduler for adapters, though node 0 can"); });
+  }
+
+  WorkerFigures figures() const {
+    return {.registered = node.registered(),
+            .steps = node.steps(),
+            .host_hits = loader.host_hits(),
+            .disk_hits = supplier.disk_hits(),
+            .fetches = supplier.fetches()};
+  }
+
+  Ending ending;
+  std::atomic<bool> started = false;
+  std::unique_ptr<monitoring::Endpoint> probes;
+  model::ModelSpec spec;
   messages::ConnectionSetup scheduler;
+  std::unique_ptr<Group> group;  // Null on one node.
+  Shards shards;
   std::optional<model::Checkpoint> checkpoint;  // Stays mapped: DoRA and merges read the pristine weights.
   model::AdapterBase base;
   Supplier supplier;  // Before the weights, so that a malformed address is refused at once.
   Loader loader;
-  Decoder decoder;
+  int pages;
   Constraints constraints;  // Outlives the steps.
-  Rank rank;
+  Ranks ranks;
   Merger merger;
   Node node;
-  std::optional<monitoring::Endpoint> probes;
+  std::jthread content_watchdog;
 };
 
 Worker::Worker(const config::RoleSettings& role, const config::WorkerSettings& settings,
@@ -132,16 +168,13 @@ Worker::Worker(const config::RoleSettings& role, const config::WorkerSettings& s
 
 Worker::~Worker() = default;
 
-void Worker::drain(std::chrono::milliseconds timeout) { state_->node.drain(timeout); }
+void Worker::drain(milliseconds timeout) {
+  if (state_->group) state_->group->expect_shutdown();
+  state_->node.drain(timeout);
+}
 
 std::string describe_memory_plan(const config::RoleSettings& role, const config::WorkerSettings& settings) {
-  const PlannedDevice device(role, settings);
-  return fmt::format(
-      "device      {}, {} free of {}\nweights     {} in {}\npool        {}\nhost cache  up to {}\n",
-      device.backend->device_name(), format_bytes(device.memory.free_bytes),
-      format_bytes(device.memory.total_bytes), format_bytes(weight_bytes(device.setup)),
-      name_of(device.setup.pages.dtype), describe_pool(device.setup.pages, device.pages),
-      format_bytes(settings.host_cache_bytes));
+  return describe_plan(read_checked_spec(role, settings), role, settings);
 }
 
 int visible_gpus() { return kernels::cuda_device_count(); }

@@ -1,4 +1,5 @@
-// The worker role: one replica of the model, which runs the steps that the scheduler sends.
+// The worker role: one replica of the model, or one node of a replica. It runs the steps that the scheduler
+// sends.
 #pragma once
 
 #include <chrono>
@@ -12,8 +13,9 @@ namespace lorafleet::worker {
 
 class Worker {
  public:
-  // Loads the model, then serves on its own threads until destroyed. Throws InputError for a model that is
-  // unusable or does not fit. `on_fatal` is called, from any thread, if the role cannot go on.
+  // Waits for the other nodes of its group, loads the model, and then serves on its own threads until
+  // destroyed. Throws InputError for a model that is unusable or does not fit. `on_fatal` is called, from any
+  // thread, if the role cannot go on.
   Worker(const config::RoleSettings& role, const config::WorkerSettings& settings,
          const std::function<void(const std::string& reason)>& on_fatal);
   ~Worker();

@@ -7,6 +7,7 @@
 
 #include "config/error.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/gathering.h"
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/pack.h"
 #include "kernels/cpu/sample.h"
@@ -31,7 +32,9 @@ class CpuBackend final : public Backend {
         packer_(setup.pages.dtype, context_.threads),
         layers_(context_),
         attention_(context_),
-        sampler_(context_) {}
+        sampler_(context_) {
+    if (setup.parallel()) gathering_.emplace(context_);
+  }
 
   std::string device_name() const override {
     const int threads = context_.threads.threads();
@@ -41,7 +44,8 @@ class CpuBackend final : public Backend {
   DeviceMemory memory() const override {
     // The system counts none of this until it is touched.
     const uint64_t promised = rows_bytes_ + context_.step.scratch_bytes() + layers_.scratch_bytes() +
-                              attention_.scratch_bytes() + sampler_.scratch_bytes();
+                              attention_.scratch_bytes() + sampler_.scratch_bytes() +
+                              (gathering_ ? gathering_->scratch_bytes() : 0);
     DeviceMemory memory = host_memory();
     memory.free_bytes -= std::min(memory.free_bytes, promised);
     return memory;
@@ -55,7 +59,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) override {
-    return packer_.pack_random(context_.setup.spec, linear, amplitude, seed);
+    return packer_.pack_random(context_.setup, linear, amplitude, seed);
   }
 
   std::unique_ptr<Vector> make_vector(std::span<const float> values) override {
@@ -94,7 +98,15 @@ class CpuBackend final : public Backend {
 
   void run_layers(const std::function<void()>& layers) override { layers(); }
   void embed(const EmbedArgs& args) override { layers_.embed(args); }
-  void linear(const LinearArgs& args) override { layers_.run(args); }
+
+  void linear(const LinearArgs& args) override {
+    if (!gathering_ || args.linear != model::Linear::kHead) return layers_.run(args);
+    LinearArgs own = args;
+    own.out = &gathering_->own_logits();
+    layers_.run(own);
+    gathering_->gather_logits(unwrap(*args.out));
+  }
+
   void attention(const AttentionArgs& args) override { attention_.run(args); }
 
   void select_rows(const Rows& in, Rows& out) override {
@@ -104,7 +116,10 @@ class CpuBackend final : public Backend {
     }
   }
 
-  void sample(Rows& logits) override { sampler_.run(unwrap(logits)); }
+  void sample(Rows& logits) override {
+    if (context_.setup.tp_rank.leads()) sampler_.run(unwrap(logits));
+    if (gathering_) gathering_->share_tokens();
+  }
 
   std::unique_ptr<PendingStep> end_step() override {
     return std::make_unique<EndedStep>(sampler_.take_results());
@@ -145,6 +160,7 @@ class CpuBackend final : public Backend {
   LinearLayers layers_;
   Attention attention_;
   Sampler sampler_;
+  std::optional<Gathering> gathering_;  // On several ranks.
   uint64_t rows_bytes_ = 0;
 };
 

@@ -52,26 +52,51 @@ void LinearLayers::plan() {
 }
 
 void LinearLayers::embed(const EmbedArgs& args) {
-  const model::ModelSpec& spec = context_.setup.spec;
+  const int rows = context_.step.batch().rows;
   const RowNorms norms(variants_, kFirstNormSite, args.norm);
-  for_each_row(context_.threads, context_.step.batch().rows, [&](int row) {
-    const RowPlace& place = context_.step.place(row);
-    float* residual = unwrap(*args.residual).row(row);
-    float* out = unwrap(*args.out).row(row);
-    const model::Token token = place.slot->tokens[place.position];
-    const bool is_extra = token >= spec.vocab && variants_.of(row).any();
-    unpack_row(unwrap(*args.tokens), is_extra ? 0 : token, residual);
-    variants_.change_embedding(model::Embedding::kTokens, row, token, residual);
-    if (args.positions != nullptr) {
-      unpack_row(unwrap(*args.positions), place.position, out);
-      variants_.change_embedding(model::Embedding::kPositions, row, place.position, out);
-      for (int col = 0; col < spec.hidden; ++col) residual[col] += out[col];
-    }
-    normalize(spec, norms.of(row), residual, out);
+  const bool parallel = context_.setup.parallel();
+  if (parallel) {
+    for_each_row(context_.threads, rows, [&](int row) { look_up(args, row); });
+    add_up_ranks(*args.residual, rows);
+  }
+  for_each_row(context_.threads, rows, [&](int row) {
+    if (!parallel) look_up(args, row);
+    normalize(context_.setup.spec, norms.of(row), unwrap(*args.residual).row(row),
+              unwrap(*args.out).row(row));
   });
 }
 
-void LinearLayers::run(const LinearArgs& args) {
+// The rank that holds the token makes the row's whole residual, and the others zeros.
+void LinearLayers::look_up(const EmbedArgs& args, int row) const {
+  const BackendSetup& setup = context_.setup;
+  const RowPlace& place = context_.step.place(row);
+  float* residual = unwrap(*args.residual).row(row);
+  const model::Range own = vocab_slice(setup.spec.vocab, setup.spec.vocab, setup.tp_rank);
+  const auto id = static_cast<int>(place.slot->tokens[place.position] - own.begin);
+  if ((id < 0 && !setup.tp_rank.leads()) || (id >= own.size && !setup.tp_rank.is_last())) {
+    std::fill_n(residual, setup.spec.hidden, 0.0F);
+    return;
+  }
+  const bool is_extra = id >= own.size && variants_.of(row).any();
+  unpack_row(unwrap(*args.tokens), is_extra ? 0 : id, residual);
+  variants_.change_embedding(model::Embedding::kTokens, row, id, residual);
+  if (args.positions == nullptr) return;
+  float* position = unwrap(*args.out).row(row);
+  unpack_row(unwrap(*args.positions), place.position, position);
+  variants_.change_embedding(model::Embedding::kPositions, row, place.position, position);
+  for (int col = 0; col < setup.spec.hidden; ++col) residual[col] += position[col];
+}
+
+void LinearLayers::add_up_ranks(const Rows& residual, int rows) const {
+  const CpuRows& values = unwrap(residual);
+  context_.setup.collectives->all_reduce(values.row(0), rows * values.stride, model::DType::kFloat32,
+                                         nullptr);
+}
+
+// Rank 0 alone brings the residual and the bias to a row-parallel layer's all-reduce.
+void LinearLayers::run(LinearArgs args) {
+  if (std::holds_alternative<AddAndNorm>(args.epilogue) && !context_.setup.tp_rank.leads())
+    args.bias = nullptr;
   const Batch& batch = context_.step.batch();
   const bool is_head = args.linear == model::Linear::kHead;
   const int rows = is_head ? static_cast<int>(batch.logit_rows.size()) : batch.rows;
@@ -137,7 +162,7 @@ void LinearLayers::compute_and_store(const LinearArgs& args, int panel, RowRange
     if (spec.gated_mlp) compute_panel(args, panel + 1, rows, up.data());
     store_activated(spec.activation, sums.data(), spec.gated_mlp ? up.data() : nullptr, within(*args.out));
   } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
-    add_sums(sums.data(), within(*add->residual));
+    (context_.setup.tp_rank.leads() ? add_sums : store_sums)(sums.data(), within(*add->residual));
   } else {
     store_sums(sums.data(), within(std::holds_alternative<StoreKv>(args.epilogue) ? *qkv_ : *args.out));
   }
@@ -146,6 +171,7 @@ void LinearLayers::compute_and_store(const LinearArgs& args, int panel, RowRange
 void LinearLayers::finish_rows(const LinearArgs& args, int rows) {
   const CpuRows& out = unwrap(*args.out);
   if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
+    if (context_.setup.parallel()) add_up_ranks(*add->residual, rows);
     const RowNorms norms(variants_, norm_site_after(context_.setup.spec, args.layer, args.linear), add->norm);
     for_each_row(context_.threads, rows, [&](int row) {
       normalize(context_.setup.spec, norms.of(row), unwrap(*add->residual).row(row), out.row(row));

@@ -18,12 +18,14 @@ class LinearLayers {
   // Once a step, before the two below.
   void plan();
   void embed(const EmbedArgs& args);
-  void run(const LinearArgs& args);
+  void run(LinearArgs args);
 
   size_t scratch_bytes() const { return lora_.scratch_bytes() + qkv_->values.bytes(); }
   void poison() const;
 
  private:
+  void look_up(const EmbedArgs& args, int row) const;
+  void add_up_ranks(const Rows& residual, int rows) const;
   void compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const;
   void compute_and_store(const LinearArgs& args, int panel, RowRange rows) const;
   void finish_rows(const LinearArgs& args, int rows);

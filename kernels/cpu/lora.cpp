@@ -32,7 +32,7 @@ HWY_INLINE float* shrunk_at(const LoraUnit& unit, int group, int row) {
 
 // Prefetches each piece of `next` while it reads the same piece of `task`.
 template <class Element, int kRows>
-void shrink_rows(const ShrinkTask& task, const ShrinkTask& next, const CpuRows& in, int first_row) {
+void shrink_rows(const ShrinkTask& task, const ShrinkTask& next, const ShrinkInput in, int first_row) {
   Vec sums[kRows * kTileRanks];
 #pragma GCC unroll 32
   for (Vec& sum : sums) sum = splat(0);
@@ -61,7 +61,7 @@ void shrink_rows(const ShrinkTask& task, const ShrinkTask& next, const CpuRows& 
   for (int i = 0; i < kRows * kTileRanks; ++i) shrunk[i] = task.unit->factor * sum_of_lanes(sums[i]);
 }
 
-void shrink_task(model::DType dtype, const ShrinkTask& task, const ShrinkTask& next, const CpuRows& in) {
+void shrink_task(model::DType dtype, const ShrinkTask& task, const ShrinkTask& next, const ShrinkInput& in) {
   with_element_type(dtype, [&]<class Element>(Element) {
     const int end = task.rows.first + task.rows.count;
     int row = task.rows.first;
@@ -136,7 +136,7 @@ Lora::Lora(Context& context)
   tasks_.reserve(shrunk_.size() / model::kTileRanks);
 }
 
-void Lora::plan(int layer, model::Linear linear, std::span<const Segment> segments) {
+size_t Lora::plan(int layer, model::Linear linear, std::span<const Segment> segments) {
   const auto modules = model::modules_of(context_.setup.spec, linear);
   size_t used = 0;
   for (size_t part = 0; part < modules.size(); ++part) {
@@ -166,22 +166,34 @@ void Lora::plan(int layer, model::Linear linear, std::span<const Segment> segmen
       }
     }
   }
+  return used;
 }
 
 void Lora::shrink(int layer, model::Linear linear, std::span<const Segment> segments, const CpuRows& in) {
-  plan(layer, linear, segments);
+  const BackendSetup& setup = context_.setup;
+  const size_t used = plan(layer, linear, segments);
+  const model::Range window = lora_window(setup.spec.hidden, setup.tp_rank);
+  ShrinkInput input = {in.row(0), in.stride, in.cols};
+  outputs_.reset();
+  if (is_row_parallel(modules_of(setup.spec, linear).front())) {
+    outputs_ = window;
+  } else {
+    input = {in.row(0) + window.begin, in.stride, static_cast<int>(window.size)};
+  }
   const int count = static_cast<int>(tasks_.size());
   context_.threads.run(count, [&](int task, int /*thread*/) {
     const ShrinkTask& next = tasks_[std::min(task + 1, count - 1)];
-    HWY_DYNAMIC_DISPATCH(shrink_task)(context_.setup.pages.dtype, tasks_[task], next, in);
+    HWY_DYNAMIC_DISPATCH(shrink_task)(context_.setup.pages.dtype, tasks_[task], next, input);
   });
+  if (setup.tp_rank.sums_shrinks() && used > 0)
+    setup.collectives->all_reduce(shrunk_.data(), used, model::DType::kFloat32, nullptr);
 }
 
 void Lora::expand(const Panel& panel, RowRange rows, float* sums) const {
   const auto& units = units_[panel.part];
-  if (units.empty()) return;
-  HWY_DYNAMIC_DISPATCH(expand_panel)(context_.setup.pages.dtype, units, panel.part_col / kLineCols, rows,
-                                     sums);
+  const int col = panel.part_col - (outputs_ ? static_cast<int>(outputs_->begin) : 0);
+  if (units.empty() || (outputs_ && (col < 0 || col >= outputs_->size))) return;
+  HWY_DYNAMIC_DISPATCH(expand_panel)(context_.setup.pages.dtype, units, col / kLineCols, rows, sums);
 }
 
 }  // namespace lorafleet::kernels::cpu

@@ -19,6 +19,15 @@ struct LoraUnit {
   float* shrunk = nullptr;                  // [groups][rows][8]: factor × A in.
 };
 
+// The columns of the input that A has. They start at a whole line.
+struct ShrinkInput {
+  const float* first = nullptr;
+  size_t stride = 0;
+  int cols = 0;
+
+  const float* row(int index) const { return first + index * stride; }
+};
+
 // One group of a unit's LoRA ranks, on some of its rows.
 struct ShrinkTask {
   const LoraUnit* unit = nullptr;
@@ -30,7 +39,7 @@ class Lora {
  public:
   explicit Lora(Context& context);
 
-  // Finds the units of a linear layer, and shrinks `in` for each.
+  // Finds the units of a linear layer, and shrinks `in` for each. Fully sharded, all ranks add theirs up.
   void shrink(int layer, model::Linear linear, std::span<const Segment> segments, const CpuRows& in);
   // sums [rows.count, 32] += what those units add to the panel's outputs. Any thread may call this.
   void expand(const Panel& panel, RowRange rows, float* sums) const;
@@ -39,13 +48,15 @@ class Lora {
   void poison() const { shrunk_.poison(); }
 
  private:
-  void plan(int layer, model::Linear linear, std::span<const Segment> segments);
+  // Returns how much of `shrunk_` the units take.
+  size_t plan(int layer, model::Linear linear, std::span<const Segment> segments);
 
   Context& context_;
   MappedArray<float> shrunk_;
   // Both are reserved for the largest step.
   std::array<std::vector<LoraUnit>, kMaxModulesPerLinear> units_;  // In row order.
   std::vector<ShrinkTask> tasks_;
+  std::optional<model::Range> outputs_;  // Those that B has, in a row-parallel layer.
 };
 
 }  // namespace lorafleet::kernels::cpu

@@ -93,10 +93,11 @@ std::unique_ptr<CpuMatrix> MatrixPacker::pack(model::Linear linear,
   return matrix;
 }
 
-std::unique_ptr<CpuMatrix> MatrixPacker::pack_random(const model::ModelSpec& spec, model::Linear linear,
+std::unique_ptr<CpuMatrix> MatrixPacker::pack_random(const BackendSetup& setup, model::Linear linear,
                                                      float amplitude, uint64_t seed) {
   std::vector<model::ModuleShape> shapes;
-  for (const auto module : model::modules_of(spec, linear)) shapes.push_back(model::shape_of(spec, module));
+  for (const auto module : model::modules_of(setup.spec, linear))
+    shapes.push_back(rank_shape_of(setup.spec, module, setup.tp_rank));
   auto matrix = allocate(linear, shapes);
   // The padding is random too, which is harmless: its outputs are never stored.
   threads_.run(std::ssize(matrix->panels), [&](int panel, int /*thread*/) {

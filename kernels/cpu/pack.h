@@ -16,7 +16,7 @@ class MatrixPacker {
   MatrixPacker(model::DType dtype, ThreadPool& threads) : dtype_(dtype), threads_(threads) {}
 
   std::unique_ptr<CpuMatrix> pack(model::Linear linear, std::span<const model::TensorView> parts);
-  std::unique_ptr<CpuMatrix> pack_random(const model::ModelSpec& spec, model::Linear linear, float amplitude,
+  std::unique_ptr<CpuMatrix> pack_random(const BackendSetup& setup, model::Linear linear, float amplitude,
                                          uint64_t seed);
 
  private:

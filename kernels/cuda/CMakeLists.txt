@@ -9,7 +9,18 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
 # The runtime is linked statically and finds the driver when it is first called, so the binary starts without one.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+# NCCL is opened at run time, so only its header is needed here.
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(NCCL_INCLUDE_DIR)
+  list(FILTER sources EXCLUDE REGEX "/no_nccl\\.cpp$")
+else()
+  message(WARNING "nccl.h was not found, so this build serves on one GPU a replica")
+  list(FILTER sources EXCLUDE REGEX "/(collectives|nccl_library)\\.cpp$")
+endif()
 add_library(lorafleet_kernels_cuda OBJECT ${sources})
+if(NCCL_INCLUDE_DIR)
+  target_include_directories(lorafleet_kernels_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+endif()
 set_target_properties(lorafleet_kernels_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
 target_compile_options(lorafleet_kernels_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 target_include_directories(lorafleet_kernels_cuda PRIVATE ${PROJECT_SOURCE_DIR})

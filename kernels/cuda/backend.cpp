@@ -9,6 +9,7 @@
 
 #include "config/error.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/gathering.h"
 #include "kernels/cuda/graphs.h"
 #include "kernels/cuda/linear.h"
 #include "kernels/cuda/sample.h"
@@ -31,8 +32,9 @@ void check_computable(const BackendSetup& setup) {
   for (const auto& [name, size] :
        {std::pair("hidden_size", spec.hidden), std::pair("intermediate_size", spec.intermediate),
         std::pair("head_dim", spec.head_dim)}) {
-    if (size % 8 != 0)
-      throw InputError(fmt::format("the CUDA back end needs {} to be a multiple of 8, not {}", name, size));
+    if (size % 8 == 0) continue;
+    throw InputError(fmt::format("the CUDA back end needs {} to be a multiple of 8{}, not {}", name,
+                                 setup.parallel() ? " on each rank" : "", size));
   }
   if (spec.head_dim > kMaxHeadDim) {
     throw InputError(
@@ -49,11 +51,12 @@ std::vector<float> frequencies_of(const model::Rope& rope) {
   return both;
 }
 
+// A thread may serve several GPUs, so each call that is not within a step first chooses this one.
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const BackendSetup& setup)
       : setup_(setup),
-        device_(open_device()),
+        device_(open_device(setup.gpu)),
         step_{.queue = {stream_.get(), setup.pages.dtype, device_.overlaps_launches}},
         upload_(step_.queue),
         slots_(setup_, stream_.get()),
@@ -68,12 +71,17 @@ class CudaBackend final : public Backend {
     step_.slots = slots_.view();
     step_.rope = {frequencies_.values.data(), rope.rotary_dim, setup.spec.head_dim, rope.factor,
                   turns_.data()};
+    if (setup.parallel()) gathering_.emplace(setup_, stream_.get());
   }
-  ~CudaBackend() override { cudaStreamSynchronize(stream_.get()); }
+  ~CudaBackend() override {
+    cudaSetDevice(setup_.gpu);
+    cudaStreamSynchronize(stream_.get());
+  }
 
   std::string device_name() const override { return device_.name; }
 
   DeviceMemory memory() const override {
+    use_device(setup_.gpu);
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "measuring free memory");
@@ -84,13 +92,15 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Matrix> make_matrix(model::Linear /*linear*/,
                                       std::span<const model::TensorView> parts) override {
+    use_device(setup_.gpu);
     return load_matrix(parts, setup_.pages.dtype, loader_);
   }
 
   std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) override {
+    use_device(setup_.gpu);
     model::ModuleShape whole;
     for (const model::Module module : model::modules_of(setup_.spec, linear)) {
-      const model::ModuleShape shape = model::shape_of(setup_.spec, module);
+      const model::ModuleShape shape = rank_shape_of(setup_.spec, module, setup_.tp_rank);
       whole = {.in = shape.in, .out = whole.out + shape.out};
     }
     auto matrix = std::make_unique<CudaMatrix>(whole.out, whole.in, stream_.get());
@@ -99,10 +109,12 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Vector> make_vector(std::span<const float> values) override {
+    use_device(setup_.gpu);
     return std::make_unique<CudaVector>(values, loader_);
   }
 
   std::unique_ptr<Rows> make_rows(RowsKind kind, int cols) override {
+    use_device(setup_.gpu);
     const bool of_logit_rows = kind == RowsKind::kSelected || kind == RowsKind::kLogits;
     const bool in_float32 = kind == RowsKind::kResidual || kind == RowsKind::kLogits;
     return std::make_unique<CudaRows>(of_logit_rows ? setup_.limits.max_logit_rows : setup_.limits.max_rows,
@@ -111,11 +123,13 @@ class CudaBackend final : public Backend {
   }
 
   void make_pool(int pages) override {
+    use_device(setup_.gpu);
     invariant(!pool_, "the pool is made once");
     step_.pool = &pool_.emplace(setup_, pages);
   }
 
   void forget_recordings() override {
+    use_device(setup_.gpu);
     wait_for(stream_.get());
     graphs_.clear();
   }
@@ -128,10 +142,12 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
                                                  std::span<const int> pages) override {
+    use_device(setup_.gpu);
     return pool_.value().place(static_cast<const CudaPackedAdapter&>(packed), pages);
   }
 
   void begin_step(const Batch& batch) override {
+    use_device(setup_.gpu);
     invariant(pool_.has_value(), "the pool is made before the first step");
     invariant(batch.rows > 0 && batch.rows <= setup_.limits.max_rows, "a step's rows are within its limit");
     step_.bucket = row_bucket(batch.rows, setup_.limits.max_rows);
@@ -145,24 +161,33 @@ class CudaBackend final : public Backend {
     linears_.stage(batch, step_.bucket, forms, upload_);
     attention_.stage(batch, step_.bucket, forms, upload_);
     sampler_.stage(batch, upload_);
+    if (gathering_) gathering_->stage(batch, upload_);
     upload_.send();
     if (step_.rope.rotary_dim > 0) compute_turns(step_.queue, step_.slots, step_.bucket, step_.rope);
   }
 
   void run_layers(const std::function<void()>& layers) override {
-    const GraphKey key = {step_.bucket, adapters_, step_.variants.reach};
+    const GraphKey key = {step_.bucket, adapters_, step_.variants.reach, linears_.summed_groups()};
     recorded() ? graphs_.launch(key, step_.queue.stream, layers) : layers();
   }
 
   void embed(const EmbedArgs& args) override {
-    const EmbeddingTables tables = {values_of(args.tokens), values_of(args.positions), setup_.spec.vocab};
+    const EmbeddingTables tables = {values_of(args.tokens), values_of(args.positions),
+                                    rank_shape_of(setup_.spec, model::Module::kHead, setup_.tp_rank).out};
     const NormedResidual to = normed_residual(setup_.spec, args.residual, args.norm, args.out);
+    if (setup_.parallel()) return embed_together(tables, to);
     embed_rows(step_.queue, step_.slots, step_.bucket, tables, to);
     if (step_.variants.reach >= model::Reach::kEnds)
       embed_again(step_.queue, step_.slots, step_.bucket, tables, to, {step_.variants.view, kFirstNormSite});
   }
 
-  void linear(const LinearArgs& args) override { linears_.run(step_, args); }
+  void linear(const LinearArgs& args) override {
+    if (!gathering_ || args.linear != model::Linear::kHead) return linears_.run(step_, args);
+    LinearArgs own = args;
+    own.out = &gathering_->own_logits();
+    linears_.run(step_, own);
+    gathering_->gather_logits(step_.queue, rows_of(args.out));
+  }
 
   void attention(const AttentionArgs& args) override {
     attention_.run(step_.queue, {.slots = step_.slots,
@@ -179,7 +204,8 @@ class CudaBackend final : public Backend {
 
   void sample(Rows& logits) override {
     invariant(rows_of(&logits).cols() == setup_.max_vocab(), "the logits have room for any vocabulary");
-    sampler_.sample(step_.slots, rows_of(&logits).floats());
+    if (setup_.tp_rank.leads()) sampler_.sample(step_.slots, rows_of(&logits).floats());
+    if (gathering_) gathering_->share_tokens(step_.queue, step_.slots);
   }
 
   std::unique_ptr<PendingStep> end_step() override { return sampler_.send_results(); }
@@ -204,6 +230,19 @@ class CudaBackend final : public Backend {
  private:
   bool recorded() const { return step_.bucket <= kMaxGraphRows; }
 
+  void embed_together(const EmbeddingTables& tables, const NormedResidual& to) const {
+    const Queue& queue = step_.queue;
+    const model::Reach reach = step_.variants.reach;
+    embed_own_rows(queue, step_.slots, step_.bucket, tables,
+                   vocab_slice(setup_.spec.vocab, setup_.max_vocab(), setup_.tp_rank), to,
+                   reach == model::Reach::kNone ? nullptr : &step_.variants.view);
+    setup_.collectives->all_reduce(to.residual, static_cast<size_t>(step_.bucket) * to.cols,
+                                   model::DType::kFloat32, queue.stream);
+    norm_rows(queue, step_.slots, step_.bucket, to);
+    if (reach == model::Reach::kAll)
+      norm_again(queue, step_.bucket, to, {step_.variants.view, kFirstNormSite});
+  }
+
   BackendSetup setup_;
   DeviceInfo device_;
   Stream stream_ = make_stream();
@@ -219,6 +258,7 @@ class CudaBackend final : public Backend {
   Linears linears_;
   Attention attention_;
   Sampler sampler_;
+  std::optional<Gathering> gathering_;  // On several ranks.
   std::optional<PagePool> pool_;
   Graphs graphs_;
 };

@@ -55,12 +55,15 @@ void order_after(const Event& event, cudaStream_t stream) {
   check(cudaStreamWaitEvent(stream, event.get()), "ordering two streams");
 }
 
-DeviceInfo open_device() {
+void use_device(int gpu) { check(cudaSetDevice(gpu), "choosing a GPU"); }
+
+DeviceInfo open_device(int gpu) {
   cudaDeviceProp properties = {};
-  if (const cudaError_t status = cudaGetDeviceProperties(&properties, 0); status != cudaSuccess) {
+  if (const cudaError_t status = cudaGetDeviceProperties(&properties, gpu); status != cudaSuccess) {
     cudaGetLastError();
     throw InputError(fmt::format("no CUDA GPU can be used: {}", cudaGetErrorString(status)));
   }
+  use_device(gpu);
   const int capability = properties.major * 10 + properties.minor;
   const int built_for = capability < 80 ? 0 : kernel_architecture();
   if (built_for == 0) {

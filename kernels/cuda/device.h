@@ -67,6 +67,9 @@ struct Queue {
   cudaStream_t stream = nullptr;
   model::DType dtype = model::DType::kBfloat16;
   bool overlaps_launches = false;  // The device and the code built for it have programmatic dependent launch.
+
+  // For what follows a collective, whose kernels are not ours.
+  Queue in_order() const { return {stream, dtype, false}; }
 };
 
 struct DeviceInfo {
@@ -75,8 +78,10 @@ struct DeviceInfo {
   bool overlaps_launches = false;
 };
 
-// Of the first visible GPU. Throws InputError if there is none, or if the kernels cannot run on it.
-DeviceInfo open_device();
+// Makes a visible GPU the calling thread's.
+void use_device(int gpu);
+// Likewise. Throws InputError if there is no such GPU, or if the kernels cannot run on it.
+DeviceInfo open_device(int gpu = 0);
 
 constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
 

@@ -145,6 +145,14 @@ __global__ void add_to_row(const __grid_constant__ LinearResult result, float* l
   store_floats(y, values += ResultRow<T>(result, blockIdx.x).additions(col));
 }
 
+template <class T>
+__global__ void add_delta_to_row(const __grid_constant__ LinearResult result, int first_col, int end_col,
+                                 uint16_t* y) {
+  const int col = first_col + 8 * (blockIdx.y * kThreads + threadIdx.x);
+  if (col >= end_col || result.row_parts[blockIdx.x] == 0) return;
+  eight_at(y, blockIdx.x, result.cols, col) = pack<T>(ResultRow<T>(result, blockIdx.x).at(col));
+}
+
 Grid early_grid(dim3 blocks) {
   return {.blocks = blocks, .threads = kThreads, .start = Start::kEarly, .carve_out = kLinearCarveOut};
 }
@@ -172,6 +180,14 @@ void activate(const Queue& queue, const SlotsView& slots, int rows, const Linear
   with_type(queue, [&]<class T>(T) {
     launch(queue, activate_row<T>, early_grid(dim3(rows * row_blocks)), slots.rows, result, args, row_blocks);
   });
+}
+
+void add_delta(const Queue& queue, int rows, LinearResult result, model::Range window, uint16_t* y) {
+  result.bias = nullptr;
+  const auto first = static_cast<int>(window.begin), cols = static_cast<int>(window.size);
+  const Grid grid = {.blocks = dim3(rows, divide_up(cols, 8 * kThreads)), .threads = kThreads};
+  with_type(queue,
+            [&]<class T>(T) { launch(queue, add_delta_to_row<T>, grid, result, first, first + cols, y); });
 }
 
 void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits, int stride) {

@@ -59,7 +59,7 @@ struct ActivateArgs {
 struct EmbeddingTables {
   const uint16_t* tokens = nullptr;
   const uint16_t* positions = nullptr;  // Or null.
-  int vocab = 0;
+  int vocab = 0;                        // The rows of `tokens`.
 };
 
 // Norms that a row's adapter may replace.
@@ -83,6 +83,13 @@ void add_and_norm(const Queue& queue, const SlotsView& slots, int rows, const Li
 void embed_again(const Queue& queue, const SlotsView& slots, int rows, const EmbeddingTables& tables,
                  const NormedResidual& to, const OwnNorm& norm);
 void norm_again(const Queue& queue, int rows, const NormedResidual& to, const OwnNorm& norm);
+// On several ranks, in place of embed_rows and embed_again. The rank that holds a row's token, which is one
+// of `own`, makes its whole residual, and the others zeros. After the all-reduce comes norm_rows.
+void embed_own_rows(const Queue& queue, const SlotsView& slots, int rows, const EmbeddingTables& tables,
+                    model::Range own, const NormedResidual& to, const VariantsView* variants);
+void norm_rows(const Queue& queue, const SlotsView& slots, int rows, const NormedResidual& to);
+// Before an all-reduce: y += the delta, which has only the columns of `window`.
+void add_delta(const Queue& queue, int rows, LinearResult result, model::Range window, uint16_t* y);
 // Once a step, before any store_kv.
 void compute_turns(const Queue& queue, const SlotsView& slots, int rows, const RopeView& rope);
 // `own_norms` is null if no row has any.

@@ -99,6 +99,19 @@ __global__ void __launch_bounds__(kMaxThreads)
   });
 }
 
+template <class T>
+__device__ Floats changed_embedding(const EmbeddingTables& tables, const RowVariants& variants,
+                                    model::Token token, int position, int cols, int col) {
+  Floats values = base_embedding<T>(tables, token, cols, col);
+  variants.change_embedding<T>(model::Embedding::kTokens, token, col, values.at);
+  if (tables.positions != nullptr) {
+    Floats learned = unpack<T>(eight_at(tables.positions, position, cols, col));
+    variants.change_embedding<T>(model::Embedding::kPositions, position, col, learned.at);
+    values += learned;
+  }
+  return values;
+}
+
 // A row that only pads the step has no variants.
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
@@ -109,14 +122,32 @@ __global__ void __launch_bounds__(kMaxThreads)
   const RowPlace place = slots.rows[blockIdx.x];
   const model::Token token = token_at(slots, place);
   store_and_norm<T>(to, OwnVectors{variants, norm.site}, [&](int col) {
-    Floats values = base_embedding<T>(tables, token, to.cols, col);
-    variants.change_embedding<T>(model::Embedding::kTokens, token, col, values.at);
-    if (tables.positions != nullptr) {
-      Floats position = unpack<T>(eight_at(tables.positions, place.position, to.cols, col));
-      variants.change_embedding<T>(model::Embedding::kPositions, place.position, col, position.at);
-      values += position;
-    }
-    return values;
+    return changed_embedding<T>(tables, variants, token, place.position, to.cols, col);
+  });
+}
+
+// `view` has no rows if no adapter of the step has arrays.
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    embed_own_row(const SlotsView slots, const EmbeddingTables tables, const model::Range own,
+                  const NormedResidual to, const VariantsView view) {
+  const RowPlace place = slots.rows[blockIdx.x];
+  if (place.slot < 0) return;
+  const RowVariants variants = view.rows != nullptr ? view.of(blockIdx.x) : RowVariants();
+  const auto id = static_cast<int>(token_at(slots, place) - own.begin);
+  for (int col = 8 * threadIdx.x; col < to.cols; col += 8 * blockDim.x) {
+    Floats values = {};
+    if (id >= 0 && id < own.size)
+      values = changed_embedding<T>(tables, variants, id, place.position, to.cols, col);
+    store_floats(to.residual + static_cast<int64_t>(blockIdx.x) * to.cols + col, values);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads) norm_row(const RowPlace* rows, const NormedResidual to) {
+  if (rows[blockIdx.x].slot < 0) return;
+  store_and_norm<T>(to, BaseVectors{}, [&](int col) {
+    return load_floats(to.residual + static_cast<int64_t>(blockIdx.x) * to.cols + col);
   });
 }
 
@@ -156,6 +187,18 @@ void embed_again(const Queue& queue, const SlotsView& slots, int rows, const Emb
                  const NormedResidual& to, const OwnNorm& norm) {
   const Grid grid = {.blocks = dim3(rows), .threads = threads_for(to.cols)};
   with_type(queue, [&]<class T>(T) { launch(queue, embed_row_again<T>, grid, slots, tables, to, norm); });
+}
+
+void embed_own_rows(const Queue& queue, const SlotsView& slots, int rows, const EmbeddingTables& tables,
+                    model::Range own, const NormedResidual& to, const VariantsView* variants) {
+  const Grid grid = {.blocks = dim3(rows), .threads = threads_for(to.cols)};
+  const VariantsView view = variants != nullptr ? *variants : VariantsView{};
+  with_type(queue, [&]<class T>(T) { launch(queue, embed_own_row<T>, grid, slots, tables, own, to, view); });
+}
+
+void norm_rows(const Queue& queue, const SlotsView& slots, int rows, const NormedResidual& to) {
+  const Grid grid = {.blocks = dim3(rows), .threads = threads_for(to.cols)};
+  with_type(queue, [&]<class T>(T) { launch(queue, norm_row<T>, grid, slots.rows, to); });
 }
 
 void norm_again(const Queue& queue, int rows, const NormedResidual& to, const OwnNorm& norm) {

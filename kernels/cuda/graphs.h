@@ -15,6 +15,7 @@ struct GraphKey {
   int bucket = 0;
   bool adapters = false;
   model::Reach reach = model::Reach::kNone;
+  int summed_groups = 0;  // See Linears.
   auto operator<=>(const GraphKey&) const = default;
 };
 

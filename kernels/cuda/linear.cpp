@@ -2,6 +2,7 @@
 #include "kernels/cuda/linear.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/cuda/tensors.h"
 #include "kernels/variant_plan.h"
@@ -11,6 +12,9 @@ namespace {
 
 using model::Linear;
 using model::Reach;
+
+// An all-reduce of fewer takes no less time, and each size is another graph.
+constexpr int kLeastSummedGroups = 256;
 
 // An exponential follows these two and magnifies their errors, so the GEMM does not round them.
 model::DType y_type(Linear linear, model::DType dtype) {
@@ -60,6 +64,13 @@ void Linears::stage(const Batch& batch, int bucket, Forms forms, Upload& upload)
     lists.stage(batch.segments, bucket, forms, upload);
   lists_.back().stage(batch.logit_segments, static_cast<int>(batch.logit_rows.size()), Forms::kNarrowOnly,
                       upload);
+  summed_groups_ = 0;
+  if (!setup_.tp_rank.sums_shrinks() || forms != Forms::kNarrowOnly || !has_adapters(batch.segments)) return;
+  int most = kLeastSummedGroups;
+  for (const LoraLists& lists : std::span(lists_).first(lists_.size() - 1))
+    most = std::max(most, lists.launches().sums / lists.args_for(0).parts);
+  summed_groups_ =
+      std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(most))), setup_.limits.max_row_groups);
 }
 
 void Linears::run(const StepView& step, const LinearArgs& args) {
@@ -91,23 +102,53 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
   run_variants(step, args, lora);
   if (adapted) {
     lora.pool = step.pool->data();
-    Queue side = step.queue;
-    side.stream = side_.get();
-    order_after(fork_, side.stream);
-    run_adapters(side, lora, lists.launches());
-    record(join_, side.stream);
-    order_after(join_, stream);
+    run_adapters(step, args.linear, lists.within_window(lora));
   }
   run_epilogue(step, args, lora);
 }
 
-void Linears::run_adapters(const Queue& queue, const LoraArgs& lora, const LoraLaunches& launches) const {
-  if (launches.wide_shrink.count > 0) wide_shrink(queue, lora, launches.wide_shrink, launches.sums);
-  if (launches.narrow_shrink_blocks > 0) {
-    narrow_shrink(queue, lora, launches.narrow_shrink_blocks);
-    narrow_expand(queue, lora, launches.narrow_expand_blocks);
+// Collectives stay on the step's stream, so a fully sharded expand follows the GEMM there.
+void Linears::run_adapters(const StepView& step, Linear linear, LoraArgs lora) const {
+  const LoraLaunches& launches = lists_of(linear).launches();
+  const bool wide = launches.wide_shrink.count > 0;
+  const bool summed = setup_.tp_rank.sums_shrinks();
+  const auto join = [&] {
+    record(join_, side_.get());
+    order_after(join_, step.queue.stream);
+  };
+  Queue queue = step.queue;
+  queue.stream = side_.get();
+  order_after(fork_, queue.stream);
+  if (wide) wide_shrink(queue, lora, launches.wide_shrink);
+  if (wide && !summed) round_sums(queue, lora, launches.sums);
+  if (launches.narrow_shrink_blocks > 0) narrow_shrink(queue, lora, launches.narrow_shrink_blocks);
+  if (summed) {
+    const bool recorded = summed_groups_ > 0 && linear != Linear::kHead;
+    const int sums = recorded ? summed_groups_ * lora.parts : launches.sums;
+    if (lora.splits > 1) join_splits(queue, lora, sums);
+    lora.splits = 1;
+    join();
+    queue = step.queue.in_order();
+    setup_.collectives->all_reduce(lora.partials, size_t{model::kTileRanks} * sums, model::DType::kFloat32,
+                                   queue.stream);
+    if (wide) round_sums(queue, lora, sums);
   }
-  if (launches.wide_expand.count > 0 && !launches.fused) wide_expand(queue, lora, launches.wide_expand);
+  if (lora.part_starts[lora.parts] > lora.part_starts[0]) {
+    if (launches.narrow_expand_blocks > 0) narrow_expand(queue, lora, launches.narrow_expand_blocks);
+    if (launches.wide_expand.count > 0 && !launches.fused) wide_expand(queue, lora, launches.wide_expand);
+  }
+  if (!summed) join();
+}
+
+// Leaves the sum of every rank's y and delta in y.
+void Linears::add_up_ranks(const StepView& step, const LinearArgs& args, const LoraArgs& lora,
+                           LinearResult& result) const {
+  const model::Range window = lora_window(setup_.spec.hidden, setup_.tp_rank);
+  auto* y = static_cast<uint16_t*>(y_of(args));
+  if (result.delta != nullptr && window.size > 0) add_delta(step.queue, step.bucket, result, window, y);
+  setup_.collectives->all_reduce(y, static_cast<size_t>(step.bucket) * lora.out_cols, step.queue.dtype,
+                                 step.queue.stream);
+  result.delta = nullptr;
 }
 
 void Linears::run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const {
@@ -122,7 +163,7 @@ void Linears::run_variants(const StepView& step, const LinearArgs& args, const L
                          .stride = y_stride(args, lora),
                          .first_site = site_of(args.layer, modules_of(setup_.spec, args.linear).front()),
                          .parts = lora.parts,
-                         .widest_part = head ? setup_.max_vocab() : 0};
+                         .widest_part = head ? setup_.max_rank_vocab() : 0};
   for (int part = 0; part < lora.parts; ++part) {
     product.part_starts[part] = lora.part_starts[part];
     product.widest_part = std::max(product.widest_part, lora.part_starts[part + 1] - lora.part_starts[part]);
@@ -136,12 +177,12 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
   const LoraLists& lists = lists_of(args.linear);
   const LoraLaunches& launches = lists.launches();
   const CudaRows& out = rows_of(args.out);
-  const LinearResult result = {.y = y_of(args),
-                               .delta = launches.any() ? delta_.data() : nullptr,
-                               .row_parts = lists.row_parts(),
-                               .bias = values_of(args.bias),
-                               .cols = lora.out_cols,
-                               .part_ends = {lora.part_starts[1], lora.part_starts[std::min(2, lora.parts)]}};
+  LinearResult result = {.y = y_of(args),
+                         .delta = launches.any() ? delta_.data() : nullptr,
+                         .row_parts = lists.row_parts(),
+                         .bias = values_of(args.bias),
+                         .cols = lora.out_cols,
+                         .part_ends = {lora.part_starts[1], lora.part_starts[std::min(2, lora.parts)]}};
 
   const bool own_norms = step.variants.reach == Reach::kAll;
   if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
@@ -153,7 +194,8 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
              own_norms ? &head_norms : nullptr);
   } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
     const NormedResidual to = normed_residual(spec, add->residual, add->norm, args.out);
-    add_and_norm(step.queue, step.slots, step.bucket, result, to);
+    if (setup_.parallel()) add_up_ranks(step, args, lora, result);
+    add_and_norm(setup_.parallel() ? step.queue.in_order() : step.queue, step.slots, step.bucket, result, to);
     if (own_norms)
       norm_again(step.queue, step.bucket, to,
                  {step.variants.view, norm_site_after(spec, args.layer, args.linear)});

@@ -36,8 +36,13 @@ class Linears {
   void run(const StepView& step, const LinearArgs& args);
   void poison(cudaStream_t stream) const;
 
+  // What a graph depends on besides its rows: a bound on the rows × groups that the ranks add up, or 0.
+  int summed_groups() const { return summed_groups_; }
+
  private:
-  void run_adapters(const Queue& queue, const LoraArgs& lora, const LoraLaunches& launches) const;
+  void run_adapters(const StepView& step, model::Linear linear, LoraArgs lora) const;
+  void add_up_ranks(const StepView& step, const LinearArgs& args, const LoraArgs& lora,
+                    LinearResult& result) const;
   void run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void* y_of(const LinearArgs& args) const;
@@ -47,6 +52,7 @@ class Linears {
   const BackendSetup& setup_;
   Gemm gemm_;
   std::vector<LoraLists> lists_;  // By model::Linear.
+  int summed_groups_ = 0;
   Stream side_;
   Event fork_;
   Event join_;

@@ -35,7 +35,8 @@ struct LoraArgs {
   int parts = 0;
   int part_starts[kMaxParts + 1] = {};  // Output columns; the last part ends at part_starts[parts].
   int in_cols = 0;
-  int out_cols = 0;  // Of `delta`.
+  int in_stride = 0;  // From one row of `in` to the next.
+  int out_cols = 0;   // Of `delta`.
   int splits = 0;
 
   const LoraCounts* counts = nullptr;
@@ -59,8 +60,10 @@ struct UnitRange {
 void narrow_shrink(const Queue& queue, const LoraArgs& args, int blocks);
 void narrow_expand(const Queue& queue, const LoraArgs& args, int blocks);
 
-// Also adds up the first `sums` partial sums.
-void wide_shrink(const Queue& queue, const LoraArgs& args, UnitRange units, int sums);
+void wide_shrink(const Queue& queue, const LoraArgs& args, UnitRange units);
+// Each adds up the splits of the first `sums` partial sums: into the first split, or rounded into args.sums.
+void join_splits(const Queue& queue, const LoraArgs& args, int sums);
+void round_sums(const Queue& queue, const LoraArgs& args, int sums);
 void wide_expand(const Queue& queue, const LoraArgs& args, UnitRange units);
 
 // out = silu(gate) × up, where gate and up are the two parts of y + bias + the expand's product.

@@ -27,10 +27,14 @@ LoraArgs shapes_of(const BackendSetup& setup, model::Linear linear) {
   for (int part = 0; part < shapes.parts; ++part) {
     invariant(static_cast<int>(modules[part]) == shapes.first_entry + part,
               "a linear layer's modules are neighbours");
-    shapes.out_cols += padded(model::shape_of(setup.spec, modules[part]).out);
+    shapes.out_cols += padded(rank_shape_of(setup.spec, modules[part], setup.tp_rank).out);
     shapes.part_starts[part + 1] = shapes.out_cols;
   }
-  shapes.splits = divide_up(shapes.in_cols, kSplitCols);
+  shapes.in_stride = shapes.in_cols;
+  const int64_t shrunk_cols =
+      is_row_parallel(modules.front()) ? shapes.in_cols : lora_window(setup.spec.hidden, setup.tp_rank).size;
+  // With an empty window the shrink still runs, and leaves zeros.
+  shapes.splits = std::max(1, divide_up(static_cast<int>(shrunk_cols), kSplitCols));
   shapes.split_sums = setup.limits.max_row_groups * shapes.parts;
   return shapes;
 }
@@ -39,6 +43,7 @@ LoraArgs shapes_of(const BackendSetup& setup, model::Linear linear) {
 
 LoraLists::LoraLists(const BackendSetup& setup, model::Linear linear, int processors)
     : spec_(setup.spec),
+      tp_rank_(setup.tp_rank),
       linear_(linear),
       processors_(processors),
       max_rows_(linear == model::Linear::kHead ? setup.limits.max_logit_rows : setup.limits.max_rows),
@@ -58,7 +63,8 @@ void LoraLists::stage(std::span<const Segment> segments, int bucket, Forms forms
   LoraPlan plan = plan_lora(spec_, linear_, segments,
                             {.forms = forms,
                              .wide_expand = fusable ? WideExpand::kFused : WideExpand::kToDelta,
-                             .expand_units = kExpandUnits * processors_});
+                             .expand_units = kExpandUnits * processors_,
+                             .tp_rank = tp_rank_});
   invariant(plan.sums <= shapes_.split_sums, "a step's rows × ranks are within its limit");
 
   const bool recorded = forms == Forms::kNarrowOnly && linear_ != model::Linear::kHead;
@@ -89,6 +95,18 @@ LoraArgs LoraLists::args_for(int layer) const {
   args.terms = terms_.data();
   args.shrink_units = shrink_units_.data();
   args.expand_units = expand_units_.data();
+  return args;
+}
+
+LoraArgs LoraLists::within_window(LoraArgs args) const {
+  const model::Range window = lora_window(spec_.hidden, tp_rank_);
+  if (is_row_parallel(modules_of(spec_, linear_).front())) {
+    args.part_starts[0] = static_cast<int>(window.begin);
+    args.part_starts[1] = static_cast<int>(window.begin + window.size);
+  } else {
+    args.in += window.begin;
+    args.in_cols = static_cast<int>(window.size);
+  }
   return args;
 }
 

@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kThreads, 2) shrink_narrow(const __grid_consta
 
     const float scale = entry.scale * unit.term.strength;
     for (int row = 0; row < unit.rows; row += 8, turn ^= 1) {
-      const uint4* in = &eight_at(args.in, unit.first_row + row + g, args.in_cols, col);
+      const uint4* in = &eight_at(args.in, unit.first_row + row + g, args.in_stride, col);
       const int live_cols = row + g < unit.rows ? args.in_cols - col : 0;
       uint4 x[kTileSteps];
 #pragma unroll
@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kThreads, 2)
         place_of(args, unit.term, entry.first_a + (split * kWarps + lane) * entry.groups + unit.first + warp);
   }
   const int row = 16 * warp + g;
-  const uint4* in = &eight_at(args.in, unit.first_row + row, args.in_cols, first_col + 8 * t);
+  const uint4* in = &eight_at(args.in, unit.first_row + row, args.in_stride, first_col + 8 * t);
   uint4 next[2][kSteps];
   const auto fetch = [&](int stage) {
     const uint4* tile =
@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         const bool live = row + 8 * h < unit.rows && col + 8 * t < cols;
-        next[h][i] = live ? __ldcg(in + h * args.in_cols + col / 8) : uint4{};
+        next[h][i] = live ? __ldcg(in + h * args.in_stride + col / 8) : uint4{};
       }
     }
     end_copy_group();
@@ -153,6 +153,14 @@ __global__ void finish_sums(const __grid_constant__ LoraArgs args, int sums) {
   if (i < 2 * sums) reinterpret_cast<uint2*>(args.sums)[i] = add_partials<T>(args, i / 2, i % 2);
 }
 
+__global__ void join_partials(const __grid_constant__ LoraArgs args, int sums) {
+  const int i = blockIdx.x * kThreads + threadIdx.x;
+  if (i >= 8 * sums) return;
+  float total = 0;
+  for (int split = 0; split < args.splits; ++split) total += partial_at(args, split, 0)[i];
+  args.partials[i] = total;
+}
+
 }  // namespace
 
 // A shrink starts in order, so that the base GEMM takes its processors first.
@@ -163,10 +171,20 @@ void narrow_shrink(const Queue& queue, const LoraArgs& args, int blocks) {
   });
 }
 
-void wide_shrink(const Queue& queue, const LoraArgs& args, UnitRange units, int sums) {
+void wide_shrink(const Queue& queue, const LoraArgs& args, UnitRange units) {
   with_type(queue, [&]<class T>(T) {
     launch(queue, shrink_wide<T>, {.blocks = dim3(units.count * args.splits), .threads = kThreads}, args,
            units.first);
+  });
+}
+
+void join_splits(const Queue& queue, const LoraArgs& args, int sums) {
+  launch(queue, join_partials, {.blocks = dim3(divide_up(8 * sums, kThreads)), .threads = kThreads}, args,
+         sums);
+}
+
+void round_sums(const Queue& queue, const LoraArgs& args, int sums) {
+  with_type(queue, [&]<class T>(T) {
     launch(queue, finish_sums<T>,
            {.blocks = dim3(divide_up(2 * sums, kThreads)), .threads = kThreads, .start = Start::kEarly}, args,
            sums);

@@ -29,10 +29,11 @@ class CudaResidentAdapter final : public TabledAdapter {
 };
 
 // It never gives memory back, which could stall the steps.
-Owned<cudaMemPool_t, cudaMemPoolDestroy> make_table_pool() {
+Owned<cudaMemPool_t, cudaMemPoolDestroy> make_table_pool(int gpu) {
   cudaMemPoolProps properties = {};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = gpu;
   cudaMemPool_t handle = nullptr;
   check(cudaMemPoolCreate(&handle, &properties), "making the pool of adapters' tables");
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool(handle);
@@ -45,7 +46,7 @@ Owned<cudaMemPool_t, cudaMemPoolDestroy> make_table_pool() {
 }  // namespace
 
 PagePool::PagePool(const BackendSetup& setup, int pages)
-    : setup_(setup), pages_(pages * setup.pages.page_bytes()), tables_(make_table_pool()) {}
+    : setup_(setup), pages_(pages * setup.pages.page_bytes()), tables_(make_table_pool(setup.gpu)) {}
 
 KvView PagePool::kv_of(int layer) const {
   const model::ModelSpec& spec = setup_.spec;

@@ -6,14 +6,14 @@
 namespace lorafleet::worker {
 namespace {
 
-Packing packed() { return {std::make_shared<kernels::PackedAdapter>()}; }
+Packing packed() { return {{std::make_shared<kernels::PackedAdapter>()}}; }
 
 TEST(HostCache, DropsTheAdapterThatWasUsedLongestAgo) {
   HostCache cache(100);
   const Packing first = packed();
   cache.insert("a", first, 40);
   cache.insert("b", packed(), 40);
-  EXPECT_EQ(cache.find("a")->adapter, first.adapter);
+  EXPECT_EQ(cache.find("a")->slices, first.slices);
   cache.insert("c", packed(), 40);
   EXPECT_TRUE(cache.find("a"));
   EXPECT_FALSE(cache.find("b"));

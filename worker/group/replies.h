@@ -1,0 +1,44 @@
+// Makes one reply for the scheduler out of those that every node of a group gives to an order.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "messages/message.h"
+
+namespace lorafleet::worker {
+
+// For one epoch.
+class Replies {
+ public:
+  struct Actions {
+    std::vector<messages::Message> to_nodes;  // These come first. They undo what only some nodes could do.
+    std::vector<messages::Message> to_scheduler;
+  };
+
+  explicit Replies(int nodes) : nodes_(nodes) {}
+
+  Actions take(int node, messages::Message message);
+
+ private:
+  template <class Reply>
+  struct Tally {
+    Reply reply;
+    int nodes = 0;
+  };
+
+  Actions take(int node, messages::Register reply);
+  Actions take(int node, messages::StepResult reply);
+  Actions take(int node, messages::AdapterPlaced reply);
+  Actions take(int node, messages::AdaptersMerged reply);
+  Actions take(int node, messages::Leave leave);
+
+  int nodes_;
+  Tally<messages::Register> registration_;
+  bool leaving_ = false;
+  std::map<uint64_t, Tally<messages::StepResult>> steps_;
+  std::map<messages::ResidentId, Tally<messages::AdapterPlaced>> placements_;
+  Tally<messages::AdaptersMerged> merge_;
+};
+
+}  // namespace lorafleet::worker
