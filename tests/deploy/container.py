@@ -1,6 +1,6 @@
 """Runs a role as a container engine would: as process 1, on a host of its own, with a read-only root.
 
-There is no image. The root is this machine's /usr and the binary, and the variables and user are the Dockerfile's.
+There is no image: the root has this machine's /usr and the binary, with the Dockerfile's variables and user.
 """
 
 import os

@@ -23,7 +23,7 @@ ON_THE_CPU = {
 
 @pytest.fixture
 def deploy(binary, network, llama, tmp_path):
-    """deploy(name, values) is a Kubelet for that configuration of the chart, with its Secrets and model in place."""
+    """deploy(name, values) is a Kubelet for that configuration, with its Secrets and model in place."""
     with contextlib.ExitStack() as stack:
 
         def deploy(name, values=None):
