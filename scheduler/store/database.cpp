@@ -66,6 +66,22 @@ std::vector<std::string> unpacked(const SQLite::Column& column) {
   return items;
 }
 
+// Three numbers for each: the ranks, whether fully sharded, and the tiles.
+std::string packed(const std::vector<model::SplitTiles>& listed) {
+  std::vector<int> numbers;
+  for (const auto& [split, tiles] : listed)
+    numbers.insert(numbers.end(), {split.ranks, int{split.fully_sharded}, tiles});
+  return packed(numbers);
+}
+
+std::vector<model::SplitTiles> split_tiles_in(const SQLite::Column& column) {
+  const std::vector<std::string> numbers = unpacked(column);
+  std::vector<model::SplitTiles> listed;
+  for (size_t i = 0; i + 2 < numbers.size(); i += 3)
+    listed.push_back({{std::stoi(numbers[i]), numbers[i + 1] == "1"}, std::stoi(numbers[i + 2])});
+  return listed;
+}
+
 std::vector<CheckedContent> content_of(SQLite::Statement& rows) {
   std::vector<CheckedContent> found;
   while (rows.executeStep()) {
@@ -81,7 +97,8 @@ std::vector<CheckedContent> content_of(SQLite::Statement& rows) {
     const AdapterSize size{.tiles = rows.getColumn(2).getInt(),
                            .max_groups = rows.getColumn(3).getInt(),
                            .vocab = summary.vocab,
-                           .runs_alone = !summary.runs_alone.empty()};
+                           .runs_alone = !summary.runs_alone.empty(),
+                           .split_tiles = split_tiles_in(rows.getColumn("split_tiles"))};
     found.push_back({rows.getColumn(0).getString(), rows.getColumn(1).getString(), size, std::move(summary)});
   }
   return found;
@@ -206,11 +223,11 @@ void Database::put_content(const CheckedContent& content) {
   const messages::ContentSummary& summary = content.summary;
   bound({*sqlite_,
          "INSERT OR REPLACE INTO content VALUES (?, ?, ?, ?, ?, CAST(? AS BLOB), CAST(? AS BLOB), ?, ?, "
-         "CAST(? AS BLOB), ?, ?, CAST(? AS BLOB))"},
+         "CAST(? AS BLOB), ?, ?, CAST(? AS BLOB), CAST(? AS BLOB))"},
         content.digest, content.checked_with, content.size.tiles, content.size.max_groups,
         static_cast<int64_t>(summary.bytes), packed(summary.ranks), packed(summary.targets), summary.vocab,
         summary.runs_alone, packed(summary.text_files), summary.text_digest, int{summary.own_tokens},
-        packed(summary.warnings))
+        packed(summary.warnings), packed(content.size.split_tiles))
       .exec();
 }
 

@@ -7,7 +7,7 @@ namespace lorafleet::scheduler {
 
 // Step i leads from version i to i + 1, so a new file takes them all. The empty tenant is the operator, whose
 // names everyone shares.
-inline constexpr std::array<const char*, 2> kSchemaSteps = {
+inline constexpr std::array<const char*, 3> kSchemaSteps = {
     R"(
   CREATE TABLE starts (count INTEGER NOT NULL);
   INSERT INTO starts VALUES (0);
@@ -58,6 +58,9 @@ inline constexpr std::array<const char*, 2> kSchemaSteps = {
   INSERT INTO names SELECT tenant, name, version, 0, 0, 0, version, NULL FROM adapters;
   INSERT INTO versions SELECT tenant, name, version, digest, path, created_s FROM adapters;
   DROP TABLE adapters;
+)",
+    R"(
+  ALTER TABLE content ADD COLUMN split_tiles BLOB NOT NULL DEFAULT '';
 )"};
 
 }  // namespace lorafleet::scheduler

@@ -122,9 +122,9 @@ def test_a_catalog_of_schema_1_is_migrated(launcher, llama, a, b, oracle, tmp_pa
     assert second.process.stop() == 0
 
     with contextlib.closing(sqlite3.connect(tmp_path / "catalog.sqlite")) as database:
-        assert database.execute("SELECT * FROM pragma_user_version, starts").fetchall() == [(2, 8)]
-        database.execute("PRAGMA user_version = 3")
-    assert "schema version 3" in launcher.start("serve", llama, "--data-dir", tmp_path).wait_for_refusal()
+        assert database.execute("SELECT * FROM pragma_user_version, starts").fetchall() == [(3, 8)]
+        database.execute("PRAGMA user_version = 4")
+    assert "schema version 4" in launcher.start("serve", llama, "--data-dir", tmp_path).wait_for_refusal()
 
 
 def test_what_cannot_be_served_any_more_is_kept_and_says_why(
