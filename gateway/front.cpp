@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "gateway/json_text.h"
+#include "gateway/openapi/document.h"
 #include "gateway/query.h"
 #include "gateway/tenants/keyring.h"
 #include "gateway/tenants/request_log.h"
@@ -138,6 +139,7 @@ bool Front::is_probe(const http::Request& request) const {
 // Its caller is set as soon as that is known, so that a refusal is logged with the tenant.
 void Front::admit(const http::Request& request, Caller& caller) const {
   if (is_probe(request) && request.path != "/metrics") return;
+  if (request.path == kOpenapiPath) return;  // Tools that show it send no key.
   caller = services_.keys.identify(request.header("authorization"));
   const Route* route = find_route(request);
   const Role needed = is_probe(request) ? Role::kOperator : route != nullptr ? route->role : Role::kUser;

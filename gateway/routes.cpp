@@ -9,6 +9,7 @@
 #include "gateway/json_text.h"
 #include "gateway/listings.h"
 #include "gateway/model_routes.h"
+#include "gateway/openapi/document.h"
 #include "gateway/query.h"
 #include "gateway/tenants/usage_route.h"
 #include "monitoring/endpoint.h"
@@ -134,6 +135,7 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/chat/completions", complete_chat},
     {"GET", "/v1/models", list_models},
     {"GET", kModelPrefix, show_model},
+    {"GET", kOpenapiPath, show_openapi},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
     {"GET", "/tokenizer_info", show_tokenizer},
