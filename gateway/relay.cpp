@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "config/logging.h"
+
 namespace lorafleet::gateway {
 namespace {
 
@@ -237,7 +239,8 @@ void Relay::resubmit_all(Time now) {
 }
 
 void Relay::fail(Generation& generation, const ApiError& error) {
-  if (error.status() == 500) spdlog::error("request {} failed: {}", generation.origin().trace, error.what());
+  if (error.status() == 500)
+    config::log_request(spdlog::level::err, generation.origin().trace, "failed: {}", error.what());
   generation.fail(error);
   accounts_.update(generation);
   cancel_choices(generation);

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "gateway/tenants/reporter.h"
 #include "http/outbox.h"
 
 namespace lorafleet::gateway {
@@ -27,13 +28,13 @@ struct Client {
 
 class RelayTest : public testing::Test {
  protected:
-  Client request(const std::string& body) {
+  Client request(const std::string& body, Origin origin = {}) {
     Client client;
     const Field fields = Field::parse_object(body, 8);
     client.generation = std::make_shared<Generation>(
         read_request(Api::kCompletions, fields, *model), model,
         relay.resolve(read_model_choice(fields, "base")),
-        std::make_shared<http::Exchange>(client.outbox, http::Framing{}), metrics, now);
+        std::make_shared<http::Exchange>(client.outbox, http::Framing{}), metrics, now, std::move(origin));
     relay.start(client.generation, now);
     return client;
   }
@@ -126,6 +127,91 @@ TEST_F(RelayTest, ResumesFromTheTokensItHoldsWithTheSameSeedAndDigest) {
   EXPECT_THAT(client.read(), HasSubstr(R"("token_logprobs":[null,-6.0,-7.0,-8.0,-20.0,-21.0,-22.0])"));
   reconnect();
   EXPECT_THAT(sent, IsEmpty());
+}
+
+TEST_F(RelayTest, AResumedRequestKeepsItsTermsAndDeadlineAndMeetsNoLimit) {
+  connect();
+  const Origin origin{.caller = {"acme", Role::kUser, 2, {.requests_per_minute = 1, .best_priority = 5}},
+                      .trace = "order-17",
+                      .deadline = now + 5s};
+  const Client client = request(R"({"prompt": [5]})", origin);
+  Submit expected = take_sent<Submit>().at(0);
+  EXPECT_EQ(
+      std::tie(expected.tenant, expected.share, expected.priority, expected.trace, expected.deadline_ms),
+      std::tuple("acme", 2, 5, "order-17", 5000));
+  EXPECT_THAT(request(R"({"prompt": [5]})", origin).read(),
+              AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("Retry-After: 60")));
+
+  pass(3s);
+  reconnect();
+  expected.resumed = true;
+  expected.deadline_ms = 2000;
+  EXPECT_THAT(take_sent<Submit>(), ElementsAre(expected));
+  pass(2s);
+  EXPECT_THAT(client.read(), StartsWith("HTTP/1.1 504"));
+  EXPECT_THAT(take_sent<Cancel>(), ElementsAre(Cancel{expected.id}));
+}
+
+TEST_F(RelayTest, ADeadlineEndsTheWaitForASchedulerAndGivesTheTokensBack) {
+  Origin origin{.caller = {"acme", Role::kUser, 1, {.tokens_per_minute = 2, .concurrent_requests = 1}},
+                .deadline = now + 1s};
+  const Client client = request(R"({"prompt": [5, 6, 7, 8]})", origin);
+  pass(1s);
+  EXPECT_THAT(client.read(), StartsWith("HTTP/1.1 504"));
+  EXPECT_EQ(relay.parked_choices(), 0);
+  EXPECT_THAT(relay.accounts().meter().report().requests, IsEmpty());
+  origin.deadline.reset();
+  connect();
+  request(R"({"prompt": [5]})", origin);
+  EXPECT_THAT(take_sent<Submit>(), SizeIs(1));
+}
+
+TEST_F(RelayTest, UsageIsReportedInFullUntilItIsStoredAndThenSettled) {
+  Reporter reporter(relay);
+  CallId call{};
+  const auto next_report = [&] {
+    reporter.poll(now += 1s);
+    const ServiceCall sent_call = take_sent<ServiceCall>().at(0);
+    call = sent_call.call;
+    return std::get<UsageReport>(decode_usage_call(sent_call.body));
+  };
+  connect();
+  request(R"({"model": "a", "prompt": [5, 6], "max_tokens": 3})", {.caller = {"acme"}});
+  const RequestId id = take_sent<Submit>().at(0).id;
+  deliver(id, 2, {10});
+  const RequestUsage early = next_report().requests.at(0);
+  EXPECT_EQ(early.row, (UsageRow{{early.row.key.hour_s, "acme", "a"}, {1, 2, 0, 1}}));
+
+  reconnect();
+  sent.clear();
+  deliver(id, 2, {10, 11, 12, 13}, Finish::kLength);
+  const UsageReport last{.requests = {{early.id, {early.row.key, {1, 2, 0, 3}}}}};
+  EXPECT_EQ(next_report(), last);
+  relay.receive(AdapterReply{call, 503}, now);
+  EXPECT_EQ(next_report(), last);
+  relay.receive(AdapterReply{call, 200}, now);
+  EXPECT_EQ(next_report(), UsageReport{.settled = {early.id}});
+  relay.receive(AdapterReply{call, 200}, now);
+  reporter.poll(now += 1s);
+  EXPECT_THAT(sent, IsEmpty());
+}
+
+TEST_F(RelayTest, AJobsLineMeetsNoLimitAndHasOneUsageIdHoweverOftenItRuns) {
+  connect();
+  Meter& meter = relay.accounts().meter();
+  const auto run = [&](const std::string& trace) {
+    request(
+        R"({"prompt": [5], "max_tokens": 1})",
+        {.caller = {"acme", Role::kUser, 1, {.requests_per_minute = 1}}, .trace = trace, .background = true});
+    deliver(take_sent<Submit>().at(0).id, 1, {10}, Finish::kLength);
+    const UsageReport report = meter.report();
+    meter.on_stored(report);
+    return report.requests.at(0).id;
+  };
+  const uint64_t id = run("batch-1");
+  EXPECT_EQ(run("batch-1"), id);
+  EXPECT_NE(run("batch-2"), id);
+  EXPECT_EQ(meter.report(), UsageReport{});
 }
 
 TEST_F(RelayTest, DropsRepeatedPositions) {

@@ -61,7 +61,7 @@ def test_the_vllm_gauges_show_what_runs(server):
 def test_a_key_guards_all_but_the_probes_and_stays_out_of_the_log(launcher, llama, first_adapter):
     server = Server(launcher.start("serve", llama, "--api-key", "sesame-open", "--log-level", "debug"))
     wait_for(lambda: server.http.get("/ready").status_code == 200, "a replica")
-    assert [server.http.get(path).status_code for path in ("/health", "/metrics")] == [200, 200]
+    assert [server.http.get(path).status_code for path in ("/health", "/metrics")] == [200, 401]
     for header in ("", "Bearer sesame", "Bearer sesame-open2", "Basic sesame-open"):
         server.http.headers["Authorization"] = header
         for response in (post(server), server.http.get("/v1/models"), server.http.get("/tokenizer_info")):
