@@ -32,10 +32,7 @@ class ReplicaMeter::State {
   }
 
   void on_request(const Request& request) {
-    const messages::Submit& submit = request.submit;
-    requests_[request.ticket] = {.trace = submit.trace, .adapters = submit.adapters};
-    config::log_request(spdlog::level::debug, submit.trace, "{} on replica {} with {} tokens",
-                        submit.resumed ? "resumed" : "placed", own_->label, submit.tokens.size());
+    requests_[request.ticket] = {.trace = request.submit.trace, .adapters = request.submit.adapters};
   }
 
   void forget(Ticket ticket) { requests_.erase(ticket); }
