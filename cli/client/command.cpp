@@ -15,7 +15,8 @@ namespace {
 
 using enum config::Command;
 
-constexpr std::string_view kFamily = "adapter";
+// The first words of commands that have two.
+constexpr auto kFamilies = std::to_array<std::string_view>({"adapter", "batch"});
 
 struct Entry {
   config::Command command;
@@ -61,45 +62,94 @@ constexpr auto kEntries = std::to_array<Entry>({
     {kRestore, restore,
      "  lorafleet restore FILE [--replace]   puts a backup into a running server\n",
      "It restores all of the backup or nothing. Names that are not in it stay."},
+    {kChat, chat,
+     "  lorafleet chat PROMPT [--model NAME]            prints the answer as it comes\n"
+     "  lorafleet chat PROMPT --adapters sql:0.7,terse  asks a stack\n"
+     "  lorafleet chat [PROMPT] < FILE                  sends the input, after PROMPT\n"
+     "  lorafleet chat                                  holds a conversation\n",
+     "In a conversation, /help lists commands, Ctrl-C stops an answer and Ctrl-D leaves."},
+    {kStatus, status,
+     "  lorafleet status   lists the replicas, with their requests and their pools\n",
+     "It needs an operator's key, if the server has keys. The exit status is 3 if no replica is ready."},
+    {kDrain, drain,
+     "  lorafleet drain REPLICA          moves its requests to other replicas, and gives it no more\n"
+     "  lorafleet drain REPLICA --undo   puts it back to work\n",
+     "It returns once the replica has no request, and its worker may then be stopped. `lorafleet status` lists the ids."},
+    {kUsage, usage,
+     "  lorafleet usage [ADAPTER] [--start TIME] [--end TIME]   counts requests and tokens by tenant and adapter\n",
+     "TIME is 2026-01-31, 2026-01-31T12:00:00Z or Unix seconds. An operator sees all tenants."},
+    {kBatchSubmit, submit_job,
+     "  lorafleet batch submit  FILE                  starts a job, and prints its id\n",
+     "The job belongs to the server, and goes on without this command."},
+    {kBatchRun, run_job,
+     "  lorafleet batch run     FILE [--output FILE]  starts a job, waits for it, and gives its results\n",
+     "Ctrl-C leaves the job running. The exit status is 5 if some lines failed, and 1 if the job did not complete."},
+    {kBatchList, list_jobs,
+     "  lorafleet batch list                          lists jobs, newest first\n",
+     "Jobs that have ended are listed too."},
+    {kBatchShow, show_job,
+     "  lorafleet batch show    ID [--wait]           gives a job's state\n",
+     "With --wait, the exit status is 5 if some lines failed, and 1 if the job did not complete."},
+    {kBatchCancel, cancel_jobs,
+     "  lorafleet batch cancel  ID...                 stops jobs\n",
+     "The results that a job has so far are kept."},
+    {kBatchResults, job_results,
+     "  lorafleet batch results ID [--output FILE]    gives the results of a job that has ended\n",
+     "The exit status is 5 if some lines failed, and 1 if the job did not complete."},
 });
 // clang-format on
 
 constexpr std::string_view kPathNote =
     "MODEL is a folder or a Hugging Face id. PATH is either, or a tar, zip or .nemo file.\n";
 
-std::string family_help() {
-  std::string text = "Usage:\n";
+constexpr std::string_view kLinesNote =
+    "A job's FILE has a request on each line:\n"
+    R"(  {"custom_id": "1", "body": {"model": "pirate", "messages": [{"role": "user", "content": "Hi"}]}})"
+    "\n";
+
+bool is_family(std::string_view word) { return std::ranges::count(kFamilies, word) != 0; }
+
+std::string_view note_on(std::string_view usage) {
+  if (usage.find("PATH") != std::string_view::npos) return kPathNote;
+  return usage.starts_with("  lorafleet batch submit") || usage.starts_with("  lorafleet batch run")
+             ? kLinesNote
+             : "";
+}
+
+std::string family_help(std::string_view family) {
+  std::string text;
   for (const Entry& entry : kEntries) {
-    if (command_name(entry.command).starts_with(kFamily)) text += entry.usage;
+    if (command_name(entry.command).starts_with(family)) text += entry.usage;
   }
-  return fmt::format("{}\n{}`lorafleet adapter COMMAND --help` lists a command's flags.\n", text, kPathNote);
+  return fmt::format("Usage:\n{}\n{}`lorafleet {} COMMAND --help` lists a command's flags.\n", text,
+                     note_on(text), family);
 }
 
 std::string help_of(const Entry& entry) {
-  const bool takes_path = entry.usage.find("PATH") != std::string_view::npos;
   return fmt::format(
       "Usage:\n{}\n{}\n{}\n{}\nDefaults are in parentheses. A flag such as --json is also the variable "
       "LORAFLEET_JSON.\n",
-      entry.usage, entry.about, takes_path ? kPathNote : "", describe_options(entry.command));
+      entry.usage, entry.about, note_on(entry.usage), describe_options(entry.command));
 }
 
 bool is_help(const std::string& argument) { return argument == "--help" || argument == "-h"; }
 
 // Takes the command's one or two words from the front.
 const Entry& take_entry(std::vector<std::string>& arguments) {
-  const int words = arguments.front() == kFamily ? 2 : 1;
+  const std::string first = arguments.front();
+  const int words = is_family(first) ? 2 : 1;
   const std::string name = words == 1 ? arguments[0] : arguments[0] + " " + arguments[1];
   arguments.erase(arguments.begin(), arguments.begin() + words);
   for (const Entry& entry : kEntries) {
     if (command_name(entry.command) == name) return entry;
   }
   throw InputError(
-      fmt::format("unknown command '{}'; see `lorafleet adapter --help`", name.substr(0, name.find('='))));
+      fmt::format("unknown command '{}'; see `lorafleet {} --help`", name.substr(0, name.find('=')), first));
 }
 
 Exit dispatch(std::vector<std::string>& arguments, const config::Environment& environment) {
-  if (arguments.front() == kFamily && (arguments.size() == 1 || is_help(arguments[1]))) {
-    fmt::print(arguments.size() == 1 ? stderr : stdout, "{}", family_help());
+  if (is_family(arguments.front()) && (arguments.size() == 1 || is_help(arguments[1]))) {
+    fmt::print(arguments.size() == 1 ? stderr : stdout, "{}", family_help(arguments.front()));
     return arguments.size() == 1 ? Exit::kBadUsage : Exit::kDone;
   }
   const Entry& entry = take_entry(arguments);
@@ -125,14 +175,18 @@ Exit report(const sdk::Error& error) {
 }  // namespace
 
 bool is_command(std::string_view first_argument) {
-  return first_argument == kFamily || first_argument == command_name(kBackup) ||
-         first_argument == command_name(kRestore);
+  return is_family(first_argument) || std::ranges::any_of(kEntries, [&](const Entry& entry) {
+           return command_name(entry.command) == first_argument &&
+                  first_argument.find(' ') == std::string_view::npos;
+         });
 }
 
 int run(std::vector<std::string> arguments, const config::Environment& environment) {
   log_to_standard_error();
   try {
-    return static_cast<int>(dispatch(arguments, environment));
+    const Exit exit = dispatch(arguments, environment);
+    write_output("");
+    return static_cast<int>(exit);
   } catch (const sdk::Error& error) {
     return static_cast<int>(report(error));
   } catch (const std::exception& error) {

@@ -1,4 +1,4 @@
-// `lorafleet adapter ...`, `backup` and `restore`: the commands that run no role.
+// `lorafleet adapter ...`, `batch ...`, `chat` and the other commands that run no role.
 #pragma once
 
 #include <string>

@@ -3,11 +3,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
+#include <climits>
+#include <cmath>
 
 #include "config/adapters.h"
 #include "config/error.h"
 #include "config/load.h"
+#include "config/stack.h"
 #include "config/values.h"
 
 namespace lorafleet::cli::client {
@@ -25,6 +29,15 @@ double parse_share(std::string_view text) {
   if (is_percent) share /= 100;
   if (error == std::errc{} && end == digits.end() && share >= 0 && share <= 1) return share;
   throw InputError(fmt::format("'{}' is not a share from 0 to 1, or from 0% to 100%", text));
+}
+
+// Its range is for the server to check.
+template <class Number>
+Number parse_number(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error == std::errc{} && end == text.end() && std::isfinite(number)) return number;
+  throw InputError(fmt::format("'{}' is not a {}number", text, std::is_integral_v<Number> ? "whole " : ""));
 }
 
 // In the spellings that a worker takes.
@@ -66,6 +79,59 @@ Binding size(uint64_t& field) {
                 [](std::string_view value) { return config::parse_size(value, 1); });
 }
 
+template <class Number>
+Binding number(std::optional<Number>& field) {
+  return parsed(field, ValueKind::kNumber, std::is_integral_v<Number> ? "N" : "X", "", parse_number<Number>);
+}
+
+config::Table chat_settings(Options& options) {
+  sdk::Request& request = options.request;
+  const auto add_adapters = [&request](const std::string& value) {
+    std::ranges::move(parse_adapters(value), std::back_inserter(request.adapters));
+  };
+  return {
+      {"model", text(request.model, "NAME"), "An adapter, or NAME@VERSION; the base by default"},
+      {"adapters", {ValueKind::kList, "STACK", "", add_adapters}, "A stack: NAME[:STRENGTH],..."},
+      {"system", text(options.system, "TEXT"), "The system prompt"},
+      {"max-tokens", number(request.max_tokens), "The longest answer"},
+      {"temperature", number(request.temperature), "0 takes the likeliest token"},
+      {"top-p", number(request.top_p), "Draws from tokens with this much probability together"},
+      {"seed", number(request.seed), "Repeats the draws"},
+      {"schema", text(options.schema_file, "FILE"), "A JSON schema that the answer must match"},
+      {"extra", text(request.extra_json, "JSON"), R"(Other fields of the request, such as {"top_k": 5})"},
+      {"interactive", toggle(options.interactive), "Hold a conversation, even with a PROMPT or piped lines"},
+  };
+}
+
+config::Table job_settings(sdk::JobOptions& job) {
+  const auto add_pair = [&job](const std::string& pair) {
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos) throw InputError(fmt::format("'{}' is not KEY=VALUE", pair));
+    job.metadata[pair.substr(0, equals)] = pair.substr(equals + 1);
+  };
+  return {
+      {"endpoint", text(job.endpoint, "ROUTE"), "Of every line; the first line tells it by default"},
+      {"window", text(job.completion_window, "TIME"), "The job expires after it, such as 90m or 7d"},
+      {"metadata", {ValueKind::kList, "KEY=VALUE", "", add_pair}, "A note to keep with the job; repeatable"},
+  };
+}
+
+// `model` and `adapter` mean other things to a server, whose variables and file may be at hand. So chat takes
+// its own from flags alone.
+std::vector<std::string> apply_to_chat(const config::Table& table, std::vector<std::string> arguments,
+                                       const config::Environment& environment, sdk::Request& request) {
+  bool names_model = false;
+  for (std::string& argument : arguments) {
+    if (argument == "--") break;
+    const std::string flag = argument.substr(0, argument.find('='));
+    names_model |= flag == "--model";
+    if (flag == "--adapter") argument.insert(flag.size(), "s");
+  }
+  std::vector<std::string> operands = config::apply_settings(table, kChat, arguments, environment);
+  if (!names_model) request.model.clear();
+  return operands;
+}
+
 config::Table make_table(Options& options) {
   config::Table table;
   const auto add = [&](const std::vector<config::Command>& commands, config::Table settings) {
@@ -80,16 +146,23 @@ config::Table make_table(Options& options) {
        {"skip-unchanged", toggle(options.skip_unchanged), "Make no version if the newest has the same files"},
        {"prefix", text(options.prefix, "TEXT"), "Goes before each name, such as team/"},
        {"jobs", count(options.jobs, 1, 32), "Uploads at once"}});
+  add({kList}, {{"all-tenants", toggle(options.all_tenants), "Every tenant's adapters, for an operator"}});
   add({kActivate},
       {{"canary", parsed(options.canary, ValueKind::kNumber, "SHARE", "", parse_share),
         "Such as 0.1 or 10%; with no VERSION, the canary's new share"},
        {"no-canary", toggle(options.no_canary), "End the canary"},
        {"disable", toggle(options.disable), "Refuse requests for all its versions, and keep them"},
        {"enable", toggle(options.enable), "Serve it again"}});
-  add({kMerge}, {{"output", text(options.output, "DIR"), "A new or empty folder for the checkpoint"},
-                 {"dtype", parsed(options.dtype, ValueKind::kText, "TYPE", "auto", parse_dtype),
+  // A name is looked up in the whole table, so it can have one row only.
+  if (options.command == kMerge) {
+    add({kMerge}, {{"output", text(options.output, "DIR"), "A new or empty folder for the checkpoint"}});
+  } else {
+    add({kBatchResults, kBatchRun},
+        {{"output", text(options.output, "FILE"), "For the results; standard output by default"}});
+  }
+  add({kMerge}, {{"dtype", parsed(options.dtype, ValueKind::kText, "TYPE", "auto", parse_dtype),
                   "float32, bfloat16 or float16; auto keeps MODEL's"}});
-  add({kUnmerge, kMerge}, {{"replica", text(options.replica, "ID"), "As GET /v1/cluster lists it"}});
+  add({kUnmerge, kMerge}, {{"replica", text(options.replica, "ID"), "As `lorafleet status` lists it"}});
   add({kRestore}, {{"replace", toggle(options.replace), "Overwrite names that differ from the backup's"}});
   add({kMerge, kCheck},
       {{"revision", text(options.revision, "REVISION"), "The branch, tag or commit of MODEL"},
@@ -100,8 +173,21 @@ config::Table make_table(Options& options) {
         parsed(options.qkv_layout, ValueKind::kText, "LAYOUT", options.qkv_layout, config::parse_qkv_layout),
         "A NeMo adapter's row order: grouped or concatenated"},
        {"max-adapter-bytes", size(options.max_adapter_bytes), "The largest adapter"}});
+  add({kChat}, chat_settings(options));
+  add({kDrain}, {{"undo", toggle(options.undo), "Put the replica back to work"}});
+  add({kUsage}, {{"start", text(options.period.start, "TIME"), "The first hour to count"},
+                 {"end", text(options.period.end, "TIME"), "The first hour to leave out"},
+                 {"hourly", toggle(options.hourly), "A row for each hour"}});
+  add({kBatchResults, kBatchRun},
+      {{"errors", text(options.errors, "FILE"), "For the lines that failed; - is standard output"}});
+  add({kBatchRun, kBatchSubmit}, job_settings(options.job));
+  add({kBatchShow, kBatchResults}, {{"wait", toggle(options.wait), "Wait until the job has ended"}});
+  add({kBatchList}, {{"limit", count(options.limit, 1, INT_MAX), "The most jobs to list"}});
   sdk::Server& server = options.server;
-  add({kList, kActivate, kRemove, kMerge, kUnmerge, kBackup, kRestore, kAdd},
+  add({kList, kActivate, kRemove, kAdd, kUsage, kBatchSubmit, kBatchRun, kBatchList, kBatchShow, kBatchCancel,
+       kBatchResults, kChat},
+      {{"tenant", text(server.tenant, "NAME"), "The tenant that an operator's key acts for"}});
+  add({options.command == kCheck ? kAdd : options.command},
       {{"url", parsed(server.url, ValueKind::kText, "URL", server.url, config::parse_url), "The server"},
        {"api-key", parsed(server.api_key, ValueKind::kText, "KEY", "", config::trim),
         "Sent as a bearer token"},
@@ -121,6 +207,12 @@ void Options::require(bool holds, std::string_view what) const {
         fmt::format("`lorafleet {0}` takes {1}; see `lorafleet {0} --help`", command_name(command), what));
 }
 
+std::vector<sdk::StackItem> parse_adapters(std::string_view text) {
+  std::vector<sdk::StackItem> stack;
+  for (const auto& [name, strength] : config::parse_stack(text)) stack.push_back({name, strength});
+  return stack;
+}
+
 Options read_options(config::Command command, const std::vector<std::string>& arguments,
                      const config::Environment& environment) {
   Options options{.command = command};
@@ -128,7 +220,8 @@ Options read_options(config::Command command, const std::vector<std::string>& ar
   // The roles' keys in a file are then known, and passed over.
   config::Settings unused;
   std::ranges::move(config::make_table(unused), std::back_inserter(table));
-  options.operands = config::apply_settings(table, command, arguments, environment);
+  options.operands = command == kChat ? apply_to_chat(table, arguments, environment, options.request)
+                                      : config::apply_settings(table, command, arguments, environment);
   return options;
 }
 

@@ -42,11 +42,32 @@ struct Options {
   std::optional<model::DType> dtype;
   std::string replica;
 
-  bool replace = false;  // restore
+  bool all_tenants = false;  // list
+  bool replace = false;      // restore
+  bool undo = false;         // drain
+
+  // chat
+  sdk::Request request;
+  std::string system;
+  std::string schema_file;
+  bool interactive = false;
+
+  // usage
+  sdk::UsageQuery period;
+  bool hourly = false;
+
+  // batch, which has an `output` too
+  sdk::JobOptions job;
+  std::string errors;
+  bool wait = false;
+  int limit = 20;
 
   // Throws InputError: "`lorafleet COMMAND` takes WHAT".
   void require(bool holds, std::string_view what) const;
 };
+
+// NAME[:STRENGTH],... Throws InputError.
+std::vector<sdk::StackItem> parse_adapters(std::string_view text);
 
 // Throws InputError. `arguments` are those after the command.
 Options read_options(config::Command command, const std::vector<std::string>& arguments,

@@ -1,6 +1,7 @@
 // Lays out tables, and draws progress on one line.
 #include "cli/client/terminal.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
@@ -8,6 +9,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+
+#include "config/error.h"
 
 namespace lorafleet::cli::client {
 namespace {
@@ -28,6 +32,12 @@ void log_to_standard_error() {
   spdlog::set_pattern("lorafleet: %v");
 }
 
+void write_output(std::string_view bytes) {
+  std::fwrite(bytes.data(), 1, bytes.size(), stdout);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw InputError("cannot write to standard output: " + std::generic_category().message(errno));
+}
+
 std::string one_line(std::string_view text) {
   std::string line(text);
   std::ranges::replace_if(line, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, ' ');
@@ -42,6 +52,8 @@ std::string format_bytes(uint64_t bytes) {
   for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
   return fmt::format("{:.1f} {}", size, kUnits[unit]);
 }
+
+std::string format_time(int64_t unix_s) { return fmt::format("{:%F %R}", fmt::gmtime(std::time_t{unix_s})); }
 
 std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -68,8 +80,8 @@ void print_table(const std::vector<Row>& rows) {
 
 ProgressLine::ProgressLine(std::string_view title) : title_(title), visible_(isatty(STDERR_FILENO) == 1) {}
 
-void ProgressLine::show_count(size_t done, size_t total) {
-  if (is_due()) draw(done, total, fmt::format("{}/{}", done, total));
+void ProgressLine::show_count(size_t done, size_t total, std::string_view note) {
+  if (is_due()) draw(done, total, fmt::format("{}/{}{}", done, total, note));
 }
 
 sdk::Progress ProgressLine::bytes() {

@@ -14,9 +14,14 @@ namespace lorafleet::cli::client {
 // Standard output holds only the result.
 void log_to_standard_error();
 
+// Writes to standard output at once. Throws InputError if this or an earlier write failed, as on a full disk.
+void write_output(std::string_view bytes);
+
 // Control characters, which a file's name or a server may hold, become spaces.
 std::string one_line(std::string_view text);
 std::string format_bytes(uint64_t bytes);
+// 2026-01-31 12:00, in UTC.
+std::string format_time(int64_t unix_s);
 // "1 adapter", "2 adapters"
 std::string counted(size_t count, std::string_view noun);
 
@@ -37,7 +42,7 @@ class ProgressLine {
   ProgressLine& operator=(const ProgressLine&) = delete;
 
   // Cheap to call often: they draw a few times a second.
-  void show_count(size_t done, size_t total);
+  void show_count(size_t done, size_t total, std::string_view note = "");
   sdk::Progress bytes();
   // Call it before printing anything else.
   void clear();

@@ -1,8 +1,8 @@
 // `lorafleet adapter list`, `activate` and `remove`: a server's names and their versions.
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "cli/client/actions.h"
@@ -57,6 +57,12 @@ void print_adapters(const std::vector<sdk::Adapter>& adapters) {
           resident_of(shown), targets_of(shown)}});
     if (!shown.error.empty()) rows.back().notes.push_back(shown.error);
   }
+  if (std::ranges::any_of(adapters, [](const sdk::Adapter& adapter) { return !adapter.tenant.empty(); })) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const std::string owner = i == 0 ? "TENANT" : adapters[i - 1].tenant;
+      rows[i].cells.insert(rows[i].cells.begin() + 1, owner.empty() ? "(shared)" : owner);
+    }
+  }
   print_table(rows);
 }
 
@@ -64,26 +70,25 @@ void print_versions(const sdk::Adapter& adapter, const std::vector<sdk::AdapterV
   std::vector<Row> rows = {
       {{"VERSION", "STATE", "ADDED (UTC)", "DIGEST", "RANKS", "SIZE", "RESIDENT", "SOURCE", "TARGETS"}}};
   for (const sdk::AdapterVersion& version : versions) {
-    rows.push_back({{std::to_string(version.version), state_of(adapter, version.version),
-                     fmt::format("{:%F %R}", fmt::gmtime(std::time_t{version.created_s})),
-                     version.digest.substr(0, kShownDigits), ranks_of(version), format_bytes(version.bytes),
-                     resident_of(version), version.source, targets_of(version)},
-                    notes_on(version)});
+    rows.push_back(
+        {{std::to_string(version.version), state_of(adapter, version.version), format_time(version.created_s),
+          version.digest.substr(0, kShownDigits), ranks_of(version), format_bytes(version.bytes),
+          resident_of(version), version.source, targets_of(version)},
+         notes_on(version)});
   }
   fmt::print("{}\n\n", describe(adapter));
   print_table(rows);
 }
 
 void list_all(const Options& options) {
-  const std::vector<sdk::Adapter> adapters = sdk::Client(options.server).adapters();
-  if (!options.json) {
+  sdk::Client client(options.server);
+  const std::vector<sdk::Adapter> adapters =
+      options.all_tenants ? client.adapters_of_all_tenants() : client.adapters();
+  if (options.json) {
+    fmt::print("{{\"adapters\":{}}}\n", json_objects(adapters));
+  } else {
     print_adapters(adapters);
-    return;
   }
-  std::vector<std::string_view> objects;
-  objects.reserve(adapters.size());
-  for (const sdk::Adapter& adapter : adapters) objects.emplace_back(adapter.json);
-  fmt::print("{{\"adapters\":[{}]}}\n", fmt::join(objects, ","));
 }
 
 struct VersionId {

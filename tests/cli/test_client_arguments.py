@@ -1,4 +1,4 @@
-"""What `adapter`, `backup` and `restore` say about their arguments, and of servers that do not serve them."""
+"""What the commands that run no role say about their arguments, and of servers that do not serve them."""
 
 import re
 import socket
@@ -13,8 +13,22 @@ from tests.harness.client import PATIENCE_S
 
 ROOT = Path(__file__).resolve().parents[2]
 ACTIONS = ("check", "add", "list", "activate", "remove", "merge", "unmerge")
-COMMANDS = (*(f"adapter {action}" for action in ACTIONS), "backup", "restore")
-CALLS = ("adapter list", "adapter activate a@1", "adapter remove a", "adapter unmerge --replica r")
+JOB_COMMANDS = tuple(f"batch {action}" for action in ("submit", "run", "list", "show", "cancel", "results"))
+WORDS = ("backup", "restore", "chat", "status", "drain", "usage")
+COMMANDS = (*(f"adapter {action}" for action in ACTIONS), *JOB_COMMANDS, *WORDS)
+CALLS = (
+    *("adapter list", "adapter activate a@1", "adapter remove a", "adapter unmerge --replica r"),
+    *(
+        "chat a",
+        "chat a --json",
+        "status",
+        "drain r",
+        "usage",
+        "batch list",
+        "batch cancel a",
+        "batch results a",
+    ),
+)
 
 
 @pytest.fixture
@@ -53,7 +67,8 @@ def error_line(result, status):
 
 
 def test_help_names_every_command(run):
-    assert all(f"lorafleet {word} " in run("--help").stdout for word in ("adapter", "backup", "restore"))
+    assert all(f"lorafleet {word} " in run("--help").stdout for word in ("adapter", "batch", *WORDS))
+    assert all(f"lorafleet {command} " in run("batch", "--help").stdout for command in JOB_COMMANDS)
     result, bare = run("adapter", "--help"), run("adapter")
     assert all(f"lorafleet adapter {action} " in result.stdout for action in ACTIONS)
     assert (result.returncode, bare.returncode, bare.stderr) == (0, 2, result.stdout)
@@ -64,12 +79,9 @@ def test_the_page_lists_the_flags_of_help(run):
     rows = re.findall(r"^\| `(--[\w-]+)[^|]*\| ([^|]*) \|", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)
     for command in COMMANDS:
         listed = re.findall(r"^  (--[\w-]+)", run(*command.split(), "--help").stdout, re.MULTILINE)
-        word = command.split()[-1]
-        documented = [
-            flag
-            for flag, where in rows
-            if word in where.split(", ") or where == "all" or (where == "all but check" and word != "check")
-        ]
+        word = command.removeprefix("adapter ")
+        names = {word, command.split()[0], "all", *["all but check"] * (word != "check")}
+        documented = [flag for flag, where in rows if names & set(where.split(", "))]
         assert sorted(listed) == sorted(documented) != [], command
 
 
@@ -94,6 +106,13 @@ def test_the_page_lists_the_flags_of_help(run):
         ("adapter merge a:much --replica r", "'much'"),
         ("adapter merge m a --output o --dtype int8", "--dtype: 'int8'"),
         ("adapter unmerge", "--replica ID"),
+        ("batch start a", "'batch start'; see `lorafleet batch --help`"),
+        ("batch run", "one FILE"),
+        ("batch submit /no/such.jsonl", "/no/such.jsonl"),
+        ("batch submit a --metadata b", "'b' is not KEY=VALUE"),
+        ("batch results a --output b --errors ./b", "two files"),
+        ("chat a --adapters b:much", "'much'"),
+        ("drain", "one REPLICA"),
         ("backup", "FILE"),
         ("backup /no/such/folder/b.tar", "/no/such/folder/b.tar"),
         ("restore /no/such.tar", "/no/such.tar"),
@@ -137,6 +156,18 @@ def test_a_cut_backup_leaves_the_old_file(run, answering, tmp_path, framing):
     file.write_text("old")
     error_line(run("backup", file, "--url", answering(b"HTTP/1.1 200 OK\r\n" + framing)), 3)
     assert (list(file.parent.iterdir()), file.read_text()) == ([file], "old")
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"),
+    [(b"", "broke off"), (b'data: {"error": {"message": "gone", "code": 503}}\n\ndata: [DONE]\n\n', "gone")],
+)
+def test_a_stream_that_ends_badly_is_no_success(run, answering, end, cause):
+    start = (
+        b'HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: {"choices": [{"text": "Hi"}]}\n\n'
+    )
+    result = run("chat", "a", "--url", answering(start + end))
+    assert (result.returncode, result.stdout) == (3, "Hi\n") and cause in result.stderr
 
 
 def test_a_killed_backup_leaves_no_file_under_its_name(binary, tmp_path):
