@@ -11,3 +11,7 @@ foreach(rung kernel layer step)
   target_link_libraries(bench_${rung} PRIVATE lorafleet_bench)
   add_test(NAME bench_${rung} COMMAND bench_${rung} --shapes toy --samples 1 --context 20 5x1,3,35@16,0,5)
 endforeach()
+
+add_executable(bench_scheduler scheduler.cpp)
+target_link_libraries(bench_scheduler PRIVATE lorafleet_scheduler)
+add_test(NAME bench_scheduler COMMAND bench_scheduler --replicas 8 --adapters 1000 --steps 2000)

@@ -2,17 +2,15 @@
 #pragma once
 
 #include <deque>
-#include <map>
-#include <tuple>
 #include <unordered_map>
 
 #include "messages/message.h"
 #include "scheduler/capacity.h"
+#include "scheduler/lanes.h"
 #include "scheduler/lobby.h"
 #include "scheduler/orders.h"
 #include "scheduler/pool.h"
 #include "scheduler/report.h"
-#include "scheduler/step_builder.h"
 
 namespace lorafleet::scheduler {
 
@@ -25,8 +23,9 @@ struct BatcherPolicy {
 class Batcher {
  public:
   Batcher(Capacity capacity, BatcherPolicy policy);
+  Batcher(Batcher&&) = default;  // A copy would point into the original.
 
-  void take(Order order, Time now);                     // From the router.
+  void take(Order order, Time now);                   // From the router.
   void receive(messages::Message message, Time now);  // From the worker.
 
   // The request must be unfinished, and fit the replica.
@@ -47,15 +46,9 @@ class Batcher {
   Actions advance(Time now);
 
  private:
-  // Who goes first, and who is preempted last: by priority, then resumed requests, then by arrival.
-  using Place = std::tuple<int, bool, Time, Ticket>;
-  using Running = std::map<Place, Admission>;
-
-  struct Waiter {
-    Request request;
-    Time since;
-    PrefixKeys keys;
-    bool prefetched = false;
+  struct Position {
+    Lane* lane = nullptr;
+    Place place;
   };
 
   struct StepInFlight {
@@ -63,40 +56,60 @@ class Batcher {
     std::vector<StepBuilder::Scheduled> runs;
   };
 
+  enum class Attempt : uint8_t { kAdmitted, kNoRoom, kRoomIsComing, kHeldBack };
+  enum class Standing : uint8_t { kFree, kRestrained, kBackground };
+  enum class Rows : uint8_t { kDecodes, kPrompts };
+
   void join_line(Request request, Time now);
+  void enqueue(Lane& lane, const Place& place, Request request, Time since);
   void on_prepared(const messages::ConstraintPrepared& reply, Time now);
   void drop_constraint(const Request& request);
   void probe(Time now);
   void end_drain();
-  bool send_step(Time now);
-  bool grow_leases(Time now);
-  bool find_room(Running::iterator asker, Time now);
-  void admit(Time now);
-  void enqueue(const Place& place, Request request, Time since);
-  std::vector<int> cached_pages_of(Waiter& waiter) const;
-  void start(const Place& place, Waiter waiter, std::vector<int> cached, Time now);
-  void prefetch();
   void publish_pages(Admission& admission, int computed);
-  bool can_run(const Admission& admission) const;
-  bool outgrew_short_rope(const Admission& admission) const;
-  void confirm(Running::iterator running, std::vector<model::ScoredToken> tokens);
-  void fail(Running::iterator running, int status, std::string message);
-  void requeue(Running::iterator running, Time now);
-  void remove(Running::iterator running);
+  void confirm(Lane& lane, Lane::Running::iterator running, std::vector<model::ScoredToken> tokens);
+  void fail(Lane& lane, Lane::Running::iterator running, int status, std::string message);
+  void remove(Lane& lane, Lane::Running::iterator running);
+  Request give_up(Lane& lane, Lane::Running::iterator running);
   void release_ended_leases();
+  int running() const {
+    return capacity_.replica.max_slots - static_cast<int>(free_slots_.size() + given_up_.size());
+  }
+
+  // In batcher_admission.cpp.
+  void grow_leases(Time now);
+  bool find_room(const Admission& asker, Time now);
+  void admit(Time now);
+  Attempt try_to_admit(Lane& lane, Lane::Waiting::iterator place, Time now);
+  bool would_queue_up(const Lane& lane, const Request& request) const;
+  bool overdue(const Waiter& waiter, Time now) const { return now - waiter.since >= policy_.overdue; }
+  Lane* victim_for(const Lane& asker, const Waiter& waiter, Time now) const;
+  std::vector<int> cached_pages_of(Waiter& waiter) const;
+  void start(Lane& lane, const Place& place, Waiter waiter, std::vector<int> cached, Time now);
+  void preempt(Lane& lane, Time now);
+  void requeue(Lane& lane, Lane::Running::iterator running, Time now);
+  void prefetch();
+
+  // In batcher_steps.cpp.
+  bool send_step(Time now);
+  void fill(StepBuilder& builder);
+  int add_rows(StepBuilder& builder, Standing standing, Rows kind, int most);
+  int short_step_rows() const;
+  bool can_run(const Admission& admission) const;
+  bool has_pages(const Admission& admission) const;
+  bool outgrew_short_rope(const Admission& admission) const;
 
   Capacity capacity_;
   BatcherPolicy policy_;
   Pool pool_;
   std::vector<messages::AdapterChoice> merged_;
   std::optional<messages::MergeAdapters> merge_order_;  // Waits for the steps in flight.
-  std::optional<Drain> drain_order_;  // So does this.
+  std::optional<Drain> drain_order_;                    // So does this.
   Lobby lobby_;
   std::vector<int> free_slots_;
-  std::unordered_map<Ticket, Place> places_;
-  std::map<Place, Waiter> waiting_;
-  Running running_;
-  std::vector<Lease> draining_;  // Given up, but still read by a step in flight.
+  Lanes lanes_;
+  std::unordered_map<Ticket, Position> positions_;  // Of the requests in lanes.
+  std::vector<Lease> given_up_;                     // But still read by a step in flight.
   std::deque<StepInFlight> in_flight_;
   uint64_t last_ended_step_ = 0;
   uint64_t incarnations_ = 0;

@@ -4,29 +4,25 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 
 namespace lorafleet::scheduler {
-namespace {
 
 // An adapter that a stack names twice lies in the pool once.
-int adapter_pages(const Request& request, const Capacity& capacity) {
-  std::map<std::string_view, int> by_digest;
-  for (size_t i = 0; i < request.adapter_sizes.size(); ++i) {
-    by_digest[request.submit.adapters[i].digest] = capacity.pages_of(request.adapter_sizes[i]);
-  }
+int Capacity::adapter_pages(const Request& request) const {
+  const std::vector<messages::AdapterChoice>& choices = request.submit.adapters;
   int pages = 0;
-  for (const auto& [digest, count] : by_digest) pages += count;
+  for (size_t i = 0; i < request.adapter_sizes.size(); ++i) {
+    const auto first = std::ranges::find(choices, choices[i].digest, &messages::AdapterChoice::digest);
+    if (&*first == &choices[i]) pages += pages_of(request.adapter_sizes[i]);
+  }
   return pages;
 }
-
-}  // namespace
 
 int Capacity::max_tokens_for(const Request& request) const {
   const messages::Submit& submit = request.submit;
   if (!submit.open_ended) return submit.max_tokens;
   // The last token is drawn but never read, so it needs no page.
-  const int64_t pooled = int64_t{replica.pages - adapter_pages(request, *this)} * replica.page_tokens + 1;
+  const int64_t pooled = int64_t{replica.pages - adapter_pages(request)} * replica.page_tokens + 1;
   const int room =
       static_cast<int>(std::clamp<int64_t>(pooled, 0, replica.max_model_len)) - submit.prompt_length;
   return std::min(submit.max_tokens, std::max(room, request.generated() + 1));
@@ -44,7 +40,7 @@ std::optional<std::string> Capacity::misfit(const Request& request) const {
         request.row_groups(), replica.max_row_groups);
   }
   const int for_tokens = pages_for(tokens - 1);
-  const int for_adapters = adapter_pages(request, *this);
+  const int for_adapters = adapter_pages(request);
   if (for_tokens + for_adapters > replica.pages) {
     return fmt::format(
         "it needs {} pages for its {} tokens and {} for its adapters, and the pool has {}; "

@@ -16,6 +16,7 @@ struct Capacity {
 
   model::Split split() const { return {replica.tp, replica.fully_sharded}; }
   int pages_of(const AdapterSize& size) const { return size.pages(tiles_per_page, split()); }
+  int adapter_pages(const Request& request) const;
   int pages_for(int positions) const { return (positions + replica.page_tokens - 1) / replica.page_tokens; }
   bool needs_long_rope(int length) const { return long_rope_above > 0 && length > long_rope_above; }
 

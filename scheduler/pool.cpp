@@ -74,6 +74,7 @@ std::vector<ResidentId> Pool::pin_adapters(const Request& request) {
       std::vector<int> pages(request.adapter_sizes[i].pages(tiles_per_page_, split_));
       for (int& page : pages) page = take_page();
       adapter_pages_ += static_cast<int>(pages.size());
+      ++copies_;
       const ResidentId id{++loads_};
       orders_.emplace_back(messages::PlaceAdapter{.resident = id, .digest = digest, .pages = pages});
       residents_.emplace(id, Resident{.digest = digest, .pages = std::move(pages)});
@@ -100,6 +101,7 @@ void Pool::on_placed(const messages::AdapterPlaced& reply) {
   const auto found = residents_.find(reply.resident);
   if (found == residents_.end() || found->second.state != State::kCopying) return;
   Resident& resident = found->second;
+  --copies_;
   resident.state = reply.error.empty() ? State::kPlaced : State::kFailed;
   if (resident.state == State::kFailed) {
     by_digest_.erase(resident.digest);

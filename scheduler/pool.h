@@ -39,6 +39,7 @@ class Pool {
   void release(std::span<const int> kv_pages, std::span<const messages::ResidentId> pins);
 
   bool holds(const std::string& digest) const { return by_digest_.contains(digest); }
+  bool copying() const { return copies_ > 0; }
   bool placed(messages::ResidentId id) const { return residents_.at(id).state == State::kPlaced; }
   void on_placed(const messages::AdapterPlaced& reply);
   // Nothing names the adapter any more: its pages are freed as soon as it is unpinned.
@@ -77,6 +78,7 @@ class Pool {
   int kv_pages_ = 0;    // Without the idle ones of `prefixes_`.
   int adapter_pages_ = 0;
   int idle_pages_ = 0;
+  int copies_ = 0;
   std::map<messages::ResidentId, Resident> residents_;
   std::unordered_map<std::string, messages::ResidentId> by_digest_;  // Without the failed ones.
   std::list<messages::ResidentId> idle_;                             // Unpinned longest ago first.

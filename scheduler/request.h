@@ -46,6 +46,7 @@ struct Request {
 
   int length() const { return static_cast<int>(submit.tokens.size()); }
   int generated() const { return length() - submit.prompt_length; }
+  bool interrupted() const { return submit.resumed && generated() > 0; }  // In the middle of its stream.
   // The position of the next token to report.
   int next_position() const { return scoring() ? submit.score_from : length(); }
   bool scoring() const { return generated() == 0 && submit.score_from > 0 && submit.score_from < length(); }

@@ -19,11 +19,11 @@ StepBuilder::StepBuilder(uint64_t number, const messages::Register& limits)
       logit_rows_left_(limits.max_logit_rows),
       row_groups_left_(limits.max_row_groups) {}
 
-messages::Run StepBuilder::fit_run(const Admission& admission) const {
+messages::Run StepBuilder::fit_run(const Admission& admission, int most) const {
   const Request& request = admission.request;
   const int begin = admission.scheduled;
   const int groups = request.row_groups();
-  int rows = std::min(admission.open_rows(), rows_left_);
+  int rows = std::min({admission.open_rows(), rows_left_, most});
   if (groups > 0) rows = std::min(rows, row_groups_left_ / groups);
 
   // From `first_logit` on every row goes through the head, and only the one at `last` can draw.
@@ -39,9 +39,9 @@ messages::Run StepBuilder::fit_run(const Admission& admission) const {
           .samples = samples};
 }
 
-void StepBuilder::add(Admission& admission) {
-  const messages::Run run = fit_run(admission);
-  if (run.rows == 0) return;
+int StepBuilder::add(Admission& admission, int most) {
+  const messages::Run run = fit_run(admission, most);
+  if (run.rows == 0) return 0;
   const Request& request = admission.request;
   send_changes(admission);
   admission.scheduled += run.rows;
@@ -55,6 +55,7 @@ void StepBuilder::add(Admission& admission) {
   for (size_t i = 0; i < admission.lease.residents.size(); ++i) {
     entry.adapters.push_back({admission.lease.residents[i], request.submit.adapters[i].strength});
   }
+  return run.rows;
 }
 
 void StepBuilder::send_changes(Admission& admission) {

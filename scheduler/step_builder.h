@@ -15,6 +15,9 @@ struct Lease {
   std::vector<int> pages;                       // KV, by position.
   std::vector<messages::ResidentId> residents;  // Pinned; one for each of the request's adapters.
   uint64_t last_step = 0;                       // The last that reads any of this; 0 before the first.
+  int adapter_pages = 0;
+
+  int size() const { return static_cast<int>(pages.size()) + adapter_pages; }
 };
 
 // An admitted request. Its scheduled tokens are counted apart from its confirmed ones.
@@ -37,10 +40,12 @@ class StepBuilder {
  public:
   StepBuilder(uint64_t number, const messages::Register& limits);
 
-  // Schedules as many of the open rows as the budgets allow. Their pages must be in the lease.
-  void add(Admission& admission);
+  // Schedules as many of the open rows as the budgets and `most` allow, and returns how many. Their pages
+  // must be in the lease.
+  int add(Admission& admission, int most);
 
   bool empty() const { return entries_.empty(); }
+  bool full() const { return rows_left_ == 0; }
   int rows() const { return limits_.max_rows - rows_left_; }
 
   struct Scheduled {
@@ -60,7 +65,7 @@ class StepBuilder {
     Ticket ticket = {};
   };
 
-  messages::Run fit_run(const Admission& admission) const;
+  messages::Run fit_run(const Admission& admission, int most) const;
   void send_changes(Admission& admission);
 
   const messages::Register& limits_;

@@ -120,7 +120,7 @@ TEST(Batcher, ARetiredAdapterLeavesOnceItsRequestsEnd) {
 
 TEST(Batcher, AnAdapterThatCannotLoadFailsOnlyItsOwnRequests) {
   FakeReplica replica(fake_capacity(16));
-  replica.unloadable = {"bad"};
+  replica.worker.unloadable = {"bad"};
   replica.add(fake_request(1, 3, 9, {"bad"}));
   run_all(replica, {fake_request(2, 3, 9, {"a"})});
   EXPECT_EQ(replica.outcomes[Ticket{1}].failure, 400);
@@ -228,6 +228,52 @@ TEST(Batcher, PrefetchesOnceForARequestThatWaits) {
   EXPECT_THAT(replica.prefetched, ElementsAre("bb"));
 }
 
+TEST(Batcher, ARequestWaitsForItsConstraintAndHoldsUpNoOtherHoweverLong) {
+  FakeReplica replica(fake_capacity(16));
+  const Request slow = constrained(fake_request(1, 4, 6), "good");
+  replica.add(slow);
+  replica.now += std::chrono::seconds(5);
+  replica.add(fake_request(2, 4, 6));
+  replica.run_until_idle();
+  EXPECT_THAT(replica.finish_order, ElementsAre(Ticket{2}));
+  EXPECT_EQ(replica.status.waiting, 1);
+  replica.end_compilation();
+  replica.run_until_idle();
+  expect_right_tokens(replica, {slow});
+  EXPECT_GT(replica.outcomes[Ticket{1}].queued_us, 5'000'000);
+  EXPECT_EQ(replica.worker.constraints(), 0U);
+}
+
+TEST(Batcher, AConstraintOutlastsPreemptionAndIsDroppedHoweverItsRequestLeaves) {
+  FakeReplica replica(fake_capacity(8));
+  const std::vector<Request> sound = {constrained(fake_request(1, 10, 90), "x"),
+                                      constrained(fake_request(2, 10, 90), "y")};
+  for (const Request& request : sound) replica.add(request);
+  replica.add(constrained(fake_request(3, 4, 4), "bad"));
+  replica.add(constrained(fake_request(4, 4, 4), "cancelled"));
+  replica.cancel(Ticket{4});
+  while (replica.end_compilation()) {
+  }
+  replica.run_until_idle();
+  expect_right_tokens(replica, sound);
+  EXPECT_GT(replica.status.preemptions, 0U);
+  EXPECT_EQ(replica.outcomes[Ticket{3}].failure, 400);
+  EXPECT_EQ(replica.worker.constraints(), 0U);
+}
+
+TEST(Batcher, AWorkerHearsThatItIsDrainedOnlyAfterItsLastStep) {
+  FakeReplica replica(fake_capacity(8));
+  replica.add(fake_request(1, 4, 50));
+  replica.cancel(Ticket{1});
+  replica.take(Drain{});
+  replica.end_step();
+  EXPECT_EQ(replica.drained, std::nullopt);
+  replica.end_step();
+  EXPECT_EQ(replica.drained, true);
+  replica.take(Drain{.undo = true});
+  EXPECT_EQ(replica.drained, false);
+}
+
 Request random_request(std::mt19937& random, uint64_t ticket) {
   std::vector<std::string> adapters(random() % 3);
   for (std::string& digest : adapters) digest.assign(1 + random() % 3, static_cast<char>('a' + random() % 3));
@@ -235,8 +281,9 @@ Request random_request(std::mt19937& random, uint64_t ticket) {
   Request request = repeat_of(fake_request(text, 2 + random() % 60, random() % 50, adapters), ticket);
   request.submit.score_from = request.submit.max_tokens == 0 ? 1 : random() % 2;
   request.submit.priority = random() % 3;
+  request.submit.background = random() % 4 == 0;
   if (random() % 2 == 0) request.submit.sampling.stop_tokens = {0, 1};
-  return request;
+  return random() % 3 == 0 ? of_tenant(request, "other", 2) : request;
 }
 
 TEST(Batcher, RandomTrafficInASmallPoolEndsEveryRequestOnceWithItsOwnTokens) {

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/scheduler/fake_replica.h"
+#include "tests/scheduler/fake_worker.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -110,6 +110,82 @@ TEST_F(RouterTest, OnlyNewRequestsMeetTheQueueLimit) {
   resumed.submit.resumed = true;
   submit(resumed);
   EXPECT_EQ(router.status().unplaced, 4);
+}
+
+TEST_F(RouterTest, TheQueueLimitFallsOnTheTenantWithMostWaitingAndNeverOnAJob) {
+  for (uint64_t id = 1; id <= 3; ++id) submit(of_tenant(fake_request(id, 4, 4), "flood"));
+  submit(of_tenant(fake_request(4, 4, 4), "light"));
+  EXPECT_THAT(failure(),
+              testing::FieldsAre(messages::RequestId{3}, 429, HasSubstr("--max-waiting-requests")));
+  submit(of_tenant(fake_request(5, 4, 4), "flood"));
+  EXPECT_EQ(failure().id, messages::RequestId{5});
+  submit(of_tenant(fake_request(6, 4, 4), "light"));
+  EXPECT_EQ(failure().id, messages::RequestId{6}) << "it would have as many as the other";
+  Request line = of_tenant(fake_request(7, 4, 4), "flood");
+  line.submit.background = true;
+  submit(line);
+  EXPECT_EQ(router.status().unplaced, 4);
+  EXPECT_EQ(router.status().background, 1);
+}
+
+TEST_F(RouterTest, ARequestIsWithdrawnAtItsDeadline) {
+  join(kFirst);
+  Request request = fake_request(1, 4, 4);
+  request.submit.deadline_ms = 250;
+  submit(request);
+  now += std::chrono::milliseconds(250);
+  EXPECT_EQ(router.take_actions().next_tick, now);
+  router.on_tick(now);
+  const Router::Actions actions = router.take_actions();
+  EXPECT_THAT(only<Withdraw>(actions.to_batchers), ElementsAre(Key(kFirst)));
+  EXPECT_EQ(only<messages::Failure>(actions.to_gateways).at(0).second.status, 504);
+  EXPECT_EQ(actions.next_tick, std::nullopt);
+}
+
+TEST_F(RouterTest, ADrainIsAnsweredWhenTheBatcherIsDoneAndAnEarlierStaysTokensAreDropped) {
+  router.on_replica_up(kFirst, fake_capacity(64), {.state = "ready"}, now);
+  submit(fake_request(1, 4, 4));
+  const Ticket earlier = placed().at(0).second.ticket;
+  router.on_drain(kGateway, {.replica = "missing"}, now);
+  EXPECT_EQ(reply().status, 404);
+  router.on_drain(kGateway, {.replica = "fake"}, now);
+  EXPECT_THAT(only<messages::AdapterReply>(router.take_actions().to_gateways), IsEmpty());
+  EXPECT_EQ(router.status().replicas.at(0).state, "draining");
+  router.on_report(kFirst, {.drained = true}, now);
+  EXPECT_EQ(reply().status, 200);
+  EXPECT_EQ(router.status().replicas.at(0).state, "drained");
+
+  router.on_drain(kGateway, {.replica = "fake", .undo = true}, now);
+  EXPECT_THAT(placed(), ElementsAre(Key(kFirst)));
+  router.on_report(kFirst, {.progress = {{earlier, {.position = 4, .tokens = {{7}}}}}}, now);
+  EXPECT_THAT(router.take_actions().to_gateways, IsEmpty());
+
+  router.on_report(kFirst, {.leaving = true}, now);
+  router.on_drain(kGateway, {.replica = "fake", .undo = true}, now);
+  EXPECT_EQ(reply().status, 409);
+}
+
+TEST_F(RouterTest, AnOlderWorkerGetsNoConstrainedRequest) {
+  router.on_replica_up(kFirst, fake_capacity(64), {}, now, 2);
+  submit(constrained(fake_request(1, 4, 4), "x"));
+  EXPECT_THAT(failure().message, HasSubstr("older version"));
+  join(kSecond);
+  for (uint64_t id = 1; id <= 3; ++id) submit(constrained(fake_request(id, 4, 4), "x"));
+  EXPECT_THAT(placed(), ElementsAre(Key(kSecond), Key(kSecond), Key(kSecond)));
+}
+
+TEST_F(RouterTest, ATenantsNameNeitherReplacesASharedOneNorCanBeMerged) {
+  const auto own = [](const std::string& name) {
+    return messages::CatalogEntry{
+        .name = name, .versions = {{.number = 1, .digest = "own"}}, .active = 1, .tenant = "t"};
+  };
+  router.on_store_change({.content = {{"own", {4, 1}}}, .names = {.added = {own("a"), own("b")}}}, now);
+  join_merged(kFirst, "");
+  router.on_set_merge(kGateway, {.replica = "merged", .stack = "b"}, now);
+  EXPECT_EQ(reply().status, 404);
+  router.on_store_change({.names = {.removed_private = {{"t", "a"}, {"t", "b"}}}}, now);
+  EXPECT_THAT(router.take_expired(now + Catalog::kGrace, [](const std::string&) { return true; }), IsEmpty());
+  EXPECT_THAT(router.take_expired(now + Catalog::kGrace), ElementsAre("own"));
 }
 
 TEST_F(RouterTest, ASecondSubmitOfOneIdReplacesTheFirst) {

@@ -1,0 +1,205 @@
+// A page that is shared, reused too early or never written changes the fake's tokens.
+#include "tests/scheduler/fake_worker.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace lorafleet::scheduler {
+namespace {
+
+uint64_t mix(uint64_t state, uint64_t value) {
+  state = (state ^ value) * 0x9e3779b97f4a7c15ULL + 1;
+  return state ^ (state >> 29);
+}
+
+uint64_t hash_of(const std::string& text) { return text.empty() ? 0 : std::hash<std::string>{}(text); }
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+uint64_t kv_of(model::Token token, uint64_t adapters, bool long_rope) {
+  return mix(mix(adapters, token), long_rope);
+}
+
+}  // namespace
+
+Capacity fake_capacity(int pages, int max_rows) {
+  return {.replica = {.name = "fake",
+                      .pages = pages,
+                      .page_tokens = 16,
+                      .max_rows = max_rows,
+                      .max_logit_rows = 8,
+                      .max_slots = 12,
+                      .max_model_len = 1024,
+                      .max_row_groups = 2 * max_rows},
+          .tiles_per_page = 4};
+}
+
+Request fake_request(uint64_t ticket, int prompt_length, int max_tokens,
+                     const std::vector<std::string>& adapters) {
+  Request request{
+      .ticket = Ticket{ticket},
+      .submit = {
+          .id = messages::RequestId{ticket}, .prompt_length = prompt_length, .max_tokens = max_tokens}};
+  for (int i = 0; i < prompt_length; ++i) request.submit.tokens.push_back(mix(ticket, i) % kFakeVocab);
+  for (const std::string& digest : adapters) {
+    const int pages = static_cast<int>(digest.size());
+    request.submit.adapters.push_back({digest});
+    request.adapter_sizes.push_back({.tiles = 4 * pages - 1, .max_groups = pages});
+  }
+  return request;
+}
+
+Request of_tenant(Request request, const std::string& tenant, float share) {
+  request.submit.tenant = tenant;
+  request.submit.share = share;
+  request.submit.sampling.seed = hash_of(tenant);
+  return request;
+}
+
+Request constrained(Request request, const std::string& text) {
+  request.submit.constraint = {.kind = messages::Constraint::Kind::kRegex, .text = text};
+  return request;
+}
+
+std::vector<model::Token> expected_tokens(const Request& request, int long_rope_above) {
+  uint64_t adapters = 0;
+  for (const auto& choice : request.submit.adapters) {
+    for (size_t page = 0; page < choice.digest.size(); ++page)
+      adapters = mix(adapters, hash_of(choice.digest));
+  }
+  std::vector<model::Token> tokens = request.submit.tokens;
+  for (int i = 0; i < request.submit.max_tokens; ++i) {
+    const bool long_rope = long_rope_above > 0 && std::ssize(tokens) > long_rope_above;
+    uint64_t state = hash_of(request.submit.constraint.text);
+    for (const model::Token token : tokens)
+      state = mix(state, kv_of(token, adapters + request.submit.sampling.seed, long_rope));
+    tokens.push_back(state % kFakeVocab);
+    if (std::ranges::count(request.submit.sampling.stop_tokens, tokens.back()) > 0) break;
+  }
+  return {tokens.begin() + request.submit.prompt_length, tokens.end()};
+}
+
+int rows_of(const messages::Step& step) {
+  int rows = 0;
+  for (const messages::Run& run : step.runs) rows += run.rows;
+  return rows;
+}
+
+void FakeWorker::take(messages::Message message) {
+  if (auto* step = std::get_if<messages::Step>(&message)) {
+    take_step(std::move(*step));
+  } else if (const auto* place = std::get_if<messages::PlaceAdapter>(&message)) {
+    // The copy runs on its own stream, so it may overwrite these pages before any queued step has run.
+    for (const int page : place->pages) pool_.at(page).fill(0);
+    copies_.push_back(*place);
+  } else if (const auto* evict = std::get_if<messages::EvictAdapter>(&message)) {
+    require(residents_.erase(evict->resident) == 1, "an adapter that is not in the pool is evicted");
+  } else if (const auto* prepare = std::get_if<messages::PrepareConstraint>(&message)) {
+    require(constraints_.emplace(prepare->id, Constraint{hash_of(prepare->constraint.text)}).second,
+            "a constraint's id is used twice");
+    compilations_.push_back(*prepare);
+  } else if (const auto* drop = std::get_if<messages::DropConstraint>(&message)) {
+    require(constraints_.erase(drop->id) == 1, "an unknown constraint is dropped");
+  }
+}
+
+void FakeWorker::take_step(messages::Step step) {
+  for (const messages::SlotOpening& opening : step.openings) {
+    const auto found = constraints_.find(opening.constraint);
+    const bool prepared = found != constraints_.end() && found->second.prepared;
+    require(prepared || opening.constraint == messages::ConstraintId{},
+            "a slot's constraint is not prepared");
+    opening_constraints_.push_back(prepared ? found->second.hash : 0);
+  }
+  steps_.push_back(std::move(step));
+}
+
+messages::RunResult FakeWorker::compute(const messages::Run& run, uint64_t adapters) {
+  Slot& slot = slots_.at(run.slot);
+  std::vector<model::Token>& tokens = slot.opening.tokens;
+  const auto cell = [&](int position) -> uint64_t& {
+    return pool_.at(slot.pages.at(position / 16))[position % 16];
+  };
+  const int end = run.position + run.rows;
+  for (int at = run.position; at < end; ++at)
+    cell(at) = kv_of(tokens.at(at), adapters + slot.opening.sampling.seed, slot.opening.long_rope);
+
+  messages::RunResult result{.incarnation = run.incarnation};
+  const int scored_end = end - static_cast<int>(run.samples);
+  for (int at = scored_end - run.scored_rows; at < scored_end; ++at)
+    result.tokens.push_back({tokens.at(at + 1)});
+  if (run.samples) {
+    uint64_t state = slot.constraint;
+    for (int at = 0; at < end; ++at) state = mix(state, cell(at));
+    require(std::ssize(tokens) == end, "a row before the last draws a token");
+    tokens.push_back(state % kFakeVocab);
+    result.tokens.push_back({tokens.back()});
+  }
+  return result;
+}
+
+messages::StepResult FakeWorker::end_step() {
+  messages::Step step = std::move(steps_.front());
+  steps_.pop_front();
+  for (messages::SlotOpening& opening : step.openings) {
+    Slot& slot = slots_[opening.slot];
+    slot = {.opening = std::move(opening), .constraint = opening_constraints_.front()};
+    opening_constraints_.pop_front();
+  }
+  for (const messages::PageChange& change : step.page_changes) {
+    std::vector<int>& pages = slots_.at(change.slot).pages;
+    require(change.index == std::ssize(pages), "a page table does not grow at its end");
+    pages.push_back(change.page);
+  }
+
+  messages::StepResult result{.number = step.number};
+  int logit_rows = 0;
+  int row_groups = 0;
+  for (const messages::Segment& segment : step.segments) {
+    uint64_t adapters = 0;
+    int groups = 0;
+    for (const messages::SegmentAdapter& adapter : segment.adapters) {
+      const std::vector<int>& pages = residents_.at(adapter.resident).pages;
+      for (const int page : pages) adapters = mix(adapters, pool_[page][0]);
+      groups += std::ssize(pages);
+    }
+    for (int i = 0; i < segment.runs; ++i) {
+      const messages::Run& run = step.runs.at(result.runs.size());
+      result.runs.push_back(compute(run, adapters));
+      logit_rows += std::ssize(result.runs.back().tokens);
+      row_groups += run.rows * groups;
+    }
+  }
+  require(rows_of(step) <= limits_.max_rows && logit_rows <= limits_.max_logit_rows &&
+              row_groups <= limits_.max_row_groups,
+          "a step is over a budget");
+  return result;
+}
+
+messages::AdapterPlaced FakeWorker::end_copy() {
+  const messages::PlaceAdapter place = std::move(copies_.front());
+  copies_.pop_front();
+  for (const int page : place.pages) pool_[page].fill(hash_of(place.digest));
+  if (unloadable.contains(place.digest)) return {place.resident, "damaged"};
+  residents_[place.resident] = place;
+  return {place.resident};
+}
+
+messages::ConstraintPrepared FakeWorker::end_compilation() {
+  const messages::PrepareConstraint order = std::move(compilations_.front());
+  compilations_.pop_front();
+  if (order.constraint.text == "bad") return {order.id, "unbalanced"};
+  if (const auto found = constraints_.find(order.id); found != constraints_.end())
+    found->second.prepared = true;
+  return {order.id};
+}
+
+int FakeWorker::adapter_pages() const {
+  int pages = 0;
+  for (const auto& [id, resident] : residents_) pages += std::ssize(resident.pages);
+  return pages;
+}
+
+}  // namespace lorafleet::scheduler

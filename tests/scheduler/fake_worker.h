@@ -1,0 +1,80 @@
+// A worker whose tokens are a hash of the KV and adapter pages that a row would read. It throws
+// std::logic_error when the scheduler breaks the protocol.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <set>
+
+#include "messages/message.h"
+#include "scheduler/capacity.h"
+
+namespace lorafleet::scheduler {
+
+inline constexpr int kFakeVocab = 50;
+
+// 16 tokens and 4 tiles a page.
+Capacity fake_capacity(int pages, int max_rows = 64);
+
+// An adapter takes as many pages as its digest is long.
+Request fake_request(uint64_t ticket, int prompt_length, int max_tokens,
+                     const std::vector<std::string>& adapters = {});
+
+// The seed goes into the fake's KV, so a page that another tenant wrote changes the tokens.
+Request of_tenant(Request request, const std::string& tenant, float share = 1);
+
+// The fake cannot compile the text "bad".
+Request constrained(Request request, const std::string& text);
+
+// What the request generates, worked out with no pages, steps or scheduler.
+std::vector<model::Token> expected_tokens(const Request& request, int long_rope_above = 0);
+
+int rows_of(const messages::Step& step);
+
+// Steps, copies and constraints each wait in a queue of their own until they are ended.
+class FakeWorker {
+ public:
+  explicit FakeWorker(messages::Register limits) : limits_(std::move(limits)), pool_(limits_.pages) {}
+
+  void take(messages::Message message);
+
+  const std::deque<messages::Step>& steps() const { return steps_; }
+  const std::deque<messages::PlaceAdapter>& copies() const { return copies_; }
+  const std::deque<messages::PrepareConstraint>& compilations() const { return compilations_; }
+  messages::StepResult end_step();
+  messages::AdapterPlaced end_copy();
+  messages::ConstraintPrepared end_compilation();
+
+  const std::string& digest_of(messages::ResidentId id) const { return residents_.at(id).digest; }
+  int adapter_pages() const;
+  size_t constraints() const { return constraints_.size(); }
+
+  std::set<std::string> unloadable;
+
+ private:
+  struct Slot {
+    messages::SlotOpening opening;
+    uint64_t constraint = 0;
+    std::vector<int> pages;
+  };
+  struct Constraint {
+    uint64_t hash = 0;
+    bool prepared = false;
+  };
+
+  void take_step(messages::Step step);
+  messages::RunResult compute(const messages::Run& run, uint64_t adapters);
+
+  messages::Register limits_;
+  std::deque<messages::Step> steps_;
+  std::deque<uint64_t> opening_constraints_;  // One for each opening in `steps_`.
+  std::deque<messages::PlaceAdapter> copies_;
+  std::deque<messages::PrepareConstraint> compilations_;
+  std::map<messages::ResidentId, messages::PlaceAdapter> residents_;
+  std::map<messages::ConstraintId, Constraint> constraints_;
+  std::map<int, Slot> slots_;
+  std::vector<std::array<uint64_t, 16>> pool_;
+};
+
+}  // namespace lorafleet::scheduler
