@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # tests/FOLDER/*.cpp becomes FOLDER_tests. Tools that the Python tests drive have their own CMakeLists.txt.
-foreach(folder config http text model monitoring messages kernels gateway scheduler worker sdk cli fuzz)
+foreach(folder config http text model monitoring messages kernels gateway scheduler worker sdk cli fuzz simulation)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources AND TARGET lorafleet_${folder})
     add_executable(${folder}_tests ${sources})

@@ -10,6 +10,7 @@
 #include "messages/frame.h"
 #include "scheduler/actors/batcher_actor.h"
 #include "scheduler/actors/scaler_actor.h"
+#include "scheduler/groups.h"
 #include "scheduler/jobs/actor.h"
 #include "scheduler/jobs/service.h"
 
@@ -97,6 +98,13 @@ class Switchboard::Actors {
       caf::anon_send(jobs_, peer.epoch, std::move(message));
     } else if (peer.kind == PeerKind::kGateway && calls(messages::ServiceCall::Service::kUsage, message)) {
       caf::anon_send(usage_, peer.epoch, std::move(message));
+    } else if (peer.kind == PeerKind::kMember) {
+      const auto* join = std::get_if<messages::GroupMessage>(&message);
+      if (join == nullptr) return;
+      for (const auto& [to, answer] : groups_.on_message(peer.epoch, *join)) {
+        if (!answer.refusal.empty()) spdlog::warn("refused a worker: {}", answer.refusal);
+        listener_.send(to, wrap(answer));
+      }
     } else if (peer.kind == PeerKind::kGateway) {
       caf::anon_send(router_, peer, std::move(message));
     } else if (const auto replica = replicas_.find(peer.epoch); replica != replicas_.end()) {
@@ -119,6 +127,7 @@ class Switchboard::Actors {
   }
 
   void on_down(const Peer& peer, const std::string& reason) {
+    if (peer.kind == PeerKind::kMember) return groups_.on_down(peer.epoch);
     const auto level = reason == messages::kShutDown ? spdlog::level::info : spdlog::level::warn;
     if (const auto replica = replicas_.extract(peer.epoch)) {
       spdlog::log(level, "replica {} left: {}", replica.mapped().name, reason);
@@ -148,6 +157,7 @@ class Switchboard::Actors {
   RouterActor router_;
   ScalerActor scaler_;
   std::map<messages::Epoch, Replica> replicas_;  // The listener's thread owns it.
+  Groups groups_;                                // Likewise.
 };
 
 Switchboard::Switchboard(messages::Listener& listener, Store& store, JobService& jobs, Router router,
