@@ -18,6 +18,7 @@ OPEN_LAUNCHERS = pytest.StashKey[list[Launcher]]()
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=DTYPES, default="cpu", help="where the parity tests' servers run")
+    parser.addoption("--soak-seconds", type=float, default=15, help="how long the soak test runs")
 
 
 def pytest_configure(config):

@@ -28,11 +28,12 @@ class Cluster:
         for _ in range(workers):
             self.add_worker()
         self.gateway = Server(launcher.start("gateway", model, "--scheduler", self.endpoint, *flags))
-        self.gateway.wait_until_ready(workers)
+        if workers:
+            self.gateway.wait_until_ready(workers)
 
-    def add_worker(self) -> None:
+    def add_worker(self, *own_flags: Argument) -> None:
         """Its replica's id is its index in `workers`."""
-        flags = ("--scheduler", self.endpoint, "--name", len(self.workers), *self._flags)
+        flags = ("--scheduler", self.endpoint, "--name", len(self.workers), *self._flags, *own_flags)
         self.workers.append(self._launcher.start("worker", self._model, *flags))
 
     def restart_scheduler(self) -> None:
