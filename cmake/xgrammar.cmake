@@ -1,7 +1,7 @@
 # The library `xgrammar`, built from the C++ sources in its PyPI source package.
 set(LORAFLEET_XGRAMMAR_DIR "" CACHE PATH "xgrammar's unpacked source package; pip fetches it if this is empty")
 
-# text/constraints/schema_screen.cpp knows which keywords this version enforces: check it on an upgrade.
+# text/constraints/ knows which keywords this version enforces, and mends two of its faults: check that on an upgrade.
 set(xgrammar_version 0.2.9)
 set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90)
 
