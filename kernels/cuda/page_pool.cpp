@@ -15,17 +15,22 @@ namespace {
 
 class CudaResidentAdapter final : public TabledAdapter {
  public:
-  CudaResidentAdapter(size_t bytes, cudaMemPool_t tables, cudaStream_t stream) : stream_(stream) {
+  CudaResidentAdapter(size_t bytes, cudaMemPool_t tables, cudaStream_t stream, int gpu)
+      : stream_(stream), gpu_(gpu) {
     check(cudaMallocFromPoolAsync(&bytes_, bytes, tables, stream), "making an adapter's table");
     table = bytes_;
   }
-  ~CudaResidentAdapter() override { cudaFreeAsync(bytes_, stream_); }
+  ~CudaResidentAdapter() override {
+    cudaSetDevice(gpu_);
+    cudaFreeAsync(bytes_, stream_);
+  }
 
   std::byte* bytes() const { return static_cast<std::byte*>(bytes_); }
 
  private:
   void* bytes_ = nullptr;
   cudaStream_t stream_;
+  int gpu_;
 };
 
 // It never gives memory back, which could stall the steps.
@@ -67,7 +72,7 @@ std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed
   std::vector<TargetEntry> entries(static_cast<size_t>(setup_.spec.layers) * model::kModuleCount);
   const size_t entry_bytes = entries.size() * sizeof(TargetEntry);
   auto adapter = std::make_unique<CudaResidentAdapter>(entry_bytes + pages.size_bytes(), tables_.get(),
-                                                       copier_.stream());
+                                                       copier_.stream(), setup_.gpu);
   for (const model::TargetTiles& tiles : packed.layout.targets) {
     const int module = static_cast<int>(tiles.target.module);
     entries.at(tiles.target.layer * model::kModuleCount + module) = {tiles.a_tile(0, 0), tiles.b_tile(0, 0),

@@ -9,15 +9,15 @@ namespace lorafleet::worker {
 using namespace messages;
 
 Replies::Actions Replies::take(int node, Message message) {
-  if (auto* result = std::get_if<StepResult>(&message)) return take(node, std::move(*result));
-  if (auto* placed = std::get_if<AdapterPlaced>(&message)) return take(node, std::move(*placed));
-  if (auto* merged = std::get_if<AdaptersMerged>(&message)) return take(node, std::move(*merged));
-  if (auto* registration = std::get_if<Register>(&message)) return take(node, std::move(*registration));
-  if (std::holds_alternative<Leave>(message)) return take(node, Leave{});
+  if (auto* result = std::get_if<StepResult>(&message)) return count(node, std::move(*result));
+  if (auto* placed = std::get_if<AdapterPlaced>(&message)) return count(node, std::move(*placed));
+  if (auto* merged = std::get_if<AdaptersMerged>(&message)) return count(node, std::move(*merged));
+  if (auto* registration = std::get_if<Register>(&message)) return count(node, std::move(*registration));
+  if (std::holds_alternative<Leave>(message)) return count(node, Leave{});
   return {.to_scheduler = {std::move(message)}};
 }
 
-Replies::Actions Replies::take(int node, Register reply) {
+Replies::Actions Replies::count(int node, Register reply) {
   const bool drained = registration_.reply.drained || reply.drained;
   if (node == 0) registration_.reply = std::move(reply);
   registration_.reply.drained = drained;
@@ -27,13 +27,13 @@ Replies::Actions Replies::take(int node, Register reply) {
   return actions;
 }
 
-Replies::Actions Replies::take(int /*node*/, Leave leave) {
+Replies::Actions Replies::count(int /*node*/, Leave leave) {
   leaving_ = true;
   return registration_.nodes < nodes_ ? Actions{} : Actions{.to_scheduler = {leave}};
 }
 
 // The scheduler reuses a step's pages once it has the result, so every node must have ended the step.
-Replies::Actions Replies::take(int node, StepResult reply) {
+Replies::Actions Replies::count(int node, StepResult reply) {
   const uint64_t number = reply.number;
   Tally<StepResult>& tally = steps_[number];
   if (node == 0) tally.reply = std::move(reply);
@@ -44,7 +44,7 @@ Replies::Actions Replies::take(int node, StepResult reply) {
   return actions;
 }
 
-Replies::Actions Replies::take(int /*node*/, AdapterPlaced reply) {
+Replies::Actions Replies::count(int /*node*/, AdapterPlaced reply) {
   Tally<AdapterPlaced>& tally = placements_[reply.resident];
   tally.reply.resident = reply.resident;
   tally.reply.tier = std::max(tally.reply.tier, reply.tier);
@@ -57,7 +57,7 @@ Replies::Actions Replies::take(int /*node*/, AdapterPlaced reply) {
 }
 
 // After an error the scheduler takes the weights for the base's, so a second round makes them so everywhere.
-Replies::Actions Replies::take(int /*node*/, AdaptersMerged reply) {
+Replies::Actions Replies::count(int /*node*/, AdaptersMerged reply) {
   if (merge_.reply.error.empty()) merge_.reply = std::move(reply);
   if (++merge_.nodes % nodes_ != 0) return {};
   if (merge_.nodes == nodes_ && !merge_.reply.error.empty()) return {.to_nodes = {MergeAdapters{}}};

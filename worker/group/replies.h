@@ -27,11 +27,11 @@ class Replies {
     int nodes = 0;
   };
 
-  Actions take(int node, messages::Register reply);
-  Actions take(int node, messages::StepResult reply);
-  Actions take(int node, messages::AdapterPlaced reply);
-  Actions take(int node, messages::AdaptersMerged reply);
-  Actions take(int node, messages::Leave leave);
+  Actions count(int node, messages::Register reply);
+  Actions count(int node, messages::StepResult reply);
+  Actions count(int node, messages::AdapterPlaced reply);
+  Actions count(int node, messages::AdaptersMerged reply);
+  Actions count(int node, messages::Leave leave);
 
   int nodes_;
   Tally<messages::Register> registration_;
