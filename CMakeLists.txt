@@ -14,6 +14,7 @@ option(LORAFLEET_CUDA "Build the CUDA back end" OFF)
 option(LORAFLEET_TESTS "Build the tests and benchmarks" ON)
 
 include(cmake/toolchain.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/folders.cmake)
 
 # Lowest first: a folder includes only those before it.

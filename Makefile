@@ -7,8 +7,9 @@ MODEL := $(DEMO_MODEL)
 ARGS :=
 CUDA :=
 JOBS := $(shell nproc)
-FUZZ := adapter containers requests template text
+FUZZ := adapter containers requests structured template text
 FUZZ_SECONDS := 600
+SANITIZER := asan
 
 # The examples fit only the model that they were trained on.
 EXAMPLES := $(if $(filter $(DEMO_MODEL),$(MODEL)),$(sort $(wildcard examples/adapters/*/adapter_config.json)))
@@ -29,7 +30,7 @@ configure = $(if $(NVCC),CUDACXX=$(NVCC)) cmake --preset $(if $(filter ON on 1,$
   -DLORAFLEET_TESTS=$2 --log-level=WARNING
 COMPILE := cmake --build build --parallel $(JOBS)
 
-.PHONY: build serve test lint format fuzz bundle deb clean everything tools developer-packages
+.PHONY: build serve test lint format sanitize fuzz bundle deb clean everything tools developer-packages
 # The targets share one build folder; Ninja does the parallel work.
 .NOTPARALLEL:
 
@@ -55,6 +56,11 @@ format: tools
 	git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | $(WITH_TOOLS) xargs -0 clang-format -i
 	$(WITH_TOOLS) ruff format
 
+sanitize: tools
+	cmake --preset $(SANITIZER) --log-level=WARNING
+	cmake --build --preset $(SANITIZER) --parallel $(JOBS)
+	$(WITH_TOOLS) scripts/sanitize.sh $(SANITIZER) $(ARGS)
+
 fuzz: tools
 	@scripts/install-packages.sh fuzz
 	CC=clang-16 CXX=clang++-16 cmake -S tests/fuzz -B build-fuzz -G Ninja --log-level=WARNING
@@ -71,7 +77,7 @@ deb: build
 	@rm -rf dist/_CPack_Packages
 
 clean:
-	rm -rf build build-fuzz dist
+	rm -rf build $(addprefix build-,asan debug fuzz tsan ubsan) dist
 
 everything: developer-packages
 	$(call configure,$(CUDA_TO_TEST),ON)

@@ -7,14 +7,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
-set(LORAFLEET_SANITIZE "" CACHE STRING "The value of -fsanitize, if any")
-if(LORAFLEET_SANITIZE)
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG -D_GLIBCXX_ASSERTIONS -fno-omit-frame-pointer")
-  # CAF's headers bind references to null pointers.
-  add_compile_options(-fsanitize=${LORAFLEET_SANITIZE} -fno-sanitize=null -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=${LORAFLEET_SANITIZE})
-endif()
-
 find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let two checkouts share one cache.

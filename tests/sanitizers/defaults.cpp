@@ -1,0 +1,18 @@
+// Linked into every program of a sanitized build, since the tests start many with an empty environment.
+
+// Reports go to files, because a test seldom reads what a server prints as it exits.
+#define LORAFLEET_REPORT_TO "log_path=" LORAFLEET_REPORTS "/report:"
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the runtimes look for these names.
+extern "C" {
+
+const char* __asan_default_options() { return LORAFLEET_REPORT_TO "allocator_may_return_null=1"; }
+
+const char* __ubsan_default_options() { return LORAFLEET_REPORT_TO "print_stacktrace=1"; }
+
+const char* __tsan_default_options() { return LORAFLEET_REPORT_TO "allocator_may_return_null=1"; }
+
+// Only for libraries that are not ours. These are not instrumented, so their atomics are invisible.
+const char* __tsan_default_suppressions() { return ""; }
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
