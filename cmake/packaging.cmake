@@ -18,7 +18,7 @@ install(FILES ${PROJECT_BINARY_DIR}/lorafleet.service ${PROJECT_BINARY_DIR}/lora
 install(FILES ${deploy}/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME lorafleet.conf COMPONENT server)
 install(FILES ${deploy}/systemd/lorafleet.toml DESTINATION ${CMAKE_INSTALL_DATADIR}/lorafleet COMPONENT server)
 install(DIRECTORY monitoring/ DESTINATION ${CMAKE_INSTALL_DATADIR}/lorafleet/monitoring COMPONENT server
-        FILES_MATCHING PATTERN "*.yml" PATTERN "*.json" PATTERN __pycache__ EXCLUDE)
+        FILES_MATCHING PATTERN "*.yml" PATTERN "*.json" PATTERN __pycache__ EXCLUDE PATTERN grafana EXCLUDE)
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT server)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright COMPONENT server)
 

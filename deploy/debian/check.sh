@@ -38,7 +38,7 @@ chmod 755 "$root"
 # Its mounts end with it, so that deleting the root can never reach /proc or /sys.
 unshare --mount debootstrap --variant=minbase "$suite" "$root" "$mirror" >/dev/null
 cp /etc/hosts "$root/etc/hosts"
-apt-config dump Acquire >"$root/etc/apt/apt.conf.d/host"
+{ apt-config dump Acquire && echo 'Dpkg::Use-Pty "false";'; } >"$root/etc/apt/apt.conf.d/host"
 
 echo "== Installing $package"
 cp "$package" "$root/tmp/lorafleet.deb"
@@ -67,6 +67,7 @@ ip netns exec "$network" env -i PATH=/usr/sbin:/usr/bin "${variables[@]}" \
   "${command[@]}" &
 server=$!
 
+waited=0
 until ask "$url/ready" >/dev/null 2>&1; do
   kill -0 "$server"
   ((++waited < 300))
