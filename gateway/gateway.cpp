@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "gateway/front.h"
+#include "gateway/jobs/runner.h"
 #include "gateway/scheduler_link.h"
 #include "gateway/tenants/keyring.h"
 #include "gateway/text_cache.h"
@@ -45,6 +46,7 @@ struct Gateway::State {
     }
     services.is_private = server.on_loopback() && !keys.has_keys();
     front.start();
+    job_runner.start();
   }
 
   // Clients get their 503s while the servers can still write.
@@ -64,6 +66,7 @@ struct Gateway::State {
   TextCache texts{model, link};
   TaskQueue job_tasks;
   Services services{settings, model, metrics, link, texts, keys, job_tasks};
+  JobRunner job_runner{services};
   Front front;
   http::Server server;
   std::optional<http::Server> probe_server;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "gateway/adapter_routes.h"
+#include "gateway/jobs/routes.h"
 #include "gateway/json_text.h"
 #include "gateway/listings.h"
 #include "gateway/model_routes.h"
@@ -151,6 +152,14 @@ constexpr Route kRoutes[] = {
     {"PATCH", kAdapterPrefix, change_adapter, Role::kAdmin},
     {"DELETE", kAdapterPrefix, delete_adapter, Role::kAdmin},
     {"GET", "/v1/usage", show_usage},
+    {.method = "POST", .path = "/v1/files", .serve = upload_file, .streams_body = true},
+    {"GET", "/v1/files", list_files},
+    {"GET", kFilePrefix, show_file},
+    {"DELETE", kFilePrefix, delete_file},
+    {"POST", "/v1/batches", create_batch},
+    {"GET", "/v1/batches", list_batches},
+    {"GET", kBatchPrefix, show_batch},
+    {"POST", kBatchPrefix, cancel_batch},
     {"GET", "/v1/backup", back_up, Role::kOperator},
     {.method = "POST",
      .path = "/v1/restore",
