@@ -5,7 +5,7 @@ import re
 import httpx
 
 from tests.harness.checkpoints import random_prompt
-from tests.harness.client import request
+from tests.harness.client import request, wait_for
 from tests.harness.oracle import assert_same
 from tests.harness.processes import Server, adapter_flags
 
@@ -24,9 +24,12 @@ class Tiers:
         self.server = Server(launcher.start("serve", model, *flags))
         self._worker = None
 
-    def replace_worker(self, *flags):
+    def stop_worker(self):
         if self._worker:
             self._worker.stop()
+
+    def replace_worker(self, *flags):
+        self.stop_worker()
         self._port = self._launcher.reserve_endpoint().rpartition(":")[2]
         own = ("--scheduler", self._endpoint, "--disk-cache-dir", self.folder, "--metrics-port", self._port)
         self._worker = self._launcher.start("worker", self._model, *own, *ONE_AT_A_TIME, *flags)
@@ -38,16 +41,31 @@ class Tiers:
 
 
 def test_an_evicted_adapter_comes_back_from_the_nearest_tier(launcher, llama, a, b, oracle, tmp_path):
-    tiers = Tiers(launcher, llama, tmp_path, a, b)
     for flags, loads in (
         (("--disk-cache", 0, "--host-cache", 0), {"fetches": 4, "disk_hits": 0, "host_hits": 0}),
         (("--host-cache", 0), {"fetches": 2, "disk_hits": 2, "host_hits": 0}),
         ((), {"fetches": 0, "disk_hits": 2, "host_hits": 2}),
     ):
+        # A scheduler that knew the adapters as hot would have the worker prefetch them.
+        tiers = Tiers(launcher, llama, tmp_path, a, b)
         tiers.replace_worker(*flags)
         for folder in (a, b, a, b):
             oracle.check(tiers.server.complete(request(PROMPT, folder.name)), {folder: 1})
         assert tiers.loads() == loads
+        tiers.stop_worker()
+
+
+def test_a_new_replica_prefetches_the_adapters_in_use(launcher, llama, a, b, tmp_path):
+    tiers = Tiers(launcher, llama, tmp_path, a, b)
+    tiers.replace_worker("--disk-cache", 0)
+    tiers.server.complete(request(PROMPT, "a"))
+    tiers.stop_worker()
+    wait_for(lambda: not tiers.server.replicas(), "the first worker to leave")
+    tiers.replace_worker("--disk-cache", 0)
+    tiers.server.wait_until_ready()
+    wait_for(lambda: tiers.loads()["fetches"], "a fetch that no request asked for")
+    tiers.server.complete(request(PROMPT, "a"))
+    assert tiers.loads()["fetches"] == 1
 
 
 def test_a_damaged_copy_on_the_workers_disk_is_fetched_again(launcher, llama, a, tmp_path):
