@@ -193,6 +193,7 @@ def test_replicas_of_different_sizes_serve_at_once_and_each_holds_its_slice(case
 
     wait_for(all_have_served, "the adapter to spread")
     # With 2 KV heads, a page of one of 4 ranks is half as large.
+    assert [fleet.replica(name)["tp"] for name in splits] == [1, 4, 4]
     one, plain, fully = (fleet.replica(name)["adapter_pages"] for name in splits)
     assert 2 * one > plain > fully
 

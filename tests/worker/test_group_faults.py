@@ -9,6 +9,7 @@ import pytest
 from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, request, wait_for
 from tests.harness.groups import Fleet, save_divisible
+from tests.harness.network import ip
 from tests.harness.processes import adapter_flags
 from tests.harness.streams import Streams
 
@@ -18,7 +19,7 @@ BODIES = [
     request(
         random_prompt(10 + seed % 7, seed),
         ["a", "b", BASE][seed % 3],
-        200,
+        400,
         seed=seed,
         temperature=seed % 2,
         frequency_penalty=0.1,
@@ -114,6 +115,16 @@ def test_followers_end_when_their_leader_freezes(model, launcher):
     with leader.paused():
         assert "lost node 0 of group 'group': silent for 1500 ms" in follower.wait_for_refusal()
     leader.wait_for_refusal()
+
+
+def test_a_node_that_alone_cannot_fetch_adapters_ends_its_group(model, network, launcher):
+    hosts = [network.add_host(), network.add_host()]
+    fleet = Fleet(launcher, model, flags=("--link-timeout-ms", 1000), hub=network.hub)
+    leader, follower = fleet.start_group(hosts)
+    fleet.gateway.wait_until_ready()
+    ip("-n", hosts[1].namespace, "route", "add", "blackhole", network.hub.address)
+    for node in (follower, leader):
+        assert "cannot reach the scheduler for adapters" in node.wait_for_refusal()
 
 
 def test_a_step_that_hangs_ends_the_worker_though_its_links_hold(model, loras, undisturbed, launcher):
