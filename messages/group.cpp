@@ -1,14 +1,13 @@
 // To and from group.capnp.
-#include "messages/group.h"
+#include "messages/wire.h"
 
 #include <capnp/message.h>
 #include <capnp/serialize.h>
 
 #include <cstring>
 
-#include "messages/wire.h"
-// After wire.h, which Clang needs first.
 #include "messages/group.capnp.h"
+#include "messages/group.h"
 
 namespace lorafleet::messages {
 namespace {

@@ -55,7 +55,8 @@ class StallTimerTest : public testing::Test {
   // How many ticks it takes to stall; 0 if a hundred are too few.
   int ticks_to_stall(const std::function<Progress(int)>& progress) {
     for (int tick = 1; tick <= 100; ++tick) {
-      if (timer_.stalled(progress(tick), now_ += 1s)) return tick;
+      now_ += 1s;
+      if (timer_.stalled(progress(tick), now_)) return tick;
     }
     return 0;
   }

@@ -60,6 +60,7 @@ def strike(fault, process, host):
 @pytest.mark.parametrize(
     ("fault", "node", "bound_s"), [("kill", 1, 2), ("kill", 0, 2), ("freeze", 1, 10), ("partition", 1, 10)]
 )
+@pytest.mark.measures
 def test_50_streams_outlive_a_rank(fault, node, bound_s, model, loras, undisturbed, request, launcher):
     network = request.getfixturevalue("network") if fault == "partition" else None
     hosts = [network.add_host(), network.add_host()] if network else TWO_NODES
