@@ -9,8 +9,8 @@ from tests.harness.processes import Server, adapter_flags
 
 TOY = SHAPES["toy"]
 ADAPTERS = [f"adapter-{index}" for index in range(6)]
-# The pool holds only some of the adapters.
-WORKER_FLAGS = ("--load-format", "dummy", "--pool-memory", "1MiB")
+# The pool holds two of the adapters.
+WORKER_FLAGS = ("--load-format", "dummy", "--pool-memory", "768KiB")
 KEYS = """
 keys = [
   {key = "operator-key", role = "operator"},

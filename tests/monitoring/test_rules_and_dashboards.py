@@ -31,9 +31,10 @@ def test_every_alert_has_a_remedy_and_every_remedy_an_alert():
         assert alert["annotations"]["remedy"] == f"docs/alerts.md#{name.lower()}"
 
 
-def test_the_docs_name_only_flags_that_exist(binary):
+def test_remedies_name_only_flags_that_exist(binary):
     named = set(re.findall(r"`(--[a-z-]+)", (ROOT / "docs/alerts.md").read_text()))
-    helps = [subprocess.check_output([binary, role, "--help"], text=True) for role in ("serve", "scheduler")]
+    roles = ("scheduler", "gateway", "worker")
+    helps = [subprocess.check_output([binary, role, "--help"], text=True) for role in roles]
     assert named and named <= set(re.findall(r"--[a-z-]+", "".join(helps)))
 
 
