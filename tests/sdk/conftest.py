@@ -1,0 +1,36 @@
+"""One server for the SDKs' tests, and a git repository of the checkout to install them from."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness.processes import adapter_flags
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def pair(llama, adapters):
+    return [adapters(llama, name, 2, ["q_proj", "v_proj"]) for name in ("first", "second")]
+
+
+@pytest.fixture(scope="module")
+def server(module_launcher, llama, pair):
+    return module_launcher.serve(llama, "--tool-call-parser", "hermes", *adapter_flags(*pair))
+
+
+@pytest.fixture(scope="session")
+def git_url(tmp_path_factory):
+    """It holds the files as they are now, committed or not."""
+    folder = tmp_path_factory.mktemp("repository")
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+    for arguments in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "Snapshot"]):
+        subprocess.run([*git, *arguments], cwd=folder, check=True)
+    return folder.as_uri()
