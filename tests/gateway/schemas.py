@@ -67,9 +67,9 @@ SCHEMAS = {
 }
 
 
-def doubling(levels):
-    """Each level merges the next one in four times."""
-    parts = {f"n{i}": {"allOf": [ref(f"n{i + 1}")] * 4} for i in range(levels)}
+def multiplying(levels):
+    """Each level merges the next one in nine times."""
+    parts = {f"n{i}": {"allOf": [ref(f"n{i + 1}")] * 9} for i in range(levels)}
     return ref("n0") | {"$defs": parts | {f"n{levels}": FLAG}}
 
 
@@ -93,6 +93,6 @@ REFUSED = [
     (ref("missing"), "does not exist"),
     ({"$ref": "#"}, "back to themselves"),
     (record(again={"$ref": "#"}), "no end"),
-    (doubling(15), "too large"),
+    (multiplying(7), "too large"),
     ({"enum": [f"value {i}" for i in range(9000)]}, "--max-schema-bytes"),
 ]

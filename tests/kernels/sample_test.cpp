@@ -53,8 +53,10 @@ std::vector<SlotOpening> slots_with(const Sampling& sampling, int count = kRows)
 
 // A step of one row a slot, which samples `logits` and computes nothing.
 std::vector<ScoredToken> run_rows(Rig& rig, const std::vector<SlotOpening>& openings, const Table& logits,
-                                  LogitUse use = LogitUse::kSample) {
+                                  LogitUse use = LogitUse::kSample,
+                                  const std::vector<TokenMask>& masks = {}) {
   Batch batch{.openings = openings, .rows = logits.rows};
+  if (!masks.empty()) batch.masks = [&masks] { return masks; };
   for (int slot = 0; slot < logits.rows; ++slot) {
     for (int index = 0; index * 16 < kLength; ++index)
       batch.page_changes.push_back({slot, index, 2 * slot + index});
@@ -170,6 +172,38 @@ TEST_P(SampleTest, EachPenaltyApplies) {
   check({.repetition_penalty = 1.4F});
   check({.repetition_penalty = 1.4F}, random_logits(kRows, kVocab, -12));
   check({.temperature = 0, .frequency_penalty = 1}, random_logits(kRows), {.temperature = 0});
+}
+
+TEST_P(SampleTest, AMaskBarsTokensBeforeTheCutOffsAndLeavesLogProbabilities) {
+  Rig rig = make_rig();
+  const Table logits = random_logits(kRows);
+  Table barred = logits;
+  std::vector<std::vector<uint32_t>> words(kRows);
+  for (int row = 0; row < kRows; ++row) {
+    if (row % 3 == 0) continue;
+    // Some masks are shorter than the vocabulary, and some longer.
+    for (int word = 0; word < 20 + row % 16; ++word) words[row].push_back(scramble(row * 64 + word));
+    for (Token token = 0; token < kVocab; ++token) {
+      if (token / 32 >= std::ssize(words[row]) || (words[row][token / 32] >> token % 32 & 1) == 0)
+        barred.row(row)[token] = -std::numeric_limits<double>::infinity();
+    }
+  }
+  for (const Sampling& sampling : {Sampling{.temperature = 0, .top_logprobs = 3}, every_setting()}) {
+    const auto slots = slots_with(sampling);
+    const std::vector<Token> expected = expected_tokens(slots, barred);
+    const auto drawn = run_rows(rig, slots, logits, LogitUse::kSample, {words.begin(), words.end()});
+    for (int row = 0; row < kRows; ++row)
+      expect_scores(drawn[row], expected_score(row_of(logits, row), expected[row], 3));
+    EXPECT_NE(expected, expected_tokens(slots, logits));
+  }
+}
+
+TEST_P(SampleTest, AMaskThatAllowsOnlyAStopTokenOverrulesMinTokens) {
+  Rig rig = make_rig();
+  const std::vector<uint32_t> words = {0, 1U << favourite(1) % 32};
+  const auto drawn =
+      run_rows(rig, slots_with(every_setting(), 1), random_logits(1), LogitUse::kSample, {words});
+  EXPECT_EQ(drawn[0].token, favourite(1));
 }
 
 TEST_P(SampleTest, LogitBiasApplies) {

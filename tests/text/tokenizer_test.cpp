@@ -157,7 +157,7 @@ TEST_F(TokenizerTest, ATokenizersWorkIsInProportionToTheText) {
   };
   const std::string text(100'000, 'a');
   // Exponential; quadratic over the places where a match may start; quadratic within one match.
-  for (const char* pattern : {"(a|aa)+[bc]", "(?=a*[bc])|[bc]", "(?:a(?=a*+[bc])|a){300}"})
+  for (const char* pattern : {"(a|aa){40}[bc]", "(?=a*[bc])|[bc]", "(?:a(?=a*+[bc])|a){300}"})
     EXPECT_THAT([&] { replacing(pattern, "", 1).encode(text, AddSpecial::kNo); }, refused_with("steps"))
         << pattern;
   EXPECT_THAT([&] { replacing("a", "aa", 60).encode("a", AddSpecial::kNo); }, refused_with("times as long"));

@@ -35,6 +35,9 @@ class Translator {
   explicit Translator(std::string_view pattern) : pattern_(pattern), rest_(pattern) {}
 
   std::string translate() {
+    // What fails at the start of a run of spaces fails within it too, and trying that would be quadratic.
+    if (rest_.starts_with(R"(\s+)") && rest_.find('|') == rest_.npos)
+      output_ = fmt::format(R"((?:\G|(?<![{}])))", kWhiteSpace);
     while (!rest_.empty()) {
       if (rest_[0] == '\\' && rest_.size() > 1) {
         translate_escape();

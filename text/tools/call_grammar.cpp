@@ -1,6 +1,8 @@
 // Where the format allows it, all tools form one JSON schema, so that they share the rules of JSON itself.
 #include "text/tools/call_grammar.h"
 
+#include <map>
+
 #include "text/tools/markers.h"
 
 namespace lorafleet::text {
@@ -20,20 +22,38 @@ Json either(const Parts& parts) { return {{"type", "or"}, {"elements", parts}}; 
 Json maybe(const Json& part) { return {{"type", "optional"}, {"content", part}}; }
 Json gap() { return pattern("[ \\n]{0,2}"); }
 
+Json tag(std::string_view opening, const Json& content) {
+  return {{"type", "tag"}, {"begin", opening}, {"content", content}, {"end", ""}};
+}
+
+Json one_or_more(std::string_view opening, const Json& content, std::string_view separator) {
+  return {{"type", "tags_with_separator"},
+          {"tags", Json::array({tag(opening, content)})},
+          {"separator", separator},
+          {"at_least_one", true}};
+}
+
 Json json_of(const Json& schema) {
   const int spaces = schema.contains(kFixedSpacing) ? 1 : kMaxWhiteSpace;
   return {{"type", "json_schema"}, {"json_schema", schema}, {"max_whitespace_cnt", spaces}};
 }
 
-Json call_object(std::span<const Callable> tools, const std::string& arguments_key) {
+ScreenedSchema call_schema(std::span<const Callable> tools, const std::string& arguments_key) {
   ScreenedSchema all{{{"anyOf", Json::array()}}, Json::object()};
+  // Tools with the same arguments, as those that are not strict have, cost no more to compile than one.
+  std::map<std::string, size_t> branches;
   for (const Callable& tool : tools) {
-    const Json properties = {{"name", {{"const", tool.name}}}, {arguments_key, tool.arguments.schema}};
-    all.schema["anyOf"].push_back(
-        {{"type", "object"}, {"properties", properties}, {"required", Json::array({"name", arguments_key})}});
-    all.definitions.update(tool.arguments.definitions);
+    const auto [branch, is_new] = branches.try_emplace(tool.arguments.schema.dump(), branches.size());
+    if (is_new) {
+      const Json properties = {{"name", {{"enum", Json::array()}}}, {arguments_key, tool.arguments.schema}};
+      all.schema["anyOf"].push_back({{"type", "object"},
+                                     {"properties", properties},
+                                     {"required", Json::array({"name", arguments_key})}});
+      all.definitions.update(tool.arguments.definitions);
+    }
+    all.schema["anyOf"][branch->second]["properties"]["name"]["enum"].push_back(tool.name);
   }
-  return json_of(all.whole());
+  return all;
 }
 
 // What follows the opening marker, up to the next one.
@@ -45,16 +65,14 @@ Json after_opening(CallFormat format, std::span<const Callable> tools, CallCount
           sequence({literal(tool.name + std::string(kMistralArguments)), json_of(tool.arguments.whole())}));
     return either(calls);
   }
-  const Json call = call_object(tools, format == CallFormat::kLlama3 ? "parameters" : "arguments");
-  if (format == CallFormat::kHermes) return sequence({gap(), call, gap(), literal(kHermesClosing)});
-  const bool listed = format == CallFormat::kMistral;
-  const Json calls = {
-      {"type", "tags_with_separator"},
-      {"tags", Json::array({{{"type", "tag"}, {"begin", ""}, {"content", call}, {"end", ""}}})},
-      {"separator", listed ? ", " : "; "},
-      {"at_least_one", true},
-      {"stop_after_first", count == CallCount::kOne}};
-  return listed ? sequence({gap(), literal("["), calls, literal("]")}) : calls;
+  ScreenedSchema call = call_schema(tools, format == CallFormat::kLlama3 ? "parameters" : "arguments");
+  if (format == CallFormat::kHermes)
+    return sequence({gap(), json_of(call.whole()), gap(), literal(kHermesClosing)});
+  if (format == CallFormat::kLlama3)
+    return count == CallCount::kOne ? json_of(call.whole()) : one_or_more("", json_of(call.whole()), "; ");
+  call.schema = Json{{"type", "array"}, {"items", call.schema}, {"minItems", 1}};
+  if (count == CallCount::kOne) call.schema["maxItems"] = 1;
+  return sequence({gap(), json_of(call.whole())});
 }
 
 }  // namespace
@@ -64,12 +82,7 @@ Json only_calls(CallFormat format, std::span<const Callable> tools, CallCount co
   const Json rest = after_opening(format, tools, count);
   if (format == CallFormat::kLlama3) return sequence({maybe(opening), rest});
   if (format == CallFormat::kMistral || count == CallCount::kOne) return sequence({opening, rest});
-  return {
-      {"type", "tags_with_separator"},
-      {"tags",
-       Json::array({{{"type", "tag"}, {"begin", opening_marker(format)}, {"content", rest}, {"end", ""}}})},
-      {"separator", format == CallFormat::kHermes ? "\n" : ""},
-      {"at_least_one", true}};
+  return one_or_more(opening_marker(format), rest, format == CallFormat::kHermes ? "\n" : "");
 }
 
 Json text_without_calls(CallFormat format) {
@@ -80,13 +93,10 @@ Json text_without_calls(CallFormat format) {
 Json text_or_calls(CallFormat format, std::span<const Callable> tools, CallCount count) {
   if (format == CallFormat::kLlama3)
     return either({text_without_calls(format), sequence({gap(), only_calls(format, tools, count)})});
-  const Json tag = {{"type", "tag"},
-                    {"begin", opening_marker(format)},
-                    {"content", after_opening(format, tools, count)},
-                    {"end", ""}};
+  const Json call = tag(opening_marker(format), after_opening(format, tools, count));
   return {{"type", "triggered_tags"},
           {"triggers", Json::array({opening_marker(format)})},
-          {"tags", Json::array({tag})}};
+          {"tags", Json::array({call})}};
 }
 
 Json answer_or_calls(GrammarKind kind, const std::string& answer, CallFormat format,

@@ -13,6 +13,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -27,7 +28,7 @@ using Strings = std::vector<std::string>;
 // Processor time, so that the verdict does not depend on the machine's load.
 constexpr int kMaxCompileSeconds = 20;
 constexpr rlim_t kMaxChildBytes = rlim_t{2} << 30;
-constexpr size_t kMaxCompiledBytes = size_t{64} << 20;
+constexpr size_t kMaxCompiledBytes = size_t{256} << 20;
 constexpr int kNiceness = 5;  // Steps go first.
 
 void append_size(std::string& bytes, uint64_t size) {
@@ -79,8 +80,18 @@ void limit_time(int seconds) {
   setitimer(ITIMER_PROF, &timer, nullptr);
 }
 
+// A sanitizer's shadow memory counts as data.
+rlim_t data_bytes() {
+  constexpr int kDataField = 6;
+  std::ifstream sizes("/proc/self/statm");
+  rlim_t pages = 0;
+  for (int field = 0; field < kDataField; ++field) sizes >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
 void limit_process() {
-  const rlimit memory{kMaxChildBytes, kMaxChildBytes};
+  const rlim_t most = data_bytes() + kMaxChildBytes;
+  const rlimit memory{most, most};
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_DATA, &memory);
   setrlimit(RLIMIT_CORE, &no_core);
