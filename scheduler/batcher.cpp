@@ -69,7 +69,7 @@ void Batcher::add(Request request, Time now) {
 
 void Batcher::join_line(Request request, Time now) {
   if (Lobby::must_prepare(request)) {
-    report_.touched.push_back(request.ticket);
+    report_.touches.push_back({request.ticket, true});
     to_worker_.emplace_back(lobby_.prepare(std::move(request)));
     return;
   }
@@ -84,6 +84,7 @@ void Batcher::join_line(Request request, Time now) {
 void Batcher::on_prepared(const messages::ConstraintPrepared& reply, Time now) {
   std::optional<Request> request = lobby_.take_prepared(reply.id);
   if (!request) return;
+  report_.touches.push_back({request->ticket, false});
   if (reply.error.empty()) return join_line(std::move(*request), now);
   report_.failures.push_back(
       {request->ticket, {request->submit.id, 400, "cannot compile the constraint: " + reply.error}});

@@ -56,7 +56,7 @@ class Batcher {
     std::vector<StepBuilder::Scheduled> runs;
   };
 
-  enum class Attempt : uint8_t { kAdmitted, kNoRoom, kRoomIsComing, kHeldBack };
+  enum class Attempt : uint8_t { kAdmitted, kNoRoom, kRoomIsComing, kLoaderIsBusy, kHeldBack };
   enum class Standing : uint8_t { kFree, kRestrained, kBackground };
   enum class Rows : uint8_t { kDecodes, kPrompts };
 
@@ -82,6 +82,7 @@ class Batcher {
   void admit(Time now);
   Attempt try_to_admit(Lane& lane, Lane::Waiting::iterator place, Time now);
   bool would_queue_up(const Lane& lane, const Request& request) const;
+  bool needs_load(const Request& request) const;
   bool overdue(const Waiter& waiter, Time now) const { return now - waiter.since >= policy_.overdue; }
   Lane* victim_for(const Lane& asker, const Waiter& waiter, Time now) const;
   std::vector<int> cached_pages_of(Waiter& waiter) const;

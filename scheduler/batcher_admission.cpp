@@ -15,6 +15,9 @@ constexpr int kRequestsPerSparePage = 4;
 // A restrained lane leaves one in so many slots and pages free, as a preemption frees them only a step or two
 // later.
 constexpr int kHeadroom = 16;
+// A busy lane adds no load to so many, because a worker fetches in order and another lane's would wait for
+// all.
+constexpr int kMostLoads = 8;
 
 // A lane's place in one admission pass.
 struct Cursor {
@@ -76,9 +79,9 @@ void Batcher::admit(Time now) {
     const auto waiter = cursor->next++;
     const Attempt attempt = try_to_admit(lane, waiter, now);
     if (attempt == Attempt::kRoomIsComing) return;
-    if (attempt == Attempt::kNoRoom && (overdue(waiter->second, now) || ++passed_over == kMostPassedOver))
-      return;
+    if (attempt == Attempt::kNoRoom && overdue(waiter->second, now)) return;
     const bool admitted = attempt == Attempt::kAdmitted;
+    if (!admitted && attempt != Attempt::kHeldBack && ++passed_over == kMostPassedOver) return;
     interactive_waits = interactive_waits || (!admitted && !lane.background);
     if (cursor->next == lane.waiting.end() || attempt == Attempt::kHeldBack ||
         (!admitted && free_slots_.empty()))
@@ -92,10 +95,13 @@ Batcher::Attempt Batcher::try_to_admit(Lane& lane, Lane::Waiting::iterator place
   const bool restrained =
       lane.restrained && !lane.running.empty() && (lane.background || !waiter.interrupted);
   if (restrained && would_queue_up(lane, request)) return Attempt::kHeldBack;
+  if (pool_.copies() >= kMostLoads && std::ssize(lane.running) >= kMostLoads && needs_load(request))
+    return Attempt::kLoaderIsBusy;
   if (free_slots_.empty() && lanes_.in_order().size() == 1) return Attempt::kNoRoom;
 
-  const int spare_slots = restrained ? std::max(1, capacity_.replica.max_slots / kHeadroom) : 0;
-  const int spare_pages = restrained ? capacity_.replica.pages / kHeadroom : 0;
+  const bool leaves_room = restrained && lane.owed_rows == 0;
+  const int spare_slots = leaves_room ? std::max(1, capacity_.replica.max_slots / kHeadroom) : 0;
+  const int spare_pages = leaves_room ? capacity_.replica.pages / kHeadroom : 0;
   const int pages = capacity_.pages_for(request.length() - static_cast<int>(request.submit.max_tokens == 0));
   while (true) {
     std::vector<int> cached = cached_pages_of(waiter);
@@ -108,7 +114,7 @@ Batcher::Attempt Batcher::try_to_admit(Lane& lane, Lane::Waiting::iterator place
       return Attempt::kAdmitted;
     }
     Lane* victim = victim_for(lane, waiter, now);
-    if (victim == nullptr) return restrained ? Attempt::kHeldBack : Attempt::kNoRoom;
+    if (victim == nullptr) return leaves_room ? Attempt::kHeldBack : Attempt::kNoRoom;
     for (const Lease& lease : given_up_) {
       --lacking_slots;
       lacking_pages -= lease.size();
@@ -122,14 +128,17 @@ Batcher::Attempt Batcher::try_to_admit(Lane& lane, Lane::Waiting::iterator place
 
 // Whether the request's prompt or adapters would wait behind others, and another lane's then behind them.
 bool Batcher::would_queue_up(const Lane& lane, const Request& request) const {
-  return lane.prompt_rows >= short_step_rows() ||
-         (pool_.copying() && !std::ranges::all_of(request.submit.adapters, [this](const auto& choice) {
-            return pool_.holds(choice.digest);
-          }));
+  return lane.prompt_rows >= short_step_rows() + lane.owed_rows ||
+         (pool_.copies() > 0 && needs_load(request));
 }
 
-// A line of a job gives way to any interactive request. Another tenant's request does if that tenant has been
-// served more, and would still hold more of the replica after the exchange.
+bool Batcher::needs_load(const Request& request) const {
+  return !std::ranges::all_of(request.submit.adapters,
+                              [this](const auto& choice) { return pool_.holds(choice.digest); });
+}
+
+// A line of a job gives way to any interactive request. Another tenant's request does if that tenant is not
+// behind with its tokens, and would still hold more of the replica after the exchange.
 Lane* Batcher::victim_for(const Lane& asker, const Waiter& waiter, Time now) const {
   const auto holding = [this](const Lane& lane, int more_slots, int more_pages) {
     return std::max(1.0 * (std::ssize(lane.running) + more_slots) / capacity_.replica.max_slots,
@@ -141,7 +150,7 @@ Lane* Batcher::victim_for(const Lane& asker, const Waiter& waiter, Time now) con
       holding(asker, 1, capacity_.pages_for(request.length()) + capacity_.adapter_pages(request));
   // Requests that end even out two backlogs at no cost, so they get the time to.
   const bool may_claim = !asker.backlogged || overdue(waiter, now);
-  const double least_lead = asker.backlogged ? lanes_.credit_of(asker) : 0;
+  const double least_lead = (asker.backlogged ? 1 : -1) * lanes_.credit_of(asker);
 
   Lane* victim = nullptr;
   std::pair<bool, double> greatest;
@@ -224,7 +233,7 @@ void Batcher::prefetch() {
       for (const messages::AdapterChoice& choice : waiter.request.submit.adapters) {
         if (pool_.holds(choice.digest)) continue;
         to_worker_.emplace_back(messages::PrefetchAdapter{choice.digest});
-        report_.touched.push_back(waiter.request.ticket);
+        report_.touches.push_back({waiter.request.ticket, true});
       }
     }
   }

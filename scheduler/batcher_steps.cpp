@@ -45,16 +45,19 @@ bool Batcher::send_step(Time now) {
 void Batcher::fill(StepBuilder& builder) {
   const int max_rows = capacity_.replica.max_rows;
   int restrained_streams = 0;
+  int owed_rows = 0;
   bool jobs_restrained = false;
   for (const Lane* lane : lanes_.in_order()) {
     if (lane->restrained && !lane->background) restrained_streams += std::ssize(lane->running);
     if (lane->restrained && lane->background) jobs_restrained = true;
+    owed_rows = std::max(owed_rows, lane->owed_rows);
   }
 
   add_rows(builder, Standing::kFree, Rows::kDecodes, max_rows);
-  const int kept_for_streams = std::min(restrained_streams, max_rows / 2);
+  const int for_prompts = max_rows - builder.rows() - std::min(restrained_streams, max_rows / 2);
   int prompt_rows =
-      add_rows(builder, Standing::kFree, Rows::kPrompts, max_rows - builder.rows() - kept_for_streams);
+      add_rows(builder, Standing::kRestrained, Rows::kPrompts, std::min(owed_rows, for_prompts));
+  prompt_rows += add_rows(builder, Standing::kFree, Rows::kPrompts, for_prompts - prompt_rows);
   add_rows(builder, Standing::kRestrained, Rows::kDecodes, max_rows);
   if (prompt_rows == 0) {
     const int most = std::max(short_step_rows() - builder.rows(), short_step_rows() / 2);

@@ -8,7 +8,7 @@ namespace lorafleet::scheduler {
 namespace {
 
 // So long after its last request, a lane is still expected to send another.
-constexpr std::chrono::seconds kLaneMemory{5};
+constexpr std::chrono::seconds kLaneMemory{10};
 // A lane is backlogged with so many requests that wait, or whose prompts are not yet computed.
 constexpr int kBacklog = 8;
 constexpr int kLeastCreditRows = 512;
@@ -44,7 +44,7 @@ void Lanes::review(Time now) {
   });
   order_.clear();
   for (auto& [key, lane] : lanes_) {
-    lane.prompt_rows = 0;
+    lane.prompt_rows = lane.owed_rows = 0;
     lane.backlogged = lane.restrained = false;
     if (lane.empty()) continue;
     lane.last_active = now;
@@ -57,7 +57,7 @@ void Lanes::review(Time now) {
   restrain();
 }
 
-// Lines of jobs make way for any interactive lane, and a backlog for a lane that has none and has had less.
+// Lines of jobs make way for any interactive lane, and a backlog for a lane that has none.
 void Lanes::restrain() {
   bool interactive = false;
   std::optional<double> lightest;
@@ -66,9 +66,13 @@ void Lanes::restrain() {
     interactive = true;
     if (!lane.backlogged) lightest = std::min(lane.served, lightest.value_or(lane.served));
   }
-  for (Lane* lane : order_)
-    lane->restrained =
-        lane->background ? interactive : lane->backlogged && lightest && *lightest <= lane->served;
+  for (Lane* lane : order_) {
+    lane->restrained = lane->background ? interactive : lane->backlogged && lightest;
+    if (lane->background || !lane->restrained) continue;
+    // A lead that is within the credit comes of the backlog's own start, and not of the other's appetite.
+    const double behind = (*lightest - lane->served) * lane->share - credit_rows_;
+    lane->owed_rows = static_cast<int>(std::clamp<double>(behind, 0, credit_rows_));
+  }
 }
 
 void Lanes::on_step() {

@@ -41,6 +41,7 @@ struct Lane {
   int prompt_rows = 0;      // Admitted, and not yet scheduled.
   bool backlogged = false;  // It asks for more than the replica can give at once.
   bool restrained = false;  // It must leave time and room for a lane that may send a request at any moment.
+  int owed_rows = 0;        // What restraint has cost it of its share, which it may take at once.
 
   bool empty() const { return waiting.empty() && running.empty(); }
 };

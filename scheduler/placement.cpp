@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <limits>
 #include <map>
 #include <tuple>
 
@@ -15,6 +16,8 @@ constexpr size_t kMostMarks = 16384;
 // A replica is overloaded with so many times the requests of the idlest, for its size, and so many more.
 constexpr double kOverloadRatio = 1.25;
 constexpr int kOverloadRequests = 2;
+constexpr int kSlotsPerCountedRequest = 8;
+constexpr int kLeastCountedRequests = 4;
 constexpr size_t kRecentUses = 4096;
 constexpr size_t kMostHot = 64;
 
@@ -23,8 +26,8 @@ uint64_t hash_of(const std::string& text) { return std::hash<std::string>{}(text
 
 }  // namespace
 
-Hints::Hints(const messages::Submit& submit) : background(submit.background) {
-  uint64_t state = mix(mix(0, hash_of(submit.tenant)), hash_of(submit.cache_salt));
+Hints::Hints(const messages::Submit& submit) : tenant(hash_of(submit.tenant)), background(submit.background) {
+  uint64_t state = mix(mix(0, tenant), hash_of(submit.cache_salt));
   for (const auto& [digest, strength] : submit.adapters) {
     adapters.push_back(hash_of(digest));
     state = mix(mix(state, adapters.back()), std::bit_cast<uint32_t>(strength));
@@ -35,9 +38,12 @@ Hints::Hints(const messages::Submit& submit) : background(submit.background) {
   }
 }
 
+Holdings::Holdings(int slots)
+    : most_counted_(std::max(kLeastCountedRequests, slots / kSlotsPerCountedRequest)) {}
+
 void Holdings::on_placed(const Hints& hints) {
   ++requests_;
-  background_ += static_cast<int>(hints.background);
+  if (!hints.background && ++by_tenant_[hints.tenant] <= most_counted_) ++counted_;
   for (const uint64_t adapter : hints.adapters) ++at_hand_[adapter];
   for (const uint64_t mark : hints.marks) {
     const auto [place, added] = mark_places_.try_emplace(mark);
@@ -49,7 +55,11 @@ void Holdings::on_placed(const Hints& hints) {
 
 void Holdings::on_left(const messages::Submit& submit) {
   --requests_;
-  background_ -= static_cast<int>(submit.background);
+  if (!submit.background) {
+    const auto own = by_tenant_.find(hash_of(submit.tenant));
+    if (own->second <= most_counted_) --counted_;
+    if (--own->second == 0) by_tenant_.erase(own);
+  }
   for (const messages::AdapterChoice& choice : submit.adapters) let_go(choice.digest);
 }
 
@@ -66,8 +76,15 @@ void Holdings::let_go(const std::string& digest) {
   if (--found->second == 0) at_hand_.erase(found);
 }
 
+int Holdings::requests_beside(const Hints& hints) const {
+  if (hints.background) return requests_;
+  const auto own = counted_ < most_counted_ ? by_tenant_.end() : by_tenant_.find(hints.tenant);
+  return counted_ + (own == by_tenant_.end() ? 0 : std::max(0, own->second - most_counted_));
+}
+
 int Holdings::adapters_at_hand(const Hints& hints) const {
-  return std::ranges::count_if(hints.adapters, [this](uint64_t adapter) { return at_hand_.contains(adapter); });
+  return std::ranges::count_if(hints.adapters,
+                               [this](uint64_t adapter) { return at_hand_.contains(adapter); });
 }
 
 int Holdings::marks_at_hand(const Hints& hints) const {
@@ -77,19 +94,22 @@ int Holdings::marks_at_hand(const Hints& hints) const {
 
 size_t choose_replica(std::span<const Candidate> candidates, const Hints& hints) {
   if (candidates.size() == 1) return 0;
-  const auto load_of = [&](const Candidate& candidate) {
-    return 1.0 * candidate.holdings->requests_beside(hints) / candidate.slots;
-  };
-  const double least_load = load_of(*std::ranges::min_element(candidates, {}, load_of));
+  std::vector<int> requests(candidates.size());
+  const auto load_of = [&](size_t index) { return 1.0 * requests[index] / candidates[index].slots; };
+  double least_load = std::numeric_limits<double>::infinity();
+  for (size_t index = 0; index < candidates.size(); ++index) {
+    requests[index] = candidates[index].holdings->requests_beside(hints);
+    least_load = std::min(least_load, load_of(index));
+  }
   // The least is the best. Of equals, a merged replica is quicker, and the one with fewer adapters has room.
   using Cost = std::tuple<int, int, double, bool, size_t, size_t>;
   std::optional<Cost> best;
   for (size_t index = 0; index < candidates.size(); ++index) {
     const Candidate& candidate = candidates[index];
     const Holdings& holdings = *candidate.holdings;
-    if (holdings.requests_beside(hints) >= kOverloadRatio * least_load * candidate.slots + kOverloadRequests) continue;
+    if (requests[index] >= kOverloadRatio * least_load * candidate.slots + kOverloadRequests) continue;
     const int adapters = candidate.merged ? std::ssize(hints.adapters) : holdings.adapters_at_hand(hints);
-    const Cost cost(-holdings.marks_at_hand(hints), -adapters, load_of(candidate), !candidate.merged,
+    const Cost cost(-holdings.marks_at_hand(hints), -adapters, load_of(index), !candidate.merged,
                     holdings.residents().size(), index);
     if (!best || cost < *best) best = cost;
   }

@@ -21,18 +21,22 @@ struct Hints {
   std::vector<uint64_t> adapters;
   // Of the prompt's first 32, 64, 128... tokens, with what else the prefix cache tells apart.
   std::vector<uint64_t> marks;
+  uint64_t tenant = 0;
   bool background = false;
 };
 
 // What the router knows of one replica's contents. It is a hint: the batcher alone decides what is reused.
 class Holdings {
  public:
+  explicit Holdings(int slots);
+
   void on_placed(const Hints& hints);
   void on_left(const messages::Submit& submit);
   void apply(const ResidenceChange& change);
 
-  // Those that the request would compete with: lines of jobs give way to all others.
-  int requests_beside(const Hints& hints) const { return requests_ - (hints.background ? 0 : background_); }
+  // Those that the request would compete with. Lines of jobs give way to all others, and a tenant's flood
+  // gives way to other tenants, so it counts for them as a few requests.
+  int requests_beside(const Hints& hints) const;
   const std::set<std::string>& residents() const { return residents_; }
   // Those in its pool, or on their way there for another request.
   int adapters_at_hand(const Hints& hints) const;
@@ -42,11 +46,14 @@ class Holdings {
  private:
   void let_go(const std::string& digest);
 
+  int most_counted_;  // Of another tenant's requests.
   int requests_ = 0;
-  int background_ = 0;
+  int counted_ = 0;  // Interactive ones, up to that many for each tenant.
+  std::unordered_map<uint64_t, int> by_tenant_;
   std::set<std::string> residents_;
-  std::unordered_map<uint64_t, int> at_hand_;  // Counts an adapter's requests, and one more if it is resident.
-  std::list<uint64_t> marks_;                  // Used longest ago first.
+  std::unordered_map<uint64_t, int>
+      at_hand_;                // Counts an adapter's requests, and one more if it is resident.
+  std::list<uint64_t> marks_;  // Used longest ago first.
   std::unordered_map<uint64_t, std::list<uint64_t>::iterator> mark_places_;
 };
 

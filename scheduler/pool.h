@@ -39,7 +39,7 @@ class Pool {
   void release(std::span<const int> kv_pages, std::span<const messages::ResidentId> pins);
 
   bool holds(const std::string& digest) const { return by_digest_.contains(digest); }
-  bool copying() const { return copies_ > 0; }
+  int copies() const { return copies_; }  // Ordered, and not yet answered.
   bool placed(messages::ResidentId id) const { return residents_.at(id).state == State::kPlaced; }
   void on_placed(const messages::AdapterPlaced& reply);
   // Nothing names the adapter any more: its pages are freed as soon as it is unpinned.

@@ -17,6 +17,12 @@ struct StageChange {
   Stage stage = Stage::kWaiting;
 };
 
+// The worker is at work on a waiting request's adapters or constraint, or has come through that.
+struct Touch {
+  Ticket ticket = {};
+  bool touched = false;
+};
+
 struct TicketProgress {
   Ticket ticket = {};
   messages::Progress progress;
@@ -35,7 +41,7 @@ struct ResidenceChange {
 
 // To be read in this order.
 struct Report {
-  std::vector<Ticket> touched;  // Waiting, but the worker is at work on their adapters or constraints.
+  std::vector<Touch> touches;
   std::vector<StageChange> stages;
   std::vector<TicketProgress> progress;
   std::vector<TicketFailure> failures;

@@ -155,8 +155,8 @@ void Router::on_report(Epoch epoch, Report report, Time now) {
   Replica& replica = found->second;
   replica.status = std::move(report.status);
   for (const ResidenceChange& change : report.residences) replica.holdings.apply(change);
-  for (const Ticket ticket : report.touched) {
-    if (Tracked* tracked = replica.find(ticket)) tracked->touched = true;
+  for (const auto [ticket, touched] : report.touches) {
+    if (Tracked* tracked = replica.find(ticket)) tracked->touched = touched;
   }
   for (const StageChange& change : report.stages) {
     if (Tracked* tracked = replica.find(change.ticket)) set_stage(*tracked, change.stage);

@@ -15,10 +15,13 @@ constexpr uint32_t kFirstProtocolWithConstraintsAndDraining = 3;
 
 void Router::on_replica_up(Epoch epoch, Capacity capacity, messages::ReplicaStatus status, Time now,
                            uint32_t protocol) {
-  Replica& replica = replicas_[epoch] = {.epoch = epoch,
-                                         .capacity = std::move(capacity),
-                                         .status = std::move(status),
-                                         .older = protocol < kFirstProtocolWithConstraintsAndDraining};
+  const int slots = capacity.replica.max_slots;
+  Replica joined{.epoch = epoch,
+                 .capacity = std::move(capacity),
+                 .status = std::move(status),
+                 .older = protocol < kFirstProtocolWithConstraintsAndDraining,
+                 .holdings = Holdings(slots)};
+  Replica& replica = replicas_.emplace(epoch, std::move(joined)).first->second;
   if (replica.capacity.replica.drained) replica.duty = Duty::kDrained;
   missing_replicas_ = std::max(0, missing_replicas_ - 1);
   replica.merge.wish(replica.capacity.replica.merge);

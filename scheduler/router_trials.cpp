@@ -10,7 +10,7 @@ namespace lorafleet::scheduler {
 // A crash implicates every request that the worker was at work on.
 void Router::blame(Replica& lost, Time now) {
   if (on_trial_ != nullptr && on_trial_->replica == lost.epoch) {
-    if (on_trial_->touched) convict(*on_trial_, now);
+    if (on_trial_->touched && on_trial_->suspicion.on_crash_alone()) convict(*on_trial_, now);
     return;
   }
   for (auto next = lost.requests.begin(); next != lost.requests.end();) {

@@ -9,8 +9,14 @@ class Suspicion {
   void on_crash() {
     points_ += implicated() && tokens_ == 0 ? 2 : 1;
     // A suspect has to get further alone than it did before the last crash.
-    tokens_to_clear_ = suspect() ? tokens_ + 1 : kTokensToClear;
+    tokens_to_clear_ = suspect() ? tokens_ + 2 : kTokensToClear;
     tokens_ = 0;
+  }
+
+  // Returns whether that settles it. One such crash may be chance, which would cost a tenant its adapter.
+  bool on_crash_alone() {
+    tokens_ = 0;
+    return ++crashes_alone_ == 2;
   }
 
   void on_tokens(int count) {
@@ -25,6 +31,7 @@ class Suspicion {
   static constexpr int kTokensToClear = 8;
 
   int points_ = 0;
+  int crashes_alone_ = 0;
   int tokens_ = 0;  // Since the last crash.
   int tokens_to_clear_ = 0;
 };

@@ -66,6 +66,16 @@ TEST_F(Shares, BackloggedTenantsGetTokensByTheirSharesWhateverTheirPrioritiesAnd
   EXPECT_NEAR(tokens_of("three") / tokens_of("one"), 3, 0.3);
 }
 
+TEST_F(Shares, AFewLongPromptsAtATimeGetNoMoreThanABacklogDoes) {
+  for (int i = 0; i < 1000; ++i) add(of_tenant(next(60, 2), "many"));
+  Ticket last = add(of_tenant(next(500, 1), "few"));
+  for (int step = 0; step < 300; ++step) {
+    replica.end_step();
+    if (replica.outcomes.contains(last)) last = add(of_tenant(next(500, 1), "few"));
+  }
+  EXPECT_NEAR(tokens_of("few") / tokens_of("many"), 1, 0.15);
+}
+
 TEST_F(Shares, ALightTenantTakesASlotFromOneThatHoldsThemAll) {
   for (int i = 0; i < 30; ++i) add(of_tenant(next(8, 100), "flood"));
   run_steps(10);
