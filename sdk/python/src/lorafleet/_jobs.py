@@ -185,9 +185,13 @@ class Jobs(Resource[AnyClient]):
         started = answered = time.monotonic()
         pause = FIRST_POLL_S
         counts = job.request_counts
-        done = counts.completed + counts.failed if counts else 0
+        done, total = (counts.completed + counts.failed, counts.total) if counts else (0, None)
         with tqdm(
-            desc=job.id, unit="line", initial=done, disable=None if progress is None else not progress
+            desc=job.id,
+            unit="line",
+            initial=done,
+            total=total,
+            disable=None if progress is None else not progress,
         ) as bar:
             while True:
                 if counts := job.request_counts:
