@@ -1,8 +1,10 @@
 """`cmake --install` and the .deb. deploy/debian/check.sh, which is slower, installs it in a clean root."""
 
+import os
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from tests.deploy.programs import ROOT, attempt, output_of
 from tests.harness.client import request
 from tests.harness.processes import Process, Server
 
-BUILD = ROOT / "build"
+BUILD = Path(os.environ.get("LORAFLEET_BIN_DIR", ROOT / "build/bin")).resolve().parent
 
 
 @pytest.fixture(scope="module")
