@@ -1,6 +1,7 @@
 // Reads the parts of a request's target.
 #include "http/message.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 
@@ -24,7 +25,10 @@ std::string percent_decoded(std::string_view text) {
 
 Headers Request::parameters() const {
   Headers found;
-  for (std::string_view rest = query; !rest.empty();) {
+  // Clients write a query as they write a form.
+  std::string spaced = query;
+  std::ranges::replace(spaced, '+', ' ');
+  for (std::string_view rest = spaced; !rest.empty();) {
     const std::string_view pair = rest.substr(0, rest.find('&'));
     rest.remove_prefix(std::min(rest.size(), pair.size() + 1));
     if (pair.empty()) continue;
