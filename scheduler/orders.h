@@ -23,6 +23,7 @@ struct Drain {
   bool tell_worker = true;  // An older one knows no SetDrained.
 };
 
-using Order = std::variant<Request, Withdraw, Retire, Drain, messages::MergeAdapters, messages::PrefetchAdapter>;
+using Order =
+    std::variant<Request, Withdraw, Retire, Drain, messages::MergeAdapters, messages::PrefetchAdapter>;
 
 }  // namespace lorafleet::scheduler

@@ -38,7 +38,8 @@ std::optional<std::string> Quarantine::objection_to(const messages::Submit& subm
     for (const messages::AdapterChoice& choice : submit.adapters) {
       if (const auto left = seconds_left(adapters_, choice.digest); left > 0) {
         return fmt::format(
-            "the adapter with digest {} crashed a worker while it ran alone, and is quarantined for {} s more",
+            "the adapter with digest {} crashed a worker while it ran alone, and is quarantined for {} s "
+            "more",
             choice.digest, left);
       }
     }

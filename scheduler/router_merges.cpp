@@ -66,7 +66,8 @@ void Router::begin_merges() {
 }
 
 void Router::answer_merge_call(Replica& replica, int status, std::string message) {
-  if (const auto call = std::exchange(replica.merge_call, std::nullopt)) answer(*call, status, std::move(message));
+  if (const auto call = std::exchange(replica.merge_call, std::nullopt))
+    answer(*call, status, std::move(message));
 }
 
 }  // namespace lorafleet::scheduler

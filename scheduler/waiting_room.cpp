@@ -30,7 +30,8 @@ WaitingRoom::Verdict WaitingRoom::judge(const messages::Submit& submit) const {
   const auto heaviest = std::ranges::max_element(tenants_, {}, load_of);
   const auto own = tenants_.find(submit.tenant);
   const double own_load = ((own == tenants_.end() ? 0 : own->second.waiting) + 1.0) / submit.share;
-  if (heaviest == tenants_.end() || heaviest == own || load_of(*heaviest) <= own_load) return {.admitted = false};
+  if (heaviest == tenants_.end() || heaviest == own || load_of(*heaviest) <= own_load)
+    return {.admitted = false};
   // If all that it has are resumed, they are beyond the limit already, and shut no one else out.
   const auto& refusable = heaviest->second.refusable;
   return {.displaced = refusable.empty() ? std::nullopt : std::optional(refusable.rbegin()->second)};
