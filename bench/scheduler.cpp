@@ -169,7 +169,7 @@ std::optional<Load> read_load(std::span<char*> words) {
 }  // namespace
 }  // namespace lorafleet::bench
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace lorafleet::bench;
   const std::optional<Load> load = read_load(std::span(argv, argc).subspan(1));
   if (!load) {
@@ -191,4 +191,7 @@ int main(int argc, char** argv) {
   fmt::print("a second of CPU time: {:.0f} steps, {:.0f} tokens, {:.0f} requests\n", counts.steps / seconds,
              counts.tokens / seconds, counts.requests / seconds);
   fmt::print("left out: sockets, the encoding of messages, actors and metrics\n");
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "bench_scheduler: %s\n", error.what());
+  return 1;
 }

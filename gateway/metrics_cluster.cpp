@@ -56,7 +56,8 @@ std::string names_of(const std::vector<std::string>& digests, const Catalog& cat
   size_t bytes = 0;
   for (const std::string_view name : catalog.names_of(digests)) {
     const std::string label = monitoring::label_of(name);
-    if ((bytes += monitoring::written_size(label) + 1) > kMaxListBytes) break;
+    bytes += monitoring::written_size(label) + 1;
+    if (bytes > kMaxListBytes) break;
     list += list.empty() ? label : "," + label;
   }
   return list;

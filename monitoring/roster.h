@@ -29,11 +29,11 @@ class Roster {
   };
 
   // Labels are repeated on every line, so those of the seated must average no more than `bytes_per_seat`.
-  Roster(size_t seats, size_t bytes_per_seat, Labels others)
+  Roster(size_t seats, size_t bytes_per_seat, const Labels& others)
       : seats_(seats),
         max_bytes_(std::max(seats * bytes_per_seat, kLeastBytes)),
         swaps_(seats),
-        others_{.labels = std::move(others), .figures = std::make_unique<Figures>()} {}
+        others_{.labels = others, .figures = std::make_unique<Figures>()} {}
 
   // Counts one request.
   std::shared_ptr<Member> enter(const Labels& labels, Time now) {

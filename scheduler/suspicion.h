@@ -20,7 +20,9 @@ class Suspicion {
   }
 
   void on_tokens(int count) {
-    if (implicated() && (tokens_ += count) >= tokens_to_clear_) *this = {};
+    if (!implicated()) return;
+    tokens_ += count;
+    if (tokens_ >= tokens_to_clear_) *this = {};
   }
 
   bool implicated() const { return points_ > 0; }

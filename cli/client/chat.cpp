@@ -32,7 +32,7 @@ A line that ends in \ goes on in the next, and // starts a message with a slash.
 // While it lives, Ctrl-C is noted and does not end the process.
 class Interrupts {
  public:
-  struct Seen {};
+  struct Seen : std::exception {};
 
   Interrupts() : previous_(std::signal(SIGINT, [](int) { seen_ = 1; })) {}
   ~Interrupts() {

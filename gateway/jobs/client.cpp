@@ -33,7 +33,7 @@ JobClient::~JobClient() {  // NOLINT(bugprone-exception-escape)
   });
 }
 
-void JobClient::ask(jobs::Call::Body body, Then then) {
+void JobClient::ask(jobs::Call::Body body, const Then& then) {
   const int retries = is_repeatable(body) ? 1 : 0;
   send(encode(jobs::Call{tenant, std::move(body)}), then, retries);
 }

@@ -26,7 +26,7 @@ class JobClient : public std::enable_shared_from_this<JobClient> {
   ~JobClient();  // NOLINT(bugprone-exception-escape): only if memory has run out.
 
   // From any thread. `then` runs on the relay's. A refusal, and whatever `then` throws, goes to the client.
-  void ask(messages::jobs::Call::Body body, Then then);
+  void ask(messages::jobs::Call::Body body, const Then& then);
   void answer_with(messages::jobs::Call::Body body, std::string (*json)(const Answer&));
   // A stream that has begun is left unfinished instead, which closes its connection.
   void fail(const std::exception& error) const;
