@@ -35,8 +35,8 @@ class Connection::Loop {
  private:
   using Clock = Link::Clock;
 
-  // So many handshakes in a row, a second or two of them, are no accident.
-  static constexpr int kClosedHandshakes = 10;
+  // So many closed handshakes in a row are no accident.
+  static constexpr int kClosedHandshakes = 4;
 
   void dial() {
     handshakes_.reset();
@@ -81,17 +81,31 @@ class Connection::Loop {
             "the scheduler does not accept the key in --link-keys: peer.secret does not go with its "
             "peer.public");
       } else if (failure == HandshakeFailure::kOneHasNoKeys) {
-        refuse(keys_ ? "the scheduler has no --link-keys, and this role has keys"
-                     : "the scheduler wants keys: give this role --link-keys");
-      } else if (++closed_handshakes_ == kClosedHandshakes) {
-        const std::string reason = fmt::format("{} closes every handshake: {}", setup_.endpoint,
-                                               keys_ ? "scheduler.public in --link-keys is not its key"
-                                                     : "it is no scheduler, or wants --link-keys");
-        // A proxy does the same while the scheduler is away, and that must not end a role that has worked.
-        if (keys_ && !has_linked_) return refuse(reason);
-        spdlog::warn("{}", reason);
+        exchange_greetings(context_, setup_.endpoint, keys_.has_value());
+        refuse_for_keys_at_one_end();
+      } else if (++closed_handshakes_ % kClosedHandshakes == 0) {
+        explain_closed_handshakes();
       }
     }
+  }
+
+  void explain_closed_handshakes() {
+    const std::optional<bool> has_keys = exchange_greetings(context_, setup_.endpoint, keys_.has_value());
+    // A proxy closes handshakes too while the scheduler is away, and it may only just have come.
+    const bool was_there = std::exchange(scheduler_greeted_, has_keys.has_value());
+    if (!has_keys) {
+      if (closed_handshakes_ == kClosedHandshakes)
+        spdlog::warn("{} accepts connections, but no scheduler answers", setup_.endpoint);
+    } else if (*has_keys != keys_.has_value()) {
+      refuse_for_keys_at_one_end();
+    } else if (keys_ && was_there) {
+      refuse("the scheduler closes every handshake: scheduler.public in --link-keys is not its key");
+    }
+  }
+
+  void refuse_for_keys_at_one_end() {
+    refuse(keys_ ? "the scheduler has no --link-keys, and this role has keys"
+                 : "the scheduler wants keys: give this role --link-keys");
   }
 
   void refuse(const std::string& reason) {
@@ -127,7 +141,7 @@ class Connection::Loop {
     if (const auto* refusal = std::get_if<Refusal>(&frame.body)) return refuse(refusal->reason);
     if (!link_ && std::holds_alternative<Heartbeat>(frame.body)) {
       link_.emplace(frame.epoch, timeout(), Clock::now());
-      has_linked_ = true;
+      scheduler_greeted_ = false;
       closed_handshakes_ = 0;
       events_.on_up(frame.epoch);
     }
@@ -164,7 +178,7 @@ class Connection::Loop {
   std::optional<LinkKeys> keys_;
   std::optional<HandshakeWatch> handshakes_;
   int closed_handshakes_ = 0;
-  bool has_linked_ = false;
+  bool scheduler_greeted_ = false;
   Outbox outbox_;
   std::optional<Link> link_;
   std::optional<Clock::time_point> hello_sent_;

@@ -56,6 +56,42 @@ std::optional<HandshakeFailure> HandshakeWatch::next() {
   return HandshakeFailure::kClosed;
 }
 
+std::optional<bool> exchange_greetings(zmq::context_t& context, const std::string& endpoint, bool with_keys) {
+  // ZMTP 3 (ZeroMQ's RFC 23): a signature, a major and a minor version, and the mechanism's name.
+  constexpr size_t kGreetingBytes = 64;
+  constexpr size_t kMinorAt = 11;
+  constexpr size_t kMechanismAt = 12;
+  constexpr std::string_view kCurve = "CURVE";
+  std::string ours("\xff\0\0\0\0\0\0\0\0\x7f\3\0", kMechanismAt);
+  ours.append(with_keys ? kCurve : "NULL").resize(kGreetingBytes);
+
+  zmq::socket_t raw(context, zmq::socket_type::stream);
+  raw.set(zmq::sockopt::rcvtimeo, 1000);
+  raw.set(zmq::sockopt::linger, 1000);
+  raw.set(zmq::sockopt::reconnect_ivl, -1);
+  raw.set(zmq::sockopt::ipv6, endpoint.find('[') != std::string::npos);
+  raw.connect(endpoint);
+  // Each message is a connection's name and some bytes. None mark its start and its end.
+  zmq::message_t connection;
+  zmq::message_t bytes;
+  const auto receive = [&] { return raw.recv(connection) && raw.recv(bytes); };
+  const auto send = [&](std::string_view part) {
+    return zmq_send(raw.handle(), connection.data(), connection.size(), ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0 &&
+           zmq_send(raw.handle(), part.data(), part.size(), ZMQ_DONTWAIT) >= 0;
+  };
+  if (!receive() || !send(ours.substr(0, kMinorAt))) return std::nullopt;
+  std::string theirs;
+  while (theirs.size() < kGreetingBytes) {
+    if (!receive() || bytes.empty()) return std::nullopt;
+    theirs += bytes.to_string_view();
+  }
+  if (theirs.front() != ours.front()) return std::nullopt;
+  const bool has_keys = theirs.substr(kMechanismAt).starts_with(kCurve);
+  // It closes once it has seen a mismatch.
+  if (send(ours.substr(kMinorAt)) && has_keys != with_keys) receive();
+  return has_keys;
+}
+
 void present_keys(zmq::socket_t& socket, const LinkKeys& keys) {
   socket.set(zmq::sockopt::curve_serverkey, keys.other_public);
   socket.set(zmq::sockopt::curve_publickey, keys.own_public);

@@ -33,6 +33,11 @@ class HandshakeWatch {
   zmq::socket_t events_;
 };
 
+// Whether the socket at `endpoint` has keys; nothing if none greets within a second or two. It is told in
+// turn whether this end has. ZeroMQ's own handshake does not do: the first end to see a mismatch may close
+// before the other has seen it.
+std::optional<bool> exchange_greetings(zmq::context_t& context, const std::string& endpoint, bool with_keys);
+
 // Call it before the socket connects.
 void present_keys(zmq::socket_t& socket, const LinkKeys& keys);
 

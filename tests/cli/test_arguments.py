@@ -59,7 +59,7 @@ def test_the_reference_lists_the_flags_and_defaults_of_help(run, command):
         (["serve"], "MODEL"),
         (["serve", "m", "--prot", "1"], "--prot"),
         (["serve", "m", "--pool-memory", "lots"], "--pool-memory: 'lots'"),
-        (["serve", "m", "--tp", "2"], "--tp: '2'"),
+        (["serve", "m", "--tp", "0"], "--tp: '0'"),
         (["gateway", "m", "--scheduler", "nowhere"], "--scheduler: 'nowhere'"),
         (["worker", "m", "--config", "/no/such.toml"], "/no/such.toml"),
         (["serve", "/no/such/model", "--port", "0"], "/no/such/model"),

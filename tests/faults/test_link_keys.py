@@ -1,12 +1,13 @@
 """Keys between roles, and what a role refuses to do without them."""
 
 import shutil
+import socket
 import subprocess
 
 import pytest
 
 from tests.harness.checkpoints import random_prompt
-from tests.harness.client import request
+from tests.harness.client import PATIENCE_S, request
 from tests.harness.cluster import Cluster
 from tests.harness.processes import Server
 
@@ -61,6 +62,19 @@ def test_a_scheduler_without_keys_refuses_a_peer_with_them(launcher, llama, keys
     worker = launcher.start("worker", llama, "--scheduler", endpoint, "--link-keys", keys / "ours")
     assert "the scheduler has no --link-keys" in worker.wait_for_refusal()
     scheduler.wait_for_log("the scheduler has none")
+
+
+def test_a_proxy_that_closes_handshakes_is_not_taken_for_a_wrong_key(launcher, llama, keys):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.settimeout(PATIENCE_S)
+        endpoint = f"tcp://127.0.0.1:{proxy.getsockname()[1]}"
+        worker = launcher.start("worker", llama, "--scheduler", endpoint, "--link-keys", keys / "ours")
+        for _ in range(20):
+            proxy.accept()[0].close()
+    assert "no scheduler answers" in worker.log()
+    launcher.start("scheduler", llama, "--listen", endpoint, "--link-keys", keys / "ours").wait_for_log(
+        "joined"
+    )
 
 
 @pytest.mark.parametrize("role", ["serve", "scheduler", "gateway", "worker"])
