@@ -204,7 +204,8 @@ void refuse_schema(const std::string& place, const std::string& why) {
 bool is_assertion(const std::string& keyword) { return find_keyword(keyword) != nullptr; }
 
 void Flattener::charge(size_t bytes) {
-  if ((charged_ += bytes) > kMaxChargedBytes)
+  charged_ += bytes;
+  if (charged_ > kMaxChargedBytes)
     refuse_schema("#", "it is too large once its references and combinations are written out");
 }
 

@@ -177,7 +177,8 @@ class PatternScreen {
   }
 
   void add_places(uint64_t places) {
-    if ((groups_.back().places += places) > kMaxWrittenOut)
+    groups_.back().places += places;
+    if (groups_.back().places > kMaxWrittenOut)
       throw InputError(
           fmt::format("is over {} characters long once its repetitions are written out", kMaxWrittenOut));
   }
