@@ -7,3 +7,5 @@ find_library(SQLITECPP SQLiteCpp REQUIRED)
 lorafleet_folder(scheduler
   PUBLIC lorafleet_messages lorafleet_model
   PRIVATE lorafleet_monitoring lorafleet_text ${CAF_CORE} ${SQLITECPP} SQLite::SQLite3 PkgConfig::scheduler_archive)
+# To spawn a function with no arguments, CAF dereferences a null pointer to an empty tuple.
+set_source_files_properties(actors/store_actor.cpp jobs/actor.cpp PROPERTIES COMPILE_OPTIONS -U_GLIBCXX_ASSERTIONS)

@@ -13,6 +13,10 @@ const char* __ubsan_default_options() { return LORAFLEET_REPORT_TO "print_stackt
 const char* __tsan_default_options() { return LORAFLEET_REPORT_TO "allocator_may_return_null=1"; }
 
 // Only for libraries that are not ours. These are not instrumented, so their atomics are invisible.
-const char* __tsan_default_suppressions() { return ""; }
+// No rule names all of CAF, since that would cover our actors too.
+const char* __tsan_default_suppressions() {
+  return "race:libzmq.so\n"
+         "race:caf::actor_system::~actor_system\n";
+}
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

@@ -116,13 +116,16 @@ struct MaskThreads::Shared : std::enable_shared_from_this<Shared> {
     runner.job->state = State::kTooSlow;
   }
 
-  void replace_overdue_runners() {
-    const size_t overdue = runners.remove_if([](const std::shared_ptr<Runner>& runner) {
+  size_t leave_overdue_runners() {
+    return runners.remove_if([](const std::shared_ptr<Runner>& runner) {
       if (runner->job && processor_time(runner->thread) - runner->started > runner->job->allowance)
         leave_behind(*runner);
       return runner->left_behind;
     });
-    for (size_t i = 0; i < overdue; ++i) add_runner();
+  }
+
+  void replace_overdue_runners() {
+    for (size_t overdue = leave_overdue_runners(); overdue > 0; --overdue) add_runner();
   }
 
   std::mutex mutex;
@@ -141,7 +144,7 @@ MaskThreads::~MaskThreads() {
   shared_->posted.notify_all();
   while (std::ranges::any_of(shared_->runners, [](const auto& runner) { return runner->job != nullptr; })) {
     shared_->changed.wait_for(lock, kCheckEvery);
-    shared_->replace_overdue_runners();
+    shared_->leave_overdue_runners();
   }
   lock.unlock();
   for (const auto& runner : shared_->runners) runner->thread.join();
