@@ -4,6 +4,9 @@ set(LORAFLEET_SANITIZE "" CACHE STRING "The value of -fsanitize, if any")
 # Always a target, so that the linter sees it.
 add_library(lorafleet_sanitizer_defaults OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/sanitizers/defaults.cpp)
 target_compile_definitions(lorafleet_sanitizer_defaults PRIVATE LORAFLEET_REPORTS="${PROJECT_BINARY_DIR}/reports")
+if(LORAFLEET_SANITIZE STREQUAL thread)
+  target_sources(lorafleet_sanitizer_defaults PRIVATE ${PROJECT_SOURCE_DIR}/tests/sanitizers/caf_order.cpp)
+endif()
 
 if(LORAFLEET_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG -D_GLIBCXX_ASSERTIONS -fno-omit-frame-pointer")
