@@ -78,6 +78,7 @@ def fleet(network, launcher, binary, llama, a, b, tmp_path):
     return Fleet(network, launcher, llama, tmp_path / "keys", flags)
 
 
+@pytest.mark.measures
 @pytest.mark.parametrize(("fault", "limit_s"), [("kill", 2), ("freeze", 10), ("partition", 10)])
 def test_streams_move_off_a_worker(fleet, assert_unharmed, fault, limit_s, record_property):
     streams = Streams(fleet.gateway, BODIES)
