@@ -45,7 +45,7 @@ def test_compiling_a_heavy_schema_stalls_no_other_request(launcher, llama):
         assert tokens(server) == expected
         assert (chosen("cached"), chosen("new")) == ("cached", "new")
         assert not heavy.done()
-        os.kill(compiler, signal.SIGSEGV)
+        os.kill(compiler, signal.SIGABRT)
         assert "too complex" in error_of(heavy.result(), 400)["message"]
     assert "too complex" in error_of(post(server, guided_json=HEAVY, ignore_eos=False), 400)["message"]
     assert chosen("later") == "later"
