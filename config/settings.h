@@ -12,6 +12,7 @@ namespace lorafleet::config {
 enum class Device { kAuto, kCpu, kCuda };
 enum class DTypeChoice { kAuto, kFloat32, kBfloat16, kFloat16 };
 enum class LoadFormat { kAuto, kDummy };
+enum class Rounding { kNone, kFp8, kInt8, kInt4 };
 enum class LogFormat { kText, kJson };
 enum class ToolFormat { kAuto, kHermes, kLlama3, kMistral };
 
@@ -82,6 +83,7 @@ struct WorkerSettings {
   Device device = Device::kAuto;
   DTypeChoice dtype = DTypeChoice::kAuto;
   LoadFormat load_format = LoadFormat::kAuto;
+  Rounding quantization = Rounding::kNone;  // Of a float checkpoint, as it loads.
   std::optional<uint64_t> pool_bytes;
   double gpu_memory_utilization = 0.9;
   uint64_t host_cache_bytes = uint64_t{1} << 30;
