@@ -67,7 +67,8 @@ class Backend {
   virtual DeviceMemory memory() const = 0;
   virtual int max_vocab() const = 0;  // The setup's.
 
-  // ---- Loading. `parts` are the linear layer's modules, each [out, in], in output order.
+  // ---- Loading. `parts` are as model::rank_parts_of lists them, each [out, in]. Quantized ones stay packed,
+  // and each part may have a format and an act-order of its own. An embedding is never quantized.
   virtual std::unique_ptr<Matrix> make_matrix(model::Linear linear,
                                               std::span<const model::TensorView> parts) = 0;
   // Uniform in ±amplitude, in the shape that the spec gives `linear`.
@@ -97,6 +98,8 @@ class Backend {
   virtual void embed(const EmbedArgs& args) = 0;
   virtual void linear(const LinearArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
+  virtual void latent_attention(const LatentAttentionArgs& args) = 0;
+  virtual void experts(const ExpertsArgs& args) = 0;
   // Copies the logit rows of `in` to `out`. This, the head and `sample` run outside run_layers, if there are
   // any.
   virtual void select_rows(const Rows& in, Rows& out) = 0;

@@ -19,7 +19,7 @@ class Handle {
   virtual ~Handle() = default;
 };
 
-class Matrix : public Handle {};         // Base weights [out, in], in the model's type.
+class Matrix : public Handle {};         // Base weights [out, in], in the model's type or quantized.
 class Vector : public Handle {};         // A bias or a norm's weights.
 class Rows : public Handle {};           // Activations [rows, cols].
 class PackedAdapter : public Handle {};  // An adapter's tiles in host memory.
@@ -68,7 +68,7 @@ struct StoreKv {
   const Vector* key_norm = nullptr;
 };
 
-// After kGateUp: out = activation(gate) × up, or activation(up) without a gate.
+// After kGateUp and kSharedGateUp: out = activation(gate) × up, or activation(up) without a gate.
 struct Activate {};
 
 // After kOutput and kDown: residual += y;  out = norm(residual).
@@ -80,7 +80,24 @@ struct AddAndNorm {
 // After kHead, which runs on the logit rows and their segments: out = y.
 struct StoreLogits {};
 
-using Epilogue = std::variant<StoreKv, Activate, AddAndNorm, StoreLogits>;
+// After kQuery and kSharedDown: out = y. There is no all-reduce, so kSharedDown leaves this rank's share.
+struct Store {};
+
+// After kLatents: norms the KV latent, rotates the key's rotary part, and writes both to the slot's pages.
+// The normed query latent goes to `out`, which is null if the model has none. Both norms are RMS norms with
+// kLatentNormEpsilon, at the sites NormSite::kQuery and NormSite::kKey.
+struct StoreLatents {
+  const Vector* query_norm = nullptr;  // [query_rank]
+  const Vector* kv_norm = nullptr;     // [kv_rank]
+};
+
+// After kRouter: chooses each row's experts and their weights from y in float32, as model::Experts says, and
+// keeps them for the next `experts`. Of equal scores the lower index wins. `out` is null.
+struct Route {
+  const Vector* choice_bias = nullptr;  // [experts], with Scoring::kSigmoid.
+};
+
+using Epilogue = std::variant<StoreKv, Activate, AddAndNorm, StoreLogits, Store, StoreLatents, Route>;
 
 // The stages: base and shrink; an all-reduce of the shrink if fully sharded; expand; DoRA's gain; an
 // all-reduce if row-parallel; the bias, once; the epilogue. Together:
@@ -100,6 +117,29 @@ struct AttentionArgs {
   int layer = 0;
   const Rows* queries = nullptr;  // [rows, heads × head_dim]
   Rows* out = nullptr;            // The same shape.
+};
+
+// Rotates the queries, and attends as if each position's keys and values were `kv_up`, with the row's
+// adapters, times its latent. They are never made: a head's query is taken through the key rows of `kv_up`
+// into the latent's space, and the mean of the latents comes back through the value rows. No adapter replaces
+// rows of `kv_up`.
+struct LatentAttentionArgs {
+  int layer = 0;
+  const Rows* queries = nullptr;  // [rows, heads × head_dim]
+  const Matrix* kv_up = nullptr;  // Made as Linear::kKvUp, which dequantizes.
+  Rows* out = nullptr;            // [rows, heads × value_dim]
+};
+
+// y = shared + the sum, over the experts that Route chose for the row, of weight × down(activation(gate(in))
+// × up(in)), each with the row's LoRAs for that expert. Then an all-reduce, and the epilogue.
+struct ExpertsArgs {
+  int layer = 0;
+  const Rows* in = nullptr;
+  const Matrix* gate_up = nullptr;
+  const Matrix* down = nullptr;
+  const Rows* shared = nullptr;  // This rank's share; or null.
+  AddAndNorm epilogue;
+  Rows* out = nullptr;  // May be `in`.
 };
 
 }  // namespace lorafleet::kernels

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <numeric>
 
+#include "model/peft/experts.h"
 #include "model/peft/features.h"
 #include "model/peft/loras.h"
 #include "model/peft/replacements.h"
@@ -33,6 +35,9 @@ std::string short_name_of(std::string name) {
 
 void add_linear(Adapter& adapter, const SavedModule& module, const std::optional<SavedLora>& lora,
                 const Replacement& replacement) {
+  if (replacement.weight && module.is(Module::kKvUp))
+    throw InputError(
+        fmt::format("replacing the weights of {} is not supported; a LoRA on it is", module.path()));
   for (const StoredLinear::Part& part : module.parts) {
     const auto share = [&](const std::optional<TensorView>& vector) {
       return vector ? std::optional(vector->slice({0, 1}, part.out)) : std::nullopt;
@@ -43,7 +48,7 @@ void add_linear(Adapter& adapter, const SavedModule& module, const std::optional
                         .bias = share(replacement.bias)};
     if (replacement.weight) change.weight = replacement.weight->slice(part.out, {0, module.cols});
     if (lora) {
-      adapter.targets.push_back({module.layer, part.module, lora->lora_rank(), lora->scale});
+      adapter.targets.push_back({module.layer, part.module, lora->lora_rank(), lora->scale, module.expert});
       adapter.matrices.push_back(
           {lora->matrices.a, lora->matrices.b.slice(part.out, {0, lora->lora_rank()})});
       change.lora_bias = share(lora->lora_bias);
@@ -82,10 +87,12 @@ std::string reason_to_run_alone(const SavedModule& module, const std::optional<S
   return "";
 }
 
-void warn_of_names(std::vector<std::string>& warnings, const Inventory& inventory,
+void warn_of_names(std::vector<std::string>& warnings, const ModelSpec& spec, const Inventory& inventory,
                    const Targeting& targeting) {
   std::vector<std::string> paths;
+  std::vector<std::string> parameters = fused_paths(spec);
   for (const SavedModule& module : inventory.modules) {
+    parameters.insert(parameters.end(), module.weight_paths.begin(), module.weight_paths.end());
     if (module.kind != ModuleKind::kNorm) paths.insert(paths.end(), module.paths.begin(), module.paths.end());
   }
   if (const auto unused = targeting.targets().names_without(paths); !unused.empty()) {
@@ -93,8 +100,21 @@ void warn_of_names(std::vector<std::string>& warnings, const Inventory& inventor
         "target_modules has {} entries that name no linear layer or embedding of this model, such as {}",
         unused.size(), in_quotes(unused.front())));
   }
-  const auto wrapped = std::ranges::find_if(
-      inventory.modules, [](const SavedModule& module) { return module.paths.size() > 1; });
+  if (const auto unused = targeting.parameters().names_without(parameters); !unused.empty()) {
+    warnings.push_back(
+        fmt::format("target_parameters has {} entries that name no linear layer's weight and no experts of "
+                    "this model, such as {}",
+                    unused.size(), in_quotes(unused.front())));
+  }
+  if (inventory.experts_passed_over) {
+    warnings.emplace_back(
+        "target_modules selects the experts, but the adapter has no tensors for them, so they stay the "
+        "base's, as in PEFT");
+  }
+  const WeightNames& names = *family_named(spec.family).names;
+  const auto wrapped = std::ranges::find_if(inventory.modules, [&](const SavedModule& module) {
+    return stored_path(names, module.paths.back()) != module.path();
+  });
   if (wrapped != inventory.modules.end()) {
     warnings.push_back(fmt::format("the tensors were saved from a wrapped model: {} is taken for {}",
                                    in_quotes(wrapped->paths.back()), wrapped->path()));
@@ -112,11 +132,26 @@ void warn_of_broken_tie(Adapter& adapter) {
       "is used as saved");
 }
 
-void read_modules(Adapter& adapter, Inventory& inventory, const Json& config, const Targeting& targeting,
-                  const Ties& ties, ReplacementReader& replacements) {
-  bool has_lora = false;
-  bool has_effect = false;
+void sort_by_place(Adapter& adapter) {
+  std::vector<size_t> order(adapter.targets.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t index) { return adapter.targets[index].place(); });
+  const std::vector<LoraTarget> targets = adapter.targets;
+  const std::vector<LoraMatrices> matrices = adapter.matrices;
+  for (size_t i = 0; i < order.size(); ++i) {
+    adapter.targets[i] = targets[order[i]];
+    adapter.matrices[i] = matrices[order[i]];
+  }
+  std::ranges::sort(adapter.modules, {},
+                    [](const ModuleChange& change) { return std::pair(change.layer, change.module); });
+}
+
+void read_modules(Adapter& adapter, const ModelSpec& spec, Inventory& inventory, const Json& config,
+                  const Targeting& targeting, const Ties& ties, ReplacementReader& replacements) {
+  bool has_effect = add_fused_experts(adapter, spec, inventory, config, targeting);
+  bool has_lora = !adapter.targets.empty();
   for (const SavedModule& module : inventory.modules) {
+    if (module.is_expert()) check_expert(module, config);
     const ModuleKind other_end = module.kind == ModuleKind::kHead ? ModuleKind::kTokens : ModuleKind::kHead;
     const std::optional<SavedLora> lora = read_lora(
         module, ties.loras && module.is_end() ? &inventory.the(other_end) : nullptr, config, targeting);
@@ -126,6 +161,7 @@ void read_modules(Adapter& adapter, Inventory& inventory, const Json& config, co
     has_lora |= lora.has_value();
     has_effect |= lora && lora->has_effect;
   }
+  sort_by_place(adapter);
   if (!has_lora && adapter.runs_alone.empty()) {
     throw InputError(
         "the adapter would change nothing: it has no LoRA tensors, target_modules selects no module, and no "
@@ -147,18 +183,19 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, 
   const Targeting targeting =
       within(saved.config_file, [&] { return Targeting(config, family_named(spec.family)); });
   Inventory inventory = within(saved.weights_file, [&] { return take_inventory(spec, saved.tensors); });
-  const Ties ties =
-      within(saved.config_file, [&] { return select_modules(inventory, config, targeting, weights); });
+  const Ties ties = within(saved.config_file, [&] {
+    return select_modules(*family_named(spec.family).names, inventory, config, targeting, weights);
+  });
 
   const auto storage = std::make_shared<Storage>(Storage{saved.storage});
   ReplacementReader replacements(inventory, config, ties, weights, spec.vocab, storage->built);
   within(saved.weights_file, [&] {
     adapter.vocab = settle_vocab(inventory, base.max_extra_vocab);
-    read_modules(adapter, inventory, config, targeting, ties, replacements);
+    read_modules(adapter, spec, inventory, config, targeting, ties, replacements);
   });
   adapter.storage = storage;
 
-  warn_of_names(adapter.warnings, inventory, targeting);
+  warn_of_names(adapter.warnings, spec, inventory, targeting);
   for (const std::vector<std::string>& more : {replacements.warnings(), saved.warnings})
     adapter.warnings.insert(adapter.warnings.end(), more.begin(), more.end());
   const std::string trained_on = saved.config.text("base_model_name_or_path").value_or("");

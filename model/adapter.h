@@ -70,7 +70,7 @@ struct EmbeddingChange {
 // Views point into the files' bytes or `storage`. A LoRA on a fused tensor becomes one target a module, each
 // with the same A. A tie is resolved: the embedding and the head each state their own change.
 struct Adapter {
-  std::vector<LoraTarget> targets;     // Sorted by layer, then module. May be empty.
+  std::vector<LoraTarget> targets;     // Sorted by LoraTarget::place. May be empty.
   std::vector<LoraMatrices> matrices;  // One a target.
   std::vector<ModuleChange> modules;   // Sorted likewise; only those with a change.
   std::vector<NormChange> norms;

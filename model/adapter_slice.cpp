@@ -43,7 +43,7 @@ std::vector<bool> folded_targets(const ModelSpec& spec, const Adapter& adapter) 
   std::vector<bool> folded;
   folded.reserve(adapter.targets.size());
   for (const LoraTarget& target : adapter.targets)
-    folded.push_back(replaced[site_of(target.layer, target.module)]);
+    folded.push_back(!is_expert(target.module) && replaced[site_of(target.layer, target.module)]);
   return folded;
 }
 

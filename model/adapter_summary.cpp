@@ -7,24 +7,6 @@
 #include "model/family.h"
 
 namespace lorafleet::model {
-namespace {
-
-std::string_view projection_name(const WeightNames& names, Module module) {
-  for (const Projection& projection : names.projections) {
-    const int offset = static_cast<int>(module) - static_cast<int>(projection.first);
-    if (offset >= 0 && offset < projection.modules) return projection.name;
-  }
-  return kHeadName;
-}
-
-std::string_view norm_name(const WeightNames& names, NormSite site) {
-  if (site == NormSite::kQuery) return "q_norm";
-  if (site == NormSite::kKey) return "k_norm";
-  if (site == NormSite::kFinal) return names.final_norm;
-  return site == NormSite::kAttention ? names.attention_norm : names.mlp_norm;
-}
-
-}  // namespace
 
 AdapterSummary summarize(const ModelSpec& spec, const Adapter& adapter) {
   std::set<int> ranks;
@@ -49,8 +31,8 @@ AdapterSummary summarize(const ModelSpec& spec, const Adapter& adapter) {
   const bool changes_head = modules.erase(Module::kHead) != 0;
   if (!adapter.tokens.empty()) add(names.token_embedding);
   if (!adapter.positions.empty()) add(names.position_embedding);
-  for (const Module module : modules) add(projection_name(names, module));
-  for (const NormSite site : norms) add(norm_name(names, site));
+  for (const Module module : modules) add(projection_name(spec, module));
+  for (const NormSite site : norms) add(norm_name(spec, site));
   if (changes_head) add(kHeadName);
   return summary;
 }

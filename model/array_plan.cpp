@@ -44,8 +44,7 @@ class ArrayPlanner {
 
   void add(const NormChange& change) {
     SiteEntry& entry = open(site_of(change.layer, change.site), Reach::kAll);
-    const bool of_heads = change.site == NormSite::kQuery || change.site == NormSite::kKey;
-    entry.size = of_heads ? spec_.head_dim : spec_.hidden;
+    entry.size = static_cast<int>((change.weight ? change.weight : change.bias)->cols);
     if (change.weight) entry.gain = words(entry.size);
     if (change.bias) entry.shift = words(entry.size);
   }

@@ -12,16 +12,18 @@ namespace lorafleet::model {
 
 enum class Embedding : uint8_t { kTokens, kPositions };
 
-// A site is a module, a norm or an embedding. The modules of a linear layer are neighbours.
+// A site is a module that is no expert's, a norm or an embedding. The modules of a linear layer are
+// neighbours.
+inline constexpr int kModuleSiteCount = static_cast<int>(Module::kExpertGate);
 inline constexpr int kNormSiteCount = 5;
-inline constexpr int kSitesPerLayer = kModuleCount + kNormSiteCount + 2;
+inline constexpr int kSitesPerLayer = kModuleSiteCount + kNormSiteCount + 2;
 
 constexpr int site_of(int layer, Module module) { return layer * kSitesPerLayer + static_cast<int>(module); }
 constexpr int site_of(int layer, NormSite norm) {
-  return layer * kSitesPerLayer + kModuleCount + static_cast<int>(norm);
+  return layer * kSitesPerLayer + kModuleSiteCount + static_cast<int>(norm);
 }
 constexpr int site_of(Embedding embedding) {
-  return kModuleCount + kNormSiteCount + static_cast<int>(embedding);
+  return kModuleSiteCount + kNormSiteCount + static_cast<int>(embedding);
 }
 
 // Vectors and the rows of tables are padded with zeros to whole chunks, and no chunk crosses a tile.

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <tuple>
 
 #include "model/family.h"
 #include "model/formats/json.h"
 #include "model/formats/weight_files.h"
+#include "model/unclaimed.h"
 
 namespace lorafleet::model {
 namespace {
@@ -21,40 +23,21 @@ bool is_leftover_buffer(std::string_view name) {
   return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
-// The tensors that nothing has taken yet.
-class Unclaimed {
- public:
-  // A model saved without its head has no body prefix, as GPT-2's own files show.
-  Unclaimed(const std::vector<StoredTensor>& tensors, const WeightNames& names) {
-    const std::string body = body_path(names, "");
-    for (const StoredTensor& tensor : tensors) {
-      const bool is_whole = tensor.name.starts_with(body) || tensor.name.starts_with(kHeadName);
-      const std::string name = is_whole ? tensor.name : body + tensor.name;
-      if (!is_leftover_buffer(name) && !tensors_.emplace(name, &tensor).second) {
-        throw InputError(fmt::format("tensor {} is stored twice", in_quotes(name)));
-      }
-    }
+// A model saved without its head has no body prefix, as GPT-2's own files show. DeepSeek-V3 has one more
+// layer than its config counts, for guessing a second token, which transformers skips too.
+Unclaimed by_stored_name(const std::vector<StoredTensor>& stored, const ModelSpec& spec) {
+  const Family& family = family_named(spec.family);
+  const std::string body = body_path(*family.names, "");
+  const std::string guessing_layer = layer_path(*family.names, spec.layers, "");
+  Unclaimed tensors;
+  for (const StoredTensor& tensor : stored) {
+    const bool is_whole = tensor.name.starts_with(body) || tensor.name.starts_with(kHeadName);
+    const std::string name = stored_path(*family.names, is_whole ? tensor.name : body + tensor.name);
+    const bool guesses = family.experts == ExpertKeys::kDeepseekV3 && name.starts_with(guessing_layer);
+    if (!is_leftover_buffer(name) && !guesses) tensors.add(name, tensor);
   }
-
-  bool has(const std::string& name) const { return tensors_.contains(name); }
-
-  TensorView take(const std::string& name, const Shape& shape) {
-    const auto node = tensors_.extract(name);
-    if (node.empty()) throw InputError(fmt::format("tensor {} is missing", in_quotes(name)));
-    return node.mapped()->view(shape);
-  }
-
-  void refuse_the_rest() const {
-    if (tensors_.empty()) return;
-    throw InputError(
-        fmt::format("tensor {} has no place in the model that config.json describes{}",
-                    in_quotes(tensors_.begin()->second->name),
-                    tensors_.size() > 1 ? fmt::format(", nor have {} others", tensors_.size() - 1) : ""));
-  }
-
- private:
-  std::map<std::string, const StoredTensor*> tensors_;
-};
+  return tensors;
+}
 
 struct Parameters {
   TensorView weight;
@@ -70,7 +53,8 @@ TensorView present(const TensorView& view) {
 
 struct Checkpoint::State {
   WeightFiles weights;
-  std::map<std::pair<int, Module>, Parameters> linears;
+  std::map<std::tuple<int, Module, int>, Parameters> linears;  // By layer, module and expert.
+  std::map<int, TensorView> choice_biases;
   std::map<std::pair<int, NormSite>, Parameters> norms;
   TensorView token_embedding;
   TensorView position_embedding;
@@ -80,7 +64,7 @@ struct Checkpoint::State {
     const std::string embedding_name = body_path(names, names.token_embedding) + ".weight";
     const std::string head_name = std::string(kHeadName) + ".weight";
     const Shape shape = {spec.vocab, spec.hidden};
-    TensorView& head = linears[{0, Module::kHead}].weight;
+    TensorView& head = linears[{0, Module::kHead, 0}].weight;
     if (!spec.tied_head || (tensors.has(embedding_name) && tensors.has(head_name))) {
       token_embedding = tensors.take(embedding_name, shape);
       head = tensors.take(head_name, shape);
@@ -104,8 +88,30 @@ struct Checkpoint::State {
     const bool has_bias = spec.has_bias[static_cast<size_t>(linear.parts.front().module)];
     const TensorView bias = has_bias ? tensors.take(linear.path + ".bias", {linear.out}) : TensorView{};
     for (const auto& [module, out] : linear.parts) {
-      linears[{linear.layer, module}] = {weight.slice(out, {0, linear.in}),
-                                         has_bias ? bias.slice({0, 1}, out) : bias};
+      linears[{linear.layer, module, linear.expert}] = {weight.slice(out, {0, linear.in}),
+                                                        has_bias ? bias.slice({0, 1}, out) : bias};
+    }
+  }
+
+  // The experts only if they are stored as transformers holds them, and not one by one.
+  void take_expert_block(Unclaimed& tensors, const ModelSpec& spec, const WeightNames& names, int layer) {
+    const int count = spec.experts.count;
+    if (spec.experts.scoring == Scoring::kSigmoid)
+      choice_biases[layer] = tensors.take(layer_path(names, layer, kChoiceBiasName), {count});
+    const std::string prefix = layer_path(names, layer, names.experts) + ".";
+    if (!tensors.has(prefix + std::string(kFusedGateUpName))) return;
+    for (const auto& [linear, name] : {std::pair(Linear::kExpertGateUp, kFusedGateUpName),
+                                       std::pair(Linear::kExpertDown, kFusedDownName)}) {
+      const std::span<const Module> modules = modules_of(spec, linear);
+      const auto [in, out] = shape_of(spec, modules.front());
+      const TensorView all = tensors.take(prefix + std::string(name), {count, out * std::ssize(modules), in});
+      int64_t row = 0;
+      for (int expert = 0; expert < count; ++expert) {
+        for (const Module module : modules) {
+          linears[{layer, module, expert}].weight = all.slice({row, out}, {0, in});
+          row += out;
+        }
+      }
     }
   }
 
@@ -123,10 +129,14 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
   state_->weights = map_weight_files(folder);
   within(folder.string(), [&] {
     const WeightNames& names = *family_named(spec.family).names;
-    Unclaimed tensors(state_->weights.tensors, names);
+    Unclaimed tensors = by_stored_name(state_->weights.tensors, spec);
     state_->take_ends(tensors, spec, names);
+    for (int layer = 0; layer < spec.layers; ++layer) {
+      if (spec.experts.in_layer(layer)) state_->take_expert_block(tensors, spec, names, layer);
+    }
     for (const StoredLinear& linear : stored_linears(spec)) {
-      if (!linear.is_head()) state_->take_linear(tensors, spec, names, linear);
+      if (!state_->linears.contains({linear.layer, linear.parts.front().module, linear.expert}))
+        state_->take_linear(tensors, spec, names, linear);
     }
     state_->take_norms(tensors, spec);
     tensors.refuse_the_rest();
@@ -136,12 +146,14 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
 
 Checkpoint::~Checkpoint() = default;
 
-TensorView Checkpoint::weight(int layer, Module module) const {
-  return state_->linears.at({layer, module}).weight;
+TensorView Checkpoint::weight(int layer, Module module, int expert) const {
+  return state_->linears.at({layer, module, expert}).weight;
 }
 
+TensorView Checkpoint::choice_bias(int layer) const { return state_->choice_biases.at(layer); }
+
 TensorView Checkpoint::bias(int layer, Module module) const {
-  return present(state_->linears.at({layer, module}).bias);
+  return present(state_->linears.at({layer, module, 0}).bias);
 }
 
 TensorView Checkpoint::norm_weight(int layer, NormSite site) const {

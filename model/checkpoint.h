@@ -19,8 +19,9 @@ class Checkpoint {
   ~Checkpoint();
 
   // Views are whole (unsharded) and live as long as this object.
-  TensorView weight(int layer, Module module) const;  // [out, in], however it is stored.
-  TensorView bias(int layer, Module module) const;    // [1, out], where the spec has one.
+  TensorView weight(int layer, Module module, int expert = 0) const;  // [out, in], however it is stored.
+  TensorView choice_bias(int layer) const;                            // [1, experts], with Scoring::kSigmoid.
+  TensorView bias(int layer, Module module) const;                    // [1, out], where the spec has one.
   TensorView norm_weight(int layer, NormSite site) const;
   TensorView norm_bias(int layer, NormSite site) const;  // NormKind::kLayer only.
   TensorView token_embedding() const;                    // [vocab, hidden]

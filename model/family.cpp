@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 #include "config/error.h"
@@ -35,18 +36,56 @@ constexpr std::array<Projection, 4> kGpt2Projections = {{
     {"mlp.c_proj", Module::kDown},
 }};
 
-constexpr WeightNames llama_names(std::span<const Projection> projections) {
+constexpr std::array<Projection, 8> kMixtralProjections = {{
+    {"self_attn.q_proj", Module::kQuery},
+    {"self_attn.k_proj", Module::kKey},
+    {"self_attn.v_proj", Module::kValue},
+    {"self_attn.o_proj", Module::kOutput},
+    {"block_sparse_moe.gate", Module::kRouter},
+    {"w1", Module::kExpertGate},
+    {"w3", Module::kExpertUp},
+    {"w2", Module::kExpertDown},
+}};
+
+// Qwen's and DeepSeek's. A layer has only some of them.
+constexpr std::array<Projection, 17> kExpertProjections = {{
+    {"self_attn.q_proj", Module::kQuery},
+    {"self_attn.k_proj", Module::kKey},
+    {"self_attn.v_proj", Module::kValue},
+    {"self_attn.o_proj", Module::kOutput},
+    {"mlp.gate_proj", Module::kGate},
+    {"mlp.up_proj", Module::kUp},
+    {"mlp.down_proj", Module::kDown},
+    {"self_attn.q_a_proj", Module::kQueryLatent},
+    {"self_attn.kv_a_proj_with_mqa", Module::kKvLatent},
+    {"self_attn.kv_b_proj", Module::kKvUp},
+    {"mlp.gate", Module::kRouter},
+    {"mlp.shared_experts.gate_proj", Module::kSharedGate},
+    {"mlp.shared_experts.up_proj", Module::kSharedUp},
+    {"mlp.shared_experts.down_proj", Module::kSharedDown},
+    {"gate_proj", Module::kExpertGate},
+    {"up_proj", Module::kExpertUp},
+    {"down_proj", Module::kExpertDown},
+}};
+
+constexpr WeightNames llama_names(std::span<const Projection> projections, std::string_view experts = {},
+                                  std::string_view renamed_block = {}) {
   return {.body = "model",
           .layers = "layers",
           .token_embedding = "embed_tokens",
           .final_norm = "norm",
           .attention_norm = "input_layernorm",
           .mlp_norm = "post_attention_layernorm",
-          .projections = projections};
+          .projections = projections,
+          .experts = experts,
+          .renamed_block = renamed_block};
 }
 
 constexpr WeightNames kLlamaNames = llama_names(kSeparateProjections);
 constexpr WeightNames kPhi3Names = llama_names(kFusedProjections);
+constexpr WeightNames kMixtralNames =
+    llama_names(kMixtralProjections, "block_sparse_moe.experts", "block_sparse_moe");
+constexpr WeightNames kExpertNames = llama_names(kExpertProjections, "mlp.experts");
 constexpr WeightNames kGpt2Names = {.body = "transformer",
                                     .layers = "h",
                                     .token_embedding = "wte",
@@ -133,6 +172,51 @@ constexpr std::array kFamilies = {
            .block = Block::kLearned,
            .biases = Biases::kAll,
            .lora_targets = kGpt2Attention},
+    Family{.model_type = "mixtral",
+           .architecture = "MixtralForCausalLM",
+           .headless_architecture = "MixtralModel",
+           .names = &kMixtralNames,
+           .defaults = {.intermediate = 14336,
+                        .kv_heads = 8,
+                        .max_positions = 131072,
+                        .norm_epsilon = 1e-5,
+                        .rope_theta = 1e6},
+           .windows = WindowRule::kAllLayers,
+           .experts = ExpertKeys::kMixtral,
+           .lora_targets = kQueryAndValue},
+    Family{.model_type = "qwen3_moe",
+           .architecture = "Qwen3MoeForCausalLM",
+           .headless_architecture = "Qwen3MoeModel",
+           .names = &kExpertNames,
+           .defaults = {.layers = 24,
+                        .hidden = 2048,
+                        .intermediate = 6144,
+                        .kv_heads = 4,
+                        .vocab = 151936,
+                        .max_positions = 32768,
+                        .sliding_window = 4096},
+           .biases = Biases::kAttentionFlag,
+           .windows = WindowRule::kAllLayersIfSet,
+           .experts = ExpertKeys::kQwen,
+           .qk_norm = true},
+    Family{.model_type = "deepseek_v2",
+           .architecture = "DeepseekV2ForCausalLM",
+           .headless_architecture = "DeepseekV2Model",
+           .names = &kExpertNames,
+           .defaults = {.intermediate = 11008, .vocab = 102400, .max_positions = 2048},
+           .experts = ExpertKeys::kDeepseekV2},
+    Family{.model_type = "deepseek_v3",
+           .architecture = "DeepseekV3ForCausalLM",
+           .headless_architecture = "DeepseekV3Model",
+           .names = &kExpertNames,
+           .defaults = {.layers = 61,
+                        .hidden = 7168,
+                        .intermediate = 18432,
+                        .heads = 128,
+                        .kv_heads = 128,
+                        .vocab = 129280,
+                        .max_positions = 4096},
+           .experts = ExpertKeys::kDeepseekV3},
 };
 
 StoredLinear linear_of(const ModelSpec& spec, std::string path, int layer, const Projection& projection) {
@@ -143,6 +227,17 @@ StoredLinear linear_of(const ModelSpec& spec, std::string path, int layer, const
     linear.out += linear.parts.back().out.size;
   }
   return linear;
+}
+
+bool has_module(const ModelSpec& spec, std::span<const Linear> linears, Module module) {
+  return std::ranges::any_of(
+      linears, [&](Linear linear) { return std::ranges::count(modules_of(spec, linear), module) > 0; });
+}
+
+std::string with_block_renamed(std::string path, std::string_view from, std::string_view to) {
+  const size_t found = path.find(fmt::format(".{}.", from));
+  if (!from.empty() && !to.empty() && found != std::string::npos) path.replace(found + 1, from.size(), to);
+  return path;
 }
 
 }  // namespace
@@ -157,30 +252,66 @@ const Family& family_named(std::string_view model_type) {
       fmt::format("the model_type {} is not supported; these are: {}", in_quotes(model_type), known));
 }
 
-std::vector<StoredLinear> stored_linears(const ModelSpec& spec) {
+std::vector<StoredLinear> stored_linears(const ModelSpec& spec, int experts) {
   const WeightNames& names = *family_named(spec.family).names;
   std::vector<StoredLinear> linears;
   for (int layer = 0; layer < spec.layers; ++layer) {
+    const std::vector<Linear> in_layer = linears_of(spec, layer);
     for (const Projection& projection : names.projections) {
-      linears.push_back(linear_of(spec, layer_path(names, layer, projection.name), layer, projection));
+      if (!has_module(spec, in_layer, projection.first)) continue;
+      const std::string_view name = projection_name(spec, projection.first);
+      for (int copy = 0; copy < std::min(experts, copies_of(spec, projection.first)); ++copy) {
+        const std::string path = is_expert(projection.first)
+                                     ? fmt::format("{}.{}.{}", names.experts, copy, name)
+                                     : std::string(name);
+        linears.push_back(linear_of(spec, layer_path(names, layer, path), layer, projection));
+        linears.back().expert = copy;
+      }
     }
   }
   linears.push_back(linear_of(spec, std::string(kHeadName), 0, {kHeadName, Module::kHead}));
   return linears;
 }
 
+std::string_view projection_name(const ModelSpec& spec, Module module) {
+  if (module == Module::kQuery && spec.latent.query_rank > 0) return "self_attn.q_b_proj";
+  for (const Projection& projection : family_named(spec.family).names->projections) {
+    const int offset = static_cast<int>(module) - static_cast<int>(projection.first);
+    if (offset >= 0 && offset < projection.modules) return projection.name;
+  }
+  return kHeadName;
+}
+
+std::string_view norm_name(const ModelSpec& spec, NormSite site) {
+  const WeightNames& names = *family_named(spec.family).names;
+  if (site == NormSite::kQuery) return spec.latent.used() ? "self_attn.q_a_layernorm" : "self_attn.q_norm";
+  if (site == NormSite::kKey) return spec.latent.used() ? "self_attn.kv_a_layernorm" : "self_attn.k_norm";
+  if (site == NormSite::kFinal) return names.final_norm;
+  return site == NormSite::kAttention ? names.attention_norm : names.mlp_norm;
+}
+
+int64_t norm_size(const ModelSpec& spec, NormSite site) {
+  if (site != NormSite::kQuery && site != NormSite::kKey) return spec.hidden;
+  if (!spec.latent.used()) return spec.qk_norm ? spec.head_dim : 0;
+  return site == NormSite::kQuery ? spec.latent.query_rank : spec.latent.kv_rank;
+}
+
+std::string stored_path(const WeightNames& names, std::string path) {
+  return with_block_renamed(std::move(path), "mlp", names.renamed_block);
+}
+
+std::string loaded_path(const WeightNames& names, std::string path) {
+  return with_block_renamed(std::move(path), names.renamed_block, "mlp");
+}
+
 std::vector<StoredNorm> stored_norms(const ModelSpec& spec) {
   const WeightNames& names = *family_named(spec.family).names;
   std::vector<StoredNorm> norms;
   for (int layer = 0; layer < spec.layers; ++layer) {
-    const auto add = [&](std::string_view name, NormSite site, int64_t size) {
-      norms.push_back({layer_path(names, layer, name), layer, site, size});
-    };
-    add(names.attention_norm, NormSite::kAttention, spec.hidden);
-    add(names.mlp_norm, NormSite::kMlp, spec.hidden);
-    if (!spec.qk_norm) continue;
-    add("self_attn.q_norm", NormSite::kQuery, spec.head_dim);
-    add("self_attn.k_norm", NormSite::kKey, spec.head_dim);
+    for (const NormSite site : {NormSite::kAttention, NormSite::kMlp, NormSite::kQuery, NormSite::kKey}) {
+      if (const int64_t size = norm_size(spec, site); size > 0)
+        norms.push_back({layer_path(names, layer, norm_name(spec, site)), layer, site, size});
+    }
   }
   norms.push_back({body_path(names, names.final_norm), 0, NormSite::kFinal, spec.hidden});
   return norms;

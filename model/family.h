@@ -29,9 +29,17 @@ struct WeightNames {
   std::string_view final_norm;
   std::string_view attention_norm;
   std::string_view mlp_norm;
-  std::span<const Projection> projections;  // In the order of Module.
-  bool transposed = false;                  // Projections are stored [in, out].
+  std::span<const Projection> projections;  // In the order of Module. An expert's lie under EXPERTS.N.
+  std::string_view experts;
+  // What checkpoints call the block of the router and the experts, if transformers calls it "mlp" instead.
+  std::string_view renamed_block;
+  bool transposed = false;  // Projections are stored [in, out].
 };
+
+// transformers holds a layer's experts in two tensors under EXPERTS, each [experts, out, in].
+inline constexpr std::string_view kFusedGateUpName = "gate_up_proj";
+inline constexpr std::string_view kFusedDownName = "down_proj";
+inline constexpr std::string_view kChoiceBiasName = "mlp.gate.e_score_correction_bias";
 
 inline constexpr std::string_view kHeadName = "lm_head";
 
@@ -50,6 +58,7 @@ struct ConfigDefaults {
   double norm_epsilon = 1e-6;
   std::string_view activation = "silu";
   bool tied_head = false;
+  double rope_theta = 10000;
 };
 
 // kRotary: RMS norms, rotary positions and a gated MLP. kLearned: layer norms, a table of positions and no
@@ -58,8 +67,11 @@ enum class Block : uint8_t { kRotary, kLearned };
 
 enum class Biases : uint8_t { kNone, kQkv, kAll, kAttentionFlag, kAttentionAndMlpFlags };
 
-// kUpperLayers: those from max_window_layers on, if use_sliding_window is set.
-enum class WindowRule : uint8_t { kNone, kAllLayers, kUpperLayers };
+// The last two only if use_sliding_window is set. kUpperLayers: those from max_window_layers on.
+enum class WindowRule : uint8_t { kNone, kAllLayers, kAllLayersIfSet, kUpperLayers };
+
+// Whose keys describe the experts. DeepSeek's families have latent attention too.
+enum class ExpertKeys : uint8_t { kNone, kMixtral, kQwen, kDeepseekV2, kDeepseekV3 };
 
 struct Family {
   std::string_view model_type;
@@ -70,6 +82,7 @@ struct Family {
   Block block = Block::kRotary;
   Biases biases = Biases::kNone;
   WindowRule windows = WindowRule::kNone;
+  ExpertKeys experts = ExpertKeys::kNone;
   bool reads_layer_types = false;  // That key then overrides `windows`.
   bool qk_norm = false;
   bool partial_rotary = false;
@@ -92,12 +105,22 @@ struct StoredLinear {
   int64_t in = 0;
   int64_t out = 0;
   std::vector<Part> parts;
+  int expert = 0;
 
   bool is_head() const { return parts.front().module == Module::kHead; }
 };
 
-// Layer by layer, and the head last.
-std::vector<StoredLinear> stored_linears(const ModelSpec& spec);
+// Layer by layer, and the head last. Each of the first `experts` has its own, as in checkpoints.
+std::vector<StoredLinear> stored_linears(const ModelSpec& spec, int experts = INT32_MAX);
+
+// Within a layer, or within an expert.
+std::string_view projection_name(const ModelSpec& spec, Module module);
+std::string_view norm_name(const ModelSpec& spec, NormSite site);
+int64_t norm_size(const ModelSpec& spec, NormSite site);  // 0 if the model has no such norm.
+
+// Turn a path as transformers has it in memory into the checkpoints', and back.
+std::string stored_path(const WeightNames& names, std::string path);
+std::string loaded_path(const WeightNames& names, std::string path);
 
 struct StoredNorm {
   std::string path;

@@ -27,8 +27,8 @@ int default_page_tokens(uint64_t token_bytes) {
 
 PageLayout page_layout(const ModelSpec& spec, DType dtype, int tp_ranks, std::optional<int> page_tokens) {
   if (tp_ranks < 1) throw InputError(fmt::format("a replica needs at least one rank, not {}", tp_ranks));
-  const uint64_t kv_width = slice_of(spec, Module::kKey, {0, tp_ranks}).out.size;
-  const uint64_t token_bytes = 2 * kv_width * spec.layers * size_of(dtype);
+  const uint64_t kv_elements = rank_spec(spec, {0, tp_ranks}).kv_elements();
+  const uint64_t token_bytes = kv_elements * spec.layers * size_of(dtype);
   const int tokens = page_tokens.value_or(default_page_tokens(token_bytes));
   if (tokens < kMinPageTokens || tokens > kMaxPageTokens ||
       !std::has_single_bit(static_cast<unsigned>(tokens))) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "model/sharding.h"
@@ -39,7 +40,20 @@ struct LoraTarget {
   Module module = Module::kQuery;
   int lora_rank = 0;
   float scale = 0;
+  int expert = 0;  // 0 unless the module is an expert's.
+
+  std::tuple<int, Module, int> place() const { return {layer, module, expert}; }
 };
+
+// A resident adapter's table has an entry for each module of each layer, and for each expert's.
+constexpr int entries_per_layer(int experts) {
+  return static_cast<int>(Module::kExpertGate) + kModulesPerExpert * experts;
+}
+
+// The modules of a linear layer are neighbours.
+constexpr int table_entry(int experts, int layer, Module module, int expert = 0) {
+  return layer * entries_per_layer(experts) + static_cast<int>(module) + kModulesPerExpert * expert;
+}
 
 // An adapter's tiles are numbered from 0, target after target: all of A, then all of B. Tile t lies in the
 // adapter's page t / tiles_per_page, at place t % tiles_per_page.

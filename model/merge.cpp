@@ -21,22 +21,23 @@ ModuleChange change_of(const Adapter& adapter, int layer, Module module) {
   return found != adapter.modules.end() ? *found : ModuleChange{};
 }
 
-std::optional<Product> product_of(const MergeItem& item, int layer, Module module) {
+std::optional<Product> product_of(const MergeItem& item, int layer, Module module, int expert = 0) {
   const std::vector<LoraTarget>& targets = item.adapter->targets;
-  const auto found = std::ranges::find_if(
-      targets, [&](const LoraTarget& target) { return target.layer == layer && target.module == module; });
-  if (found == targets.end()) return std::nullopt;
+  const auto place = std::tuple(layer, module, expert);
+  const auto found = std::ranges::lower_bound(targets, place, {}, &LoraTarget::place);
+  if (found == targets.end() || found->place() != place) return std::nullopt;
   const LoraMatrices& matrices = item.adapter->matrices[found - targets.begin()];
   return Product{matrices.b, matrices.a, found->scale * item.strength};
 }
 
-Fold linear_fold(const Checkpoint& base, std::span<const MergeItem> stack, int layer, Module module) {
-  Fold fold{.start = base.weight(layer, module)};
+Fold linear_fold(const Checkpoint& base, std::span<const MergeItem> stack, int layer, Module module,
+                 int expert = 0) {
+  Fold fold{.start = base.weight(layer, module, expert)};
   for (const MergeItem& item : stack) {
     const ModuleChange change = change_of(*item.adapter, layer, module);
     if (change.weight) fold.start = *change.weight;
     if (!change.rows.tokens.empty()) fold.rows = change.rows;
-    if (const std::optional<Product> product = product_of(item, layer, module))
+    if (const std::optional<Product> product = product_of(item, layer, module, expert))
       fold.products.push_back(*product);
     if (change.magnitude) fold.row_norms = change.magnitude;
   }
@@ -107,8 +108,8 @@ MergedWeights::MergedWeights(const ModelSpec& spec, const Checkpoint& base, std:
                                       embedding_fold(base.token_embedding(), stack_, &Adapter::tokens));
 }
 
-HeldTensor MergedWeights::weight(int layer, Module module) const {
-  return folded(linear_fold(base_, stack_, layer, module));
+HeldTensor MergedWeights::weight(int layer, Module module, int expert) const {
+  return folded(linear_fold(base_, stack_, layer, module, expert));
 }
 
 std::optional<HeldTensor> MergedWeights::bias(int layer, Module module) const {

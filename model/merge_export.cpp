@@ -47,7 +47,7 @@ void plan_linear(std::vector<PlannedTensor>& plan, const StoredLinear& linear, c
   const auto weight_parts = [&weights, linear, transposed] {
     std::vector<HeldTensor> parts;
     for (const StoredLinear::Part& part : linear.parts) {
-      HeldTensor& held = parts.emplace_back(weights.weight(linear.layer, part.module));
+      HeldTensor& held = parts.emplace_back(weights.weight(linear.layer, part.module, linear.expert));
       if (transposed) held.view = held.view.transposed();
     }
     return parts;
@@ -85,6 +85,14 @@ std::vector<PlannedTensor> plan_tensors(const ModelSpec& merged, const MergedWei
     plan.push_back({norm.path + ".bias", {norm.size}, [&weights, norm] {
                       return std::vector{weights.norm_bias(norm.layer, norm.site)};
                     }});
+  }
+  for (int layer = 0; layer < merged.layers; ++layer) {
+    if (!merged.experts.in_layer(layer) || merged.experts.scoring != Scoring::kSigmoid) continue;
+    plan.push_back({layer_path(names, layer, kChoiceBiasName), {merged.experts.count}, [&weights, layer] {
+                      return std::vector{weights.choice_bias(layer)};
+                    }});
+    // Rounded, it would choose other experts.
+    plan.back().own_dtype = DType::kFloat32;
   }
   for (const StoredLinear& linear : stored_linears(merged)) {
     if (!linear.is_head() || !merged.tied_head) plan_linear(plan, linear, merged, weights);

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "model/expert_config.h"
 #include "model/family.h"
 #include "model/formats/json.h"
 #include "model/formats/mapped_file.h"
@@ -153,8 +154,9 @@ std::vector<bool> sliding_layers_of(const Json& layer_types, int layers) {
 
 std::vector<int> windows_of(const Json& config, const Family& family, int layers) {
   const bool upper_only = family.windows == WindowRule::kUpperLayers;
-  const bool enabled =
-      upper_only ? config.flag("use_sliding_window") : family.windows == WindowRule::kAllLayers;
+  const bool enabled = family.windows >= WindowRule::kAllLayersIfSet
+                           ? config.flag("use_sliding_window")
+                           : family.windows == WindowRule::kAllLayers;
   const int window =
       enabled ? size_at(config, "sliding_window", family.defaults.sliding_window.value_or(0), INT32_MAX) : 0;
   const Json* full_layers = config.get("max_window_layers");
@@ -208,11 +210,13 @@ ModelSpec spec_of(const Json& config) {
   spec.qk_norm = family.qk_norm;
   spec.tied_head = config.flag("tie_word_embeddings", family.defaults.tied_head);
   spec.has_bias = biases_of(config, family.biases);
+  read_experts(config, family, spec);
+  read_latent_attention(config, family, spec);
+  spec.attention_scales = attention_scales_of(config, family, spec);
   if (is_rotary) read_rope(config, family, spec);
   spec.windows = windows_of(config, family, spec.layers);
   // A window as long as the context hides nothing.
   std::ranges::replace_if(spec.windows, [&](int window) { return window >= spec.max_positions; }, 0);
-  spec.attention_scales = attention_scales_of(config, family, spec);
   spec.stored_dtype = stored_dtype_of(config);
   return spec;
 }

@@ -63,7 +63,7 @@ class RopeSettings {
     return factor != nullptr ? positive(*factor) : static_cast<double>(max_positions_) / original_positions();
   }
 
-  double theta() const { return shared("rope_theta", 10000); }
+  double theta() const { return shared("rope_theta", family_.defaults.rope_theta); }
 
   // Positions a radian, for pair `i`.
   float period(int i, int rotary_dim) const {
@@ -116,10 +116,12 @@ void scale_llama3(const RopeSettings& settings, Rope& rope) {
   }
 }
 
+double weighted_amplitude(const RopeSettings& settings, double weight) {
+  return 1 + 0.1 * weight * std::log(std::max(settings.stretch(), 1.0));
+}
+
 double yarn_amplitude(const RopeSettings& settings) {
-  const auto amplitude = [&](double weight) {
-    return 1 + 0.1 * weight * std::log(std::max(settings.stretch(), 1.0));
-  };
+  const auto amplitude = [&](double weight) { return weighted_amplitude(settings, weight); };
   const double mscale = settings.group().number("mscale").value_or(0);
   const double mscale_all_dim = settings.group().number("mscale_all_dim").value_or(0);
   return mscale != 0 && mscale_all_dim != 0 ? amplitude(mscale) / amplitude(mscale_all_dim) : amplitude(1);
@@ -185,7 +187,7 @@ bool is_finite(const Rope& rope) {
 void read_rope(const Json& config, const Family& family, ModelSpec& spec) {
   const RopeSettings settings(config, family, spec.max_positions);
   Rope& rope = spec.rope;
-  rope.rotary_dim = rotary_dim_of(settings, family, spec.head_dim);
+  rope.rotary_dim = rotary_dim_of(settings, family, spec.latent.used() ? rope.rotary_dim : spec.head_dim);
   for (int i = 0; i < rope.rotary_dim / 2; ++i)
     rope.frequencies.push_back(1 / settings.period(i, rope.rotary_dim));
 
@@ -204,6 +206,11 @@ void read_rope(const Json& config, const Family& family, ModelSpec& spec) {
   } else if (type != "default") {
     throw InputError(fmt::format("{} of the type {} is not supported; linear, llama3, yarn and longrope are",
                                  settings.group().key(), in_quotes(type)));
+  }
+  if (spec.latent.used() && type != "default") {
+    const double amplitude =
+        weighted_amplitude(settings, settings.group().number("mscale_all_dim").value_or(0));
+    for (float& scale : spec.attention_scales) scale = static_cast<float>(scale * amplitude * amplitude);
   }
   if (!is_finite(rope)) throw InputError("rope_theta and its scaling give frequencies that are not finite");
 }

@@ -19,11 +19,19 @@ struct Indivisible {
   std::string_view what;
 };
 
+bool has_mlp(const ModelSpec& spec) {
+  return spec.experts.count == 0 ||
+         std::ranges::find(spec.experts.layers, false) != spec.experts.layers.end();
+}
+
 std::optional<Indivisible> find_indivisible(const ModelSpec& spec, int tp_ranks) {
   if (spec.heads % tp_ranks != 0) return Indivisible{spec.heads, "attention heads"};
   if (spec.kv_heads % tp_ranks != 0 && tp_ranks % spec.kv_heads != 0)
     return Indivisible{spec.kv_heads, "KV heads"};
-  if (spec.intermediate % tp_ranks != 0) return Indivisible{spec.intermediate, "MLP features"};
+  if (has_mlp(spec) && spec.intermediate % tp_ranks != 0)
+    return Indivisible{spec.intermediate, "MLP features"};
+  if (spec.experts.intermediate % tp_ranks != 0)
+    return Indivisible{spec.experts.intermediate, "features of an expert"};
   if (tp_ranks > 1 && spec.vocab < tp_ranks) return Indivisible{spec.vocab, "tokens"};
   return std::nullopt;
 }
@@ -65,13 +73,22 @@ Slice slice_of(const ModelSpec& spec, Module module, TpRank tp_rank) {
   check_divides(spec, tp_rank.count);
   const auto [in, out] = shape_of(spec, module);
   if (module == Module::kKey || module == Module::kValue) return {kv_part_of(spec, tp_rank), {0, in}};
+  if (is_replicated(module)) return {{0, out}, {0, in}};
   if (is_row_parallel(module)) return {{0, out}, part_of(in, tp_rank)};
   return {part_of(out, tp_rank), {0, in}};
 }
 
+TpRank lora_sharding(const ModelSpec& spec, Module module, TpRank tp_rank) {
+  const bool reads_latent =
+      module == Module::kKvUp || (module == Module::kQuery && spec.latent.query_rank > 0);
+  if (is_expert(module) || is_replicated(module) || reads_latent) tp_rank.fully_sharded = false;
+  return tp_rank;
+}
+
 Slice lora_slice_of(const ModelSpec& spec, Module module, TpRank tp_rank) {
   Slice slice = slice_of(spec, module, tp_rank);
-  (is_row_parallel(module) ? slice.out : slice.in) = lora_window(spec.hidden, tp_rank);
+  if (lora_sharding(spec, module, tp_rank).fully_sharded)
+    (is_row_parallel(module) ? slice.out : slice.in) = lora_window(spec.hidden, tp_rank);
   return slice;
 }
 
@@ -91,6 +108,8 @@ ModelSpec rank_spec(const ModelSpec& spec, TpRank tp_rank) {
   own.heads = static_cast<int>(slice_of(spec, Module::kQuery, tp_rank).out.size / spec.head_dim);
   own.kv_heads = static_cast<int>(slice_of(spec, Module::kKey, tp_rank).out.size / spec.head_dim);
   own.intermediate = static_cast<int>(slice_of(spec, Module::kUp, tp_rank).out.size);
+  own.experts.intermediate /= tp_rank.count;
+  own.experts.shared_intermediate /= tp_rank.count;
   return own;
 }
 
@@ -98,6 +117,15 @@ ModuleShape rank_shape_of(const ModelSpec& own, Module module, TpRank tp_rank) {
   ModuleShape shape = shape_of(own, module);
   if (module == Module::kHead) shape.out = static_cast<int>(part_of(own.vocab, tp_rank).size);
   return shape;
+}
+
+std::vector<ModuleShape> rank_parts_of(const ModelSpec& own, Linear linear, TpRank tp_rank) {
+  const std::span<const Module> modules = modules_of(own, linear);
+  std::vector<ModuleShape> parts;
+  for (int copy = 0; copy < copies_of(own, modules.front()); ++copy) {
+    for (const Module module : modules) parts.push_back(rank_shape_of(own, module, tp_rank));
+  }
+  return parts;
 }
 
 }  // namespace lorafleet::model

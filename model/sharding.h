@@ -36,7 +36,19 @@ struct Slice {
 };
 
 // Each rank makes a part of every output, and the parts are added up.
-constexpr bool is_row_parallel(Module module) { return module == Module::kOutput || module == Module::kDown; }
+constexpr bool is_row_parallel(Module module) {
+  return module == Module::kOutput || module == Module::kDown || module == Module::kSharedDown ||
+         module == Module::kExpertDown;
+}
+
+// Each rank holds all of it.
+constexpr bool is_replicated(Module module) {
+  return module == Module::kQueryLatent || module == Module::kKvLatent || module == Module::kRouter;
+}
+
+// `tp_rank` as the module's LoRAs see it. Those of experts, of replicated modules and of modules that read a
+// latent are never fully sharded.
+TpRank lora_sharding(const ModelSpec& spec, Module module, TpRank tp_rank);
 
 bool divides(const ModelSpec& spec, int tp_ranks);
 // Throws InputError, naming what does not divide and the numbers of ranks that would do.
@@ -60,5 +72,7 @@ ModelSpec rank_spec(const ModelSpec& spec, TpRank tp_rank);
 
 // What the rank holds of a module of `own`, which is its rank_spec.
 ModuleShape rank_shape_of(const ModelSpec& own, Module module, TpRank tp_rank);
+// The same for each part of a linear layer's matrix: its modules, expert by expert if they are experts'.
+std::vector<ModuleShape> rank_parts_of(const ModelSpec& own, Linear linear, TpRank tp_rank);
 
 }  // namespace lorafleet::model

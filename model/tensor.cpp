@@ -84,7 +84,32 @@ bool lies_within(Range range, int64_t size) {
   return range.begin >= 0 && range.size >= 0 && range.begin + range.size <= size;
 }
 
+void read_dequantized(const TensorView& view, int64_t row, void* to, DType to_type) {
+  const QuantizedMatrix& matrix = *view.quantized;
+  std::vector<uint8_t> codes(matrix.in);
+  std::vector<float> scales(matrix.groups());
+  std::vector<uint8_t> zeros(matrix.groups());
+  matrix.read(view.first_row + row, codes, scales, zeros);
+  std::vector<float> values(view.cols);
+  for (int64_t col = 0; col < view.cols; ++col) {
+    const uint8_t code = codes[view.first_col + col];
+    const int group = matrix.group_of(view.first_col + col);
+    const bool fp8 = matrix.format.coding == Coding::kFp8;
+    values[col] = scales[group] * (fp8 ? fp8_value(code) : static_cast<float>(code - zeros[group]));
+  }
+  convert(values.data(), DType::kFloat32, to, to_type, values.size());
+}
+
 }  // namespace
+
+// Its exponent and mantissa, moved into a float16's, are 2^8 too small.
+float fp8_value(uint8_t code) {
+  return 256 * std::bit_cast<float>(Float16::widen((code & 0x80) << 8 | (code & 0x7f) << 7));
+}
+
+TensorView view_of(const QuantizedMatrix& matrix) {
+  return {.rows = matrix.out, .cols = matrix.in, .quantized = &matrix};
+}
 
 std::string_view name_of(DType dtype) {
   constexpr std::array<std::string_view, 3> kNames = {"float32", "bfloat16", "float16"};
@@ -111,14 +136,25 @@ void convert(const void* from, DType from_type, void* to, DType to_type, size_t 
 
 TensorView TensorView::slice(Range row_range, Range col_range) const {
   invariant(lies_within(row_range, rows) && lies_within(col_range, cols), "a slice lies within its tensor");
+  if (quantized != nullptr) {
+    return {.rows = row_range.size,
+            .cols = col_range.size,
+            .quantized = quantized,
+            .first_row = first_row + row_range.begin,
+            .first_col = first_col + col_range.begin};
+  }
   const int64_t first = row_range.begin * row_stride + col_range.begin * col_stride;
   return {data + first * size_of(dtype), dtype, row_range.size, col_range.size, row_stride, col_stride};
 }
 
-TensorView TensorView::transposed() const { return {data, dtype, cols, rows, col_stride, row_stride}; }
+TensorView TensorView::transposed() const {
+  invariant(quantized == nullptr, "a quantized matrix is not transposed");
+  return {data, dtype, cols, rows, col_stride, row_stride};
+}
 
 void TensorView::read_row(int64_t row, void* to, DType to_type) const {
   invariant(row >= 0 && row < rows, "a row lies within its tensor");
+  if (quantized != nullptr) return read_dequantized(*this, row, to, to_type);
   const std::byte* from = data + row * row_stride * size_of(dtype);
   if (col_stride == 1) return convert(from, dtype, to, to_type, cols);
 

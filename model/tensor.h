@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "model/quantized.h"
+
 namespace lorafleet::model {
 
 enum class DType : uint8_t { kFloat32, kBfloat16, kFloat16 };
@@ -29,12 +31,19 @@ struct TensorView {
   int64_t cols = 0;
   int64_t row_stride = 0;
   int64_t col_stride = 1;
+  // If set, the view shows this matrix from `first_row` and `first_col` on. It has no `data` and no
+  // transpose, and its rows read as the dequantized weights.
+  const QuantizedMatrix* quantized = nullptr;
+  int64_t first_row = 0;
+  int64_t first_col = 0;
 
   TensorView slice(Range row_range, Range col_range) const;
   TensorView transposed() const;
   // Writes the `cols` elements of one row to `to`, converted.
   void read_row(int64_t row, void* to, DType to_type) const;
 };
+
+TensorView view_of(const QuantizedMatrix& matrix);
 
 // Compares shapes and values, whatever the two types.
 bool same_values(const TensorView& a, const TensorView& b);

@@ -29,8 +29,12 @@ class Decoder {
 
  private:
   void run_layer(int index);
+  void run_attention(int index);
+  void run_latent_attention(int index);
+  void run_mlp(int index);
+  void run_experts(int index);
   void run_linear(int layer, model::Linear linear, const LinearWeights& weights, const kernels::Rows& in,
-                  const kernels::Epilogue& epilogue, kernels::Rows& out);
+                  const kernels::Epilogue& epilogue, kernels::Rows* out);
   // The norm that layer `index` starts with; past the last layer, the final one.
   kernels::Norm norm_before(int index) const;
 
@@ -40,10 +44,14 @@ class Decoder {
   std::unique_ptr<kernels::Rows> residual_;  // [rows, hidden]
   std::unique_ptr<kernels::Rows> normed_;    // [rows, hidden]
   std::unique_ptr<kernels::Rows> queries_;   // [rows, heads × head_dim]
-  std::unique_ptr<kernels::Rows> attended_;  // [rows, heads × head_dim]
+  std::unique_ptr<kernels::Rows> attended_;  // [rows, heads × value_dim]
   std::unique_ptr<kernels::Rows> inner_;     // [rows, intermediate]
-  std::unique_ptr<kernels::Rows> selected_;  // [logit rows, hidden]
-  std::unique_ptr<kernels::Rows> logits_;    // [logit rows, max_vocab]
+  // These three are null in a model without such a part.
+  std::unique_ptr<kernels::Rows> query_latent_;  // [rows, query_rank]
+  std::unique_ptr<kernels::Rows> shared_inner_;  // [rows, shared_intermediate]
+  std::unique_ptr<kernels::Rows> shared_;        // [rows, hidden]
+  std::unique_ptr<kernels::Rows> selected_;      // [logit rows, hidden]
+  std::unique_ptr<kernels::Rows> logits_;        // [logit rows, max_vocab]
 };
 
 }  // namespace lorafleet::worker

@@ -3,6 +3,9 @@
 
 #include <cmath>
 
+#include "config/error.h"
+#include "model/family.h"
+
 namespace lorafleet::worker {
 namespace {
 
@@ -10,6 +13,36 @@ using model::HeldTensor;
 using model::Linear;
 using model::NormSite;
 using model::TensorView;
+
+LinearWeights LayerWeights::* place_of(Linear kind) {
+  switch (kind) {
+    case Linear::kQkv:
+      return &LayerWeights::qkv;
+    case Linear::kLatents:
+      return &LayerWeights::latents;
+    case Linear::kQuery:
+      return &LayerWeights::query;
+    case Linear::kKvUp:
+      return &LayerWeights::kv_up;
+    case Linear::kOutput:
+      return &LayerWeights::output;
+    case Linear::kGateUp:
+    case Linear::kSharedGateUp:
+      return &LayerWeights::gate_up;
+    case Linear::kDown:
+    case Linear::kSharedDown:
+      return &LayerWeights::down;
+    case Linear::kRouter:
+      return &LayerWeights::router;
+    case Linear::kExpertGateUp:
+      return &LayerWeights::expert_gate_up;
+    case Linear::kExpertDown:
+      return &LayerWeights::expert_down;
+    case Linear::kHead:
+      break;
+  }
+  fail_invariant("the head lies in no layer", __FILE__, __LINE__);
+}
 
 class WeightLoader {
  public:
@@ -37,23 +70,28 @@ class WeightLoader {
 
  private:
   LayerWeights layer(int index) {
-    return {.attention_norm = norm(index, NormSite::kAttention),
-            .qkv = linear(index, Linear::kQkv),
-            .query_norm = spec_.qk_norm ? norm_weight(index, NormSite::kQuery, spec_.head_dim) : nullptr,
-            .key_norm = spec_.qk_norm ? norm_weight(index, NormSite::kKey, spec_.head_dim) : nullptr,
-            .output = linear(index, Linear::kOutput),
-            .mlp_norm = norm(index, NormSite::kMlp),
-            .gate_up = linear(index, Linear::kGateUp),
-            .down = linear(index, Linear::kDown)};
+    LayerWeights weights{.attention_norm = norm(index, NormSite::kAttention),
+                         .query_norm = norm_weight(index, NormSite::kQuery),
+                         .key_norm = norm_weight(index, NormSite::kKey),
+                         .mlp_norm = norm(index, NormSite::kMlp)};
+    for (const Linear kind : linears_of(spec_, index)) weights.*place_of(kind) = linear(index, kind);
+    if (spec_.experts.in_layer(index) && spec_.experts.scoring == model::Scoring::kSigmoid)
+      weights.choice_bias =
+          checkpoint_ ? vector(checkpoint_->choice_bias(index)) : filled(spec_.experts.count, 0);
+    return weights;
   }
 
   LinearWeights linear(int layer, Linear kind) {
     if (!checkpoint_) return {random(kind), bias(layer, kind)};
+    const std::span<const model::Module> modules = modules_of(spec_, kind);
     std::vector<HeldTensor> held;
     std::vector<TensorView> parts;
-    for (const model::Module module : modules_of(spec_, kind)) {
-      const model::Slice slice = slice_of(spec_, module, tp_rank_);
-      parts.push_back(held.emplace_back(source_->weight(layer, module)).view.slice(slice.out, slice.in));
+    for (int expert = 0; expert < copies_of(spec_, modules.front()); ++expert) {
+      for (const model::Module module : modules) {
+        const model::Slice slice = slice_of(spec_, module, tp_rank_);
+        parts.push_back(
+            held.emplace_back(source_->weight(layer, module, expert)).view.slice(slice.out, slice.in));
+      }
     }
     return {matrix(kind, parts), bias(layer, kind)};
   }
@@ -73,14 +111,16 @@ class WeightLoader {
   }
 
   NormWeights norm(int layer, NormSite site) {
-    NormWeights weights{.weight = norm_weight(layer, site, spec_.hidden)};
+    NormWeights weights{.weight = norm_weight(layer, site)};
     if (spec_.norm == model::NormKind::kLayer) {
       weights.bias = checkpoint_ ? vector(source_->norm_bias(layer, site).view) : filled(spec_.hidden, 0);
     }
     return weights;
   }
 
-  std::unique_ptr<kernels::Vector> norm_weight(int layer, NormSite site, int size) {
+  std::unique_ptr<kernels::Vector> norm_weight(int layer, NormSite site) {
+    const auto size = static_cast<int>(norm_size(spec_, site));
+    if (size == 0) return nullptr;
     return checkpoint_ ? vector(source_->norm_weight(layer, site).view) : filled(size, 1);
   }
 

@@ -25,12 +25,19 @@ struct NormWeights {
 struct LayerWeights {
   NormWeights attention_norm;
   LinearWeights qkv;
+  LinearWeights latents;
+  LinearWeights query;
+  LinearWeights kv_up;
   std::unique_ptr<kernels::Vector> query_norm;
   std::unique_ptr<kernels::Vector> key_norm;
   LinearWeights output;
   NormWeights mlp_norm;
-  LinearWeights gate_up;
+  LinearWeights gate_up;  // These two are the shared expert's, in a layer with a router.
   LinearWeights down;
+  LinearWeights router;
+  std::unique_ptr<kernels::Vector> choice_bias;
+  LinearWeights expert_gate_up;
+  LinearWeights expert_down;
 };
 
 struct Weights {

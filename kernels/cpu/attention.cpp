@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
@@ -65,6 +66,30 @@ struct KeyTerms {
   }
 };
 
+// The score of each of `kQueries` against one position of a latent cache.
+template <int kQueries, class Element>
+HWY_INLINE void score_latent(const Element* key, int size, float* states, size_t stride, int place) {
+  const float* queries = states + QueryLayout::kQuery;
+  Vec sums[kQueries];
+#pragma GCC unroll 8
+  for (Vec& sum : sums) sum = splat(0);
+  const int whole = size / kLanes * kLanes;
+  for (int i = 0; i < whole; i += kLanes) {
+    const Vec part = load(key + i);
+#pragma GCC unroll 8
+    for (int query = 0; query < kQueries; ++query)
+      sums[query] = hn::MulAdd(part, load(queries + query * stride + i), sums[query]);
+  }
+#pragma GCC unroll 8
+  for (int query = 0; query < kQueries; ++query) {
+    float sum = sum_of_lanes(sums[query]);
+    for (int i = whole; i < size; ++i) sum = std::fma(widen(key[i]), queries[query * stride + i], sum);
+    states[query * stride + QueryLayout::kScores + place] = sum;
+  }
+}
+
+int key_size(const model::ModelSpec& spec) { return spec.latent.used() ? spec.kv_elements() : spec.head_dim; }
+
 // 32 columns of a chunk's values. Past head_dim these are other data, and their sums are never used.
 template <class Element>
 struct ValueTerms {
@@ -73,12 +98,12 @@ struct ValueTerms {
   const Element* const* spans;
   Positions keys;  // Within the chunk.
   int head_dim;
-  int col;
+  int col;  // Counted from a span's start.
 
   template <class Block>
   HWY_INLINE void add_to(Block& block, int first_row) const {
     for (int key = keys.begin; key < keys.end;) {
-      const Element* line = spans[key / kSpanTokens] + (kSpanTokens + key % kSpanTokens) * head_dim + col;
+      const Element* line = spans[key / kSpanTokens] + key % kSpanTokens * head_dim + col;
       for (const int end = std::min(keys.end, round_up(key + 1, kSpanTokens)); key < end;
            ++key, line += head_dim) {
         block.add(weights + first_row * stride + key, stride, SplitLine<Element>{line, line + kHalfLine});
@@ -90,13 +115,14 @@ struct ValueTerms {
 template <class Element>
 class AttentionTask {
  public:
-  AttentionTask(const Context& context, const AttentionArgs& args, RowRange rows, int kv_head, float* scratch)
+  AttentionTask(const Context& context, const AttentionArgs& args, RowRange rows, Heads heads, float* scratch)
       : context_(context),
         args_(args),
         rows_(rows),
-        kv_head_(kv_head),
-        head_dim_(context.setup.spec.head_dim),
-        group_(context.setup.spec.heads / context.setup.spec.kv_heads),
+        latent_(context.setup.spec.latent),
+        first_head_(heads.first),
+        head_dim_(key_size(context.setup.spec)),
+        group_(heads.count),
         queries_(rows.count * group_),
         first_(context.step.place(rows.first)),
         layout_(head_dim_),
@@ -104,16 +130,18 @@ class AttentionTask {
 
   void run() {
     for (int query = 0; query < queries_; ++query) start(query);
+    const int value_size = latent_.used() ? latent_.kv_rank : head_dim_;
+    const int first_value = latent_.used() ? 0 : kSpanTokens * head_dim_;
     const Positions seen{seen_by(0).begin, seen_by(queries_ - 1).end};
     for (int chunk = seen.begin / kChunkKeys * kChunkKeys; chunk < seen.end; chunk += kChunkKeys) {
       const Positions keys = in_chunk(seen, chunk);
       find_spans(chunk, seen);
-      score(keys);
+      latent_.used() ? score_latents(keys) : score(keys);
       for (int query = 0; query < queries_; ++query)
         weigh(state_of(query), in_chunk(seen_by(query), chunk), keys);
-      for (int col = 0; col < head_dim_; col += kLineCols) {
+      for (int col = 0; col < value_size; col += kLineCols) {
         accumulate(queries_, scratch_ + layout_.output + col, layout_.stride,
-                   ValueTerms<Element>{scratch_, layout_.stride, spans_, keys, head_dim_, col});
+                   ValueTerms<Element>{scratch_, layout_.stride, spans_, keys, head_dim_, first_value + col});
       }
     }
     for (int query = 0; query < queries_; ++query) finish(query);
@@ -127,7 +155,7 @@ class AttentionTask {
   float* state_of(int query) const { return scratch_ + query * layout_.stride; }
 
   float* head_of(const Rows& rows, int query) const {
-    return unwrap(rows).row(rows_.first + query / group_) + (kv_head_ * group_ + query % group_) * head_dim_;
+    return unwrap(rows).row(rows_.first + query / group_) + (first_head_ + query % group_) * head_dim_;
   }
 
   Positions seen_by(int query) const {
@@ -158,10 +186,11 @@ class AttentionTask {
 
   // A span with none of `seen` may have no page, so its nearest neighbour stands in for it.
   void find_spans(int chunk, Positions seen) {
+    const int kv_head = latent_.used() ? 0 : first_head_ / group_;
     for (int span = 0; span < kSpansInHand; ++span) {
       const int position = std::clamp(chunk + span * kSpanTokens, seen.begin, seen.end - 1);
       spans_[span] = reinterpret_cast<const Element*>(
-          context_.pool->span_at(first_.slot->page_table, args_.layer, kv_head_, position));
+          context_.pool->span_at(first_.slot->page_table, args_.layer, kv_head, position));
     }
   }
 
@@ -171,6 +200,19 @@ class AttentionTask {
       const Element* const* spans = spans_ + key / kSpanTokens;
       accumulate(queries_, scratch_ + key, layout_.stride,
                  KeyTerms<Element>{scratch_ + QueryLayout::kQuery, layout_.stride, spans, head_dim_});
+    }
+  }
+
+  void score_latents(Positions keys) const {
+    constexpr int kAtOnce = 8;
+    for (int query = 0; query < queries_;) {
+      const bool many = query + kAtOnce <= queries_;
+      for (int key = keys.begin; key < keys.end; ++key) {
+        const Element* position = spans_[key / kSpanTokens] + key % kSpanTokens * head_dim_;
+        many ? score_latent<kAtOnce>(position, head_dim_, state_of(query), layout_.stride, key)
+             : score_latent<1>(position, head_dim_, state_of(query), layout_.stride, key);
+      }
+      query += many ? kAtOnce : 1;
     }
   }
 
@@ -201,7 +243,8 @@ class AttentionTask {
   const Context& context_;
   const AttentionArgs& args_;
   RowRange rows_;
-  int kv_head_;
+  const model::LatentAttention& latent_;
+  int first_head_;
   int head_dim_;
   int group_;
   int queries_;  // Row by row, and within a row head by head.
@@ -211,9 +254,9 @@ class AttentionTask {
   const Element* spans_[kSpansInHand] = {};
 };
 
-void attend(const Context& context, const AttentionArgs& args, RowRange rows, int kv_head, float* scratch) {
+void attend(const Context& context, const AttentionArgs& args, RowRange rows, Heads heads, float* scratch) {
   with_element_type(context.setup.pages.dtype, [&]<class Element>(Element) {
-    AttentionTask<Element>(context, args, rows, kv_head, scratch).run();
+    AttentionTask<Element>(context, args, rows, heads, scratch).run();
   });
 }
 
@@ -229,13 +272,17 @@ HWY_EXPORT(attend);
 
 constexpr int kQueriesPerTask = 48;
 
+// All heads read the one latent, but a lone request's must still spread over the threads.
+int heads_per_task(const model::ModelSpec& spec) {
+  return spec.latent.used() ? std::gcd(spec.heads, 8) : spec.heads / spec.kv_heads;
+}
+
 }  // namespace
 
-Attention::Attention(Context& context) : context_(context) {
-  const model::ModelSpec& spec = context.setup.spec;
-  const int group = spec.heads / spec.kv_heads;
-  rows_per_task_ = std::max(1, kQueriesPerTask / group);
-  floats_per_thread_ = HWY_NAMESPACE::QueryLayout(spec.head_dim).stride * rows_per_task_ * group;
+Attention::Attention(Context& context) : context_(context), group_(heads_per_task(context.setup.spec)) {
+  rows_per_task_ = std::max(1, kQueriesPerTask / group_);
+  floats_per_thread_ = HWY_NAMESPACE::QueryLayout(HWY_NAMESPACE::key_size(context.setup.spec)).stride *
+                       rows_per_task_ * group_;
   scratch_ = MappedArray<float>(floats_per_thread_ * context.threads.threads());
   row_blocks_.reserve(context.setup.limits.max_rows);
 }
@@ -253,8 +300,9 @@ void Attention::plan() {
 
 void Attention::run(const AttentionArgs& args) {
   const int blocks = static_cast<int>(row_blocks_.size());
-  context_.threads.run(blocks * context_.setup.spec.kv_heads, [&](int task, int thread) {
-    HWY_DYNAMIC_DISPATCH(attend)(context_, args, row_blocks_[task % blocks], task / blocks,
+  context_.threads.run(blocks * (context_.setup.spec.heads / group_), [&](int task, int thread) {
+    HWY_DYNAMIC_DISPATCH(attend)(context_, args, row_blocks_[task % blocks],
+                                 Heads{task / blocks * group_, group_},
                                  &scratch_[thread * floats_per_thread_]);
   });
 }

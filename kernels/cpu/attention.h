@@ -8,7 +8,14 @@
 
 namespace lorafleet::kernels::cpu {
 
+struct Heads {
+  int first = 0;
+  int count = 0;
+};
+
 // A task is some rows of one run with all the query heads of one KV head, which share each read of a key.
+// With latent attention a key is a whole position of the cache, queries are as wide, and a value is its
+// latent.
 class Attention {
  public:
   explicit Attention(Context& context);
@@ -22,6 +29,7 @@ class Attention {
 
  private:
   Context& context_;
+  int group_;  // The query heads of a task.
   int rows_per_task_;
   size_t floats_per_thread_;
   MappedArray<float> scratch_;

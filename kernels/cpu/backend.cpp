@@ -7,10 +7,13 @@
 
 #include "config/error.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/gathering.h"
+#include "kernels/cpu/latent_attention.h"
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/pack.h"
 #include "kernels/cpu/sample.h"
+#include "kernels/cpu/tiles.h"
 
 namespace lorafleet::kernels {
 namespace cpu {
@@ -29,11 +32,13 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const BackendSetup& setup)
       : context_(setup),
-        packer_(setup.pages.dtype, context_.threads),
+        packer_(context_.setup, context_.threads),
         layers_(context_),
         attention_(context_),
         sampler_(context_) {
     if (setup.parallel()) gathering_.emplace(context_);
+    if (setup.spec.experts.count > 0) experts_.emplace(context_, layers_);
+    if (setup.spec.latent.used()) latent_.emplace(context_, layers_.variants(), attention_);
   }
 
   std::string device_name() const override {
@@ -43,9 +48,10 @@ class CpuBackend final : public Backend {
 
   DeviceMemory memory() const override {
     // The system counts none of this until it is touched.
-    const uint64_t promised = rows_bytes_ + context_.step.scratch_bytes() + layers_.scratch_bytes() +
-                              attention_.scratch_bytes() + sampler_.scratch_bytes() +
-                              (gathering_ ? gathering_->scratch_bytes() : 0);
+    const uint64_t promised =
+        rows_bytes_ + context_.step.scratch_bytes() + layers_.scratch_bytes() + attention_.scratch_bytes() +
+        sampler_.scratch_bytes() + (gathering_ ? gathering_->scratch_bytes() : 0) +
+        (experts_ ? experts_->scratch_bytes() : 0) + (latent_ ? latent_->scratch_bytes() : 0);
     DeviceMemory memory = host_memory();
     memory.free_bytes -= std::min(memory.free_bytes, promised);
     return memory;
@@ -59,7 +65,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) override {
-    return packer_.pack_random(context_.setup, linear, amplitude, seed);
+    return packer_.pack_random(linear, amplitude, seed);
   }
 
   std::unique_ptr<Vector> make_vector(std::span<const float> values) override {
@@ -108,6 +114,8 @@ class CpuBackend final : public Backend {
   }
 
   void attention(const AttentionArgs& args) override { attention_.run(args); }
+  void latent_attention(const LatentAttentionArgs& args) override { latent_.value().run(args); }
+  void experts(const ExpertsArgs& args) override { experts_.value().run(args); }
 
   void select_rows(const Rows& in, Rows& out) override {
     int next = 0;
@@ -147,6 +155,8 @@ class CpuBackend final : public Backend {
     layers_.poison();
     attention_.poison();
     sampler_.poison();
+    if (experts_) experts_->poison();
+    if (latent_) latent_->poison();
   }
 
  private:
@@ -161,6 +171,8 @@ class CpuBackend final : public Backend {
   Attention attention_;
   Sampler sampler_;
   std::optional<Gathering> gathering_;  // On several ranks.
+  std::optional<ExpertLayers> experts_;
+  std::optional<LatentAttention> latent_;
   uint64_t rows_bytes_ = 0;
 };
 

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/limits.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/epilogue.cpp"
 #include <hwy/foreach_target.h>
@@ -155,6 +157,34 @@ void store_kv(const Context& context, int layer, const StoreKv& norms, int row, 
   }
 }
 
+void rotate_latent_part(const Context& context, int row, const float* in, float* out) {
+  const model::ModelSpec& spec = context.setup.spec;
+  const int pairs = spec.rope.rotary_dim / 2;
+  for (int i = 0; i < 2 * pairs; ++i) out[spec.latent.interleaved ? i % 2 * pairs + i / 2 : i] = in[i];
+  rotate(context.step.rotation(row), pairs, out);
+}
+
+void store_latents(const Context& context, int layer, const StoreLatents& norms, int row, float* latents,
+                   float* query_latent) {
+  const model::ModelSpec& spec = context.setup.spec;
+  const auto norm = [](const Vector* weight, const float* in, float* out, int count) {
+    apply_norm(model::NormKind::kRms, model::kLatentNormEpsilon, {weight}, in, out, count);
+  };
+  if (query_latent != nullptr) norm(norms.query_norm, latents, query_latent, spec.latent.query_rank);
+  float* kv = latents + spec.latent.query_rank;
+  norm(norms.kv_norm, kv, kv, spec.latent.kv_rank);
+  std::array<float, model::kMaxLatentPart> rotated;
+  HWY_NAMESPACE::rotate_latent_part(context, row, kv + spec.latent.kv_rank, rotated.data());
+  std::copy_n(rotated.data(), spec.rope.rotary_dim, kv + spec.latent.kv_rank);
+
+  const RowPlace& place = context.step.place(row);
+  std::byte* span = context.pool->span_at(place.slot->page_table, layer, 0, place.position);
+  with_element_type(context.setup.pages.dtype, [&]<class Element>(Element) {
+    Element* to = reinterpret_cast<Element*>(span) + place.position % kSpanTokens * spec.kv_elements();
+    for (int i = 0; i < spec.kv_elements(); ++i) narrow(kv[i], to[i]);
+  });
+}
+
 }  // namespace
 }  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -164,9 +194,12 @@ namespace lorafleet::kernels::cpu {
 
 HWY_EXPORT(store_sums);
 HWY_EXPORT(add_sums);
+HWY_EXPORT(add_multiple);
 HWY_EXPORT(store_activated);
 HWY_EXPORT(apply_norm);
 HWY_EXPORT(store_kv);
+HWY_EXPORT(store_latents);
+HWY_EXPORT(rotate_latent_part);
 
 void store_sums(const float* sums, const Destination& destination) {
   HWY_DYNAMIC_DISPATCH(store_sums)(sums, destination);
@@ -174,6 +207,10 @@ void store_sums(const float* sums, const Destination& destination) {
 
 void add_sums(const float* sums, const Destination& destination) {
   HWY_DYNAMIC_DISPATCH(add_sums)(sums, destination);
+}
+
+void add_multiple(float factor, const float* values, float* to, int count) {
+  HWY_DYNAMIC_DISPATCH(add_multiple)(factor, values, to, count);
 }
 
 void store_activated(model::Activation activation, const float* sums, const float* up,
@@ -187,6 +224,15 @@ void normalize(const model::ModelSpec& spec, const Norm& norm, const float* in, 
 
 void store_kv(const Context& context, int layer, const StoreKv& norms, int row, float* qkv, float* queries) {
   HWY_DYNAMIC_DISPATCH(store_kv)(context, layer, norms, row, qkv, queries);
+}
+
+void store_latents(const Context& context, int layer, const StoreLatents& norms, int row, float* latents,
+                   float* query_latent) {
+  HWY_DYNAMIC_DISPATCH(store_latents)(context, layer, norms, row, latents, query_latent);
+}
+
+void rotate_latent_part(const Context& context, int row, const float* in, float* out) {
+  HWY_DYNAMIC_DISPATCH(rotate_latent_part)(context, row, in, out);
 }
 
 }  // namespace lorafleet::kernels::cpu

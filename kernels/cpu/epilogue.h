@@ -16,6 +16,8 @@ struct Destination {
 
 void store_sums(const float* sums, const Destination& destination);
 void add_sums(const float* sums, const Destination& destination);
+// to += factor × values.
+void add_multiple(float factor, const float* values, float* to, int count);
 // Stores activation(sums) × up, or activation(sums) if `up` is null.
 void store_activated(model::Activation activation, const float* sums, const float* up,
                      const Destination& destination);
@@ -25,5 +27,10 @@ void normalize(const model::ModelSpec& spec, const Norm& norm, const float* in, 
 
 // StoreKv for one row of the step. `qkv` is its queries, keys and values, and is overwritten.
 void store_kv(const Context& context, int layer, const StoreKv& norms, int row, float* qkv, float* queries);
+// StoreLatents likewise. `query_latent` is null if the model has none.
+void store_latents(const Context& context, int layer, const StoreLatents& norms, int row, float* latents,
+                   float* query_latent);
+// The rotary part of a latent model's query or key. Pairs come out as Rope has them, however they came in.
+void rotate_latent_part(const Context& context, int row, const float* in, float* out);
 
 }  // namespace lorafleet::kernels::cpu

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/quantized.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemm.cpp"
 #include <hwy/foreach_target.h>
@@ -38,20 +40,20 @@ struct StretchTerms {
 };
 
 template <class Element>
-void multiply(const CpuRows& in, RowRange rows, const Element* panel, float* sums) {
-  const size_t ahead_step = ceil_div(sizeof(Element) * kLineCols, ceil_div(rows.count, kBlockRows));
-  for (int first = 0; first < in.cols; first += kStretchInputs) {
+void multiply(const InputRows& in, int inputs, const Element* panel, float* sums) {
+  const size_t ahead_step = ceil_div(sizeof(Element) * kLineCols, ceil_div(in.count, kBlockRows));
+  for (int first = 0; first < inputs; first += kStretchInputs) {
     const Element* lines = panel + first * kLineCols;
-    accumulate(rows.count, sums, kLineCols,
+    accumulate(in.count, sums, kLineCols,
                StretchTerms<Element>{
-                   in.row(rows.first) + first, in.stride, lines, std::min(kStretchInputs, in.cols - first),
+                   in.first + first, in.stride, lines, std::min(kStretchInputs, inputs - first),
                    reinterpret_cast<const std::byte*>(lines + kStretchInputs * kLineCols), ahead_step});
   }
 }
 
-void multiply_panel(const CpuRows& in, RowRange rows, const CpuMatrix& weight, int panel, float* sums) {
+void multiply_floats(const InputRows& in, const CpuMatrix& weight, const Panel& panel, float* sums) {
   with_element_type(weight.dtype, [&]<class Element>(Element) {
-    multiply(in, rows, reinterpret_cast<const Element*>(weight.panel_data(panel)), sums);
+    multiply(in, weight.in, reinterpret_cast<const Element*>(panel.data), sums);
   });
 }
 
@@ -64,11 +66,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lorafleet::kernels::cpu {
 
-HWY_EXPORT(multiply_panel);
+HWY_EXPORT(multiply_floats);
 HWY_EXPORT(instruction_set);
 
-void multiply_panel(const CpuRows& in, RowRange rows, const CpuMatrix& weight, int panel, float* sums) {
-  HWY_DYNAMIC_DISPATCH(multiply_panel)(in, rows, weight, panel, sums);
+void multiply_panel(const InputRows& in, const CpuMatrix& weight, const Panel& panel, float* sums) {
+  if (panel.coding != model::Coding::kFloat) return multiply_quantized(in, panel, sums);
+  HWY_DYNAMIC_DISPATCH(multiply_floats)(in, weight, panel, sums);
 }
 
 const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(instruction_set)(); }

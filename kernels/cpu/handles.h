@@ -58,24 +58,41 @@ constexpr int b_piece(const model::TargetTiles& target, int group, int line) {
 
 inline constexpr int kMaxModulesPerLinear = 3;
 
-// Up to 32 outputs of one module, stored as one line an input.
+// The inputs of a quantized part, listed group by group. Each group is padded to a multiple of kInputsAtOnce
+// with input 0, whose weight there is zero.
+struct InputGroups {
+  static constexpr int kInputsAtOnce = 8;
+
+  std::vector<int> inputs;
+  std::vector<int> ends;  // Of each group, in `inputs`.
+};
+
+// Up to 32 outputs of one module. Float weights are one line an input; for others see cpu/quantized.h.
 struct Panel {
   int part = 0;      // The module's place in its linear layer.
   int part_col = 0;  // The first output, counted within the module.
   int col = 0;       // The same, counted within the linear layer.
   int cols = 0;
+  model::Coding coding = model::Coding::kFloat;
+  const InputGroups* groups = nullptr;  // If quantized.
+  std::byte* data = nullptr;
 };
 
+// One linear layer, or copies of one shape: a layer's experts, or the heads of latent attention.
 struct CpuMatrix final : Matrix {
   model::DType dtype = model::DType::kFloat32;
   int in = 0;
-  int out = 0;
-  std::vector<Panel> panels;  // In memory order. Those of gate and up alternate.
-  std::byte* data = nullptr;
+  int out = 0;  // Of one copy.
+  int panels_per_copy = 0;
+  std::vector<Panel> panels;  // In memory order, copy by copy. Those of gate and up alternate.
+  std::vector<std::shared_ptr<const InputGroups>> groups;
   std::shared_ptr<Mapping> storage;
+};
 
-  size_t panel_bytes() const { return model::size_of(dtype) * kLineCols * in; }
-  std::byte* panel_data(int panel) const { return data + panel * panel_bytes(); }
+// Linear::kKvUp, with a copy a head.
+struct CpuKvUp final : Matrix {
+  std::unique_ptr<CpuMatrix> keys;    // Transposed: from a query's plain part to the latent.
+  std::unique_ptr<CpuMatrix> values;  // From the latent to a value.
 };
 
 struct CpuVector final : Vector {
@@ -99,9 +116,17 @@ struct CpuPackedAdapter final : PackedAdapter {
 };
 
 struct CpuResidentAdapter final : ResidentAdapter {
-  std::vector<std::array<model::TargetTiles, model::kModuleCount>> targets;  // [layers]; 0 groups if absent.
-  std::vector<const std::byte*> tiles;                                       // Their places in the pool.
+  std::vector<model::TargetTiles> targets;
+  int experts = 0;                      // 0 if it changes none, which keeps the table small.
+  std::vector<int> table;               // By model::table_entry: a place in `targets`, or -1.
+  std::vector<const std::byte*> tiles;  // Their places in the pool.
   std::vector<int> pages;
+
+  const model::TargetTiles* find(int layer, model::Module module, int expert = 0) const {
+    if (is_expert(module) && experts == 0) return nullptr;
+    const int place = table[model::table_entry(experts, layer, module, expert)];
+    return place < 0 ? nullptr : &targets[place];
+  }
 };
 
 inline const CpuMatrix& unwrap(const Matrix& matrix) { return static_cast<const CpuMatrix&>(matrix); }

@@ -11,21 +11,24 @@
 namespace lorafleet::kernels::cpu {
 namespace {
 
-// A thread keeps this many rows of the input in cache while it walks over the panels.
-constexpr int kMaxTaskRows = 96;
 // Whole register blocks with every instruction set.
 constexpr int kTaskRowMultiple = 24;
 static_assert(kVariantUnitRows <= kMaxTaskRows);
-constexpr int kRowsPerFinishTask = 4;
 
-using PanelSums = std::array<float, size_t{kMaxTaskRows} * kLineCols>;
+bool needs_whole_rows(const Epilogue& epilogue) {
+  return std::holds_alternative<StoreKv>(epilogue) || std::holds_alternative<StoreLatents>(epilogue) ||
+         std::holds_alternative<Route>(epilogue);
+}
 
-template <class Body>
-void for_each_row(ThreadPool& threads, int rows, const Body& body) {
-  threads.run(ceil_div(rows, kRowsPerFinishTask), [&](int task, int /*thread*/) {
-    const int end = std::min(rows, (task + 1) * kRowsPerFinishTask);
-    for (int row = task * kRowsPerFinishTask; row < end; ++row) body(row);
-  });
+int widest_whole_row(const model::ModelSpec& spec) {
+  const int queries = spec.latent.used() ? spec.latent.query_rank : spec.heads * spec.head_dim;
+  return std::max(queries + spec.kv_elements(), spec.experts.count);
+}
+
+void list_runs(std::span<const Segment> segments, std::vector<LoraRun>& runs) {
+  runs.clear();
+  for (const Segment& segment : segments)
+    runs.push_back({{segment.first_row, segment.rows}, segment.adapters});
 }
 
 }  // namespace
@@ -41,14 +44,18 @@ std::unique_ptr<CpuRows> allocate_rows(int capacity, int cols) {
 }
 
 LinearLayers::LinearLayers(Context& context)
-    : context_(context), lora_(context), variants_(context), logit_variants_(context) {
-  const model::ModelSpec& spec = context.setup.spec;
-  qkv_ = allocate_rows(context.setup.limits.max_rows, (spec.heads + 2 * spec.kv_heads) * spec.head_dim);
-}
+    : context_(context),
+      lora_(context, 1),
+      variants_(context),
+      logit_variants_(context),
+      whole_rows_(allocate_rows(context.setup.limits.max_rows, widest_whole_row(context.setup.spec))),
+      routes_(context.setup.spec.experts, context.setup.limits.max_rows) {}
 
 void LinearLayers::plan() {
   variants_.plan(context_.step.batch().segments);
   logit_variants_.plan(context_.step.batch().logit_segments);
+  list_runs(context_.step.batch().segments, runs_);
+  list_runs(context_.step.batch().logit_segments, logit_runs_);
 }
 
 void LinearLayers::embed(const EmbedArgs& args) {
@@ -103,9 +110,10 @@ void LinearLayers::run(LinearArgs args) {
   if (rows == 0) return;
   const CpuMatrix& weight = unwrap(*args.weight);
   invariant(unwrap(*args.in).cols == weight.in, "a linear layer's input is as wide as its weights");
-  lora_.shrink(args.layer, args.linear, is_head ? batch.logit_segments : batch.segments, unwrap(*args.in));
+  lora_.shrink(args.layer, args.linear, is_head ? logit_runs_ : runs_, unwrap(*args.in));
 
-  const int panels_per_task = args.linear == model::Linear::kGateUp && context_.setup.spec.gated_mlp ? 2 : 1;
+  const int panels_per_task =
+      std::holds_alternative<Activate>(args.epilogue) && context_.setup.spec.gated_mlp ? 2 : 1;
   const int tasks_across = static_cast<int>(weight.panels.size()) / panels_per_task;
   const int task_rows = round_up(ceil_div(rows, ceil_div(rows, kMaxTaskRows)), kTaskRowMultiple);
   context_.threads.run(ceil_div(rows, task_rows) * tasks_across, [&](int task, int /*thread*/) {
@@ -143,7 +151,7 @@ void LinearLayers::compute_panel(const LinearArgs& args, int panel, RowRange row
     for (int row = 0; row < rows.count; ++row)
       std::copy_n(bias + outputs.col, outputs.cols, sums + row * kLineCols);
   }
-  multiply_panel(unwrap(*args.in), rows, weight, panel, sums);
+  multiply_panel(rows_of(unwrap(*args.in), rows), weight, outputs, sums);
   (args.linear == model::Linear::kHead ? logit_variants_ : variants_).change_panel(args, outputs, rows, sums);
   lora_.expand(outputs, rows, sums);
 }
@@ -164,31 +172,49 @@ void LinearLayers::compute_and_store(const LinearArgs& args, int panel, RowRange
   } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
     (context_.setup.tp_rank.leads() ? add_sums : store_sums)(sums.data(), within(*add->residual));
   } else {
-    store_sums(sums.data(), within(std::holds_alternative<StoreKv>(args.epilogue) ? *qkv_ : *args.out));
+    store_sums(sums.data(), within(needs_whole_rows(args.epilogue) ? *whole_rows_ : *args.out));
   }
 }
 
+void LinearLayers::add_up_and_norm(int layer, model::Linear linear, const AddAndNorm& add,
+                                   const CpuRows& out) const {
+  const int rows = context_.step.batch().rows;
+  if (context_.setup.parallel()) add_up_ranks(*add.residual, rows);
+  const RowNorms norms(variants_, norm_site_after(context_.setup.spec, layer, linear), add.norm);
+  for_each_row(context_.threads, rows, [&](int row) {
+    normalize(context_.setup.spec, norms.of(row), unwrap(*add.residual).row(row), out.row(row));
+  });
+}
+
 void LinearLayers::finish_rows(const LinearArgs& args, int rows) {
-  const CpuRows& out = unwrap(*args.out);
+  const auto norms_at = [&](model::NormSite site, const Vector* weight) {
+    return RowNorms(variants_, site_of(args.layer, site), {weight});
+  };
   if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
-    if (context_.setup.parallel()) add_up_ranks(*add->residual, rows);
-    const RowNorms norms(variants_, norm_site_after(context_.setup.spec, args.layer, args.linear), add->norm);
-    for_each_row(context_.threads, rows, [&](int row) {
-      normalize(context_.setup.spec, norms.of(row), unwrap(*add->residual).row(row), out.row(row));
-    });
+    add_up_and_norm(args.layer, args.linear, *add, unwrap(*args.out));
   } else if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
-    const RowNorms query(variants_, site_of(args.layer, model::NormSite::kQuery), {kv->query_norm});
-    const RowNorms key(variants_, site_of(args.layer, model::NormSite::kKey), {kv->key_norm});
+    const RowNorms query = norms_at(model::NormSite::kQuery, kv->query_norm);
+    const RowNorms key = norms_at(model::NormSite::kKey, kv->key_norm);
     for_each_row(context_.threads, rows, [&](int row) {
-      store_kv(context_, args.layer, {query.of(row).weight, key.of(row).weight}, row, qkv_->row(row),
-               out.row(row));
+      store_kv(context_, args.layer, {query.of(row).weight, key.of(row).weight}, row, whole_rows_->row(row),
+               unwrap(*args.out).row(row));
     });
+  } else if (const auto* latents = std::get_if<StoreLatents>(&args.epilogue)) {
+    const RowNorms query = norms_at(model::NormSite::kQuery, latents->query_norm);
+    const RowNorms key = norms_at(model::NormSite::kKey, latents->kv_norm);
+    for_each_row(context_.threads, rows, [&](int row) {
+      store_latents(context_, args.layer, {query.of(row).weight, key.of(row).weight}, row,
+                    whole_rows_->row(row), args.out ? unwrap(*args.out).row(row) : nullptr);
+    });
+  } else if (const auto* route = std::get_if<Route>(&args.epilogue)) {
+    for_each_row(context_.threads, rows,
+                 [&](int row) { routes_.choose(row, whole_rows_->row(row), values_of(route->choice_bias)); });
   }
 }
 
 void LinearLayers::poison() const {
   lora_.poison();
-  qkv_->values.poison();
+  whole_rows_->values.poison();
 }
 
 }  // namespace lorafleet::kernels::cpu

@@ -3,11 +3,21 @@
 
 #include "kernels/cpu/context.h"
 #include "kernels/cpu/lora.h"
+#include "kernels/cpu/routes.h"
 #include "kernels/cpu/variants.h"
 
 namespace lorafleet::kernels::cpu {
 
 std::unique_ptr<CpuRows> allocate_rows(int capacity, int cols);
+
+template <class Body>
+void for_each_row(ThreadPool& threads, int rows, const Body& body) {
+  constexpr int kRowsPerTask = 4;
+  threads.run(ceil_div(rows, kRowsPerTask), [&](int task, int /*thread*/) {
+    const int end = std::min(rows, (task + 1) * kRowsPerTask);
+    for (int row = task * kRowsPerTask; row < end; ++row) body(row);
+  });
+}
 
 // A layer is at most three jobs: the shrink; a task a panel, for its product, expand and column-wise
 // epilogue; and whatever needs whole rows.
@@ -19,8 +29,12 @@ class LinearLayers {
   void plan();
   void embed(const EmbedArgs& args);
   void run(LinearArgs args);
+  // Ends AddAndNorm, once each rank's share lies in its residual.
+  void add_up_and_norm(int layer, model::Linear linear, const AddAndNorm& add, const CpuRows& out) const;
 
-  size_t scratch_bytes() const { return lora_.scratch_bytes() + qkv_->values.bytes(); }
+  const Variants& variants() const { return variants_; }
+  const Routes& routes() const { return routes_; }  // As the last router left them.
+  size_t scratch_bytes() const { return lora_.scratch_bytes() + whole_rows_->values.bytes(); }
   void poison() const;
 
  private:
@@ -35,7 +49,10 @@ class LinearLayers {
   Lora lora_;
   Variants variants_;
   Variants logit_variants_;
-  std::unique_ptr<CpuRows> qkv_;
+  std::vector<LoraRun> runs_;
+  std::vector<LoraRun> logit_runs_;
+  std::unique_ptr<CpuRows> whole_rows_;  // For the epilogues that need all of a row's outputs at once.
+  Routes routes_;
 };
 
 }  // namespace lorafleet::kernels::cpu

@@ -20,12 +20,6 @@ using model::kTileRanks;
 // A shrink keeps one vector of partial sums for each row and LoRA rank that it has in hand.
 constexpr int kShrinkRows = kLanes == 16 ? 3 : 1;
 
-template <class Element>
-HWY_INLINE const Element* piece_at(const LoraUnit& unit, unsigned piece) {
-  return reinterpret_cast<const Element*>(unit.tiles[piece / kPiecesPerTile]) +
-         piece % kPiecesPerTile * kPieceElements;
-}
-
 HWY_INLINE float* shrunk_at(const LoraUnit& unit, int group, int row) {
   return unit.shrunk + (group * unit.rows.count + row - unit.rows.first) * kTileRanks;
 }
@@ -128,30 +122,27 @@ constexpr int kRowsPerShrinkTask = 24;
 
 }  // namespace
 
-Lora::Lora(Context& context)
+Lora::Lora(Context& context, int copies)
     : context_(context),
-      shrunk_(static_cast<size_t>(context.setup.limits.max_row_groups) * kMaxModulesPerLinear *
+      shrunk_(static_cast<size_t>(context.setup.limits.max_row_groups) * copies * kMaxModulesPerLinear *
               model::kTileRanks) {
-  for (auto& units : units_) units.reserve(context.setup.limits.max_row_groups);
+  for (auto& units : units_) units.reserve(static_cast<size_t>(context.setup.limits.max_row_groups) * copies);
   tasks_.reserve(shrunk_.size() / model::kTileRanks);
 }
 
-size_t Lora::plan(int layer, model::Linear linear, std::span<const Segment> segments) {
+size_t Lora::plan(int layer, model::Linear linear, std::span<const LoraRun> runs) {
   const auto modules = model::modules_of(context_.setup.spec, linear);
   size_t used = 0;
   for (size_t part = 0; part < modules.size(); ++part) {
     units_[part].clear();
-    for (const Segment& segment : segments) {
-      for (const WeightedAdapter& weighted : segment.adapters) {
+    for (const LoraRun& run : runs) {
+      for (const WeightedAdapter& weighted : run.adapters) {
         const auto& adapter = static_cast<const CpuResidentAdapter&>(*weighted.adapter);
-        const model::TargetTiles& target = adapter.targets[layer][static_cast<int>(modules[part])];
-        if (target.groups == 0) continue;
-        units_[part].push_back({{segment.first_row, segment.rows},
-                                &target,
-                                adapter.tiles.data(),
-                                weighted.strength * target.target.scale,
-                                shrunk_.data() + used});
-        used += static_cast<size_t>(segment.rows) * target.groups * model::kTileRanks;
+        const model::TargetTiles* target = adapter.find(layer, modules[part], run.expert);
+        if (target == nullptr) continue;
+        units_[part].push_back({run.rows, target, adapter.tiles.data(),
+                                weighted.strength * target->target.scale, shrunk_.data() + used});
+        used += static_cast<size_t>(run.rows.count) * target->groups * model::kTileRanks;
       }
     }
   }
@@ -169,15 +160,17 @@ size_t Lora::plan(int layer, model::Linear linear, std::span<const Segment> segm
   return used;
 }
 
-void Lora::shrink(int layer, model::Linear linear, std::span<const Segment> segments, const CpuRows& in) {
+void Lora::shrink(int layer, model::Linear linear, std::span<const LoraRun> runs, const CpuRows& in) {
   const BackendSetup& setup = context_.setup;
-  const size_t used = plan(layer, linear, segments);
-  const model::Range window = lora_window(setup.spec.hidden, setup.tp_rank);
+  const size_t used = plan(layer, linear, runs);
+  const model::Module module = modules_of(setup.spec, linear).front();
+  const model::TpRank tp_rank = lora_sharding(setup.spec, module, setup.tp_rank);
+  const model::Range window = lora_window(setup.spec.hidden, tp_rank);
   ShrinkInput input = {in.row(0), in.stride, in.cols};
   outputs_.reset();
-  if (is_row_parallel(modules_of(setup.spec, linear).front())) {
+  if (tp_rank.fully_sharded && is_row_parallel(module)) {
     outputs_ = window;
-  } else {
+  } else if (tp_rank.fully_sharded) {
     input = {in.row(0) + window.begin, in.stride, static_cast<int>(window.size)};
   }
   const int count = static_cast<int>(tasks_.size());
@@ -185,12 +178,20 @@ void Lora::shrink(int layer, model::Linear linear, std::span<const Segment> segm
     const ShrinkTask& next = tasks_[std::min(task + 1, count - 1)];
     HWY_DYNAMIC_DISPATCH(shrink_task)(context_.setup.pages.dtype, tasks_[task], next, input);
   });
-  if (setup.tp_rank.sums_shrinks() && used > 0)
+  if (tp_rank.sums_shrinks() && used > 0)
     setup.collectives->all_reduce(shrunk_.data(), used, model::DType::kFloat32, nullptr);
 }
 
 void Lora::expand(const Panel& panel, RowRange rows, float* sums) const {
-  const auto& units = units_[panel.part];
+  const auto& all = units_[panel.part];
+  const auto ends_before = [&](const LoraUnit& unit) {
+    return unit.rows.first + unit.rows.count <= rows.first;
+  };
+  const auto starts_before_end = [&](const LoraUnit& unit) {
+    return unit.rows.first < rows.first + rows.count;
+  };
+  const std::span<const LoraUnit> units(std::ranges::partition_point(all, ends_before),
+                                        std::ranges::partition_point(all, starts_before_end));
   const int col = panel.part_col - (outputs_ ? static_cast<int>(outputs_->begin) : 0);
   if (units.empty() || (outputs_ && (col < 0 || col >= outputs_->size))) return;
   HWY_DYNAMIC_DISPATCH(expand_panel)(context_.setup.pages.dtype, units, col / kLineCols, rows, sums);

@@ -19,6 +19,12 @@ struct LoraUnit {
   float* shrunk = nullptr;                  // [groups][rows][8]: factor × A in.
 };
 
+template <class Element>
+const Element* piece_at(const LoraUnit& unit, unsigned piece) {
+  return reinterpret_cast<const Element*>(unit.tiles[piece / kPiecesPerTile]) +
+         piece % kPiecesPerTile * kPieceElements;
+}
+
 // The columns of the input that A has. They start at a whole line.
 struct ShrinkInput {
   const float* first = nullptr;
@@ -35,12 +41,20 @@ struct ShrinkTask {
   RowRange rows;
 };
 
+// Rows that share their adapters, and their expert if the layer is of experts.
+struct LoraRun {
+  RowRange rows;
+  std::span<const WeightedAdapter> adapters;
+  int expert = 0;
+};
+
 class Lora {
  public:
-  explicit Lora(Context& context);
+  // Each of a step's rows appears in the input at most `copies` times.
+  Lora(Context& context, int copies);
 
   // Finds the units of a linear layer, and shrinks `in` for each. Fully sharded, all ranks add theirs up.
-  void shrink(int layer, model::Linear linear, std::span<const Segment> segments, const CpuRows& in);
+  void shrink(int layer, model::Linear linear, std::span<const LoraRun> runs, const CpuRows& in);
   // sums [rows.count, 32] += what those units add to the panel's outputs. Any thread may call this.
   void expand(const Panel& panel, RowRange rows, float* sums) const;
 
@@ -49,14 +63,14 @@ class Lora {
 
  private:
   // Returns how much of `shrunk_` the units take.
-  size_t plan(int layer, model::Linear linear, std::span<const Segment> segments);
+  size_t plan(int layer, model::Linear linear, std::span<const LoraRun> runs);
 
   Context& context_;
   MappedArray<float> shrunk_;
   // Both are reserved for the largest step.
   std::array<std::vector<LoraUnit>, kMaxModulesPerLinear> units_;  // In row order.
   std::vector<ShrinkTask> tasks_;
-  std::optional<model::Range> outputs_;  // Those that B has, in a row-parallel layer.
+  std::optional<model::Range> outputs_;  // Those that B has, in a fully sharded row-parallel layer.
 };
 
 }  // namespace lorafleet::kernels::cpu

@@ -1,12 +1,10 @@
-// Reorders weights into lines, panels and tiles.
+// Reorders weights into lines and panels.
 #include "kernels/cpu/pack.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <cmath>
 
 #include "config/error.h"
+#include "kernels/cpu/quantized.h"
 #include "kernels/random.h"
 
 namespace lorafleet::kernels::cpu {
@@ -31,82 +29,129 @@ void pack_panel(const model::TensorView& rows, model::DType dtype, Element* pane
   }
 }
 
-// `matrix` is [lora_rank, cols], and piece_of(group, line) its place among the adapter's `pieces`.
-template <class Element, class PieceOf>
-void pack_lora_matrix(const model::TensorView& matrix, int layer, model::DType dtype, const PieceOf& piece_of,
-                      Element* pieces) {
-  std::vector<Element> row_values(matrix.cols);
-  for (int lora_rank = 0; lora_rank < matrix.rows; ++lora_rank) {
-    matrix.read_row(lora_rank, row_values.data(), dtype);
-    if (!std::ranges::all_of(row_values, [](Element value) { return std::isfinite(widen(value)); })) {
-      throw InputError(
-          fmt::format("an adapter weight in layer {} is too large for {}", layer, model::name_of(dtype)));
-    }
-    for (int col = 0; col < matrix.cols; col += kLineCols) {
-      const size_t piece = piece_of(lora_rank / model::kTileRanks, col / kLineCols);
-      Element* line = pieces + piece * kPieceElements + lora_rank % model::kTileRanks * kLineCols;
-      const int count = std::min<int64_t>(kLineCols, matrix.cols - col);
-      for (int i = 0; i < count; ++i) line[place_in_line<Element>(i)] = row_values[col + i];
-    }
-  }
+bool has_gate(model::Linear linear) {
+  return linear == model::Linear::kGateUp || linear == model::Linear::kSharedGateUp ||
+         linear == model::Linear::kExpertGateUp;
+}
+
+// Panels of several formats lie end to end, and float lines must start at a cache line.
+size_t bytes_of(const CpuMatrix& matrix, const Panel& panel) {
+  constexpr size_t kAlignment = 64;
+  if (panel.groups == nullptr) return model::size_of(matrix.dtype) * kLineCols * matrix.in;
+  return (panel_bytes(panel.coding, *panel.groups) + kAlignment - 1) / kAlignment * kAlignment;
 }
 
 }  // namespace
 
-std::unique_ptr<CpuMatrix> MatrixPacker::allocate(model::Linear linear,
-                                                  std::span<const model::ModuleShape> parts) {
-  auto matrix = std::make_unique<CpuMatrix>();
-  matrix->dtype = dtype_;
-  matrix->in = parts.front().in;
-  for (int part = 0; part < std::ssize(parts); ++part) {
-    invariant(parts[part].in == matrix->in, "the parts of a matrix have the same inputs");
-    for (int col = 0; col < parts[part].out; col += kLineCols) {
-      matrix->panels.push_back({part, col, matrix->out + col, std::min(kLineCols, parts[part].out - col)});
-    }
-    matrix->out += parts[part].out;
+std::shared_ptr<const InputGroups> MatrixPacker::groups_of(const model::TensorView& part) {
+  auto groups = std::make_shared<const InputGroups>(group_inputs(part));
+  for (const auto& usual : usual_groups_) {
+    if (usual->ends == groups->ends && usual->inputs == groups->inputs) return usual;
   }
-  if (linear == model::Linear::kGateUp) std::ranges::stable_sort(matrix->panels, {}, &Panel::part_col);
+  if (std::ranges::is_sorted(std::span(groups->inputs).first(part.cols))) usual_groups_.push_back(groups);
+  return groups;
+}
 
-  const size_t bytes = matrix->panels.size() * matrix->panel_bytes();
+std::unique_ptr<CpuMatrix> MatrixPacker::allocate(std::span<const model::TensorView> parts, int modules,
+                                                  bool alternate) {
+  auto matrix = std::make_unique<CpuMatrix>();
+  matrix->dtype = setup_.pages.dtype;
+  matrix->in = static_cast<int>(parts.front().cols);
+  std::vector<Panel>& panels = matrix->panels;
+  for (size_t first = 0; first < parts.size(); first += modules) {
+    const auto first_panel = std::ssize(panels);
+    matrix->out = 0;
+    for (int index = 0; index < modules; ++index) {
+      const model::TensorView& part = parts[first + index];
+      invariant(part.cols == matrix->in, "the parts of a matrix have the same inputs");
+      const auto out = static_cast<int>(part.rows);
+      const model::Coding coding = part.quantized ? part.quantized->format.coding : model::Coding::kFloat;
+      const InputGroups* groups =
+          part.quantized ? matrix->groups.emplace_back(groups_of(part)).get() : nullptr;
+      for (int col = 0; col < out; col += kLineCols)
+        panels.push_back({index, col, matrix->out + col, std::min(kLineCols, out - col), coding, groups});
+      matrix->out += out;
+    }
+    if (alternate) std::ranges::stable_sort(panels.begin() + first_panel, panels.end(), {}, &Panel::part_col);
+    matrix->panels_per_copy = static_cast<int>(std::ssize(panels) - first_panel);
+  }
+
+  size_t bytes = 0;
+  for (const Panel& panel : panels) bytes += bytes_of(*matrix, panel);
   matrix->storage = storage_.lock();
   if (!matrix->storage || used_bytes_ + bytes > matrix->storage->size()) {
     storage_ = matrix->storage = std::make_shared<Mapping>(std::max(bytes, kStorageBytes), PageSize::kHuge);
     used_bytes_ = 0;
   }
-  matrix->data = matrix->storage->data() + used_bytes_;
-  used_bytes_ += bytes;
+  for (Panel& panel : panels) {
+    panel.data = matrix->storage->data() + used_bytes_;
+    used_bytes_ += bytes_of(*matrix, panel);
+  }
   return matrix;
 }
 
-std::unique_ptr<CpuMatrix> MatrixPacker::pack(model::Linear linear,
-                                              std::span<const model::TensorView> parts) {
-  std::vector<model::ModuleShape> shapes;
-  for (const auto& part : parts) shapes.push_back({static_cast<int>(part.cols), static_cast<int>(part.rows)});
-  auto matrix = allocate(linear, shapes);
-  threads_.run(std::ssize(matrix->panels), [&](int index, int /*thread*/) {
+std::unique_ptr<CpuMatrix> MatrixPacker::pack_copies(std::span<const model::TensorView> parts, int modules,
+                                                     bool alternate) {
+  auto matrix = allocate(parts, modules, alternate);
+  threads_.run(static_cast<int>(matrix->panels.size()), [&](int index, int /*thread*/) {
     const Panel& panel = matrix->panels[index];
-    const model::TensorView rows = parts[panel.part].slice({panel.part_col, panel.cols}, {0, matrix->in});
-    with_element_type(dtype_, [&]<class Element>(Element) {
-      pack_panel(rows, dtype_, reinterpret_cast<Element*>(matrix->panel_data(index)));
+    const model::TensorView rows = parts[index / matrix->panels_per_copy * modules + panel.part].slice(
+        {panel.part_col, panel.cols}, {0, matrix->in});
+    if (rows.quantized) return pack_quantized(rows, panel);
+    with_element_type(matrix->dtype, [&]<class Element>(Element) {
+      pack_panel(rows, matrix->dtype, reinterpret_cast<Element*>(panel.data));
     });
   });
   return matrix;
 }
 
-std::unique_ptr<CpuMatrix> MatrixPacker::pack_random(const BackendSetup& setup, model::Linear linear,
-                                                     float amplitude, uint64_t seed) {
-  std::vector<model::ModuleShape> shapes;
-  for (const auto module : model::modules_of(setup.spec, linear))
-    shapes.push_back(rank_shape_of(setup.spec, module, setup.tp_rank));
-  auto matrix = allocate(linear, shapes);
+std::unique_ptr<CpuKvUp> MatrixPacker::pack_kv_up(const model::TensorView& whole) {
+  std::vector<float> floats(whole.rows * whole.cols);
+  for (int64_t row = 0; row < whole.rows; ++row)
+    whole.read_row(row, &floats[row * whole.cols], model::DType::kFloat32);
+  const model::TensorView all = {std::as_bytes(std::span(floats)).data(), model::DType::kFloat32, whole.rows,
+                                 whole.cols, whole.cols};
+  const model::ModelSpec& spec = setup_.spec;
+  const int plain = spec.head_dim - spec.rope.rotary_dim;
+  std::vector<model::TensorView> keys;
+  std::vector<model::TensorView> values;
+  for (int64_t first = 0; first < all.rows; first += plain + spec.latent.value_dim) {
+    keys.push_back(all.slice({first, plain}, {0, all.cols}).transposed());
+    values.push_back(all.slice({first + plain, spec.latent.value_dim}, {0, all.cols}));
+  }
+  auto matrix = std::make_unique<CpuKvUp>();
+  matrix->keys = pack_copies(keys, 1, false);
+  matrix->values = pack_copies(values, 1, false);
+  return matrix;
+}
+
+std::unique_ptr<Matrix> MatrixPacker::pack(model::Linear linear, std::span<const model::TensorView> parts) {
+  if (linear == model::Linear::kKvUp) return pack_kv_up(parts.front());
+  const int copies = copies_of(setup_.spec, modules_of(setup_.spec, linear).front());
+  return pack_copies(parts, static_cast<int>(parts.size()) / copies, has_gate(linear));
+}
+
+std::unique_ptr<Matrix> MatrixPacker::pack_random(model::Linear linear, float amplitude, uint64_t seed) {
+  const auto draw = [&](uint64_t key, int col) { return amplitude * (2 * draw_uniform(key, col) - 1); };
+  std::vector<model::TensorView> shapes;
+  for (const auto [in, out] : rank_parts_of(setup_.spec, linear, setup_.tp_rank))
+    shapes.push_back({.rows = out, .cols = in});
+  if (linear == model::Linear::kKvUp) {
+    const model::TensorView& shape = shapes.front();
+    std::vector<float> values(shape.rows * shape.cols);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = draw(draw_key(seed, 0, 0), static_cast<int>(i));
+    return pack_kv_up({std::as_bytes(std::span(values)).data(), model::DType::kFloat32, shape.rows,
+                       shape.cols, shape.cols});
+  }
+  auto matrix = allocate(shapes, static_cast<int>(modules_of(setup_.spec, linear).size()), has_gate(linear));
   // The padding is random too, which is harmless: its outputs are never stored.
-  threads_.run(std::ssize(matrix->panels), [&](int panel, int /*thread*/) {
+  threads_.run(static_cast<int>(matrix->panels.size()), [&](int panel, int /*thread*/) {
     std::array<float, kLineCols> line;
     for (int input = 0; input < matrix->in; ++input) {
       const uint64_t key = draw_key(seed, panel, input);
-      for (int col = 0; col < kLineCols; ++col) line[col] = amplitude * (2 * draw_uniform(key, col) - 1);
-      std::byte* to = matrix->panel_data(panel) + model::size_of(dtype_) * kLineCols * input;
-      model::convert(line.data(), model::DType::kFloat32, to, dtype_, kLineCols);
+      for (int col = 0; col < kLineCols; ++col) line[col] = draw(key, col);
+      std::byte* to = matrix->panels[panel].data + model::size_of(matrix->dtype) * kLineCols * input;
+      model::convert(line.data(), model::DType::kFloat32, to, matrix->dtype, kLineCols);
     }
   });
   return matrix;
@@ -115,35 +160,10 @@ std::unique_ptr<CpuMatrix> MatrixPacker::pack_random(const BackendSetup& setup, 
 void unpack_row(const CpuMatrix& matrix, int row, float* to) {
   invariant(row >= 0 && row < matrix.out, "a token or a position lies within its table");
   with_element_type(matrix.dtype, [&]<class Element>(Element) {
-    const Element* column = reinterpret_cast<const Element*>(matrix.panel_data(row / kLineCols)) +
+    const Element* column = reinterpret_cast<const Element*>(matrix.panels[row / kLineCols].data) +
                             place_in_line<Element>(row % kLineCols);
     for (int input = 0; input < matrix.in; ++input) to[input] = widen(column[input * kLineCols]);
   });
-}
-
-std::unique_ptr<CpuPackedAdapter> pack_tiles(const model::PageLayout& pages,
-                                             const model::AdapterLayout& layout,
-                                             std::span<const model::LoraMatrices> matrices,
-                                             const model::AdapterArrays& arrays) {
-  invariant(matrices.size() == layout.targets.size(), "an adapter has one pair of matrices a target");
-  auto packed = std::make_unique<CpuPackedAdapter>();
-  packed->layout = layout;
-  packed->tiles = Mapping(layout.tiles * pages.tile_bytes(), PageSize::kHuge);
-  const int first_tile = layout.tiles - static_cast<int>(arrays.bytes.size() / pages.tile_bytes());
-  packed->arrays = {.first_tile = first_tile, .reach = arrays.reach, .vocab = arrays.vocab};
-  std::ranges::copy(arrays.bytes, packed->tiles.data() + first_tile * pages.tile_bytes());
-  with_element_type(pages.dtype, [&]<class Element>(Element) {
-    auto* pieces = reinterpret_cast<Element*>(packed->tiles.data());
-    for (size_t i = 0; i < matrices.size(); ++i) {
-      const model::TargetTiles& target = layout.targets[i];
-      const int in_lines = ceil_div(static_cast<int>(matrices[i].a.cols), kLineCols);
-      const auto in_a = [&](int group, int line) { return a_piece(target, in_lines, group, line); };
-      const auto in_b = [&](int group, int line) { return b_piece(target, group, line); };
-      pack_lora_matrix(matrices[i].a, target.target.layer, pages.dtype, in_a, pieces);
-      pack_lora_matrix(matrices[i].b.transposed(), target.target.layer, pages.dtype, in_b, pieces);
-    }
-  });
-  return packed;
 }
 
 }  // namespace lorafleet::kernels::cpu

@@ -1,4 +1,4 @@
-// Packs base weights and adapters, once at load, into the order that the kernels read.
+// Packs base weights, once at load, into the order that the kernels read.
 #pragma once
 
 #include <memory>
@@ -6,35 +6,34 @@
 
 #include "kernels/cpu/handles.h"
 #include "kernels/cpu/thread_pool.h"
-#include "model/adapter.h"
 
 namespace lorafleet::kernels::cpu {
 
 // Lays matrices end to end in large mappings, so that small ones lie in huge pages too.
 class MatrixPacker {
  public:
-  MatrixPacker(model::DType dtype, ThreadPool& threads) : dtype_(dtype), threads_(threads) {}
+  MatrixPacker(const BackendSetup& setup, ThreadPool& threads) : setup_(setup), threads_(threads) {}
 
-  std::unique_ptr<CpuMatrix> pack(model::Linear linear, std::span<const model::TensorView> parts);
-  std::unique_ptr<CpuMatrix> pack_random(const BackendSetup& setup, model::Linear linear, float amplitude,
-                                         uint64_t seed);
+  std::unique_ptr<Matrix> pack(model::Linear linear, std::span<const model::TensorView> parts);
+  std::unique_ptr<Matrix> pack_random(model::Linear linear, float amplitude, uint64_t seed);
 
  private:
-  std::unique_ptr<CpuMatrix> allocate(model::Linear linear, std::span<const model::ModuleShape> parts);
+  // Only the parts' shapes and formats are read. `modules` of them make one copy.
+  std::unique_ptr<CpuMatrix> allocate(std::span<const model::TensorView> parts, int modules, bool alternate);
+  std::unique_ptr<CpuMatrix> pack_copies(std::span<const model::TensorView> parts, int modules,
+                                         bool alternate);
+  std::unique_ptr<CpuKvUp> pack_kv_up(const model::TensorView& whole);
+  std::shared_ptr<const InputGroups> groups_of(const model::TensorView& part);
 
-  model::DType dtype_;
+  const BackendSetup& setup_;
   ThreadPool& threads_;
   std::weak_ptr<Mapping> storage_;  // Its matrices own it.
   size_t used_bytes_ = 0;
+  std::vector<std::shared_ptr<const InputGroups>>
+      usual_groups_;  // Those without act-order, which parts share.
 };
 
 // Copies one row of W [out, in] back out of a matrix of one part.
 void unpack_row(const CpuMatrix& matrix, int row, float* to);
-
-// Throws InputError if a weight overflows the pages' type.
-std::unique_ptr<CpuPackedAdapter> pack_tiles(const model::PageLayout& pages,
-                                             const model::AdapterLayout& layout,
-                                             std::span<const model::LoraMatrices> matrices,
-                                             const model::AdapterArrays& arrays);
 
 }  // namespace lorafleet::kernels::cpu

@@ -1,6 +1,7 @@
 // Maps the pool, and copies adapters into it.
 #include "kernels/cpu/page_pool.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "config/error.h"
@@ -17,7 +18,8 @@ PagePool::PagePool(const BackendSetup& setup, int pages)
     : setup_(setup),
       pages_(pages),
       page_shift_(std::countr_zero(static_cast<unsigned>(setup.pages.page_tokens))),
-      span_bytes_(model::size_of(setup.pages.dtype) * 2 * kSpanTokens * setup.spec.head_dim),
+      span_bytes_(model::size_of(setup.pages.dtype) * kSpanTokens * setup.spec.kv_elements() /
+                  setup.spec.kv_heads),
       memory_(pages * setup.pages.page_bytes() + kSlackBytes, PageSize::kHuge) {
   const size_t spans = setup.spec.layers * setup.spec.kv_heads * (setup.pages.page_tokens / kSpanTokens);
   invariant(spans > 0 && spans * span_bytes_ <= setup.pages.page_bytes(), "a page holds its keys and values");
@@ -28,9 +30,14 @@ std::unique_ptr<CpuResidentAdapter> PagePool::place(const CpuPackedAdapter& pack
   const model::PageLayout& layout = setup_.pages;
   invariant(std::ssize(pages) >= packed.layout.pages(layout), "an adapter is given enough pages");
   auto resident = std::make_unique<CpuResidentAdapter>();
-  resident->targets.resize(setup_.spec.layers);
-  for (const model::TargetTiles& tiles : packed.layout.targets) {
-    resident->targets.at(tiles.target.layer)[static_cast<int>(tiles.target.module)] = tiles;
+  resident->targets = packed.layout.targets;
+  const auto of_expert = [](const model::TargetTiles& tiles) { return is_expert(tiles.target.module); };
+  if (std::ranges::any_of(resident->targets, of_expert)) resident->experts = setup_.spec.experts.count;
+  resident->table.assign(
+      static_cast<size_t>(setup_.spec.layers) * model::entries_per_layer(resident->experts), -1);
+  for (int place = 0; place < std::ssize(resident->targets); ++place) {
+    const model::LoraTarget& target = resident->targets[place].target;
+    resident->table.at(table_entry(resident->experts, target.layer, target.module, target.expert)) = place;
   }
   invariant(packed.arrays.vocab <= setup_.max_vocab(), "an adapter's vocabulary fits the logits");
   resident->pages.assign(pages.begin(), pages.end());

@@ -11,7 +11,8 @@
 namespace lorafleet::kernels::cpu {
 
 // A KV page is [layer][KV head][span]. A span holds 16 positions of one head: its keys as [head_dim][16], so
-// that a query meets 16 keys in one vector, then its values as [16][head_dim].
+// that a query meets 16 keys in one vector, then its values as [16][head_dim]. With latent attention it is
+// [16][kv_elements].
 inline constexpr int kSpanTokens = kHalfLine;
 
 class PagePool {

@@ -33,6 +33,11 @@ struct SplitLine {
 template <int kRows>
 class RegisterBlock {
  public:
+  HWY_INLINE RegisterBlock() {
+#pragma GCC unroll 32
+    for (Vec& sum : sums_) sum = splat(0);
+  }
+
   HWY_INLINE RegisterBlock(const float* sums, size_t stride) {
 #pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i)
@@ -43,6 +48,15 @@ class RegisterBlock {
 #pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i)
       store(sums_[i], sums + i / kVectors * stride + i % kVectors * kLanes);
+  }
+
+  // sums [kRows, 32] += unit × scales [32] × these.
+  HWY_INLINE void add_scaled_to(float* sums, const float* scales, float unit) const {
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const Vec scale = hn::Mul(load(scales + i % kVectors * kLanes), splat(unit));
+      store(hn::MulAdd(sums_[i], scale, load(sums + i * kLanes)), sums + i * kLanes);
+    }
   }
 
   // Row r gains factors[r × stride] × line.

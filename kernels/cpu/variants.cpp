@@ -14,20 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class Element>
-float dot(const Element* weights, const float* in, int count) {
-  Vec even = splat(0);
-  Vec odd = splat(0);
-  int i = 0;
-  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-    even = hn::MulAdd(load(weights + i), load(in + i), even);
-    odd = hn::MulAdd(load(weights + i + kLanes), load(in + i + kLanes), odd);
-  }
-  float sum = sum_of_lanes(hn::Add(even, odd));
-  for (; i < count; ++i) sum += widen(weights[i]) * in[i];
-  return sum;
-}
-
 // sums[32 i] += the entry's row `own_row` · in[rows.first + i], a tile's part of that row at a time.
 void add_row_products(model::DType dtype, const ArrayReader& own, const model::SiteEntry& entry, int own_row,
                       const CpuRows& in, RowRange rows, float* sums) {

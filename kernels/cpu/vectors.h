@@ -52,6 +52,28 @@ HWY_INLINE void store_up_to(Vec v, float* to, int left) {
   std::memcpy(to, lanes, sizeof(float) * left);
 }
 
+HWY_INLINE void add_multiple(float factor, const float* values, float* to, int count) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    store_up_to(hn::MulAdd(splat(factor), load_up_to(values + i, left), load_up_to(to + i, left)), to + i,
+                left);
+  }
+}
+
+template <class Element>
+float dot(const Element* weights, const float* in, int count) {
+  Vec even = splat(0);
+  Vec odd = splat(0);
+  int i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    even = hn::MulAdd(load(weights + i), load(in + i), even);
+    odd = hn::MulAdd(load(weights + i + kLanes), load(in + i + kLanes), odd);
+  }
+  float sum = sum_of_lanes(hn::Add(even, odd));
+  for (; i < count; ++i) sum += widen(weights[i]) * in[i];
+  return sum;
+}
+
 // Columns from `col` and from `col` + 16 of a line.
 struct VecPair {
   Vec low;

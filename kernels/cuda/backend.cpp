@@ -36,6 +36,8 @@ void check_computable(const BackendSetup& setup) {
     throw InputError(fmt::format("the CUDA back end needs {} to be a multiple of 8{}, not {}", name,
                                  setup.parallel() ? " on each rank" : "", size));
   }
+  if (spec.latent.used() || spec.experts.count > 0 || !spec.quantization.formats.empty())
+    throw InputError("the CUDA back end does not compute experts, latent attention or quantized weights");
   if (spec.head_dim > kMaxHeadDim) {
     throw InputError(
         fmt::format("the CUDA back end needs a head_dim of at most {}, not {}", kMaxHeadDim, spec.head_dim));
@@ -196,6 +198,13 @@ class CudaBackend final : public Backend {
                                  .scale = setup_.spec.attention_scales.at(args.layer),
                                  .queries = rows_of(args.queries).numbers(),
                                  .out = rows_of(args.out).numbers()});
+  }
+
+  void latent_attention(const LatentAttentionArgs& /*args*/) override {
+    fail_invariant("such a model is refused", __FILE__, __LINE__);
+  }
+  void experts(const ExpertsArgs& /*args*/) override {
+    fail_invariant("such a model is refused", __FILE__, __LINE__);
   }
 
   void select_rows(const Rows& in, Rows& out) override {

@@ -68,6 +68,9 @@ class NemoReader {
   }
 
   SavedAdapter read() {
+    if (spec_.experts.count > 0 || spec_.latent.used())
+      throw InputError(
+          fmt::format("NeMo's adapters are not supported on a {} model; export it for PEFT", spec_.family));
     for (const AdapterKind* kind : kinds_in_use()) {
       std::optional<LoraMatrices> shared;
       for (int layer = 0; layer < spec_.layers; ++layer) {

@@ -114,7 +114,9 @@ TensorView StoredTensor::view(const Shape& expected) const {
     throw InputError(fmt::format("tensor {} has the wrong shape: {}, where {} is expected", in_quotes(name),
                                  shape, expected));
   }
-  return {bytes.data(), *type, shape.size() == 1 ? 1 : shape.front(), shape.back(), shape.back()};
+  int64_t rows = 1;
+  for (size_t i = 0; i + 1 < shape.size(); ++i) rows *= shape[i];
+  return {bytes.data(), *type, rows, shape.back(), shape.back()};
 }
 
 std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file) {

@@ -20,7 +20,8 @@ struct StoredTensor {
   Shape shape;
   std::span<const std::byte> bytes;
 
-  // `expected` has one or two dimensions. Throws InputError for another shape, or a type that is not a DType.
+  // The last dimension is the columns, and all others the rows. Throws InputError for another shape than
+  // `expected`, or a type that is not a DType.
   TensorView view(const Shape& expected) const;
 };
 

@@ -36,8 +36,8 @@ std::string header_of(Shard shard, DType dtype) {
   uint64_t offset = 0;
   for (const PlannedTensor& tensor : shard) {
     header += fmt::format(R"(,"{}":{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", tensor.name,
-                          kTypeNames.at(static_cast<size_t>(dtype)), tensor.shape, offset,
-                          offset + tensor.bytes(dtype));
+                          kTypeNames.at(static_cast<size_t>(tensor.own_dtype.value_or(dtype))), tensor.shape,
+                          offset, offset + tensor.bytes(dtype));
     offset += tensor.bytes(dtype);
   }
   header += '}';
@@ -103,7 +103,7 @@ void write_tensor(OutputFile& file, const PlannedTensor& tensor, DType dtype) {
 }  // namespace
 
 uint64_t PlannedTensor::bytes(DType dtype) const {
-  uint64_t size = size_of(dtype);
+  uint64_t size = size_of(own_dtype.value_or(dtype));
   for (const int64_t extent : shape) size *= extent;
   return size;
 }
@@ -120,7 +120,7 @@ int write_shards(const OutputFolder& folder, std::span<const PlannedTensor> tens
     OutputFile file = folder.create(name);
     file.append(header_of(shards[i], dtype));
     for (const PlannedTensor& tensor : shards[i]) {
-      write_tensor(file, tensor, dtype);
+      write_tensor(file, tensor, tensor.own_dtype.value_or(dtype));
       places.push_back(fmt::format(R"(    "{}": "{}")", tensor.name, name));
       total_bytes += tensor.bytes(dtype);
       on_written(tensor);

@@ -19,6 +19,7 @@ struct PlannedTensor {
   // `stacked`, one after another.
   std::function<std::vector<HeldTensor>()> compute;
   bool stacked = true;
+  std::optional<DType> own_dtype;  // Whatever the others' is.
 
   uint64_t bytes(DType dtype) const;
 };

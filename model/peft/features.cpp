@@ -27,6 +27,7 @@ constexpr std::array kReadKeys = {"peft_type"sv,
                                   "rank_pattern"sv,
                                   "alpha_pattern"sv,
                                   "target_modules"sv,
+                                  "target_parameters"sv,
                                   "exclude_modules"sv,
                                   "layers_to_transform"sv,
                                   "layers_pattern"sv,
@@ -52,9 +53,8 @@ struct Named {
   std::string_view name;
 };
 
-constexpr std::array<Named, 8> kUnsupportedKeys = {{
+constexpr std::array<Named, 7> kUnsupportedKeys = {{
     {"alora_invocation_tokens", "aLoRA"},
-    {"target_parameters", "LoRA on bare parameters"},
     {"layer_replication", "repeating layers"},
     {"use_qalora", "QALoRA"},
     {"use_bdlora", "BD-LoRA"},
@@ -143,6 +143,10 @@ void check_variants(const Json& config) {
   const bool use_dora = config.flag("use_dora");
   if (config.flag("lora_bias") && use_dora)
     throw InputError("use_dora and lora_bias are both set, which PEFT does not allow");
+  if (config.is_set("target_parameters") && (use_dora || config.flag("lora_bias"))) {
+    throw InputError(fmt::format("target_parameters and {} are both set, which PEFT does not allow",
+                                 use_dora ? "use_dora" : "lora_bias"));
+  }
 }
 
 }  // namespace

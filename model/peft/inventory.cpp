@@ -13,10 +13,10 @@
 namespace lorafleet::model {
 namespace {
 
-std::vector<SavedModule> modules_in(const ModelSpec& spec) {
+std::vector<SavedModule> modules_in(const ModelSpec& spec, int experts) {
   const WeightNames& names = *family_named(spec.family).names;
   std::vector<SavedModule> modules;
-  for (const StoredLinear& linear : stored_linears(spec)) {
+  for (const StoredLinear& linear : stored_linears(spec, experts)) {
     modules.push_back({.kind = linear.is_head() ? ModuleKind::kHead : ModuleKind::kProjection,
                        .paths = {linear.path},
                        .layer = linear.layer,
@@ -24,7 +24,8 @@ std::vector<SavedModule> modules_in(const ModelSpec& spec) {
                        .cols = linear.in,
                        .transposed = names.transposed && !linear.is_head(),
                        .has_bias = spec.has_bias[static_cast<size_t>(linear.parts.front().module)],
-                       .parts = linear.parts});
+                       .parts = linear.parts,
+                       .expert = linear.expert});
   }
   std::ranges::stable_sort(modules, {}, &SavedModule::layer);  // The head ends layer 0.
 
@@ -83,17 +84,55 @@ bool is_repeat(const StoredTensor& a, const StoredTensor& b) {
   return a.dtype == b.dtype && a.shape == b.shape && std::ranges::equal(a.bytes, b.bytes);
 }
 
+// PEFT saves DoRA's magnitude under two names for an embedding that it saves whole.
+void put(const StoredTensor*& place, const StoredTensor& tensor) {
+  if (place != nullptr && !is_repeat(*place, tensor)) {
+    throw InputError(fmt::format("tensors {} and {} differ, but name the same matrix", in_quotes(place->name),
+                                 in_quotes(tensor.name)));
+  }
+  place = &tensor;
+}
+
+// False if the tensor is no LoRA matrix on a layer's fused experts.
+bool file_fused(Inventory& inventory, const std::map<std::string, int>& layers, const TensorName& name,
+                const StoredTensor& tensor) {
+  const auto layer = layers.find(name.path);
+  const bool is_a = name.role == TensorRole::kLoraA;
+  if (layer == layers.end() || name.holder == Holder::kCopy || (!is_a && name.role != TensorRole::kLoraB))
+    return false;
+  SavedExperts& experts = inventory.fused[layer->second];
+  experts.trained_path = name.trained_path;
+  SavedPair& pair = name.holder == Holder::kWrapped ? experts.inner : experts.outer;
+  put(is_a ? pair.a : pair.b, tensor);
+  return true;
+}
+
 }  // namespace
 
 SavedModule& Inventory::the(ModuleKind kind) { return *std::ranges::find(modules, kind, &SavedModule::kind); }
 
 Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> tensors) {
-  Inventory inventory{modules_in(spec)};
+  const WeightNames& names = *family_named(spec.family).names;
+  std::vector<TensorName> parsed;
+  bool by_expert = false;
+  const std::string in_experts = fmt::format(".{}.", names.experts);
+  for (const StoredTensor& tensor : tensors) {
+    TensorName& name = parsed.emplace_back(parse_tensor_name(tensor.name));
+    name.path = stored_path(names, name.path);
+    by_expert |= name.path.find(in_experts) != std::string::npos;
+  }
+  std::map<std::string, int> expert_layers;
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    if (spec.experts.in_layer(layer)) expert_layers[layer_path(names, layer, names.experts)] = layer;
+  }
+
+  Inventory inventory{modules_in(spec, by_expert ? INT32_MAX : 1), by_expert};
   std::map<std::string, SavedModule*> by_path;
   for (SavedModule& module : inventory.modules) by_path[module.path()] = &module;
 
   for (const StoredTensor& tensor : tensors) {
-    const TensorName name = parse_tensor_name(tensor.name);
+    const TensorName& name = parsed[&tensor - tensors.data()];
+    if (file_fused(inventory, expert_layers, name, tensor)) continue;
     const auto found = by_path.find(name.path);
     if (found == by_path.end()) {
       throw InputError(fmt::format(
@@ -107,12 +146,7 @@ Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> te
           "tensor {} is no part that {} of this {} model can have; was the adapter trained on another?",
           in_quotes(tensor.name), module.path(), spec.family));
     }
-    // PEFT saves DoRA's magnitude under two names for an embedding that it saves whole.
-    if (*place != nullptr && !is_repeat(**place, tensor)) {
-      throw InputError(fmt::format("tensors {} and {} differ, but name the same matrix",
-                                   in_quotes((*place)->name), in_quotes(tensor.name)));
-    }
-    *place = &tensor;
+    put(*place, tensor);
     if (std::ranges::count(module.paths, name.trained_path) == 0) module.paths.push_back(name.trained_path);
   }
   return inventory;

@@ -1,6 +1,7 @@
 // The base model's modules as PEFT sees them, each with the tensors that an adapter holds for it.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,7 +30,8 @@ struct SavedModule {
   bool transposed = false;  // The files hold it the other way round.
   bool has_bias = false;
   std::vector<StoredLinear::Part> parts;  // Of a linear layer.
-  NormSite site = NormSite::kAttention;   // Of a norm.
+  int expert = 0;
+  NormSite site = NormSite::kAttention;  // Of a norm.
 
   const StoredTensor* a = nullptr;
   const StoredTensor* b = nullptr;
@@ -41,16 +43,36 @@ struct SavedModule {
 
   // What the config says, once select_modules() has run.
   bool has_lora = false;
-  bool is_saved = false;    // It has a private copy, by modules_to_save.
-  std::vector<int> tokens;  // The trainable ones.
+  std::vector<std::string> weight_paths;  // If target_parameters gives it the LoRA: what the patterns see.
+  bool is_saved = false;                  // It has a private copy, by modules_to_save.
+  std::vector<int> tokens;                // The trainable ones.
 
   const std::string& path() const { return paths.front(); }
+  bool is(Module module) const { return !parts.empty() && parts.front().module == module; }
+  bool is_expert() const { return !parts.empty() && model::is_expert(parts.front().module); }
   bool is_embedding() const { return kind == ModuleKind::kTokens || kind == ModuleKind::kPositions; }
   bool is_end() const { return kind == ModuleKind::kTokens || kind == ModuleKind::kHead; }
 };
 
+struct SavedPair {
+  const StoredTensor* a = nullptr;
+  const StoredTensor* b = nullptr;
+};
+
+// The LoRAs on one layer's fused experts. PEFT names them after its wrappers, of which the first parameter
+// that it adapts gets the inner one, and the last the outer one.
+struct SavedExperts {
+  std::string trained_path;  // Of their module.
+  SavedPair inner;
+  SavedPair outer;
+};
+
 struct Inventory {
-  std::vector<SavedModule> modules;  // The linear layers are in the order of Adapter::targets.
+  // Of each layer's experts only the first is listed, unless the tensors are laid out expert by expert.
+  std::vector<SavedModule> modules;
+  bool by_expert = false;
+  std::map<int, SavedExperts> fused;  // By layer.
+  bool experts_passed_over = false;   // target_modules names them, and there are no tensors for them.
 
   SavedModule& the(ModuleKind kind);  // kHead or kTokens.
 };

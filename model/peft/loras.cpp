@@ -21,7 +21,8 @@ int64_t outputs_of(const SavedModule& module) { return module.is_embedding() ? m
 
 SavedLora read_matrices(const SavedModule& module, int lora_rank) {
   if (module.a == nullptr || module.b == nullptr) {
-    throw InputError(fmt::format("target_modules selects {}, but the tensor lora_{}{} for it is missing",
+    throw InputError(fmt::format("{} selects {}, but the tensor lora_{}{} for it is missing",
+                                 module.weight_paths.empty() ? "target_modules" : "target_parameters",
                                  module.path(), module.is_embedding() ? "embedding_" : "",
                                  module.a == nullptr ? 'A' : 'B'));
   }
@@ -73,11 +74,12 @@ std::optional<SavedLora> read_lora(const SavedModule& module, const SavedModule*
     refuse_unselected(module);
     return std::nullopt;
   }
-  const int lora_rank = targeting.lora_rank(module.paths);
+  const ModulePaths paths = module.weight_paths.empty() ? module.paths : module.weight_paths;
+  const int lora_rank = targeting.lora_rank(paths);
   const bool borrows = tied != nullptr && module.a == nullptr && module.b == nullptr;
   SavedLora lora = read_matrices(borrows ? *tied : module, lora_rank);
   if (borrows) lora.matrices = {lora.matrices.b.transposed(), lora.matrices.a.transposed()};
-  lora.scale = targeting.scale(module.paths, lora_rank);
+  lora.scale = targeting.scale(paths, lora_rank);
 
   if (module.is_embedding() && config.flag("lora_bias")) {
     throw InputError(

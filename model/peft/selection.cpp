@@ -48,11 +48,40 @@ void mark_lora_and_copy(SavedModule& module, const Targeting& targeting) {
                         : targeting.selects_outside_layers(module.paths);
 }
 
+// Routers and experts are linear layers in transformers 4 but not in 5, where target_modules may pass them
+// over. The tensors tell which it was.
+void unmark_non_linears(Inventory& inventory) {
+  const bool has_routers = std::ranges::any_of(inventory.modules, [](const SavedModule& module) {
+    return module.is(Module::kRouter) && (module.a != nullptr || module.b != nullptr);
+  });
+  for (SavedModule& module : inventory.modules) {
+    const bool is_absent =
+        module.is_expert() ? !inventory.by_expert : module.is(Module::kRouter) && !has_routers;
+    if (!is_absent || !module.has_lora) continue;
+    module.has_lora = false;
+    inventory.experts_passed_over |= module.is_expert() && inventory.fused.empty();
+  }
+}
+
+void mark_parameter(const WeightNames& names, SavedModule& module, const Targeting& targeting) {
+  if (module.kind != ModuleKind::kProjection || module.is_expert() || module.transposed || module.is_saved)
+    return;
+  std::vector<std::string> paths;
+  for (const std::string& path : module.paths) paths.push_back(loaded_path(names, path) + ".weight");
+  if (!targeting.selects_parameter(paths)) return;
+  module.has_lora = true;
+  module.weight_paths = std::move(paths);
+}
+
 }  // namespace
 
-Ties select_modules(Inventory& inventory, const Json& config, const Targeting& targeting,
-                    const BaseWeights& base) {
+Ties select_modules(const WeightNames& names, Inventory& inventory, const Json& config,
+                    const Targeting& targeting, const BaseWeights& base) {
   for (SavedModule& module : inventory.modules) mark_lora_and_copy(module, targeting);
+  unmark_non_linears(inventory);
+  if (config.is_set("target_parameters")) {
+    for (SavedModule& module : inventory.modules) mark_parameter(names, module, targeting);
+  }
   if (config.is_set(kTokensKey)) mark_tokens(inventory, config.at(kTokensKey));
 
   SavedModule& embedding = inventory.the(ModuleKind::kTokens);

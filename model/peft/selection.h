@@ -15,7 +15,7 @@ struct Ties {
 
 // Sets each module's has_lora, is_saved and tokens. Throws InputError for settings that contradict each
 // other.
-Ties select_modules(Inventory& inventory, const Json& config, const Targeting& targeting,
-                    const BaseWeights& base);
+Ties select_modules(const WeightNames& names, Inventory& inventory, const Json& config,
+                    const Targeting& targeting, const BaseWeights& base);
 
 }  // namespace lorafleet::model

@@ -114,8 +114,15 @@ void Targeting::read_targets(const Json& config, const Family& family) {
     if (saved.kind() != Json::Kind::kList) saved.refuse("a list of names");
     saved_ = ModuleSet(saved, budget_);
   }
+  if (config.is_set("target_parameters")) {
+    const Json& parameters = config.at("target_parameters");
+    if (parameters.kind() != Json::Kind::kList) parameters.refuse("a list of names");
+    parameters_ = ModuleSet(parameters, budget_);
+  }
   const Json* targets = config.get("target_modules");
   if (targets == nullptr) {
+    // PEFT saves the defaults that it used, and wants none beside target_parameters.
+    if (config.is_set("target_parameters")) return;
     if (family.lora_targets.empty()) {
       throw InputError(
           fmt::format("target_modules is missing, and PEFT has no default for {}", family.model_type));

@@ -47,11 +47,15 @@ class Targeting {
 
   bool selects_projection(int layer, ModulePaths paths) const;
   bool selects_outside_layers(ModulePaths paths) const;  // The head, or an embedding.
+  bool selects_parameter(ModulePaths paths) const {
+    return parameters_.has_whole(paths) || parameters_.has_ending(paths);
+  }
   bool excludes(ModulePaths paths) const;
   int lora_rank(ModulePaths paths) const;
   float scale(ModulePaths paths, int lora_rank) const;
   const ModuleSet& targets() const { return targets_; }
-  const ModuleSet& saved() const { return saved_; }  // modules_to_save
+  const ModuleSet& parameters() const { return parameters_; }  // target_parameters
+  const ModuleSet& saved() const { return saved_; }            // modules_to_save
 
  private:
   // A value for all modules, and others by pattern, of which the first to match counts.
@@ -68,6 +72,7 @@ class Targeting {
   std::shared_ptr<PatternBudget> budget_ = make_pattern_budget();
   bool all_linear_ = false;
   ModuleSet targets_;
+  ModuleSet parameters_;
   ModuleSet excluded_;
   ModuleSet saved_;
   std::optional<std::set<int64_t>> layers_;  // The only ones in which an ending selects.

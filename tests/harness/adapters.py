@@ -111,7 +111,7 @@ def randomize_lora(layer: Any, gain: float, generator: torch.Generator) -> None:
         a.data.normal_(0, a.shape[1] ** -0.5, generator=generator)
         if (bias := layer.lora_B["default"].bias) is not None:
             bias.data.normal_(0, spread, generator=generator)
-    b.data.normal_(0, spread / b.shape[1] ** 0.5, generator=generator)
+    b.data.normal_(0, spread / layer.r["default"] ** 0.5, generator=generator)
 
 
 def vocab_of(folder: Path) -> int | None:

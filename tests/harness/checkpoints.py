@@ -84,6 +84,75 @@ RECIPES = {
     "gpt2": Recipe("gpt2", {"n_layer": 2, "n_embd": 320, "n_head": 5, "n_positions": 512}),
 }
 
+# All of these divide over 4 ranks.
+EXPERT_SHAPES = {
+    "num_hidden_layers": 2,
+    "hidden_size": 320,
+    "intermediate_size": 256,
+    "moe_intermediate_size": 128,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+}
+LATENT_SHAPES = EXPERT_SHAPES | {
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 64,
+    "qk_nope_head_dim": 40,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 64,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 4,
+}
+DEEPSEEK_YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 10000.0,
+    "factor": 32.0,
+    "original_max_position_embeddings": 64,
+    "mscale": 1.0,
+    "mscale_all_dim": 0.707,
+}
+EXPERT_RECIPES = {
+    "mixtral": Recipe(
+        "mixtral",
+        EXPERT_SHAPES | {"num_local_experts": 5, "num_experts_per_tok": 3, "sliding_window": 29},
+        torch.bfloat16,
+    ),
+    # Its middle layer is dense.
+    "qwen3-moe": Recipe(
+        "qwen3_moe",
+        EXPERT_SHAPES
+        | {
+            "num_hidden_layers": 3,
+            "mlp_only_layers": [1],
+            "head_dim": 64,
+            "num_experts": 9,
+            "num_experts_per_tok": 4,
+        },
+        torch.bfloat16,
+    ),
+    # Its queries have no latent.
+    "deepseek-v2": Recipe(
+        "deepseek_v2",
+        LATENT_SHAPES
+        | {"q_lora_rank": None, "topk_method": "group_limited_greedy", "n_group": 4, "topk_group": 2}
+        | {"routed_scaling_factor": 1.5, "rope_parameters": DEEPSEEK_YARN},
+        torch.bfloat16,
+    ),
+    "deepseek-v3": Recipe(
+        "deepseek_v3",
+        LATENT_SHAPES
+        | {
+            "q_lora_rank": 128,
+            "first_k_dense_replace": 1,
+            "n_group": 3,
+            "topk_group": 2,
+            "attention_bias": True,
+        }
+        | {"routed_scaling_factor": 0.8, "rope_parameters": DEEPSEEK_YARN},
+        torch.bfloat16,
+    ),
+}
+
 
 def seeded(name: str) -> torch.Generator:
     return torch.Generator().manual_seed(zlib.crc32(name.encode()))
@@ -104,14 +173,17 @@ def randomize(model: torch.nn.Module, generator: torch.Generator) -> None:
         elif isinstance(module, torch.nn.Embedding) or name == "lm_head.weight":
             mean, spread = 0.0, LOGIT_SPREAD / parameter.shape[1] ** 0.5
         else:
-            mean, spread = 0.0, LINEAR_GAIN / parameter.shape[0 if isinstance(module, Conv1D) else 1] ** 0.5
+            mean, spread = 0.0, LINEAR_GAIN / parameter.shape[0 if isinstance(module, Conv1D) else -1] ** 0.5
         parameter.data.normal_(mean, spread, generator=generator)
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(0, 0.3, generator=generator)
 
 
-def save_checkpoint(name: str, folder: Path) -> Path:
-    """Writes RECIPES[name], with its tokenizer, into `folder`."""
-    recipe = RECIPES[name]
-    config = AutoConfig.for_model(recipe.model_type, **TOKENS, **copy.deepcopy(recipe.config))
+def save_checkpoint(name: str, folder: Path, **changes: Any) -> Path:
+    """Writes the recipe of that name, with `changes` to its config and with its tokenizer, into `folder`."""
+    recipe = (RECIPES | EXPERT_RECIPES)[name]
+    config = AutoConfig.for_model(recipe.model_type, **TOKENS, **copy.deepcopy(recipe.config | changes))
     model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
     randomize(model, seeded(name))
     model.to(recipe.stored_dtype).save_pretrained(folder, max_shard_size=recipe.max_shard_size)

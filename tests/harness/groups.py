@@ -1,12 +1,10 @@
 """Checkpoints that divide over several ranks, and a cluster whose replicas a test starts and stops."""
 
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from unittest import mock
 
-from tests.harness.checkpoints import RECIPES, save_checkpoint
+from tests.harness.checkpoints import save_checkpoint
 from tests.harness.network import Host
 from tests.harness.processes import Argument, Launcher, Process, Server
 
@@ -30,9 +28,7 @@ CHANGES: dict[str, tuple[str, dict[str, int]]] = {
 
 def save_divisible(name: str, folder: Path) -> Path:
     family, changes = CHANGES[name]
-    recipe = dataclasses.replace(RECIPES[family], config=RECIPES[family].config | changes)
-    with mock.patch.dict(RECIPES, {family: recipe}):
-        return save_checkpoint(family, folder)
+    return save_checkpoint(family, folder, **changes)
 
 
 class Fleet:

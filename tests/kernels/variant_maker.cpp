@@ -29,7 +29,7 @@ class Maker {
 
   model::Adapter make() {
     for (int layer = 0; layer < spec_.layers; ++layer) {
-      for (int index = 0; index < model::kModuleCount; ++index) {
+      for (int index = 0; index <= static_cast<int>(Module::kHead); ++index) {
         const auto module = static_cast<Module>(index);
         if (module == Module::kHead ? layer == 0 : module != Module::kGate || spec_.gated_mlp)
           add_module(layer, module);

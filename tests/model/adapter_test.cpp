@@ -195,7 +195,7 @@ TEST_F(AdapterTest, RefusesSettingsByName) {
       {R"("trainable_token_indices": {"q_proj": [1]})", "neither an embedding nor the head"},
       {R"("trainable_token_indices": [1], "modules_to_save": ["embed_tokens"])", "both apply"},
       {R"("alora_invocation_tokens": [1, 2])", "aLoRA"},
-      {R"("target_parameters": ["experts"])", "target_parameters"},
+      {R"("target_parameters": ["experts"], "use_dora": true)", "target_parameters"},
       {R"("layer_replication": [[0, 2], [1, 2]])", "layer_replication"},
       {R"("use_qalora": true)", "QALoRA"},
       {R"("kasa_config": {})", "KaSA"},

@@ -24,7 +24,7 @@ ModelSpec large_spec() {
 TEST(Sharding, RanksShareEachModuleWithoutGapOrOverlap) {
   const ModelSpec spec = large_spec();
   for (const int count : {1, 2, 4, 8}) {
-    for (int index = 0; index < kModuleCount; ++index) {
+    for (int index = 0; index <= static_cast<int>(Module::kHead); ++index) {
       const auto module = static_cast<Module>(index);
       const bool by_input = module == Module::kOutput || module == Module::kDown;
       const auto [in, out] = shape_of(spec, module);
