@@ -87,6 +87,13 @@ void check_stack(std::span<const MergeItem> stack) {
     const auto& [adapter, strength] = stack[i];
     if (!std::isfinite(strength))
       throw InputError(fmt::format("a strength must be a finite number, not {}", strength));
+    const auto biases_kv_up = [](const ModuleChange& change) {
+      return change.module == Module::kKvUp && change.lora_bias;
+    };
+    if (std::ranges::any_of(adapter->modules, biases_kv_up))
+      throw InputError(
+          "lora_bias gives kv_b_proj a bias, for which merged weights have no place; serve the adapter "
+          "unmerged");
     if (adapter->runs_alone.empty()) continue;
     if (stack.size() > 1)
       throw InputError(fmt::format("adapter {} of the {} cannot be stacked: {}", i + 1, stack.size(),

@@ -97,6 +97,8 @@ class WeightLoader {
   }
 
   std::unique_ptr<kernels::Vector> bias(int layer, Linear kind) {
+    // Each rank's share of the shared expert is stored as it is, and the bias must count once.
+    if (kind == Linear::kSharedDown && !tp_rank_.leads()) return nullptr;
     std::vector<float> values;
     bool any = false;
     for (const model::Module module : modules_of(spec_, kind)) {

@@ -39,9 +39,13 @@ void bar_worse_groups(const model::Experts& experts, std::span<float> merits) {
   const size_t size = experts.count / experts.groups;
   Merits of_groups;
   for (int group = 0; group < experts.groups; ++group) {
-    std::array<float, 2> best = {};
-    std::ranges::partial_sort_copy(merits.subspan(group * size, size), best, std::greater());
-    of_groups[group] = experts.scoring == model::Scoring::kSigmoid ? best[0] + best[1] : best[0];
+    float best = kBarred;
+    float second = kBarred;
+    for (const float merit : merits.subspan(group * size, size)) {
+      second = std::max(second, std::min(best, merit));
+      best = std::max(best, merit);
+    }
+    of_groups[group] = experts.scoring == model::Scoring::kSigmoid ? best + second : best;
   }
   for (int i = 0; i < experts.active_groups; ++i) take_best(std::span(of_groups).first(experts.groups));
   for (int group = 0; group < experts.groups; ++group) {

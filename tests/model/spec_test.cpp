@@ -44,6 +44,15 @@ TEST(Spec, RefusesByNameWhatItCannotCompute) {
       {"llama", R"("vocab_size": "10")", "vocab_size"},
       {"llama", R"("tie_word_embeddings": "no")", "tie_word_embeddings"},
       {"mistral", R"("sliding_window": -1)", "sliding_window"},
+      {"mixtral", R"("num_experts_per_tok": 9)", "num_experts_per_tok (9)"},
+      {"qwen3_moe", R"("num_experts": 100000)", "num_experts"},
+      {"deepseek_v2", "", "num_experts_per_tok"},
+      {"deepseek_v2", R"("num_experts_per_tok": 2, "norm_topk_prob": true)", "norm_topk_prob"},
+      {"deepseek_v2", R"("num_experts_per_tok": 2, "topk_method": "noaux_tc")", "topk_method"},
+      {"deepseek_v2", R"("num_experts_per_tok": 2, "moe_layer_freq": 2)", "moe_layer_freq"},
+      {"deepseek_v3", R"("first_k_dense_replace": 1, "n_group": 7)", "n_group (7)"},
+      {"deepseek_v3", R"("first_k_dense_replace": 1, "scoring_func": "softmax")", "scoring_func"},
+      {"deepseek_v3", R"("qk_rope_head_dim": 7)", "even"},
   };
   for (const auto& [family, setting, cause] : cases) {
     EXPECT_THAT(refusal_of(tiny_config(family, setting)), AllOf(HasSubstr("config.json"), HasSubstr(cause)))

@@ -69,6 +69,19 @@ CHANGES = [
         "phi3",
         {"rope_scaling": {"type": "longrope", "factor": 3.0, **PARTIAL_LONG}, "partial_rotary_factor": 0.75},
     ),
+    ("mixtral", {"sliding_window": 9, "num_local_experts": 3, "rope_theta": 500}),
+    ("qwen3_moe", {**SLIDING, "num_experts": 9, "decoder_sparse_step": 2, "attention_bias": True}),
+    (
+        "deepseek_v2",
+        {"num_experts_per_tok": 2, "q_lora_rank": None, "n_shared_experts": 3, "attention_bias": True},
+    ),
+    (
+        "deepseek_v3",
+        {
+            "first_k_dense_replace": 1,
+            "rope_scaling": {"type": "yarn", "mscale": 1.0, "mscale_all_dim": 1.0, **YARN},
+        },
+    ),
     ("mistral", {"sliding_window": None}),
     ("mistral", {"sliding_window": 9, "head_dim": 16, "layer_types": ALTERNATING}),
     ("qwen2", {**SLIDING, "max_window_layers": 1}),
@@ -76,7 +89,8 @@ CHANGES = [
     ("qwen3", {**SLIDING, "layer_types": ALTERNATING}),
 ]
 CONFIGS = [
-    *({"model_type": family} for family in (*ROTARY, "gpt2")),
+    *({"model_type": family} for family in (*ROTARY, "gpt2", "mixtral", "qwen3_moe", "deepseek_v3")),
+    {"model_type": "deepseek_v2", "num_experts_per_tok": 6},
     *({"model_type": family, **SMALL, **changes} for family, changes in CHANGES),
     {"model_type": "gpt2", "n_layer": 3, "n_inner": 100, "scale_attn_by_inverse_layer_idx": True},
     {
@@ -90,7 +104,7 @@ CONFIGS = [
 
 
 def window_of(attention):
-    if attention.config.model_type in ("llama", "gpt2"):
+    if attention.config.model_type in ("llama", "gpt2", "deepseek_v2", "deepseek_v3"):
         return 0
     return getattr(attention, "sliding_window", attention.config.sliding_window) or 0
 
@@ -105,7 +119,8 @@ def test_a_config_gives_the_model_that_transformers_builds(settings, probe, tmp_
     attentions = [module for module in model.modules() if type(module).__name__.endswith("Attention")]
 
     assert spec["parameters"] == model.num_parameters()
-    assert (spec["heads"], spec["head_dim"]) == (config.num_attention_heads, attentions[0].head_dim)
+    head_dim = getattr(attentions[0], "qk_head_dim", None) or attentions[0].head_dim
+    assert (spec["heads"], spec["head_dim"]) == (config.num_attention_heads, head_dim)
     assert spec["max_positions"] == config.max_position_embeddings
     assert spec["windows"] == [window_of(attention) for attention in attentions]
     assert spec["attention_scales"] == pytest.approx([attention.scaling for attention in attentions])
