@@ -148,7 +148,7 @@ EXPERT_RECIPES = {
             "topk_group": 2,
             "attention_bias": True,
         }
-        | {"routed_scaling_factor": 0.8, "rope_parameters": DEEPSEEK_YARN},
+        | {"routed_scaling_factor": 1.4, "rope_parameters": DEEPSEEK_YARN},
         torch.bfloat16,
     ),
 }

@@ -47,7 +47,7 @@ FUSED = {
         "target_parameters": ["down_proj"],
         "rank_pattern": {"experts.down_proj": 3},
     },
-    "router": {"lora_rank": 3, "targets": [], "target_parameters": [ROUTER], "gain": 2},
+    "router": {"lora_rank": 7, "targets": [], "target_parameters": [ROUTER], "gain": 4},
 }
 ATTENTION = {
     "dora": {"targets": ["q_proj", "v_proj", "o_proj"], "use_dora": True},
@@ -147,6 +147,17 @@ def test_a_replica_merges_adapters_into_its_experts(cases, launcher):
     assert server.replica()["adapter_loads"] == 0
 
 
+def test_ranks_merge_a_shared_experts_bias_once_and_refuse_one_on_kv_b(cases, adapters, launcher):
+    case = cases("deepseek-v2")
+    shared = adapters(case.checkpoint, "shared-bias", 3, ["shared_experts.down_proj"], lora_bias=True)
+    flags = adapter_flags(shared, case.folders["lora-bias"])
+    server = launcher.serve(case.checkpoint, "--tp", 2, "--merge", shared.name, *flags)
+    case.oracle.check(server.complete(request(random_prompt(30), shared.name, 2)), {shared: 1})
+    assert server.replica()["adapter_loads"] == 0
+    order = {"replica": server.replica()["id"], "adapters": "lora-bias"}
+    assert "kv_b_proj a bias" in server.http.post("/v1/cluster/merge", json=order).text
+
+
 @pytest.mark.parametrize("family", ["mixtral", "deepseek-v3"])
 def test_transformers_reads_a_merged_checkpoint_as_peft_reads_the_adapter(family, binary, cases, tmp_path):
     case = cases(family)
@@ -192,8 +203,8 @@ def test_transformers_reads_a_merged_checkpoint_as_peft_reads_the_adapter(family
             {
                 "topk_method": "greedy",
                 "q_lora_rank": 48,
-                "num_attention_heads": 3,
-                "num_key_value_heads": 3,
+                "num_attention_heads": 5,
+                "num_key_value_heads": 5,
                 "rope_parameters": None,
             },
         ),
