@@ -9,6 +9,8 @@
 #include <utility>
 
 #include "bench/stand.h"
+#include "config/error.h"
+#include "worker/weights.h"
 
 namespace lorafleet::bench {
 namespace {
@@ -65,8 +67,7 @@ class LayerBench {
         inner_(backend_.make_rows(RowsKind::kHidden, spec_.intermediate)) {
     for (int i = 0; i < spec_.layers * std::ssize(kLayerLinears); ++i) {
       const Linear linear = kLayerLinears[i % kLayerLinears.size()];
-      const float amplitude = std::sqrt(3.0F / shape_of(spec_, modules_of(spec_, linear).front()).in);
-      weights_.push_back(backend_.make_random_matrix(linear, amplitude, i + 1));
+      weights_.push_back(worker::make_dummy_matrix(backend_, spec_, 0, linear, i + 1));
     }
     // The host cannot know those weights, so the check multiplies by zeros, and sees the adapters alone.
     for (const Linear linear : kLayerLinears) zeros_.push_back(backend_.make_random_matrix(linear, 0, 0));
@@ -263,6 +264,8 @@ int run_linear_rung(int argc, char** argv, LinearRung rung) {
                                           "16x512@64",
                                           "8x1,2,250,77,500,1,190,3@16,5,200,24,16,64,0,128"};
   return run_program(argc, argv, mixes, [rung](const Options& options) {
+    if (options.spec.experts.count > 0)
+      throw InputError(fmt::format("--shapes {} has experts, which only bench_step times", options.shapes));
     LayerBench bench(options);
     for (const Mix& mix : options.mixes) bench.run(mix, rung);
   });

@@ -11,6 +11,7 @@
 
 #include "config/error.h"
 #include "kernels/backend.h"
+#include "model/quantization/scheme.h"
 
 namespace lorafleet::bench {
 namespace {
@@ -18,7 +19,10 @@ namespace {
 constexpr std::string_view kUsage = R"(usage: {} [--FLAG VALUE]... [MIX]...
   --device   cuda or cpu; by default cuda if there is a GPU
   --dtype    bfloat16 (the default on a GPU), float16 or float32 (the default on the CPU)
-  --shapes   llama-8b (the default on a GPU), smollm2-135m (the default on the CPU) or toy
+  --shapes   llama-8b (the default on a GPU), smollm2-135m (the default on the CPU) or toy;
+             for the step benchmark also qwen3-30b-a3b, small-experts or toy-experts
+  --layers   in place of the shapes' own number, for a device that cannot hold them all
+  --quantization  fp8, int8 or int4, as in a worker; none by default
   --threads  on the CPU; by default one a core
   --context  tokens that a row of the step benchmark attends to; by default 512 on a GPU and 64 on the CPU
   --samples  timings that each median is taken of; 15 by default
@@ -64,23 +68,37 @@ Value choice_of(std::string_view flag, const std::string& text, const std::map<s
   return found->second;
 }
 
-model::ModelSpec llama(int layers, int hidden, int intermediate, int heads, int kv_heads, int vocab) {
+model::ModelSpec llama(int layers, int hidden, int intermediate, int heads, int kv_heads, int vocab,
+                       int head_dim = 0) {
   model::ModelSpec spec = {.family = "llama",
                            .layers = layers,
                            .hidden = hidden,
                            .intermediate = intermediate,
                            .heads = heads,
                            .kv_heads = kv_heads,
-                           .head_dim = hidden / heads,
+                           .head_dim = head_dim > 0 ? head_dim : hidden / heads,
                            .vocab = vocab,
                            .max_positions = 131072,
                            .norm_epsilon = 1e-5F};
-  const auto head_dim = static_cast<float>(spec.head_dim);
   spec.rope.rotary_dim = spec.head_dim;
-  for (int i = 0; i < spec.head_dim; i += 2) spec.rope.frequencies.push_back(std::pow(5e5F, -i / head_dim));
-  spec.windows.assign(layers, 0);
-  spec.attention_scales.assign(layers, 1 / std::sqrt(head_dim));
+  for (int i = 0; i < spec.head_dim; i += 2)
+    spec.rope.frequencies.push_back(std::pow(5e5F, -static_cast<float>(i) / spec.head_dim));
   return spec;
+}
+
+// The MLP's width becomes each expert's.
+model::ModelSpec with_experts(model::ModelSpec spec, int count, int active) {
+  spec.family = "qwen3_moe";
+  spec.qk_norm = true;
+  spec.experts = {.count = count, .active = active, .intermediate = spec.intermediate, .normalize = true};
+  return spec;
+}
+
+void set_layers(model::ModelSpec& spec, int layers) {
+  spec.layers = layers;
+  spec.windows.assign(layers, 0);
+  spec.attention_scales.assign(layers, 1 / std::sqrt(static_cast<float>(spec.head_dim)));
+  if (spec.experts.count > 0) spec.experts.layers.assign(layers, true);
 }
 
 Options parse(std::span<char*> arguments, const std::vector<std::string>& default_mixes) {
@@ -109,10 +127,20 @@ Options parse(std::span<char*> arguments, const std::vector<std::string>& defaul
                                            {"float16", model::DType::kFloat16},
                                            {"float32", model::DType::kFloat32}});
   options.shapes = take("--shapes", options.gpu ? "llama-8b" : "smollm2-135m");
-  options.spec = choice_of<model::ModelSpec>("--shapes", options.shapes,
-                                             {{"llama-8b", llama(32, 4096, 14336, 32, 8, 128256)},
-                                              {"smollm2-135m", llama(30, 576, 1536, 9, 3, 49152)},
-                                              {"toy", llama(2, 96, 264, 4, 2, 1001)}});
+  options.spec = choice_of<model::ModelSpec>(
+      "--shapes", options.shapes,
+      {{"llama-8b", llama(32, 4096, 14336, 32, 8, 128256)},
+       {"smollm2-135m", llama(30, 576, 1536, 9, 3, 49152)},
+       {"toy", llama(2, 96, 264, 4, 2, 1001)},
+       {"qwen3-30b-a3b", with_experts(llama(48, 2048, 768, 32, 4, 151936, 128), 128, 8)},
+       {"small-experts", with_experts(llama(8, 1024, 256, 8, 2, 16384), 32, 4)},
+       {"toy-experts", with_experts(llama(2, 96, 72, 4, 2, 1001), 6, 2)}});
+  set_layers(options.spec, number_of(take("--layers", std::to_string(options.spec.layers)), 1));
+  using enum config::Rounding;
+  options.quantization = take("--quantization", "none");
+  round_at_load(options.spec, choice_of<config::Rounding>(
+                                  "--quantization", options.quantization,
+                                  {{"none", kNone}, {"fp8", kFp8}, {"int8", kInt8}, {"int4", kInt4}}));
   options.threads =
       number_of(take("--threads", std::to_string(std::max(1U, std::thread::hardware_concurrency()))), 1);
   options.context = number_of(take("--context", options.gpu ? "512" : "64"), 2);

@@ -29,6 +29,7 @@ struct Options {
   int threads = 1;
   model::DType dtype = model::DType::kFloat32;
   std::string shapes;
+  std::string quantization;
   model::ModelSpec spec;
   std::vector<Mix> mixes;
   int context = 0;

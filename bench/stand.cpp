@@ -26,9 +26,6 @@ constexpr int kNoiseSize = 1 << 21;
 // Copies of a rank have their own pages, and take turns at so many sets of values.
 constexpr int kVariants = 2;
 
-constexpr std::array kProjections = {Module::kQuery, Module::kKey, Module::kValue, Module::kOutput,
-                                     Module::kGate,  Module::kUp,  Module::kDown};
-
 }  // namespace
 
 Noise::Noise() : values_(kNoiseSize) {
@@ -56,17 +53,13 @@ std::vector<AdapterName> adapters_of(const Mix& mix) {
   return names;
 }
 
-double base_weights(const model::ModelSpec& spec) {
-  double count = 0;
-  for (const Module module : kProjections)
-    count += 1.0 * shape_of(spec, module).in * shape_of(spec, module).out;
-  return count;
-}
-
-double lora_weights(const model::ModelSpec& spec, int lora_rank) {
-  double count = 0;
-  for (const Module module : kProjections) count += shape_of(spec, module).in + shape_of(spec, module).out;
-  return count * lora_rank;
+std::vector<Module> projections_of(const model::ModelSpec& spec) {
+  std::vector<Module> projections;
+  for (const model::Linear linear : linears_of(spec, 0)) {
+    if (linear != model::Linear::kRouter)
+      std::ranges::copy(modules_of(spec, linear), std::back_inserter(projections));
+  }
+  return projections;
 }
 
 Stand::Stand(const Options& options, const model::ModelSpec& spec, kernels::StepLimits limits,
@@ -96,8 +89,10 @@ Stand::Stand(const Options& options, const model::ModelSpec& spec, kernels::Step
 std::vector<model::LoraTarget> Stand::targets_of(int lora_rank) const {
   std::vector<model::LoraTarget> targets;
   for (int layer = 0; layer < setup_.spec.layers; ++layer) {
-    for (const Module module : kProjections)
-      targets.push_back({layer, module, lora_rank, scale_of({lora_rank}, module)});
+    for (const Module module : projections_of(setup_.spec)) {
+      for (int expert = 0; expert < copies_of(setup_.spec, module); ++expert)
+        targets.push_back({layer, module, lora_rank, scale_of({lora_rank}, module), expert});
+    }
   }
   return targets;
 }
@@ -111,7 +106,7 @@ void Stand::place_adapters(const std::map<int, int>& copies) {
       std::vector<model::LoraMatrices> matrices;
       matrices.reserve(targets.size());
       for (const model::LoraTarget& target : targets)
-        matrices.push_back(matrices_of({rank, variant}, target.layer, target.module));
+        matrices.push_back(matrices_of({rank, variant}, target.layer, target.module, target.expert));
       const auto packed = backend_->pack_adapter(layout, matrices, {});
       for (int copy = variant; copy < count; copy += kVariants) {
         adapters_[{rank, copy}] = backend_->place_adapter(*packed, std::span(free_pages_).last(pages));
@@ -126,10 +121,10 @@ std::vector<kernels::WeightedAdapter> Stand::stack_of(const AdapterName& name) c
   return {{adapters_.at(name).get()}};
 }
 
-model::LoraMatrices Stand::matrices_of(const AdapterName& name, int layer, Module module) const {
+model::LoraMatrices Stand::matrices_of(const AdapterName& name, int layer, Module module, int expert) const {
   const model::ModuleShape shape = shape_of(setup_.spec, module);
   const uint64_t key = scramble(name.lora_rank * kVariants + name.copy % kVariants) +
-                       2 * (layer * model::kModuleCount + static_cast<int>(module));
+                       2 * table_entry(setup_.spec.experts.count, layer, module, expert);
   return {noise_.matrix(key, name.lora_rank, shape.in), noise_.matrix(key + 1, shape.out, name.lora_rank)};
 }
 
@@ -174,12 +169,12 @@ std::vector<std::vector<double>> Stand::time(const std::vector<Step>& steps) con
 }
 
 void Stand::report(std::string_view rung, const Mix& mix, std::string_view figures) const {
-  fmt::print(R"({{"rung": "{}", "mix": "{}", "rows": {}, {}, "shapes": "{}", "dtype": "{}", "device": "{}", )"
-             R"("read_gb_per_s": {:.1f}, "gflop_per_s": {:.0f}}})"
+  fmt::print(R"({{"rung": "{}", "mix": "{}", "rows": {}, {}, "shapes": "{}", "layers": {}, "dtype": "{}", )"
+             R"("quantization": "{}", "device": "{}", "read_gb_per_s": {:.1f}, "gflop_per_s": {:.0f}}})"
              "\n",
-             rung, mix.text, mix.rows(), figures, options_.shapes, name_of(options_.dtype),
-             backend_->device_name(), ceilings_.read_bytes_per_second / 1e9,
-             ceilings_.flops_per_second / 1e9);
+             rung, mix.text, mix.rows(), figures, options_.shapes, setup_.spec.layers,
+             name_of(options_.dtype), options_.quantization, backend_->device_name(),
+             ceilings_.read_bytes_per_second / 1e9, ceilings_.flops_per_second / 1e9);
   std::fflush(stdout);
 }
 

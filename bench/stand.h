@@ -30,7 +30,7 @@ class Noise {
   std::vector<float> values_;
 };
 
-// One of a mix's adapters. It changes all seven projections of every layer.
+// One of a mix's adapters. It changes every projection of every layer and of every expert, but no router.
 struct AdapterName {
   int lora_rank = 0;
   int copy = 0;
@@ -39,9 +39,8 @@ struct AdapterName {
 
 std::vector<AdapterName> adapters_of(const Mix& mix);  // One a share.
 
-// Of one layer's seven projections.
-double base_weights(const model::ModelSpec& spec);
-double lora_weights(const model::ModelSpec& spec, int lora_rank);
+// Those that an adapter changes. All layers have the same.
+std::vector<model::Module> projections_of(const model::ModelSpec& spec);
 
 class Stand {
  public:
@@ -55,7 +54,8 @@ class Stand {
 
   // Empty for rank 0.
   std::vector<kernels::WeightedAdapter> stack_of(const AdapterName& name) const;
-  model::LoraMatrices matrices_of(const AdapterName& name, int layer, model::Module module) const;
+  model::LoraMatrices matrices_of(const AdapterName& name, int layer, model::Module module,
+                                  int expert = 0) const;
   float scale_of(const AdapterName& name, model::Module module) const;
 
   // Opens `slot` with random tokens, and gives it pages for them. Slots are opened from 0, in order.

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "bench/stand.h"
+#include "bench/work.h"
 #include "worker/decoder.h"
 
 namespace lorafleet::bench {
@@ -48,17 +49,21 @@ class StepBench {
 
     Batch base = decode;
     base.segments = base.logit_segments = {{0, decode.rows, {}}};
-    const auto seconds =
-        stand_.time({[&] { return decoder_.run(decode); }, [&] { return decoder_.run(base); }});
+    auto seconds = stand_.time({[&] { return decoder_.run(decode); }, [&] { return decoder_.run(base); }});
     const double step = median(seconds[0]);
-    const double floor = floor_seconds(mix);
+    const Work base_work = work_of_base(options_, mix);
+    const Work added_work = work_of_adapters(options_, mix);
+    const double floor =
+        floor_seconds({base_work.bytes + added_work.bytes, base_work.products + added_work.products});
+    for (size_t i = 0; i < seconds[0].size(); ++i) seconds[0][i] -= seconds[1][i];
     stand_.report(
         "step", mix,
-        fmt::format(
-            R"("context": {}, "step_ms": {:.3f}, "floor_ms": {:.3f}, "over_floor": {:.2f}, )"
-            R"("base_ms": {:.3f}, "tokens_per_s": {:.0f}, "prefill_tokens_per_s": {:.0f}, "error": {:.1e})",
-            options_.context, step * 1e3, floor * 1e3, step / floor, median(seconds[1]) * 1e3,
-            decode.rows / step, decode.rows * (options_.context - 1) / prefill_seconds, error));
+        fmt::format(R"("context": {}, "step_ms": {:.3f}, "floor_ms": {:.3f}, "over_floor": {:.2f}, )"
+                    R"("base_ms": {:.3f}, "adapters_ms": {:.3f}, "adapters_floor_ms": {:.3f}, )"
+                    R"("tokens_per_s": {:.0f}, "prefill_tokens_per_s": {:.0f}, "error": {:.1e})",
+                    options_.context, step * 1e3, floor * 1e3, step / floor, median(seconds[1]) * 1e3,
+                    median(seconds[0]) * 1e3, floor_seconds(added_work) * 1e3, decode.rows / step,
+                    decode.rows * (options_.context - 1) / prefill_seconds, error));
   }
 
  private:
@@ -143,17 +148,8 @@ class StepBench {
     return error;
   }
 
-  double floor_seconds(const Mix& mix) const {
-    const model::ModelSpec& spec = options_.spec;
-    const double base = spec.layers * base_weights(spec) + 1.0 * spec.vocab * spec.hidden;
-    const double per_head = 2.0 * spec.layers * spec.head_dim * options_.context * mix.rows();
-    double numbers = base + per_head * spec.kv_heads;
-    double products = base * mix.rows() + per_head * spec.heads;
-    for (const Share& share : mix.shares) {
-      numbers += spec.layers * lora_weights(spec, share.lora_rank);
-      products += spec.layers * lora_weights(spec, share.lora_rank) * share.rows;
-    }
-    return stand_.ceilings().floor_seconds(numbers * size_of(options_.dtype), 2 * products);
+  double floor_seconds(const Work& work) const {
+    return stand_.ceilings().floor_seconds(work.bytes, 2 * work.products);
   }
 
   const Options& options_;

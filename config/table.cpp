@@ -247,10 +247,16 @@ Table worker_settings(WorkerSettings& worker) {
   const Words<DTypeChoice> short_types = {
       {"float", kFloat32}, {"fp32", kFloat32}, {"bf16", kBfloat16}, {"half", kFloat16}, {"fp16", kFloat16}};
   const Words<LoadFormat> formats = {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}};
+  const Words<Rounding> roundings = {{"none", Rounding::kNone},
+                                     {"fp8", Rounding::kFp8},
+                                     {"int8", Rounding::kInt8},
+                                     {"int4", Rounding::kInt4}};
   return {
       {"name", text(worker.name, "NAME"), "The replica's id; HOSTNAME-PID by default"},
       {"device", choice(worker.device, devices), "Where the model runs"},
       {"dtype", choice(worker.dtype, types, short_types), "The type of weights, adapters and KV"},
+      {"quantization", choice(worker.quantization, roundings),
+       "Round a float checkpoint as it loads; a quantized one needs no flag"},
       {"load-format", choice(worker.load_format, formats), "dummy makes random weights from config.json"},
       {"tp", integer(worker.tp, 1, kMaxRanks), "Ranks in a replica, over all its nodes",
        "tensor-parallel-size"},

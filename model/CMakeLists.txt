@@ -8,4 +8,5 @@ lorafleet_folder(model PUBLIC lorafleet_config
                          PkgConfig::ARCHIVE PkgConfig::YAML)
 
 # The conversion loops pass over whole checkpoints, and these flags let the compiler vectorize them.
-set_source_files_properties(tensor.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(tensor.cpp quantization/code_grid.cpp quantization/rounding.cpp quantization/stored_matrix.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

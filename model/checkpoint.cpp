@@ -11,6 +11,9 @@
 #include "model/family.h"
 #include "model/formats/json.h"
 #include "model/formats/weight_files.h"
+#include "model/quantization/claim.h"
+#include "model/quantization/rounding.h"
+#include "model/quantization/scheme.h"
 #include "model/unclaimed.h"
 
 namespace lorafleet::model {
@@ -34,7 +37,8 @@ Unclaimed by_stored_name(const std::vector<StoredTensor>& stored, const ModelSpe
     const bool is_whole = tensor.name.starts_with(body) || tensor.name.starts_with(kHeadName);
     const std::string name = stored_path(*family.names, is_whole ? tensor.name : body + tensor.name);
     const bool guesses = family.experts == ExpertKeys::kDeepseekV3 && name.starts_with(guessing_layer);
-    if (!is_leftover_buffer(name) && !guesses) tensors.add(name, tensor);
+    const bool unused = spec.quantization.scheme && quantizes_activations(name);
+    if (!is_leftover_buffer(name) && !guesses && !unused) tensors.add(name, tensor);
   }
   return tensors;
 }
@@ -42,7 +46,26 @@ Unclaimed by_stored_name(const std::vector<StoredTensor>& stored, const ModelSpe
 struct Parameters {
   TensorView weight;
   TensorView bias;
+  std::shared_ptr<const CheckedMatrix> quantized;  // What `weight` shows a part of, unless it is float.
 };
+
+// Null if the layer is stored as floats, whatever the config says of it.
+std::unique_ptr<CheckedMatrix> take_quantized(Unclaimed& tensors, const ModelSpec& spec,
+                                              const WeightNames& names, const StoredLinear& linear) {
+  if (!is_stored_quantized(tensors, linear.path)) return nullptr;
+  const Storage storage =
+      spec.quantization.scheme ? spec.quantization.scheme->stored(linear.path) : Storage{};
+  if (storage.packing == Packing::kNone) {
+    throw InputError(
+        fmt::format("{} is stored quantized, and config.json has no quantization_config that says how",
+                    in_quotes(linear.path)));
+  }
+  if (storage.packing == Packing::kBytes && names.transposed && !linear.is_head()) {
+    throw InputError(fmt::format("{} is stored in {}, which has no agreed layout for a {} model",
+                                 in_quotes(linear.path), describe(storage), spec.family));
+  }
+  return claim_quantized(tensors, linear, storage);
+}
 
 TensorView present(const TensorView& view) {
   invariant(view.data != nullptr, "the spec has the tensor that is asked for");
@@ -64,8 +87,10 @@ struct Checkpoint::State {
     const std::string embedding_name = body_path(names, names.token_embedding) + ".weight";
     const std::string head_name = std::string(kHeadName) + ".weight";
     const Shape shape = {spec.vocab, spec.hidden};
-    TensorView& head = linears[{0, Module::kHead, 0}].weight;
-    if (!spec.tied_head || (tensors.has(embedding_name) && tensors.has(head_name))) {
+    TensorView head;
+    if (is_stored_quantized(tensors, std::string(kHeadName))) {
+      token_embedding = tensors.take(embedding_name, shape);  // take_linear takes such a head.
+    } else if (!spec.tied_head || (tensors.has(embedding_name) && tensors.has(head_name))) {
       token_embedding = tensors.take(embedding_name, shape);
       head = tensors.take(head_name, shape);
       tied_head = spec.tied_head && same_values(head, token_embedding);
@@ -74,6 +99,7 @@ struct Checkpoint::State {
       tied_head = true;
     }
     if (tied_head) head = token_embedding;
+    if (head.data != nullptr) linears[{0, Module::kHead, 0}].weight = head;
     if (spec.rope.rotary_dim == 0) {
       position_embedding = tensors.take(body_path(names, names.position_embedding) + ".weight",
                                         {spec.max_positions, spec.hidden});
@@ -83,13 +109,26 @@ struct Checkpoint::State {
   void take_linear(Unclaimed& tensors, const ModelSpec& spec, const WeightNames& names,
                    const StoredLinear& linear) {
     const std::string name = linear.path + ".weight";
-    const TensorView weight = names.transposed ? tensors.take(name, {linear.in, linear.out}).transposed()
-                                               : tensors.take(name, {linear.out, linear.in});
+    const std::shared_ptr<const CheckedMatrix> quantized = take_quantized(tensors, spec, names, linear);
+    const TensorView weight = quantized          ? view_of(*quantized)
+                              : names.transposed ? tensors.take(name, {linear.in, linear.out}).transposed()
+                                                 : tensors.take(name, {linear.out, linear.in});
     const bool has_bias = spec.has_bias[static_cast<size_t>(linear.parts.front().module)];
     const TensorView bias = has_bias ? tensors.take(linear.path + ".bias", {linear.out}) : TensorView{};
+    if (quantized && !has_bias) drop_zero_bias(tensors, linear);
     for (const auto& [module, out] : linear.parts) {
       linears[{linear.layer, module, linear.expert}] = {weight.slice(out, {0, linear.in}),
-                                                        has_bias ? bias.slice({0, 1}, out) : bias};
+                                                        has_bias ? bias.slice({0, 1}, out) : bias, quantized};
+    }
+  }
+
+  void round(const ModelSpec& spec, const StoredLinear& linear) {
+    for (const StoredLinear::Part& part : linear.parts) {
+      const WeightFormat format = spec.quantization.format_of(linear.layer, part.module);
+      Parameters& own = linears.at({linear.layer, part.module, linear.expert});
+      if (!format.quantized()) continue;
+      own.quantized = std::make_shared<RoundedMatrix>(format, own.weight, linear.path);
+      own.weight = view_of(*own.quantized);
     }
   }
 
@@ -137,6 +176,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
     for (const StoredLinear& linear : stored_linears(spec)) {
       if (!state_->linears.contains({linear.layer, linear.parts.front().module, linear.expert}))
         state_->take_linear(tensors, spec, names, linear);
+      if (spec.quantization.at_load) state_->round(spec, linear);
     }
     state_->take_norms(tensors, spec);
     tensors.refuse_the_rest();
@@ -147,7 +187,9 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
 Checkpoint::~Checkpoint() = default;
 
 TensorView Checkpoint::weight(int layer, Module module, int expert) const {
-  return state_->linears.at({layer, module, expert}).weight;
+  const Parameters& linear = state_->linears.at({layer, module, expert});
+  if (linear.quantized) linear.quantized->check();
+  return linear.weight;
 }
 
 TensorView Checkpoint::choice_bias(int layer) const { return state_->choice_biases.at(layer); }

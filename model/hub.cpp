@@ -11,6 +11,7 @@
 #include "model/formats/nemo_export.h"
 #include "model/formats/safetensors.h"
 #include "model/hub/repository.h"
+#include "model/quantization/scheme.h"
 #include "model/spec.h"
 
 namespace lorafleet::model {
@@ -89,6 +90,7 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
     }
     repository.require(kConfigFile);
     repository.fetch(kGenerationConfigFile);
+    repository.fetch(kQuantizeConfigFile);
     if (files == ModelFiles::kText) {
       for (const char* file : kTokenizerFiles) repository.fetch(file);
     }

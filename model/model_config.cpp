@@ -10,6 +10,7 @@
 #include "model/family.h"
 #include "model/formats/json.h"
 #include "model/formats/mapped_file.h"
+#include "model/quantization/scheme.h"
 #include "model/rope.h"
 #include "model/spec.h"
 
@@ -43,10 +44,8 @@ const Family& family_of(const Json& config) {
 }
 
 void refuse_unsupported_settings(const Json& config) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kUnsupported = {{
-      {"quantization_config", "quantized weights"},
-      {"quantization", "quantized weights"},
-      {"compression_config", "quantized weights"},
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kUnsupported = {{
+      {"quantization", "MLX's quantized weights"},
       {"add_cross_attention", "cross-attention layers"},
       {"pruned_heads", "pruned attention heads"},
       {"per_layer_config", "settings for single layers"},
@@ -218,6 +217,13 @@ ModelSpec spec_of(const Json& config) {
   // A window as long as the context hides nothing.
   std::ranges::replace_if(spec.windows, [&](int window) { return window >= spec.max_positions; }, 0);
   spec.stored_dtype = stored_dtype_of(config);
+  const bool is_early = !config.is_set("quantization_config");
+  if (const Json* settings = config.get(is_early ? "compression_config" : "quantization_config");
+      settings != nullptr && settings->is_set()) {
+    spec.quantization = within(settings->key(), [&] {
+      return read_quantization(*settings, is_early ? "compressed-tensors" : "", spec);
+    });
+  }
   return spec;
 }
 
@@ -232,7 +238,13 @@ ModelSpec read_spec(const std::filesystem::path& folder) {
                     folder.string(), folder.string()));
   }
   const MappedFile file(path);
-  return within(path.string(), [&] { return spec_of(Json::parse(file.bytes())); });
+  ModelSpec spec = within(path.string(), [&] { return spec_of(Json::parse(file.bytes())); });
+  const std::filesystem::path apart = folder / kQuantizeConfigFile;
+  if (spec.quantization.scheme || !exists(apart, ignored)) return spec;
+  const MappedFile settings(apart);
+  spec.quantization =
+      within(apart.string(), [&] { return read_quantization(Json::parse(settings.bytes()), "gptq", spec); });
+  return spec;
 }
 
 }  // namespace lorafleet::model

@@ -8,6 +8,8 @@
 #include <limits>
 
 #include "config/error.h"
+#include "model/quantization/footprint.h"
+#include "model/quantization/scheme.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -50,20 +52,43 @@ uint64_t default_cpu_pool(const kernels::BackendSetup& setup, uint64_t left) {
 
 int node_ranks(const config::WorkerSettings& settings) { return settings.tp / settings.nodes; }
 
+std::string describe_slice(const model::ModelSpec& spec, const kernels::BackendSetup& setup) {
+  const model::ModelSpec& own = setup.spec;
+  const int copies = own.kv_heads * setup.tp_rank.count / spec.kv_heads;
+  std::string text = fmt::format("{} of {} heads, ", own.heads, spec.heads);
+  text += spec.latent.used() ? "the whole KV latent"
+                             : fmt::format("{} of {} KV heads", own.kv_heads, spec.kv_heads);
+  if (copies > 1) text += fmt::format(" ({}on {} ranks)", spec.latent.used() ? "" : "each ", copies);
+  if (std::ranges::count(linears_of(spec), model::Linear::kDown) > 0)
+    text += fmt::format(", {} of {} MLP features", own.intermediate, spec.intermediate);
+  if (spec.experts.count > 0)
+    text += fmt::format(", {} of {} features of every expert", own.experts.intermediate,
+                        spec.experts.intermediate);
+  return text + fmt::format(", {} of {} tokens", rank_shape_of(own, model::Module::kHead, setup.tp_rank).out,
+                            spec.vocab);
+}
+
 std::string describe_ranks(const model::ModelSpec& spec, const kernels::BackendSetup& setup,
                            const config::WorkerSettings& settings) {
   if (!setup.parallel()) return "";
-  const model::ModelSpec& own = setup.spec;
-  const int copies = own.kv_heads * settings.tp / spec.kv_heads;
   return fmt::format(
-      "ranks       {}{}, with {} adapters; all below but the host cache is for one rank\n"
-      "slice       {} of {} heads, {} of {} KV heads{}, {} of {} MLP features, {} of {} tokens\n",
+      "ranks       {}{}, with {} adapters; all below but the host cache is for one rank\nslice       {}\n",
       settings.tp,
       settings.nodes == 1 ? ""
                           : fmt::format(", {} on each of {} nodes", node_ranks(settings), settings.nodes),
-      settings.fully_sharded ? "fully sharded" : "plain", own.heads, spec.heads, own.kv_heads, spec.kv_heads,
-      copies == 1 ? "" : fmt::format(" (each on {} ranks)", copies), own.intermediate, spec.intermediate,
-      rank_shape_of(own, model::Module::kHead, setup.tp_rank).out, spec.vocab);
+      settings.fully_sharded ? "fully sharded" : "plain", describe_slice(spec, setup));
+}
+
+std::string describe_layers(const model::ModelSpec& spec) {
+  std::string text;
+  if (const model::Experts& experts = spec.experts; experts.count > 0) {
+    text += fmt::format("experts     {} in each of {} layers, {} for a token{}\n", experts.count,
+                        std::ranges::count(experts.layers, true), experts.active,
+                        experts.shared_intermediate > 0 ? ", and a shared one" : "");
+  }
+  if (spec.latent.used())
+    text += fmt::format("attention   latent: a token's KV is {} numbers a layer\n", spec.kv_elements());
+  return text;
 }
 
 }  // namespace
@@ -79,6 +104,7 @@ void check_split(const model::ModelSpec& spec, const config::WorkerSettings& set
         fmt::format("--node-rank {} must be below --nodes {}", settings.node_rank, settings.nodes));
   }
   check_divides(spec, settings.tp);
+  check_groups(spec, settings.tp);
 }
 
 Device choose_device(Device asked) {
@@ -122,7 +148,7 @@ kernels::DeviceMemory rank_memory(const kernels::Backend& backend, const config:
 uint64_t weight_bytes(const kernels::BackendSetup& setup) {
   model::ModelSpec own = setup.spec;
   own.vocab = rank_shape_of(own, model::Module::kHead, setup.tp_rank).out;
-  return parameter_count(own) * size_of(setup.pages.dtype);
+  return model_bytes(own, setup.pages.dtype);
 }
 
 int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSettings& settings, Device device,
@@ -130,8 +156,8 @@ int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSett
   const uint64_t weights = weight_bytes(setup);
   if (weights >= memory.free_bytes) {
     throw InputError(
-        fmt::format("the model is too large for the memory: its weights take {} in {}{}, and {} is free",
-                    format_bytes(weights), name_of(setup.pages.dtype),
+        fmt::format("the model is too large for the memory: its weights take {} in {}{}{}, and {} is free",
+                    format_bytes(weights), name_of(setup.pages.dtype), describe_quantization(setup.spec),
                     setup.parallel() ? " on each rank" : "", format_bytes(memory.free_bytes)));
   }
   const uint64_t left = memory.free_bytes - weights;
@@ -161,10 +187,18 @@ std::string describe_plan(const model::ModelSpec& spec, const config::RoleSettin
   const kernels::DeviceMemory memory = rank_memory(*backend, settings, device);
   const int pages = plan_pool_pages(setup, settings, device, memory);
   return fmt::format(
-      "{}device      {}, {} free of {}\nweights     {} in {}\npool        {}\nhost cache  up to {}\n",
+      "{}device      {}, {} free of {}\nweights     {} in {}{}\n{}pool        {}\nhost cache  up to {}\n",
       describe_ranks(spec, setup, settings), backend->device_name(), format_bytes(memory.free_bytes),
       format_bytes(memory.total_bytes), format_bytes(weight_bytes(setup)), name_of(setup.pages.dtype),
-      describe_pool(setup.pages, pages), format_bytes(settings.host_cache_bytes));
+      describe_quantization(spec), describe_layers(spec), describe_pool(setup.pages, pages),
+      format_bytes(settings.host_cache_bytes));
+}
+
+std::string describe_quantization(const model::ModelSpec& spec) {
+  const model::Quantization& quantization = spec.quantization;
+  if (quantization.description.empty()) return "";
+  return fmt::format(" (linear layers: {}{})", quantization.at_load ? "rounded to " : "",
+                     quantization.description);
 }
 
 std::string describe_pool(const model::PageLayout& layout, int pages) {

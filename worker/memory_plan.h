@@ -34,6 +34,8 @@ int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSett
 // For --dry-run. It opens one device, and connects to no other rank.
 std::string describe_plan(const model::ModelSpec& spec, const config::RoleSettings& role,
                           const config::WorkerSettings& settings);
+// To follow the name of the number type. Empty for float weights.
+std::string describe_quantization(const model::ModelSpec& spec);
 std::string describe_pool(const model::PageLayout& layout, int pages);
 std::string format_bytes(uint64_t bytes);
 

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "config/error.h"
+#include "model/quantization/scheme.h"
 
 namespace lorafleet::worker {
 
@@ -38,6 +39,7 @@ void Merger::unmerge(std::function<void()> then) {
 
 void Merger::fold(const messages::MergeAdapters& order, const Supply& supply) {
   if (order.adapters.empty()) return restore();
+  check_mergeable(shards_.spec());
   if (!supply.error.empty()) throw InputError(supply.error);
   if (base_.weights() == nullptr)
     throw InputError("a worker with --load-format dummy has no weights to merge into");

@@ -51,8 +51,9 @@ int Shards::load(const model::Checkpoint* checkpoint) {
                                    ? fmt::format(", for each of ranks {} to {} of {}", group_.first_rank(),
                                                  group_.first_rank() + count() - 1, group_.ranks())
                                    : "";
-  spdlog::info("loading {} of {} weights on {}{}", format_bytes(weight_bytes(setup)),
-               name_of(setup.pages.dtype), first().backend->device_name(), on_ranks);
+  spdlog::info("loading {} of {} weights{} on {}{}", format_bytes(weight_bytes(setup)),
+               name_of(setup.pages.dtype), describe_quantization(setup.spec), first().backend->device_name(),
+               on_ranks);
   for_each([&](int /*index*/, Shard& shard) {
     shard.decoder.emplace(*shard.backend, shard.setup.spec,
                           load_weights(*shard.backend, spec_, checkpoint, {}, shard.setup.tp_rank));

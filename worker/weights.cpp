@@ -1,10 +1,13 @@
 // Slices a checkpoint's tensors and hands them to the back end.
 #include "worker/weights.h"
 
+#include <algorithm>
 #include <cmath>
+#include <deque>
 
 #include "config/error.h"
 #include "model/family.h"
+#include "model/quantization/random_matrix.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -42,6 +45,10 @@ LinearWeights LayerWeights::* place_of(Linear kind) {
       break;
   }
   fail_invariant("the head lies in no layer", __FILE__, __LINE__);
+}
+
+float dummy_amplitude(const model::ModelSpec& spec, Linear kind) {
+  return std::sqrt(3.0F / static_cast<float>(shape_of(spec, modules_of(spec, kind).front()).in));
 }
 
 class WeightLoader {
@@ -82,7 +89,8 @@ class WeightLoader {
   }
 
   LinearWeights linear(int layer, Linear kind) {
-    if (!checkpoint_) return {random(kind), bias(layer, kind)};
+    if (!checkpoint_)
+      return {make_dummy_matrix(backend_, spec_, layer, kind, ++seed_, tp_rank_), bias(layer, kind)};
     const std::span<const model::Module> modules = modules_of(spec_, kind);
     std::vector<HeldTensor> held;
     std::vector<TensorView> parts;
@@ -127,7 +135,8 @@ class WeightLoader {
   }
 
   std::unique_ptr<kernels::Matrix> tokens() {
-    if (!checkpoint_) return random(Linear::kHead);
+    if (!checkpoint_)
+      return backend_.make_random_matrix(Linear::kHead, dummy_amplitude(spec_, Linear::kHead), ++seed_);
     const model::Slice slice = slice_of(spec_, model::Module::kHead, tp_rank_);
     return matrix(Linear::kHead, {source_->token_embedding().view.slice(slice.out, slice.in)});
   }
@@ -146,12 +155,6 @@ class WeightLoader {
     // Otherwise the mapped files would double the process's resident memory.
     if (checkpoint_) checkpoint_->release_pages();
     return made;
-  }
-
-  // Scaled so that outputs keep their inputs' variance.
-  std::unique_ptr<kernels::Matrix> random(Linear kind) {
-    const int inputs = shape_of(spec_, modules_of(spec_, kind).front()).in;
-    return backend_.make_random_matrix(kind, std::sqrt(3.0F / static_cast<float>(inputs)), ++seed_);
   }
 
   std::unique_ptr<kernels::Vector> vector(const TensorView& view) {
@@ -173,6 +176,28 @@ class WeightLoader {
 };
 
 }  // namespace
+
+std::unique_ptr<kernels::Matrix> make_dummy_matrix(kernels::Backend& backend, const model::ModelSpec& spec,
+                                                   int layer, Linear linear, uint64_t seed,
+                                                   model::TpRank tp_rank) {
+  const float amplitude = dummy_amplitude(spec, linear);
+  const std::span<const model::Module> modules = modules_of(spec, linear);
+  const auto format_of = [&](model::Module module) { return spec.quantization.format_of(layer, module); };
+  if (std::ranges::none_of(modules, &model::WeightFormat::quantized, format_of))
+    return backend.make_random_matrix(linear, amplitude, seed);
+  std::deque<model::RandomMatrix> matrices;
+  std::vector<TensorView> parts;
+  for (int expert = 0; expert < copies_of(spec, modules.front()); ++expert) {
+    for (const model::Module module : modules) {
+      const model::Slice slice = slice_of(spec, module, tp_rank);
+      const uint64_t own_seed = seed * 65537 + parts.size();
+      parts.push_back(
+          matrices.emplace_back(format_of(module), slice.out.size, slice.in.size, amplitude, own_seed)
+              .view());
+    }
+  }
+  return backend.make_matrix(linear, parts);
+}
 
 Weights load_weights(kernels::Backend& backend, const model::ModelSpec& spec,
                      const model::Checkpoint* checkpoint, std::vector<model::MergeItem> stack,

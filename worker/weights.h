@@ -53,4 +53,9 @@ Weights load_weights(kernels::Backend& backend, const model::ModelSpec& spec,
                      const model::Checkpoint* checkpoint, std::vector<model::MergeItem> stack = {},
                      model::TpRank tp_rank = {});
 
+// A rank's random weights in the spec's formats, scaled so that outputs keep their inputs' variance.
+std::unique_ptr<kernels::Matrix> make_dummy_matrix(kernels::Backend& backend, const model::ModelSpec& spec,
+                                                   int layer, model::Linear linear, uint64_t seed,
+                                                   model::TpRank tp_rank = {});
+
 }  // namespace lorafleet::worker

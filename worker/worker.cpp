@@ -7,6 +7,7 @@
 #include <array>
 
 #include "model/hub.h"
+#include "model/quantization/scheme.h"
 #include "monitoring/endpoint.h"
 #include "worker/group/links.h"
 #include "worker/memory_plan.h"
@@ -24,7 +25,9 @@ constexpr int kUnlinkedTimeouts = 3;
 model::ModelSpec read_checked_spec(const config::RoleSettings& role, const config::WorkerSettings& settings) {
   model::ModelSpec spec =
       model::read_spec(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig));
+  round_at_load(spec, settings.quantization);
   check_split(spec, settings);
+  if (!settings.merge.empty()) check_mergeable(spec);
   return spec;
 }
 

@@ -10,6 +10,7 @@
 #include "cli/client/terminal.h"
 #include "config/stack.h"
 #include "model/merge_export.h"
+#include "model/quantization/scheme.h"
 
 namespace lorafleet::cli::client {
 namespace {
@@ -36,6 +37,7 @@ struct OpenAdapter {
 
 model::ExportSummary write_checkpoint(const Options& options, const std::vector<config::StackItem>& stack) {
   Base base(options.operands.front(), options);
+  check_mergeable(base.spec());
   Scratch scratch;
   std::deque<OpenAdapter> opened;
   std::vector<model::ExportItem> items;

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/quantization/rounding.h"
+
 namespace lorafleet::model {
 namespace {
 
@@ -53,12 +55,13 @@ Likeness BaseWeights::compare(const SavedModule& module, Parameter parameter, co
     return compare_values(saved, is_bias ? weights->norm_bias(module.layer, module.site)
                                          : weights->norm_weight(module.layer, module.site));
   }
+  // A worker must find the same copies as the scheduler, which knows nothing of --quantization.
   Likeness likeness = Likeness::kCopy;
   for (const auto& [part, out] : module.parts) {
-    likeness = std::max(
-        likeness,
-        is_bias ? compare_values(saved.slice({0, 1}, out), weights->bias(module.layer, part))
-                : compare_values(saved.slice(out, {0, saved.cols}), weights->weight(module.layer, part)));
+    likeness = std::max(likeness,
+                        is_bias ? compare_values(saved.slice({0, 1}, out), weights->bias(module.layer, part))
+                                : compare_values(saved.slice(out, {0, saved.cols}),
+                                                 unrounded(weights->weight(module.layer, part))));
   }
   return likeness;
 }

@@ -258,6 +258,7 @@ def quantize(
     kept = []
     if form.pack is None:
         group = LOAD_GROUP
+        linears = [path for path in linears if not path.endswith("kv_b_proj")]
     else:
         assert not (transposed and form.bits == "fp8"), "nothing writes GPT-2's layers in FP8"
         kept = [path for path in [*linears, "lm_head"] if re.search(floats, path) or path not in paths]

@@ -19,7 +19,7 @@ TEST(Spec, RefusesByNameWhatItCannotCompute) {
       {"gemma2", R"("architectures": ["Gemma2ForCausalLM"])", "Gemma2ForCausalLM"},
       {"mamba", "", R"("mamba" is not supported; these are: llama)"},
       {"llama", R"("architectures": ["LlamaForSequenceClassification"])", "LlamaForSequenceClassification"},
-      {"llama", R"("quantization_config": {"quant_method": "awq"})", "awq"},
+      {"llama", R"("quantization_config": {"quant_method": "hqq"})", "hqq"},
       {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "dynamic"},
       {"qwen2", R"("rope_scaling": {"type": "mrope"})", "mrope"},
       {"qwen3", R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "each kind of layer"},

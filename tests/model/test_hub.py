@@ -65,6 +65,13 @@ def test_each_role_fetches_only_its_files_and_only_once(hub, probe):
     assert [(request.method, request.file) for request in hub.requests] == [("HEAD", "config.json")]
 
 
+def test_autogptqs_settings_come_with_the_config(hub, probe):
+    hub.files["quantize_config.json"] = b'{"bits": 3}'
+    assert set(contents(probe("config", REPOSITORY))) == {"config.json", "quantize_config.json"}
+    assert "must be 4 or 8, not 3" in probe.refusal("weights", REPOSITORY)
+    assert not hub.downloads(WEIGHTS)
+
+
 def test_huggingface_hub_reads_what_was_cached(hub, probe, cache):
     folder = Path(probe("weights", REPOSITORY, "refs/pr/1"))
     options = {"revision": "refs/pr/1", "cache_dir": cache}

@@ -92,6 +92,7 @@ std::map<std::string, std::string> terms_of(const config::WorkerSettings& settin
           {"--fully-sharded", settings.fully_sharded ? "true" : "false"},
           {"--device", device == config::Device::kCpu ? "cpu" : "cuda"},
           {"--dtype", std::string(name_of(setup.pages.dtype))},
+          {"--quantization", setup.spec.quantization.at_load ? setup.spec.quantization.description : "none"},
           {"--load-format", settings.load_format == config::LoadFormat::kDummy ? "dummy" : "auto"},
           {"--page-tokens", std::to_string(setup.pages.page_tokens)},
           {"--max-step-rows", std::to_string(setup.limits.max_rows)},

@@ -1,0 +1,28 @@
+// A quantized matrix that comes from a checkpoint, and so may hold what no kernel can compute with.
+#pragma once
+
+#include <atomic>
+
+#include "model/quantized.h"
+
+namespace lorafleet::model {
+
+class CheckedMatrix : public QuantizedMatrix {
+ public:
+  using QuantizedMatrix::QuantizedMatrix;
+
+  // Throws InputError, naming a tensor with a value that is not finite. The first call reads the whole
+  // matrix, so it comes just before the matrix is used. Any thread may call it.
+  void check() const {
+    if (checked_) return;
+    check_values();
+    checked_ = true;
+  }
+
+ private:
+  virtual void check_values() const = 0;
+
+  mutable std::atomic<bool> checked_ = false;
+};
+
+}  // namespace lorafleet::model

@@ -1,0 +1,26 @@
+// Takes a quantized layer's tensors from a checkpoint.
+#pragma once
+
+#include <memory>
+
+#include "model/family.h"
+#include "model/quantization/checked_matrix.h"
+#include "model/quantization/storage.h"
+#include "model/unclaimed.h"
+
+namespace lorafleet::model {
+
+// Whether the layer at `path` has tensors that only a quantized one has.
+bool is_stored_quantized(const Unclaimed& tensors, const std::string& path);
+
+// Throws InputError, naming a tensor that is missing or does not fit `storage`. It leaves the bias.
+std::unique_ptr<CheckedMatrix> claim_quantized(Unclaimed& tensors, const StoredLinear& linear,
+                                               const Storage& storage);
+
+// AutoGPTQ gave every layer a bias. Throws InputError if the layer has one that is not all zeros.
+void drop_zero_bias(Unclaimed& tensors, const StoredLinear& linear);
+
+// Activations and KV stay in --dtype, so nothing reads the tensors that would quantize them.
+bool quantizes_activations(std::string_view tensor_name);
+
+}  // namespace lorafleet::model

@@ -1,0 +1,24 @@
+// The configs of FP8 checkpoints: transformers', DeepSeek's, AutoFP8's and FBGEMM's.
+#include "model/quantization/method.h"
+
+namespace lorafleet::model {
+
+Method read_fbgemm_fp8(const Json& config) {
+  Method method{.usual = {.packing = Packing::kBytes, .format = {Coding::kFp8}}};
+  method.skipped.add_all(config.get("modules_to_not_convert"));
+  return method;
+}
+
+Method read_fp8(const Json& config) {
+  require_one_of(config, "fmt", {"e4m3"});
+  require_one_of(config, "format", {"e4m3", "float8_e4m3fn"});
+  require_one_of(config, "scale_fmt", {"float", "ue8m0"});
+  refuse_if_set(config, "weight_scale_semantics", "GPTQModel's FP8 scales");
+  refuse_if_set(config, "modules_to_convert", "quantized modules other than linear layers");
+  Method method = read_fbgemm_fp8(config);
+  method.skipped.add_all(config.get("ignored_layers"));
+  if (const Json* block = config.get("weight_block_size"); block != nullptr) read_block(*block, method.usual);
+  return method;
+}
+
+}  // namespace lorafleet::model

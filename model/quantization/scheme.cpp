@@ -1,0 +1,137 @@
+// Applies a method's rules to each linear layer of a model.
+#include "model/quantization/scheme.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "model/family.h"
+#include "model/quantization/method.h"
+#include "model/sharding.h"
+
+namespace lorafleet::model {
+namespace {
+
+constexpr int kInt4Group = 64;
+
+Method read_method(const Json& settings, std::string_view unstated) {
+  constexpr std::array<std::pair<std::string_view, Method (*)(const Json&)>, 8> kReaders = {{
+      {"fp8", read_fp8},
+      {"fbgemm_fp8", read_fbgemm_fp8},
+      {"gptq", read_gptq},
+      {"awq", read_awq},
+      {"compressed-tensors", read_compressed_tensors},
+      {"compressed_tensors", read_compressed_tensors},
+      {"auto-round", read_auto_round},
+      {"intel/auto-round", read_auto_round},
+  }};
+  if (settings.is_set("load_in_4bit") || settings.is_set("load_in_8bit")) unstated = "bitsandbytes";
+  const std::string name =
+      settings.is_set("quant_method") ? lowercase_text(settings, "quant_method") : std::string(unstated);
+  for (const auto& [known, read] : kReaders) {
+    if (name == known) return read(settings);
+  }
+  throw InputError(
+      fmt::format("{}; these are supported: fp8, fbgemm_fp8, gptq, awq, compressed-tensors, auto-round",
+                  name.empty() ? "quant_method is missing"
+                               : fmt::format("the quant_method {} is not supported", in_quotes(name))));
+}
+
+Storage storage_of(const Method& method, const WeightNames& names, const StoredLinear& linear, bool tied) {
+  const std::string loaded = loaded_path(names, linear.path);
+  const auto find = [&](const LayerRules& rules) {
+    const Storage* found = rules.find(linear.path);
+    return found != nullptr || loaded == linear.path ? found : rules.find(loaded);
+  };
+  if (find(method.skipped) != nullptr) return {};
+  if (const Storage* own = find(method.overrides); own != nullptr) return *own;
+  if (linear.is_head()) return method.head && !tied ? method.usual : Storage{};
+  const auto admits = [&](const LayerRules& rules) { return rules.empty() || find(rules) != nullptr; };
+  const bool is_router = linear.parts.front().module == Module::kRouter;
+  return method.layers && !is_router && std::ranges::all_of(method.required, admits) ? method.usual
+                                                                                     : Storage{};
+}
+
+Quantization quantization_of(const Method& method, const ModelSpec& spec) {
+  const WeightNames& names = *family_named(spec.family).names;
+  Quantization quantization;
+  quantization.formats.resize(spec.layers);
+  std::map<std::string, Storage> others;
+  std::vector<std::string> kinds;
+  for (const StoredLinear& linear : stored_linears(spec)) {
+    const Storage storage = storage_of(method, names, linear, spec.tied_head);
+    if (storage != method.usual) others.emplace(linear.path, storage);
+    if (!storage.format.quantized()) continue;
+    if (std::string kind = describe(storage); std::ranges::count(kinds, kind) == 0)
+      kinds.push_back(std::move(kind));
+    if (linear.expert > 0) continue;
+    for (const StoredLinear::Part& part : linear.parts)
+      quantization.formats[linear.layer][static_cast<size_t>(part.module)] = storage.format;
+  }
+  if (!kinds.empty()) {
+    quantization.description =
+        fmt::format("{}{}{}", method.name, method.name.empty() ? "" : " with ", fmt::join(kinds, " and "));
+  }
+  quantization.scheme = std::make_shared<QuantizationScheme>(method.usual, std::move(others));
+  return quantization;
+}
+
+}  // namespace
+
+Quantization read_quantization(const Json& settings, std::string_view method, const ModelSpec& spec) {
+  return quantization_of(read_method(settings, method), spec);
+}
+
+void round_at_load(ModelSpec& spec, config::Rounding rounding) {
+  using enum config::Rounding;
+  if (rounding == kNone) return;
+  if (!spec.quantization.description.empty()) {
+    throw InputError(fmt::format("--quantization is for float checkpoints; leave it out, as this one has {}",
+                                 spec.quantization.description));
+  }
+  const WeightFormat format = rounding == kInt4
+                                  ? WeightFormat{Coding::kInt4, kInt4Group}
+                                  : WeightFormat{rounding == kFp8 ? Coding::kFp8 : Coding::kInt8};
+  Method method{.usual = {.format = format}};
+  // Back ends hold it as floats, so rounding it would save nothing.
+  if (spec.latent.used()) method.skipped.add_name(std::string(projection_name(spec, Module::kKvUp)));
+  spec.quantization = quantization_of(method, spec);
+  spec.quantization.at_load = true;
+}
+
+void check_groups(const ModelSpec& spec, int tp_ranks) {
+  if (!spec.quantization.scheme || tp_ranks == 1) return;
+  // Each row has scales of its own once it is loaded, so only a split of the inputs can cut anything.
+  const std::vector<StoredLinear> linears = stored_linears(spec);
+  const auto first_cut = [&](int ranks) {
+    return std::ranges::find_if(linears, [&](const StoredLinear& linear) {
+      if (ranks == 1 || !is_row_parallel(linear.parts.front().module)) return false;
+      const Storage& storage = spec.quantization.scheme->stated(linear.path);
+      return storage.format.group > 0 && !storage.act_order && linear.in / ranks % storage.format.group != 0;
+    });
+  };
+  const auto cut = first_cut(tp_ranks);
+  if (cut == linears.end()) return;
+  std::vector<int> fitting;
+  for (int count = 1; count <= kMaxTpRanks; ++count) {
+    if (divides(spec, count) && first_cut(count) == linears.end()) fitting.push_back(count);
+  }
+  const Storage& storage = spec.quantization.scheme->stated(cut->path);
+  throw InputError(fmt::format(
+      "{} ranks would cut the {} size of {} ({}): each would hold {} of the {} inputs of {}; --tp can be {}",
+      tp_ranks, storage.block_rows > 1 ? "block" : "group", storage.format.group,
+      spec.quantization.description, cut->in / tp_ranks, cut->in, cut->path, fmt::join(fitting, ", ")));
+}
+
+void check_mergeable(const ModelSpec& spec) {
+  if (spec.quantization.description.empty()) return;
+  throw InputError(
+      fmt::format("an adapter cannot be merged into quantized weights ({}), which would round it away; serve "
+                  "it unmerged, or "
+                  "merge it into the float base",
+                  spec.quantization.description));
+}
+
+}  // namespace lorafleet::model

@@ -1,0 +1,36 @@
+// How a checkpoint stores one linear layer.
+#pragma once
+
+#include <string>
+
+#include "model/quantized.h"
+
+namespace lorafleet::model {
+
+// Words have 32 bits, and their first code lies in the lowest.
+enum class Packing : uint8_t {
+  kNone,   // `weight` holds floats. With a quantized format, they are rounded as they load.
+  kBytes,  // `weight` [out, in] holds FP8 or signed bytes.
+  kRows,   // compressed-tensors: `weight_packed` [out, words of inputs].
+  kGptq,   // `qweight` [words of inputs, out].
+  kAwq,    // `qweight` [in, words of outputs], with a word's even outputs before its odd ones.
+};
+
+struct Storage {
+  Packing packing = Packing::kNone;
+  WeightFormat format;
+  int block_rows = 1;           // So many rows share their scales.
+  bool act_order = false;       // A tensor gives each input's group.
+  bool asymmetric = false;      // A tensor gives the zero points.
+  bool zeros_less_one = false;  // As GPTQ's first version stores them.
+
+  bool operator==(const Storage&) const = default;
+};
+
+constexpr int bits_of(Coding coding) { return coding == Coding::kInt4 ? 4 : 8; }
+// The zero point of symmetric integers.
+constexpr uint8_t middle_of(Coding coding) { return coding == Coding::kFp8 ? 0 : 1 << (bits_of(coding) - 1); }
+
+std::string describe(const Storage& storage);  // Such as "4 bits in groups of 128".
+
+}  // namespace lorafleet::model

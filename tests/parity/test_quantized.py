@@ -1,0 +1,77 @@
+"""Every weight format equals PEFT on the dequantized weights, in a mixed batch on one rank and on two."""
+
+import functools
+
+import pytest
+
+from tests.harness.checkpoints import random_prompt, save_checkpoint
+from tests.harness.client import BASE, request
+from tests.harness.oracle import Oracle
+from tests.harness.processes import adapter_flags
+from tests.harness.quantized import FORMATS, quantize
+
+GENERATED = 12
+BATCH = [("lora", 33), (BASE, 40), ("dora", 27)]
+# Two ranks cut no group of 64.
+SHAPES = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 4, "num_key_value_heads": 2}
+CHANGES = {
+    "llama": SHAPES,
+    "qwen2": SHAPES,
+    "phi3": {"intermediate_size": 384},
+    "gpt2": {"n_embd": 128, "n_head": 2},
+}
+
+
+@pytest.fixture(scope="module")
+def floats(tmp_path_factory):
+    return functools.cache(lambda name: save_checkpoint(name, tmp_path_factory.mktemp(name), **CHANGES[name]))
+
+
+@pytest.fixture
+def check(dtype, on_device, floats, adapters, launcher, tmp_path):
+    def check_format(family, name, splits, **options):
+        checkpoint = floats(family)
+        quantized = quantize(checkpoint, name, tmp_path, **options)
+        folders = {
+            "lora": adapters(checkpoint, "lora", 5),
+            "dora": adapters(checkpoint, "dora", use_dora=True),
+        }
+        oracle = Oracle(quantized.dequantized)
+        flags = (*quantized.flags, *on_device, *adapter_flags(*folders.values()))
+        for ranks in splits:
+            server = launcher.serve(quantized.folder, *flags, "--tp", ranks)
+            # Once they are resident, no request of the batch can miss the others while its adapter loads.
+            server.complete_together([request(random_prompt(2), adapter, 1) for adapter in folders])
+            before = server.replica()
+            bodies = [
+                request(random_prompt(size, size), adapter, GENERATED, seed=size) for adapter, size in BATCH
+            ]
+            completions = server.complete_together(bodies)
+            after = server.replica()
+            server.process.stop()
+            assert after["segments"] - before["segments"] > after["steps"] - before["steps"], (
+                "no step was shared"
+            )
+            for (adapter, _), completion in zip(BATCH, completions, strict=True):
+                assert len(completion.tokens) == GENERATED
+                oracle.check(completion, {} if adapter == BASE else {folders[adapter]: 1}, dtype)
+
+    return check_format
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_mixed_batch_equals_the_oracle(name, check):
+    check("llama", name, (1, 2))
+
+
+def test_act_order_lets_ranks_share_a_group_and_a_row_end_in_a_short_one(check):
+    check("llama", "gptq-act-order", (2,), group=112)
+
+
+def test_float_layers_lie_beside_quantized_ones_and_the_head_may_be_quantized(check):
+    check("qwen2", "w4a16", (2,), group=32, floats=r"k_proj|0\.mlp\.gate_proj|1\.mlp\.down_proj")
+
+
+@pytest.mark.parametrize(("family", "name"), [("phi3", "fp8-block"), ("phi3", "awq"), ("gpt2", "gptq")])
+def test_a_fused_tensor_is_cut_into_its_modules(family, name, check):
+    check(family, name, (2,))
