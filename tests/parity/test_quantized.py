@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+from tests.conftest import DTYPES
 from tests.harness.checkpoints import random_prompt, save_checkpoint
 from tests.harness.client import BASE, request
 from tests.harness.oracle import Oracle
@@ -15,7 +16,7 @@ BATCH = [("lora", 33), (BASE, 40), ("dora", 27)]
 # Two ranks cut no group of 64.
 SHAPES = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 4, "num_key_value_heads": 2}
 CHANGES = {
-    "llama": SHAPES,
+    "llama": SHAPES | {"num_hidden_layers": 1},
     "qwen2": SHAPES,
     "phi3": {"intermediate_size": 384},
     "gpt2": {"n_embd": 128, "n_head": 2},
@@ -28,8 +29,9 @@ def floats(tmp_path_factory):
 
 
 @pytest.fixture
-def check(dtype, on_device, floats, adapters, launcher, tmp_path):
-    def check_format(family, name, splits, **options):
+def check(device, floats, adapters, launcher, tmp_path):
+    def check_format(family, name, splits, other_type=False, **options):
+        dtype = DTYPES[device][other_type]
         checkpoint = floats(family)
         quantized = quantize(checkpoint, name, tmp_path, **options)
         folders = {
@@ -37,7 +39,7 @@ def check(dtype, on_device, floats, adapters, launcher, tmp_path):
             "dora": adapters(checkpoint, "dora", use_dora=True),
         }
         oracle = Oracle(quantized.dequantized)
-        flags = (*quantized.flags, *on_device, *adapter_flags(*folders.values()))
+        flags = (*quantized.flags, "--device", device, "--dtype", dtype, *adapter_flags(*folders.values()))
         for ranks in splits:
             server = launcher.serve(quantized.folder, *flags, "--tp", ranks)
             # Once they are resident, no request of the batch can miss the others while its adapter loads.
@@ -62,6 +64,12 @@ def check(dtype, on_device, floats, adapters, launcher, tmp_path):
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_mixed_batch_equals_the_oracle(name, check):
     check("llama", name, (1, 2))
+
+
+# A format's reader is the same in every type, so these are one for each kind of code.
+@pytest.mark.parametrize("name", ["fp8-block", "w8a16", "gptq-act-order"])
+def test_it_does_so_in_the_devices_other_type(name, check):
+    check("llama", name, (2,), other_type=True)
 
 
 def test_act_order_lets_ranks_share_a_group_and_a_row_end_in_a_short_one(check):

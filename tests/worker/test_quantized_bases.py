@@ -5,9 +5,9 @@ import subprocess
 
 import psutil
 import pytest
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
-from tests.harness.adapters import WEIGHTS_FILE, edit_tensors, save_adapter
+from tests.harness.adapters import WEIGHTS_FILE, edit_json, edit_tensors, save_adapter
 from tests.harness.checkpoints import random_prompt, save_checkpoint
 from tests.harness.client import request
 from tests.harness.oracle import assert_same
@@ -21,7 +21,7 @@ WIDE = {
     "num_attention_heads": 8,
     "num_key_value_heads": 8,
 }
-MORE_LAYERS = 8
+MORE_LAYERS = 20  # So that one huge page more or less cannot decide.
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +43,19 @@ def config_alone(checkpoint, folder):
 
 @pytest.mark.measures
 def test_linear_layers_in_4_bits_take_under_30_percent_of_bfloat16(launcher, tmp_path):
+    checkpoint = save_checkpoint("llama3", tmp_path / "model", **WIDE, num_hidden_layers=1)
+    shards = {file: load_file(file) for file in checkpoint.glob("*.safetensors")}
+
     def resident_bytes(layers):
-        checkpoint = save_checkpoint("qwen2", tmp_path / str(layers), **WIDE, num_hidden_layers=layers)
+        edit_json(checkpoint / "config.json", lambda config: config.update(num_hidden_layers=layers))
+        for file, tensors in shards.items():
+            copies = {
+                name.replace(".0.", f".{layer}."): tensor.clone()
+                for name, tensor in tensors.items()
+                for layer in range(layers)
+            }
+            file.unlink()
+            save_file(copies, file)
         server = launcher.serve(checkpoint, "--quantization", "int4", "--dtype", "bfloat16")
         [worker] = [
             child for child in psutil.Process(server.process.pid).children() if "worker" in child.cmdline()
