@@ -185,6 +185,22 @@ LoraPlan plan_lora(const model::ModelSpec& spec, model::Linear linear, std::span
   return planner.finish();
 }
 
+RowTerms plan_row_terms(std::span<const Segment> segments, std::span<const model::Module> modules) {
+  RowTerms plan;
+  for (const Segment& segment : segments) {
+    TermRange range = {.first = static_cast<int>(plan.terms.size())};
+    for (const WeightedAdapter& adapter : segment.adapters) {
+      if (std::ranges::all_of(modules, [&](model::Module module) { return groups_in(adapter, module) == 0; }))
+        continue;
+      plan.terms.push_back(
+          {.table = static_cast<const TabledAdapter*>(adapter.adapter)->table, .strength = adapter.strength});
+      ++range.count;
+    }
+    plan.rows.insert(plan.rows.end(), segment.rows, range);
+  }
+  return plan;
+}
+
 UnitList<AttentionUnit> plan_attention(std::span<const Run> runs, int group, Forms forms, int narrow_units) {
   std::vector<AttentionUnit> narrow;
   std::vector<AttentionUnit> wide;

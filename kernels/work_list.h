@@ -8,6 +8,7 @@
 
 #include "kernels/batch.h"
 #include "kernels/operations.h"
+#include "kernels/variants.h"
 #include "model/sharding.h"
 
 namespace lorafleet::kernels {
@@ -92,6 +93,14 @@ struct LoraPlanning {
 // Every adapter of `segments` must be a TabledAdapter.
 LoraPlan plan_lora(const model::ModelSpec& spec, model::Linear linear, std::span<const Segment> segments,
                    const LoraPlanning& planning);
+
+// For kernels that take a row at a time: its adapters that change any of `modules`. They leave no sums.
+struct RowTerms {
+  std::vector<LoraTerm> terms;
+  std::vector<TermRange> rows;
+};
+
+RowTerms plan_row_terms(std::span<const Segment> segments, std::span<const model::Module> modules);
 
 // ---- Attention
 

@@ -22,7 +22,9 @@ if(NCCL_INCLUDE_DIR)
   target_include_directories(lorafleet_kernels_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 endif()
 set_target_properties(lorafleet_kernels_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
-target_compile_options(lorafleet_kernels_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+# 3189 takes a line that starts with a variable named `module` for a directive.
+target_compile_options(lorafleet_kernels_cuda PRIVATE
+                       "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--diag-suppress=3189>")
 target_include_directories(lorafleet_kernels_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(lorafleet_kernels_cuda PRIVATE lorafleet_config CUDA::toolkit)
 

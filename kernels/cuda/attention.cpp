@@ -11,17 +11,20 @@ constexpr int kBlocksPerProcessor = 4;
 }  // namespace
 
 Attention::Attention(const BackendSetup& setup, const DeviceInfo& device, cudaStream_t stream)
-    : group_(setup.spec.heads / setup.spec.kv_heads),
+    : kv_rank_(setup.spec.latent.kv_rank),
+      group_(setup.spec.heads / setup.spec.kv_heads),
       resident_units_(std::max(1, device.processors * kBlocksPerProcessor / setup.spec.kv_heads)),
       units_(max_attention_units(setup.limits.max_rows, group_, resident_units_)),
       unit_count_(1),
-      partials_(size_t{kNarrowQueries} * resident_units_ * setup.spec.kv_heads * (setup.spec.head_dim + 8)),
+      partials_(size_t{kNarrowQueries} * resident_units_ * setup.spec.kv_heads *
+                (cached_head_dim(setup.spec) + 8)),
       arrivals_(static_cast<size_t>(resident_units_) * setup.spec.kv_heads) {
   arrivals_.fill_bytes(0, stream);
 }
 
 void Attention::stage(const Batch& batch, int bucket, Forms forms, Upload& upload) {
-  const UnitList<AttentionUnit> list = plan_attention(batch.runs, group_, forms, resident_units_);
+  const UnitList<AttentionUnit> list =
+      plan_attention(batch.runs, group_, kv_rank_ > 0 ? Forms::kNarrowOnly : forms, resident_units_);
   upload.add(units_, list.units);
   upload.add_value(unit_count_.data(), list.narrow);
   narrow_launched_ =
@@ -34,6 +37,7 @@ void Attention::run(const Queue& queue, AttentionCall call) const {
   call.unit_count = unit_count_.data();
   call.partials = partials_.data();
   call.arrivals = arrivals_.data();
+  if (kv_rank_ > 0) return attend_latents(queue, call, kv_rank_, narrow_launched_);
   if (narrow_launched_ > 0) attend_narrow(queue, call, narrow_launched_);
   if (wide_ == 0) return;
   call.units += narrow_launched_;

@@ -16,6 +16,7 @@ inline constexpr int kAttentionThreads = kAttentionWarps * kWarpSize;
 inline constexpr int kChunkKeys = 16;  // What one warp copies of a tile. It lies within one page.
 inline constexpr int kTileKeys = kAttentionWarps * kChunkKeys;
 inline constexpr float kNoScore = -1e30F;  // Finite, so that differences of two are never NaN.
+inline constexpr float kLog2OfE = 1.44269504F;
 
 constexpr int ring_bytes(int dim) { return 3 * kTileKeys * dim * 2; }
 
@@ -66,12 +67,6 @@ __device__ inline float max_of_quad(float value) {
 __device__ inline float sum_of_quad(float value) {
   value += __shfl_xor_sync(kAllLanes, value, 1);
   return value + __shfl_xor_sync(kAllLanes, value, 2);
-}
-
-__device__ inline float power_of_two(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0,%1;" : "=f"(result) : "f"(x));
-  return result;
 }
 
 // Vector `vector` of key `key` in a tile. The swizzle spreads eight keys over all banks.
@@ -162,7 +157,7 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
   // All the warp's queries see keys [plain_begin, plain_end).
   const int plain_begin = max(begin, block.first_key_of(block.position_of(first_query + 15)));
   const int plain_end = min(end, block.position_of(first_query) + 1);
-  const float scale = call.scale * 1.44269504F;
+  const float scale = call.scale * kLog2OfE;
   const int first_key = Chunks == 1 ? own_key : 0;
 
   for (int tile = first_tile, turn = 0; tile < end; tile += kTileKeys, turn = (turn + 2) % 3) {

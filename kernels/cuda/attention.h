@@ -12,6 +12,8 @@
 namespace lorafleet::kernels::cuda {
 
 inline constexpr int kMaxHeadDim = 256;
+inline constexpr int kMaxKvRank = 512;
+inline constexpr int kMaxLatentRotaryDim = 64;
 
 struct AttentionCall {
   SlotsView slots;
@@ -29,6 +31,9 @@ struct AttentionCall {
 
 void attend_narrow(const Queue& queue, const AttentionCall& call, int max_units);
 void attend_wide(const Queue& queue, const AttentionCall& call, int units);
+// A query is as wide as a cached position, and its output the first `kv_rank` columns of one as wide. Units
+// are narrow.
+void attend_latents(const Queue& queue, const AttentionCall& call, int kv_rank, int max_units);
 
 // The work list and scratch space of a step's attention.
 class Attention {
@@ -41,6 +46,7 @@ class Attention {
   void poison(cudaStream_t stream) const { partials_.poison(stream); }
 
  private:
+  int kv_rank_;  // 0 for ordinary attention.
   int group_;
   int resident_units_;  // So many narrow units fill the GPU.
   DeviceArray<AttentionUnit> units_;

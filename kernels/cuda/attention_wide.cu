@@ -7,7 +7,7 @@ namespace {
 template <class T, int Dim>
 __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
     attend_queries(const __grid_constant__ AttentionCall call) {
-  extern __shared__ uint4 ring[];
+  uint4* ring = dynamic_shared();
   const AttentionBlock block = {call, call.units[blockIdx.x / call.kv.kv_heads],
                                 static_cast<int>(blockIdx.x % call.kv.kv_heads)};
   const int first_query = threadIdx.x / kWarpSize * 16, lane = threadIdx.x % kWarpSize;

@@ -1,7 +1,5 @@
-// The CUDA back end: checks a model's shapes, owns the parts, and hands each operation to its own.
+// The CUDA back end: owns the parts, and hands each operation to its own.
 #include "kernels/backend.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>
@@ -9,8 +7,10 @@
 
 #include "config/error.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/computable.h"
 #include "kernels/cuda/gathering.h"
 #include "kernels/cuda/graphs.h"
+#include "kernels/cuda/latent.h"
 #include "kernels/cuda/linear.h"
 #include "kernels/cuda/sample.h"
 #include "kernels/cuda/tensors.h"
@@ -20,29 +20,9 @@ namespace lorafleet::kernels {
 namespace cuda {
 namespace {
 
-// What graphs, adapters' tables and kernels loaded on first use will take.
+// What graphs, adapters' tables, the scratch space of packed matrices and kernels loaded on first use will
+// take.
 constexpr uint64_t kLaterBytes = uint64_t{512} << 20;
-
-void check_computable(const BackendSetup& setup) {
-  const model::ModelSpec& spec = setup.spec;
-  if (setup.pages.dtype == model::DType::kFloat32) {
-    throw InputError(
-        "the CUDA back end does not compute in float32: use --dtype bfloat16 or float16, or --device cpu");
-  }
-  for (const auto& [name, size] :
-       {std::pair("hidden_size", spec.hidden), std::pair("intermediate_size", spec.intermediate),
-        std::pair("head_dim", spec.head_dim)}) {
-    if (size % 8 == 0) continue;
-    throw InputError(fmt::format("the CUDA back end needs {} to be a multiple of 8{}, not {}", name,
-                                 setup.parallel() ? " on each rank" : "", size));
-  }
-  if (spec.latent.used() || spec.experts.count > 0 || !spec.quantization.formats.empty())
-    throw InputError("the CUDA back end does not compute experts, latent attention or quantized weights");
-  if (spec.head_dim > kMaxHeadDim) {
-    throw InputError(
-        fmt::format("the CUDA back end needs a head_dim of at most {}, not {}", kMaxHeadDim, spec.head_dim));
-  }
-}
 
 // The short frequencies, then the long ones.
 std::vector<float> frequencies_of(const model::Rope& rope) {
@@ -66,13 +46,16 @@ class CudaBackend final : public Backend {
         turns_(size_t{2} * setup.limits.max_rows * setup.spec.head_dim),
         variants_(setup_, setup.limits.max_rows),
         logit_variants_(setup_, setup.limits.max_logit_rows),
-        linears_(setup_, device_),
+        products_(setup_),
+        experts_(setup.spec.experts.count > 0 ? std::make_unique<Experts>(setup_, products_) : nullptr),
+        linears_(setup_, device_, products_, experts_.get()),
         attention_(setup_, device_, stream_.get()),
         sampler_(setup_, step_.queue) {
     const model::Rope& rope = setup.spec.rope;
     step_.slots = slots_.view();
     step_.rope = {frequencies_.values.data(), rope.rotary_dim, setup.spec.head_dim, rope.factor,
                   turns_.data()};
+    if (setup.spec.latent.used()) latent_.emplace(setup_, attention_);
     if (setup.parallel()) gathering_.emplace(setup_, stream_.get());
   }
   ~CudaBackend() override {
@@ -92,19 +75,29 @@ class CudaBackend final : public Backend {
 
   int max_vocab() const override { return setup_.max_vocab(); }
 
-  std::unique_ptr<Matrix> make_matrix(model::Linear /*linear*/,
+  std::unique_ptr<Matrix> make_matrix(model::Linear linear,
                                       std::span<const model::TensorView> parts) override {
     use_device(setup_.gpu);
-    return load_matrix(parts, setup_.pages.dtype, loader_);
+    if (linear == model::Linear::kKvUp) return load_kv_up(setup_, parts.front(), loader_);
+    const auto is_quantized = [](const model::TensorView& part) { return part.quantized != nullptr; };
+    const std::span<const model::Module> modules = modules_of(setup_.spec, linear);
+    if (!is_expert(modules.front()) && std::ranges::none_of(parts, is_quantized))
+      return load_matrix(parts, setup_.pages.dtype, loader_);
+    const auto parts_per_row = static_cast<int>(modules.size());
+    auto matrix = pack_matrix(parts, {parts_per_row}, setup_.pages.dtype, loader_);
+    products_.admit(*matrix, parts_per_row);
+    return matrix;
   }
 
   std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) override {
     use_device(setup_.gpu);
+    if (linear == model::Linear::kKvUp) return random_kv_up(setup_, amplitude, seed, step_.queue, loader_);
+    const std::span<const model::Module> modules = modules_of(setup_.spec, linear);
+    const std::vector<model::ModuleShape> parts = rank_parts_of(setup_.spec, linear, setup_.tp_rank);
+    if (is_expert(modules.front()))
+      return pack_random(parts, {static_cast<int>(modules.size())}, amplitude, seed, step_.queue, loader_);
     model::ModuleShape whole;
-    for (const model::Module module : model::modules_of(setup_.spec, linear)) {
-      const model::ModuleShape shape = rank_shape_of(setup_.spec, module, setup_.tp_rank);
-      whole = {.in = shape.in, .out = whole.out + shape.out};
-    }
+    for (const model::ModuleShape& part : parts) whole = {.in = part.in, .out = whole.out + part.out};
     auto matrix = std::make_unique<CudaMatrix>(whole.out, whole.in, stream_.get());
     fill_random(step_.queue, matrix->values.data(), int64_t{whole.out} * whole.in, amplitude, seed);
     return matrix;
@@ -162,6 +155,8 @@ class CudaBackend final : public Backend {
     step_.logit_variants = logit_variants_.stage(batch.logit_segments, step_.logit_rows, pool, upload_);
     linears_.stage(batch, step_.bucket, forms, upload_);
     attention_.stage(batch, step_.bucket, forms, upload_);
+    if (latent_) latent_->stage(batch, step_, forms, upload_);
+    if (experts_) experts_->stage(batch, step_, forms, upload_);
     sampler_.stage(batch, upload_);
     if (gathering_) gathering_->stage(batch, upload_);
     upload_.send();
@@ -200,11 +195,12 @@ class CudaBackend final : public Backend {
                                  .out = rows_of(args.out).numbers()});
   }
 
-  void latent_attention(const LatentAttentionArgs& /*args*/) override {
-    fail_invariant("such a model is refused", __FILE__, __LINE__);
-  }
-  void experts(const ExpertsArgs& /*args*/) override {
-    fail_invariant("such a model is refused", __FILE__, __LINE__);
+  void latent_attention(const LatentAttentionArgs& args) override { latent_.value().run(step_, args); }
+
+  void experts(const ExpertsArgs& args) override {
+    linears_.add_up_and_norm(step_, norm_site_after(setup_.spec, args.layer, model::Linear::kExpertDown),
+                             {.y = experts_->run(step_, args), .cols = setup_.spec.hidden}, args.epilogue,
+                             args.out);
   }
 
   void select_rows(const Rows& in, Rows& out) override {
@@ -232,6 +228,9 @@ class CudaBackend final : public Backend {
     turns_.poison(stream_.get());
     linears_.poison(stream_.get());
     attention_.poison(stream_.get());
+    products_.poison(stream_.get());
+    if (latent_) latent_->poison(stream_.get());
+    if (experts_) experts_->poison(stream_.get());
     sampler_.poison();
     wait_for(stream_.get());
   }
@@ -264,8 +263,11 @@ class CudaBackend final : public Backend {
   DeviceArray<float> turns_;
   VariantLists variants_;
   VariantLists logit_variants_;
+  BaseProducts products_;
+  std::unique_ptr<Experts> experts_;  // Null for a dense model.
   Linears linears_;
   Attention attention_;
+  std::optional<LatentAttention> latent_;
   Sampler sampler_;
   std::optional<Gathering> gathering_;  // On several ranks.
   std::optional<PagePool> pool_;

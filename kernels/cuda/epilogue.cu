@@ -100,19 +100,6 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-__device__ float activated(model::Activation activation, float x) {
-  switch (activation) {
-    case model::Activation::kSilu:
-      return silu(x);
-    case model::Activation::kGelu:
-      return 0.5F * x * (1 + erff(x * 0.70710678F));
-    case model::Activation::kGeluTanh:
-      return 0.5F * x * (1 + tanhf(0.79788456F * (x + 0.044715F * x * x * x)));
-    default:
-      return x < 0 ? 0 : x;
-  }
-}
-
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     activate_row(const RowPlace* rows, const __grid_constant__ LinearResult result, const ActivateArgs args,
@@ -153,6 +140,13 @@ __global__ void add_delta_to_row(const __grid_constant__ LinearResult result, in
   eight_at(y, blockIdx.x, result.cols, col) = pack<T>(ResultRow<T>(result, blockIdx.x).at(col));
 }
 
+template <class T>
+__global__ void store_row(const __grid_constant__ LinearResult result, uint16_t* out) {
+  const int col = 8 * (blockIdx.y * kThreads + threadIdx.x);
+  if (col < result.cols)
+    eight_at(out, blockIdx.x, result.cols, col) = pack<T>(ResultRow<T>(result, blockIdx.x).at(col));
+}
+
 Grid early_grid(dim3 blocks) {
   return {.blocks = blocks, .threads = kThreads, .start = Start::kEarly, .carve_out = kLinearCarveOut};
 }
@@ -182,12 +176,18 @@ void activate(const Queue& queue, const SlotsView& slots, int rows, const Linear
   });
 }
 
-void add_delta(const Queue& queue, int rows, LinearResult result, model::Range window, uint16_t* y) {
+void add_delta(const Queue& queue, int rows, LinearResult result, model::Range window) {
+  auto* y = static_cast<uint16_t*>(result.y);
   result.bias = nullptr;
   const auto first = static_cast<int>(window.begin), cols = static_cast<int>(window.size);
   const Grid grid = {.blocks = dim3(rows, divide_up(cols, 8 * kThreads)), .threads = kThreads};
   with_type(queue,
             [&]<class T>(T) { launch(queue, add_delta_to_row<T>, grid, result, first, first + cols, y); });
+}
+
+void store_rows(const Queue& queue, int rows, const LinearResult& result, uint16_t* out) {
+  const Grid grid = {.blocks = dim3(rows, divide_up(result.cols, 8 * kThreads)), .threads = kThreads};
+  with_type(queue, [&]<class T>(T) { launch(queue, store_row<T>, grid, result, out); });
 }
 
 void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits, int stride) {

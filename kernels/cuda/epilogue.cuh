@@ -1,4 +1,4 @@
-// Reads eight columns of a linear layer's result.
+// What the epilogues share: eight columns of a linear layer's result, sums and activations.
 #pragma once
 
 #include "kernels/cuda/epilogue.h"
@@ -46,6 +46,28 @@ __device__ inline float sum_lanes(float value, int lanes) {
   for (int distance = lanes / 2; distance > 0; distance /= 2)
     value += __shfl_xor_sync(kAllLanes, value, distance);
   return value;
+}
+
+// `warp_sums` serves one call.
+__device__ inline float sum_block(float value, float* warp_sums) {
+  const int lane = threadIdx.x % kWarpSize;
+  value = sum_lanes(value, kWarpSize);
+  if (lane == 0) warp_sums[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  return sum_lanes(lane < blockDim.x / kWarpSize ? warp_sums[lane] : 0, kWarpSize);
+}
+
+__device__ inline float activated(model::Activation activation, float x) {
+  switch (activation) {
+    case model::Activation::kSilu:
+      return silu(x);
+    case model::Activation::kGelu:
+      return 0.5F * x * (1 + erff(x * 0.70710678F));
+    case model::Activation::kGeluTanh:
+      return 0.5F * x * (1 + tanhf(0.79788456F * (x + 0.044715F * x * x * x)));
+    default:
+      return x < 0 ? 0 : x;
+  }
 }
 
 }  // namespace lorafleet::kernels::cuda

@@ -14,7 +14,7 @@ namespace lorafleet::kernels::cuda {
 
 // A linear layer's result: y + delta + bias.
 struct LinearResult {
-  const void* y = nullptr;             // [rows, cols]: float32 for store_kv.
+  void* y = nullptr;                   // [rows, cols]: float32 where an epilogue says so.
   const uint16_t* delta = nullptr;     // The same shape; null if the step has no adapter.
   const uint8_t* row_parts = nullptr;  // Which parts of each row have a delta.
   const float* bias = nullptr;         // Or null.
@@ -89,14 +89,15 @@ void embed_own_rows(const Queue& queue, const SlotsView& slots, int rows, const 
                     model::Range own, const NormedResidual& to, const VariantsView* variants);
 void norm_rows(const Queue& queue, const SlotsView& slots, int rows, const NormedResidual& to);
 // Before an all-reduce: y += the delta, which has only the columns of `window`.
-void add_delta(const Queue& queue, int rows, LinearResult result, model::Range window, uint16_t* y);
+void add_delta(const Queue& queue, int rows, LinearResult result, model::Range window);
 // Once a step, before any store_kv.
 void compute_turns(const Queue& queue, const SlotsView& slots, int rows, const RopeView& rope);
-// `own_norms` is null if no row has any.
+// `result` is in float32. `own_norms` is null if no row has any.
 void store_kv(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,
               const StoreKvArgs& args, const HeadNorms* own_norms);
 void activate(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,
               const ActivateArgs& args);
+void store_rows(const Queue& queue, int rows, const LinearResult& result, uint16_t* out);
 // `logits` [rows, stride] holds y.
 void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits, int stride);
 

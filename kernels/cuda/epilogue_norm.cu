@@ -8,15 +8,6 @@ namespace {
 
 constexpr int kMaxThreads = 512;
 
-// `warp_sums` serves one call.
-__device__ float sum_block(float value, float* warp_sums) {
-  const int lane = threadIdx.x % kWarpSize;
-  value = sum_lanes(value, kWarpSize);
-  if (lane == 0) warp_sums[threadIdx.x / kWarpSize] = value;
-  __syncthreads();
-  return sum_lanes(lane < blockDim.x / kWarpSize ? warp_sums[lane] : 0, kWarpSize);
-}
-
 // Where eight of a row's norm weights and biases are.
 struct BaseVectors {
   __device__ const float* weight(const float* base, int col) const { return base + col; }

@@ -1,4 +1,5 @@
 // The PTX instructions that C++ has no words for: tensor-core products and asynchronous copies.
+// tests/emulator has a stand-in for each.
 //
 // In a fragment, lane 4g + t holds row g (of a left operand or a result) or column g (of a right operand), at
 // elements 2t and 2t + 1. A result's c[0], c[1] are of row g, and c[2], c[3] of row g + 8.
@@ -36,6 +37,12 @@ __device__ inline void multiply_8(float (&c)[4], unsigned a0, unsigned a1, unsig
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a0), "r"(a1), "r"(b));
   }
+}
+
+// As many bytes as the launch asked for.
+__device__ inline uint4* dynamic_shared() {
+  extern __shared__ uint4 vectors[];
+  return vectors;
 }
 
 __device__ inline unsigned shared_address(const void* pointer) {
@@ -83,6 +90,12 @@ __device__ inline uint4 load_once(const uint4* from) {
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                : "l"(from));
   return v;
+}
+
+__device__ inline float power_of_two(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0,%1;" : "=f"(result) : "f"(x));
+  return result;
 }
 
 }  // namespace lorafleet::kernels::cuda

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/cuda/latent.h"
 #include "kernels/cuda/tensors.h"
 #include "kernels/variant_plan.h"
 
@@ -16,9 +17,16 @@ using model::Reach;
 // An all-reduce of fewer takes no less time, and each size is another graph.
 constexpr int kLeastSummedGroups = 256;
 
-// An exponential follows these two and magnifies their errors, so the GEMM does not round them.
+// An exponential follows these and magnifies their errors, so the GEMM does not round them.
 model::DType y_type(Linear linear, model::DType dtype) {
-  return linear == Linear::kQkv || linear == Linear::kHead ? model::DType::kFloat32 : dtype;
+  const bool magnified = linear == Linear::kQkv || linear == Linear::kHead || linear == Linear::kLatents ||
+                         linear == Linear::kRouter;
+  return magnified ? model::DType::kFloat32 : dtype;
+}
+
+// Other operations apply the rest, with their LoRAs.
+bool runs_alone(Linear linear) {
+  return linear != Linear::kKvUp && linear != Linear::kExpertGateUp && linear != Linear::kExpertDown;
 }
 
 }  // namespace
@@ -34,9 +42,11 @@ NormedResidual normed_residual(const model::ModelSpec& spec, const Rows* residua
           .out = rows_of(out).numbers()};
 }
 
-Linears::Linears(const BackendSetup& setup, const DeviceInfo& device)
+Linears::Linears(const BackendSetup& setup, const DeviceInfo& device, BaseProducts& products,
+                 const Experts* experts)
     : setup_(setup),
-      gemm_(setup.pages.dtype),
+      products_(products),
+      experts_(experts),
       side_(make_stream()),
       fork_(make_event()),
       join_(make_event()) {
@@ -44,8 +54,9 @@ Linears::Linears(const BackendSetup& setup, const DeviceInfo& device)
   size_t delta = 0;
   size_t sums = 0;
   size_t partials = 0;
-  for (const Linear linear : {Linear::kQkv, Linear::kOutput, Linear::kGateUp, Linear::kDown, Linear::kHead}) {
-    const LoraLists& lists = lists_.emplace_back(setup, linear, device.processors);
+  for (const Linear linear : linears_of(setup.spec)) {
+    if (!runs_alone(linear)) continue;
+    const LoraLists& lists = lists_.try_emplace(linear, setup, linear, device.processors).first->second;
     const LoraArgs shapes = lists.args_for(0);
     const size_t outputs = static_cast<size_t>(lists.max_rows()) * shapes.out_cols;
     if (linear != Linear::kHead) y = std::max(y, outputs * size_of(y_type(linear, setup.pages.dtype)));
@@ -60,15 +71,18 @@ Linears::Linears(const BackendSetup& setup, const DeviceInfo& device)
 }
 
 void Linears::stage(const Batch& batch, int bucket, Forms forms, Upload& upload) {
-  for (LoraLists& lists : std::span(lists_).first(lists_.size() - 1))
-    lists.stage(batch.segments, bucket, forms, upload);
-  lists_.back().stage(batch.logit_segments, static_cast<int>(batch.logit_rows.size()), Forms::kNarrowOnly,
-                      upload);
+  for (auto& [linear, lists] : lists_) {
+    if (linear != Linear::kHead) lists.stage(batch.segments, bucket, forms, upload);
+  }
+  lists_.at(Linear::kHead)
+      .stage(batch.logit_segments, static_cast<int>(batch.logit_rows.size()), Forms::kNarrowOnly, upload);
   summed_groups_ = 0;
   if (!setup_.tp_rank.sums_shrinks() || forms != Forms::kNarrowOnly || !has_adapters(batch.segments)) return;
   int most = kLeastSummedGroups;
-  for (const LoraLists& lists : std::span(lists_).first(lists_.size() - 1))
-    most = std::max(most, lists.launches().sums / lists.args_for(0).parts);
+  for (const auto& [linear, lists] : lists_) {
+    if (linear != Linear::kHead && lists.sums_shrinks())
+      most = std::max(most, lists.launches().sums / lists.args_for(0).parts);
+  }
   summed_groups_ =
       std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(most))), setup_.limits.max_row_groups);
 }
@@ -84,21 +98,18 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
   lora.partials = partials_.data();
   lora.sums = sums_.data();
   lora.delta = delta_.data();
-  const auto& weight = *static_cast<const CudaMatrix*>(args.weight);
-  invariant(weight.rows == lora.out_cols && weight.cols == lora.in_cols,
-            "a matrix has its linear layer's shape");
 
   const cudaStream_t stream = step.queue.stream;
   const bool adapted = lists.launches().any();
   if (adapted) record(fork_, stream);
   // The GEMM goes first: it needs whole processors, and the adapters' kernels take the ones it leaves.
-  gemm_.run(stream,
-            {.rows = head ? row_bucket(step.logit_rows, lists.max_rows()) : step.bucket,
-             .in_cols = lora.in_cols,
-             .out_cols = lora.out_cols,
-             .out_stride = y_stride(args, lora),
-             .out_type = y_type(args.linear, step.queue.dtype)},
-            lora.in, weight.values.data(), y_of(args));
+  products_.run(step.queue,
+                {.rows = head ? row_bucket(step.logit_rows, lists.max_rows()) : step.bucket,
+                 .in_cols = lora.in_cols,
+                 .out_cols = lora.out_cols,
+                 .out_stride = y_stride(args, lora),
+                 .out_type = y_type(args.linear, step.queue.dtype)},
+                lora.in, *args.weight, y_of(args));
   run_variants(step, args, lora);
   if (adapted) {
     lora.pool = step.pool->data();
@@ -111,7 +122,7 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
 void Linears::run_adapters(const StepView& step, Linear linear, LoraArgs lora) const {
   const LoraLaunches& launches = lists_of(linear).launches();
   const bool wide = launches.wide_shrink.count > 0;
-  const bool summed = setup_.tp_rank.sums_shrinks();
+  const bool summed = lists_of(linear).sums_shrinks();
   const auto join = [&] {
     record(join_, side_.get());
     order_after(join_, step.queue.stream);
@@ -140,15 +151,25 @@ void Linears::run_adapters(const StepView& step, Linear linear, LoraArgs lora) c
   if (!summed) join();
 }
 
-// Leaves the sum of every rank's y and delta in y.
-void Linears::add_up_ranks(const StepView& step, const LinearArgs& args, const LoraArgs& lora,
-                           LinearResult& result) const {
+// Before the ranks add up their shares of a row-parallel y, in which a fully sharded delta has only some
+// columns.
+void Linears::fold_delta(const StepView& step, LinearResult& result) const {
   const model::Range window = lora_window(setup_.spec.hidden, setup_.tp_rank);
-  auto* y = static_cast<uint16_t*>(y_of(args));
-  if (result.delta != nullptr && window.size > 0) add_delta(step.queue, step.bucket, result, window, y);
-  setup_.collectives->all_reduce(y, static_cast<size_t>(step.bucket) * lora.out_cols, step.queue.dtype,
-                                 step.queue.stream);
+  if (result.delta != nullptr && window.size > 0) add_delta(step.queue, step.bucket, result, window);
   result.delta = nullptr;
+}
+
+void Linears::add_up_and_norm(const StepView& step, int norm_site, LinearResult result, const AddAndNorm& add,
+                              const Rows* out) const {
+  const NormedResidual to = normed_residual(setup_.spec, add.residual, add.norm, out);
+  if (setup_.parallel()) {
+    fold_delta(step, result);
+    setup_.collectives->all_reduce(result.y, static_cast<size_t>(step.bucket) * result.cols, step.queue.dtype,
+                                   step.queue.stream);
+  }
+  add_and_norm(setup_.parallel() ? step.queue.in_order() : step.queue, step.slots, step.bucket, result, to);
+  if (step.variants.reach == Reach::kAll)
+    norm_again(step.queue, step.bucket, to, {step.variants.view, norm_site});
 }
 
 void Linears::run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const {
@@ -176,7 +197,6 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
   const model::ModelSpec& spec = setup_.spec;
   const LoraLists& lists = lists_of(args.linear);
   const LoraLaunches& launches = lists.launches();
-  const CudaRows& out = rows_of(args.out);
   LinearResult result = {.y = y_of(args),
                          .delta = launches.any() ? delta_.data() : nullptr,
                          .row_parts = lists.row_parts(),
@@ -185,32 +205,41 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
                          .part_ends = {lora.part_starts[1], lora.part_starts[std::min(2, lora.parts)]}};
 
   const bool own_norms = step.variants.reach == Reach::kAll;
+  const HeadNorms head_norms = {step.variants.view, site_of(args.layer, model::NormSite::kQuery),
+                                site_of(args.layer, model::NormSite::kKey)};
+  const auto numbers_out = [&] { return args.out != nullptr ? rows_of(args.out).numbers() : nullptr; };
   if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
-    const HeadNorms head_norms = {step.variants.view, site_of(args.layer, model::NormSite::kQuery),
-                                  site_of(args.layer, model::NormSite::kKey)};
     store_kv(step.queue, step.slots, step.bucket, result,
              {values_of(kv->query_norm), values_of(kv->key_norm), spec.norm_epsilon, step.rope,
-              step.pool->kv_of(args.layer), out.numbers()},
+              step.pool->kv_of(args.layer), numbers_out()},
              own_norms ? &head_norms : nullptr);
+  } else if (const auto* latents = std::get_if<StoreLatents>(&args.epilogue)) {
+    store_latents(
+        step.queue, step.slots, step.bucket, result,
+        {latent_shape_of(spec), values_of(latents->query_norm), values_of(latents->kv_norm),
+         own_norms ? head_norms : HeadNorms{}, step.rope, step.pool->kv_of(args.layer), numbers_out()});
   } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
-    const NormedResidual to = normed_residual(spec, add->residual, add->norm, args.out);
-    if (setup_.parallel()) add_up_ranks(step, args, lora, result);
-    add_and_norm(setup_.parallel() ? step.queue.in_order() : step.queue, step.slots, step.bucket, result, to);
-    if (own_norms)
-      norm_again(step.queue, step.bucket, to,
-                 {step.variants.view, norm_site_after(spec, args.layer, args.linear)});
+    add_up_and_norm(step, norm_site_after(spec, args.layer, args.linear), result, *add, args.out);
+  } else if (const auto* route = std::get_if<Route>(&args.epilogue)) {
+    experts_->route(step, result, *route);
+  } else if (std::holds_alternative<Store>(args.epilogue)) {
+    if (args.linear == Linear::kSharedDown && setup_.parallel()) {
+      fold_delta(step, result);
+      if (!setup_.tp_rank.leads()) result.bias = nullptr;
+    }
+    store_rows(step.queue, step.bucket, result, numbers_out());
   } else if (std::holds_alternative<StoreLogits>(args.epilogue)) {
     if (result.delta != nullptr || result.bias != nullptr)
-      add_to_logits(step.queue, step.logit_rows, result, out.floats(), y_stride(args, lora));
+      add_to_logits(step.queue, step.logit_rows, result, rows_of(args.out).floats(), y_stride(args, lora));
   } else {
     if (launches.fused)
       wide_expand_swiglu(step.queue, lora, launches.wide_expand,
-                         {static_cast<const uint16_t*>(result.y), result.bias, out.numbers()});
+                         {static_cast<const uint16_t*>(result.y), result.bias, numbers_out()});
     const int rows = launches.fused ? launches.unfused_rows : step.bucket;
     if (rows == 0) return;
     activate(
         step.queue, step.slots, rows, result,
-        {spec.activation, spec.gated_mlp, launches.fused ? lists.unfused_rows() : nullptr, out.numbers()});
+        {spec.activation, spec.gated_mlp, launches.fused ? lists.unfused_rows() : nullptr, numbers_out()});
   }
 }
 

@@ -2,38 +2,30 @@
 // epilogue.
 #pragma once
 
-#include <vector>
+#include <map>
 
 #include "kernels/backend.h"
-#include "kernels/cuda/epilogue.h"
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/base_products.h"
+#include "kernels/cuda/experts.h"
 #include "kernels/cuda/lora_lists.h"
-#include "kernels/cuda/page_pool.h"
-#include "kernels/cuda/variants.h"
+#include "kernels/cuda/step_view.h"
 
 namespace lorafleet::kernels::cuda {
-
-// What every operation of a step needs.
-struct StepView {
-  Queue queue;
-  SlotsView slots;
-  RopeView rope;
-  const PagePool* pool = nullptr;
-  int bucket = 0;
-  int logit_rows = 0;
-  StepVariants variants;
-  StepVariants logit_variants;
-};
 
 NormedResidual normed_residual(const model::ModelSpec& spec, const Rows* residual, const Norm& norm,
                                const Rows* out);
 
 class Linears {
  public:
-  Linears(const BackendSetup& setup, const DeviceInfo& device);
+  // `experts` is null for a dense model.
+  Linears(const BackendSetup& setup, const DeviceInfo& device, BaseProducts& products,
+          const Experts* experts);
 
   void stage(const Batch& batch, int bucket, Forms forms, Upload& upload);
   void run(const StepView& step, const LinearArgs& args);
+  // The end of kOutput, of kDown and of the experts. `result` is this rank's share, and is overwritten.
+  void add_up_and_norm(const StepView& step, int norm_site, LinearResult result, const AddAndNorm& add,
+                       const Rows* out) const;
   void poison(cudaStream_t stream) const;
 
   // What a graph depends on besides its rows: a bound on the rows × groups that the ranks add up, or 0.
@@ -41,17 +33,17 @@ class Linears {
 
  private:
   void run_adapters(const StepView& step, model::Linear linear, LoraArgs lora) const;
-  void add_up_ranks(const StepView& step, const LinearArgs& args, const LoraArgs& lora,
-                    LinearResult& result) const;
+  void fold_delta(const StepView& step, LinearResult& result) const;
   void run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void* y_of(const LinearArgs& args) const;
   int y_stride(const LinearArgs& args, const LoraArgs& lora) const;
-  const LoraLists& lists_of(model::Linear linear) const { return lists_[static_cast<int>(linear)]; }
+  const LoraLists& lists_of(model::Linear linear) const { return lists_.at(linear); }
 
   const BackendSetup& setup_;
-  Gemm gemm_;
-  std::vector<LoraLists> lists_;  // By model::Linear.
+  BaseProducts& products_;
+  const Experts* experts_;
+  std::map<model::Linear, LoraLists> lists_;
   int summed_groups_ = 0;
   Stream side_;
   Event fork_;

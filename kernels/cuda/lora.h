@@ -6,16 +6,21 @@
 
 #include "kernels/cuda/device.h"
 #include "kernels/work_list.h"
+#include "model/layout.h"
 
 namespace lorafleet::kernels::cuda {
 
-// An adapter's table holds one of these for each (layer, module), and then the numbers of its pages.
+// An adapter's table holds one of these for each model::table_entry, and then the numbers of its pages.
 struct alignas(16) TargetEntry {
   int first_a = 0;  // Tile (group, strip) of A is first_a + strip × groups + group.
   int first_b = 0;
   int groups = 0;  // 0 if the adapter leaves the module alone.
   float scale = 0;
 };
+
+inline int table_entries(const model::ModelSpec& spec) {
+  return spec.layers * model::entries_per_layer(spec.experts.count);
+}
 
 inline constexpr int kSplitCols = 2048;  // A shrink block takes so many inputs, and leaves a partial sum.
 inline constexpr int kMaxParts = 3;

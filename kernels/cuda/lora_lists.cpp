@@ -20,7 +20,7 @@ constexpr int kExpandBlocksPerRow = 32;
 LoraArgs shapes_of(const BackendSetup& setup, model::Linear linear) {
   const std::span<const model::Module> modules = model::modules_of(setup.spec, linear);
   LoraArgs shapes = {.tiles_per_page = setup.pages.tiles_per_page,
-                     .table_entries = setup.spec.layers * model::kModuleCount,
+                     .table_entries = table_entries(setup.spec),
                      .first_entry = static_cast<int>(modules.front()),
                      .parts = static_cast<int>(modules.size()),
                      .in_cols = model::shape_of(setup.spec, modules.front()).in};
@@ -32,7 +32,10 @@ LoraArgs shapes_of(const BackendSetup& setup, model::Linear linear) {
   }
   shapes.in_stride = shapes.in_cols;
   const int64_t shrunk_cols =
-      is_row_parallel(modules.front()) ? shapes.in_cols : lora_window(setup.spec.hidden, setup.tp_rank).size;
+      is_row_parallel(modules.front()) ||
+              !lora_sharding(setup.spec, modules.front(), setup.tp_rank).sums_shrinks()
+          ? shapes.in_cols
+          : lora_window(setup.spec.hidden, setup.tp_rank).size;
   // With an empty window the shrink still runs, and leaves zeros.
   shapes.splits = std::max(1, divide_up(static_cast<int>(shrunk_cols), kSplitCols));
   shapes.split_sums = setup.limits.max_row_groups * shapes.parts;
@@ -43,7 +46,7 @@ LoraArgs shapes_of(const BackendSetup& setup, model::Linear linear) {
 
 LoraLists::LoraLists(const BackendSetup& setup, model::Linear linear, int processors)
     : spec_(setup.spec),
-      tp_rank_(setup.tp_rank),
+      tp_rank_(lora_sharding(spec_, modules_of(spec_, linear).front(), setup.tp_rank)),
       linear_(linear),
       processors_(processors),
       max_rows_(linear == model::Linear::kHead ? setup.limits.max_logit_rows : setup.limits.max_rows),
@@ -58,8 +61,8 @@ LoraLists::LoraLists(const BackendSetup& setup, model::Linear linear, int proces
 void LoraLists::stage(std::span<const Segment> segments, int bucket, Forms forms, Upload& upload) {
   launches_ = {};
   if (!has_adapters(segments)) return;
-  const bool fusable =
-      linear_ == model::Linear::kGateUp && spec_.gated_mlp && spec_.activation == model::Activation::kSilu;
+  const bool fusable = (linear_ == model::Linear::kGateUp || linear_ == model::Linear::kSharedGateUp) &&
+                       spec_.gated_mlp && spec_.activation == model::Activation::kSilu;
   LoraPlan plan = plan_lora(spec_, linear_, segments,
                             {.forms = forms,
                              .wide_expand = fusable ? WideExpand::kFused : WideExpand::kToDelta,
@@ -90,7 +93,7 @@ void LoraLists::stage(std::span<const Segment> segments, int bucket, Forms forms
 
 LoraArgs LoraLists::args_for(int layer) const {
   LoraArgs args = shapes_;
-  args.first_entry += layer * model::kModuleCount;
+  args.first_entry += layer * model::entries_per_layer(spec_.experts.count);
   args.counts = counts_.data();
   args.terms = terms_.data();
   args.shrink_units = shrink_units_.data();
@@ -99,6 +102,7 @@ LoraArgs LoraLists::args_for(int layer) const {
 }
 
 LoraArgs LoraLists::within_window(LoraArgs args) const {
+  if (!sums_shrinks()) return args;
   const model::Range window = lora_window(spec_.hidden, tp_rank_);
   if (is_row_parallel(modules_of(spec_, linear_).front())) {
     args.part_starts[0] = static_cast<int>(window.begin);

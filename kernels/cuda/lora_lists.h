@@ -34,13 +34,14 @@ class LoraLists {
   LoraArgs args_for(int layer) const;
   // Those of args_for, cut down to the columns that A and B have. Only a fully sharded LoRA's differ.
   LoraArgs within_window(LoraArgs args) const;
+  bool sums_shrinks() const { return tp_rank_.sums_shrinks(); }
   const uint8_t* row_parts() const { return row_parts_.data(); }
   const int* unfused_rows() const { return unfused_rows_.data(); }
   int max_rows() const { return max_rows_; }
 
  private:
   const model::ModelSpec& spec_;
-  model::TpRank tp_rank_;
+  model::TpRank tp_rank_;  // As this layer's LoRAs see it.
   model::Linear linear_;
   int processors_;
   int max_rows_;

@@ -55,7 +55,7 @@ PagePool::PagePool(const BackendSetup& setup, int pages)
 
 KvView PagePool::kv_of(int layer) const {
   const model::ModelSpec& spec = setup_.spec;
-  const size_t layer_elements = size_t{2} * spec.kv_heads * setup_.pages.page_tokens * spec.head_dim;
+  const size_t layer_elements = static_cast<size_t>(spec.kv_elements()) * setup_.pages.page_tokens;
   const size_t page_elements = setup_.pages.page_bytes() / sizeof(uint16_t);
   invariant((layer + 1) * layer_elements <= page_elements, "a page holds every layer's keys and values");
   return {.layer = reinterpret_cast<uint16_t*>(pages_.data()) + layer * layer_elements,
@@ -63,20 +63,21 @@ KvView PagePool::kv_of(int layer) const {
           .page_shift = std::countr_zero(static_cast<unsigned>(setup_.pages.page_tokens)),
           .heads = spec.heads,
           .kv_heads = spec.kv_heads,
-          .head_dim = spec.head_dim};
+          .head_dim = cached_head_dim(spec)};
 }
 
 std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed,
                                                  std::span<const int> pages) {
   invariant(std::ssize(pages) >= packed.layout.pages(setup_.pages), "an adapter gets enough pages");
-  std::vector<TargetEntry> entries(static_cast<size_t>(setup_.spec.layers) * model::kModuleCount);
+  std::vector<TargetEntry> entries(table_entries(setup_.spec));
   const size_t entry_bytes = entries.size() * sizeof(TargetEntry);
   auto adapter = std::make_unique<CudaResidentAdapter>(entry_bytes + pages.size_bytes(), tables_.get(),
                                                        copier_.stream(), setup_.gpu);
   for (const model::TargetTiles& tiles : packed.layout.targets) {
-    const int module = static_cast<int>(tiles.target.module);
-    entries.at(tiles.target.layer * model::kModuleCount + module) = {tiles.a_tile(0, 0), tiles.b_tile(0, 0),
-                                                                     tiles.groups, tiles.target.scale};
+    const model::LoraTarget& target = tiles.target;
+    entries.at(table_entry(setup_.spec.experts.count, target.layer, target.module, target.expert)) = {
+        tiles.a_tile(0, 0), tiles.b_tile(0, 0), tiles.groups, target.scale};
+    const int module = static_cast<int>(target.module);
     adapter->groups[module] = std::max(adapter->groups[module], tiles.groups);
   }
   invariant(packed.arrays.vocab <= setup_.max_vocab(), "an adapter's vocabulary fits the logits");

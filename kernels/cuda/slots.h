@@ -46,7 +46,8 @@ struct SlotsView {
   int max_pages = 0;
 };
 
-// One layer's keys and values. A page is [layer, keys or values, KV head, token, head_dim].
+// One layer's keys and values. A page is [layer, keys or values, KV head, token, head_dim]; with
+// latent attention, [layer, token, head_dim].
 struct KvView {
   uint16_t* layer = nullptr;  // Within page 0.
   int64_t page_elements = 0;
@@ -55,6 +56,10 @@ struct KvView {
   int kv_heads = 0;
   int head_dim = 0;
 };
+
+inline int cached_head_dim(const model::ModelSpec& spec) {
+  return spec.latent.used() ? spec.kv_elements() : spec.head_dim;
+}
 
 class Slots {
  public:

@@ -80,7 +80,7 @@ std::unique_ptr<CudaMatrix> load_matrix(std::span<const model::TensorView> parts
 }
 
 const uint16_t* values_of(const Matrix* matrix) {
-  return matrix != nullptr ? static_cast<const CudaMatrix*>(matrix)->values.data() : nullptr;
+  return matrix != nullptr ? dynamic_cast<const CudaMatrix&>(*matrix).values.data() : nullptr;
 }
 
 const float* values_of(const Vector* vector) {

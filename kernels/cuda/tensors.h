@@ -11,7 +11,7 @@
 
 namespace lorafleet::kernels::cuda {
 
-// Kernels move eight numbers at once. Only the vocabulary may need the padding.
+// Kernels move eight numbers at once. Only the vocabulary and the experts of a router may need the padding.
 constexpr int padded(int size) { return divide_up(size, 8) * 8; }
 
 struct CudaMatrix final : Matrix {

@@ -1,0 +1,48 @@
+// Checks a model's type and shapes.
+#include "kernels/cuda/computable.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "config/error.h"
+#include "kernels/cuda/attention.h"
+
+namespace lorafleet::kernels::cuda {
+
+void check_computable(const BackendSetup& setup) {
+  const model::ModelSpec& spec = setup.spec;
+  if (setup.pages.dtype == model::DType::kFloat32) {
+    throw InputError(
+        "the CUDA back end does not compute in float32: use --dtype bfloat16 or float16, or --device cpu");
+  }
+  const auto need_eights = [&](const char* name, int size) {
+    if (size % 8 == 0) return;
+    throw InputError(fmt::format("the CUDA back end needs {} to be a multiple of 8{}, not {}", name,
+                                 setup.parallel() ? " on each rank" : "", size));
+  };
+  const auto need_at_most = [](const char* name, int size, int most) {
+    if (size > most)
+      throw InputError(fmt::format("the CUDA back end needs a {} of at most {}, not {}", name, most, size));
+  };
+
+  need_eights("hidden_size", spec.hidden);
+  if (std::ranges::count(linears_of(spec), model::Linear::kDown) > 0)
+    need_eights("intermediate_size", spec.intermediate);
+  need_eights("an expert's intermediate size", spec.experts.intermediate);
+  need_eights("the shared experts' intermediate size", spec.experts.shared_intermediate);
+  if (!spec.latent.used()) {
+    need_eights("head_dim", spec.head_dim);
+    return need_at_most("head_dim", spec.head_dim, kMaxHeadDim);
+  }
+  need_eights("q_lora_rank", spec.latent.query_rank);
+  need_eights("kv_lora_rank", spec.latent.kv_rank);
+  need_eights("qk_rope_head_dim", spec.rope.rotary_dim);
+  need_eights("qk_nope_head_dim", spec.head_dim - spec.rope.rotary_dim);
+  need_eights("v_head_dim", spec.latent.value_dim);
+  need_at_most("kv_lora_rank", spec.latent.kv_rank, kMaxKvRank);
+  need_at_most("qk_rope_head_dim", spec.rope.rotary_dim, kMaxLatentRotaryDim);
+  need_at_most("qk_nope_head_dim + qk_rope_head_dim", spec.head_dim, kMaxHeadDim);
+}
+
+}  // namespace lorafleet::kernels::cuda
