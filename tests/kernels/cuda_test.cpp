@@ -60,17 +60,36 @@ class CudaTest : public DeviceTest {
   }
 };
 
+void expect_refusal(const model::ModelSpec& spec, const std::string& words, DType dtype = DType::kBfloat16) {
+  const BackendSetup setup = {spec, {dtype, 16, 16}, RigOptions().limits};
+  EXPECT_THAT([&] { make_cuda_backend(setup); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr(words)));
+}
+
 TEST_P(CudaTest, WhatItCannotComputeIsRefusedByName) {
-  const auto expect_refusal = [](const Shape& shape, DType dtype, const std::string& words) {
-    const BackendSetup setup = {spec_of(shape), {dtype, 16, 16}, RigOptions().limits};
-    EXPECT_THAT([&] { make_cuda_backend(setup); },
-                testing::ThrowsMessage<InputError>(testing::HasSubstr(words)));
+  expect_refusal(spec_of(), "float32", DType::kFloat32);
+  expect_refusal(spec_of({.hidden = 68}), "hidden_size to be a multiple of 8, not 68");
+  expect_refusal(spec_of({.intermediate = 130}), "intermediate_size to be a multiple of 8, not 130");
+  expect_refusal(spec_of({.head_dim = 12}), "head_dim to be a multiple of 8, not 12");
+  expect_refusal(spec_of({.head_dim = 264}), "head_dim of at most 256, not 264");
+
+  model::ModelSpec spec = spec_of({.intermediate = 130});
+  spec.experts = {.count = 4, .active = 2, .intermediate = 20, .layers = {true, true}};
+  expect_refusal(spec, "an expert's intermediate size to be a multiple of 8, not 20");
+
+  const auto latent = [](int head_dim, int rotary_dim, model::LatentAttention attention) {
+    model::ModelSpec with_latents = spec_of({.kv_heads = 1, .head_dim = head_dim});
+    with_latents.rope.rotary_dim = rotary_dim;
+    with_latents.latent = attention;
+    return with_latents;
   };
-  expect_refusal({}, DType::kFloat32, "float32");
-  expect_refusal({.hidden = 68}, GetParam().dtype, "hidden_size to be a multiple of 8, not 68");
-  expect_refusal({.intermediate = 130}, GetParam().dtype, "intermediate_size to be a multiple of 8, not 130");
-  expect_refusal({.head_dim = 12}, GetParam().dtype, "head_dim to be a multiple of 8, not 12");
-  expect_refusal({.head_dim = 264}, GetParam().dtype, "head_dim of at most 256, not 264");
+  expect_refusal(latent(24, 8, {520, 0, 16}), "kv_lora_rank of at most 512, not 520");
+  expect_refusal(latent(24, 8, {20, 0, 16}), "kv_lora_rank to be a multiple of 8, not 20");
+  expect_refusal(latent(24, 8, {32, 12, 16}), "q_lora_rank to be a multiple of 8, not 12");
+  expect_refusal(latent(24, 8, {32, 0, 12}), "v_head_dim to be a multiple of 8, not 12");
+  expect_refusal(latent(20, 8, {32, 0, 16}), "qk_nope_head_dim to be a multiple of 8, not 12");
+  expect_refusal(latent(20, 4, {32, 0, 16}), "qk_rope_head_dim to be a multiple of 8, not 4");
+  expect_refusal(latent(96, 72, {32, 0, 16}), "qk_rope_head_dim of at most 64, not 72");
 }
 
 TEST_P(CudaTest, LongStepsAttendAtEachHeadWidthAndWindow) {

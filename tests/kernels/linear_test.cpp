@@ -15,18 +15,6 @@ using model::Module;
 constexpr std::array kLinears = {Linear::kQkv, Linear::kOutput, Linear::kGateUp, Linear::kDown,
                                  Linear::kHead};
 
-// Rows and their adapters.
-using Mix = std::vector<std::pair<int, std::vector<WeightedAdapter>>>;
-
-Batch batch_of(Rig& rig, Linear linear, const Mix& mix) {
-  std::vector<Sequence> sequences;
-  for (const auto& [rows, adapters] : mix) {
-    sequences.push_back(
-        {static_cast<int>(sequences.size()), 0, rows, adapters, linear == Linear::kHead ? rows : 0});
-  }
-  return rig.batch(sequences);
-}
-
 class LinearTest : public DeviceTest {
  protected:
   static void check(Rig& rig, Linear linear, const Mix& mix) {

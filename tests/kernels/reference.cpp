@@ -3,61 +3,31 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
-#include <numeric>
+
+#include "tests/kernels/reference_math.h"
 
 namespace lorafleet::kernels {
-namespace {
 
 using model::Linear;
 using model::NormSite;
 
-double dot(const double* a, const double* b, int count) {
-  return std::transform_reduce(a, a + count, b, 0.0);
-}
-
-void normalize(model::NormKind kind, double epsilon, const NormWeights& norm, double* values) {
-  const int count = norm.weight.cols;
-  const double mean = kind == model::NormKind::kLayer ? std::reduce(values, values + count) / count : 0;
-  for (int i = 0; i < count; ++i) values[i] -= mean;
-  const double scale = 1 / std::sqrt(dot(values, values, count) / count + epsilon);
-  for (int i = 0; i < count; ++i) {
-    values[i] = values[i] * scale * norm.weight.values[i] + (norm.bias.rows > 0 ? norm.bias.values[i] : 0);
-  }
-}
-
-double activate(model::Activation activation, double x) {
-  switch (activation) {
-    case model::Activation::kSilu:
-      return x / (1 + std::exp(-x));
-    case model::Activation::kGelu:
-      return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
-    case model::Activation::kGeluTanh:
-      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
-    case model::Activation::kRelu:
-      break;
-  }
-  return std::max(x, 0.0);
-}
-
-void softmax(std::vector<double>& scores) {
-  const double highest = std::ranges::max(scores);
-  for (double& score : scores) score = std::exp(score - highest);
-  const double total = std::reduce(scores.begin(), scores.end());
-  for (double& score : scores) score /= total;
-}
-
-}  // namespace
-
 Buffer input_of(Linear linear) {
-  constexpr std::array kInputs = {Buffer::kHidden, Buffer::kAttended, Buffer::kHidden, Buffer::kActivated,
-                                  Buffer::kSelected};
+  using enum Buffer;
+  constexpr std::array<Buffer, model::kLinearCount> kInputs = {
+      kHidden,  kAttended, kHidden, kActivated,       kSelected, kHidden, kQueryLatent,
+      kQueries, kHidden,   kHidden, kSharedActivated, kHidden,   kHidden};
   return kInputs[static_cast<int>(linear)];
 }
 
+Buffer input_of(const model::ModelSpec& spec, Linear linear) {
+  return linear == Linear::kQuery && spec.latent.query_rank == 0 ? Buffer::kHidden : input_of(linear);
+}
+
 Buffer output_of(Linear linear) {
-  constexpr std::array kOutputs = {Buffer::kQueries, Buffer::kHidden, Buffer::kActivated, Buffer::kHidden,
-                                   Buffer::kLogits};
+  using enum Buffer;
+  constexpr std::array<Buffer, model::kLinearCount> kOutputs = {
+      kQueries,  kHidden, kActivated,       kHidden, kLogits, kQueryLatent, kQueries,
+      kAttended, kNone,   kSharedActivated, kShared, kNone,   kHidden};
   return kOutputs[static_cast<int>(linear)];
 }
 
@@ -126,20 +96,44 @@ void Reference::embed(const Table& tokens, const Table& positions, const NormWei
 void Reference::linear(int layer, Linear linear, const LinearWeights& weights) {
   Table y = project(layer, linear, weights);
   if (linear == Linear::kQkv) return store_kv(layer, weights, std::move(y));
-  if (linear == Linear::kGateUp) {
-    y = activated(y);
-  } else if (linear != Linear::kHead) {
-    Table& residual = buffers_.at(Buffer::kResidual);
-    for (size_t i = 0; i < y.values.size(); ++i) residual.values.at(i) += y.values[i];
-    y = linear == Linear::kOutput  ? normalized(residual, weights.norm, layer, NormSite::kMlp)
-        : layer + 1 < spec_.layers ? normalized(residual, weights.norm, layer + 1, NormSite::kAttention)
-                                   : normalized(residual, weights.norm, 0, NormSite::kFinal);
+  if (linear == Linear::kLatents) return store_latents(layer, weights, std::move(y));
+  if (linear == Linear::kOutput || linear == Linear::kDown)
+    return add_and_norm(layer, linear, y, weights.norm);
+  if (linear == Linear::kRouter) {
+    routings_.clear();
+    for (int row = 0; row < y.rows; ++row)
+      routings_.push_back(route(spec_.experts, {y.row(row), y.row(row + 1)}, weights.choice_bias));
+    return;
   }
+  if (linear == Linear::kGateUp || linear == Linear::kSharedGateUp) y = activated(y);
   buffers_[output_of(linear)] = std::move(y);
 }
 
+void Reference::add_and_norm(int layer, Linear linear, const Table& y, const NormWeights& norm) {
+  Table& residual = buffers_.at(Buffer::kResidual);
+  for (size_t i = 0; i < y.values.size(); ++i) residual.values.at(i) += y.values[i];
+  buffers_[Buffer::kHidden] = linear == Linear::kOutput ? normalized(residual, norm, layer, NormSite::kMlp)
+                              : layer + 1 < spec_.layers
+                                  ? normalized(residual, norm, layer + 1, NormSite::kAttention)
+                                  : normalized(residual, norm, 0, NormSite::kFinal);
+}
+
+ModuleWeights Reference::merged(const Table& base, const Segment& segment,
+                                std::tuple<int, model::Module, int> place) const {
+  ModuleWeights weights = {base, Table(1, base.rows)};
+  for_each_variant(segment.adapters, [&](const model::Adapter& variant, double strength) {
+    adapt(weights, variant, strength, std::get<0>(place), std::get<1>(place));
+  });
+  for (const auto& [adapter, strength] : segment.adapters) {
+    for (const auto& [target, a, b] : adapters_.at(adapter)) {
+      if (target.place() == place) add_product(weights.weight, double{strength} * target.scale, b, a);
+    }
+  }
+  return weights;
+}
+
 Table Reference::project(int layer, Linear linear, const LinearWeights& weights) {
-  const Table& in = buffers_.at(input_of(linear));
+  const Table& in = buffers_.at(input_of(spec_, linear));
   int cols = linear == Linear::kHead ? max_extra_vocab_ : 0;
   for (const Table& part : weights.parts) cols += part.rows;
   Table y(in.rows, cols);
@@ -196,12 +190,16 @@ void Reference::store_kv(int layer, const LinearWeights& weights, Table y) {
       rotate(places_[row], head);
     }
     std::copy_n(y.row(row), queries.cols, queries.row(row));
-    auto& positions = kv_[{places_[row].slot, layer}];
-    positions.resize(places_[row].position + 1);
-    positions.back().assign(y.row(row) + queries.cols, y.row(row + 1));
-    for (double& value : positions.back()) value = rounded_to(kv_type_, value);
+    cache(layer, places_[row], {y.row(row) + queries.cols, y.row(row + 1)});
   }
   buffers_[Buffer::kQueries] = std::move(queries);
+}
+
+void Reference::cache(int layer, Place place, std::vector<double> values) {
+  for (double& value : values) value = rounded_to(kv_type_, value);
+  auto& positions = kv_[{place.slot, layer}];
+  positions.resize(place.position + 1);
+  positions.back() = std::move(values);
 }
 
 void Reference::rotate(Place place, double* head) const {
@@ -211,15 +209,17 @@ void Reference::rotate(Place place, double* head) const {
   for (int i = 0; i < pairs; ++i) {
     // The angle is a float32 product by definition, as in transformers.
     const double angle = static_cast<float>(place.position) * frequencies[i];
-    const double first = head[i];
-    const double second = head[pairs + i];
-    head[i] = rope.factor * (first * std::cos(angle) - second * std::sin(angle));
-    head[pairs + i] = rope.factor * (second * std::cos(angle) + first * std::sin(angle));
+    double* low = head + (spec_.latent.interleaved ? 2 * i : i);
+    double* high = low + (spec_.latent.interleaved ? 1 : pairs);
+    const double first = *low;
+    const double second = *high;
+    *low = rope.factor * (first * std::cos(angle) - second * std::sin(angle));
+    *high = rope.factor * (second * std::cos(angle) + first * std::sin(angle));
   }
 }
 
 Table Reference::activated(const Table& y) const {
-  Table out(y.rows, spec_.intermediate);
+  Table out(y.rows, spec_.gated_mlp ? y.cols / 2 : y.cols);
   for (int row = 0; row < y.rows; ++row) {
     for (int col = 0; col < out.cols; ++col) {
       const double up = spec_.gated_mlp ? y.row(row)[out.cols + col] : 1;

@@ -11,18 +11,40 @@
 namespace lorafleet::kernels {
 
 // The activations of a decoder.
-enum class Buffer : uint8_t { kResidual, kHidden, kQueries, kAttended, kActivated, kSelected, kLogits };
+enum class Buffer : uint8_t {
+  kResidual,
+  kHidden,
+  kQueries,
+  kAttended,
+  kActivated,
+  kSelected,
+  kLogits,
+  kQueryLatent,
+  kSharedActivated,
+  kShared,
+  kNone
+};
 
 Buffer input_of(model::Linear linear);
+Buffer input_of(const model::ModelSpec& spec, model::Linear linear);  // Queries may have no latent.
 Buffer output_of(model::Linear linear);
 
 struct LinearWeights {
-  std::vector<Table> parts;  // [out, in], one a module.
+  std::vector<Table> parts;  // [out, in], as model::rank_parts_of lists them.
   Table bias;
   NormWeights norm;  // For AddAndNorm.
   NormWeights query_norm;
   NormWeights key_norm;
+  Table choice_bias;
 };
+
+struct Routing {
+  std::vector<int> experts;
+  std::vector<double> weights;
+  double lead = 0;  // The choice stands while no logit moves by half of this.
+};
+
+Routing route(const model::Experts& experts, std::vector<double> scores, const Table& choice_bias);
 
 struct LoraWeights {
   model::LoraTarget target;
@@ -45,6 +67,10 @@ class Reference {
   void embed(const Table& tokens, const Table& positions, const NormWeights& norm);
   void linear(int layer, model::Linear linear, const LinearWeights& weights);
   void attention(int layer);
+  void latent_attention(int layer, const LinearWeights& kv_up);
+  // After Linear::kRouter, from kHidden and kShared. The norm is `down`'s.
+  void experts(int layer, const LinearWeights& gate_up, const LinearWeights& down);
+  const std::vector<Routing>& routings() const { return routings_; }
   void select_rows();
   void store_token(const LogitRow& row, model::Token token);
 
@@ -61,6 +87,12 @@ class Reference {
   Table project(int layer, model::Linear linear, const LinearWeights& weights);
   void add_adapters(int layer, model::Module module, const Table& in, int first_col, Table& y) const;
   void store_kv(int layer, const LinearWeights& weights, Table y);
+  void store_latents(int layer, const LinearWeights& weights, Table y);
+  void cache(int layer, Place place, std::vector<double> values);
+  void add_and_norm(int layer, model::Linear linear, const Table& y, const NormWeights& norm);
+  // A module without a bias, as the segment's adapters leave it.
+  ModuleWeights merged(const Table& base, const Segment& segment,
+                       std::tuple<int, model::Module, int> place) const;
   void rotate(Place place, double* head) const;
   Table activated(const Table& y) const;
   Table normalized(Table rows, const NormWeights& norm, int layer, model::NormSite site) const;
@@ -73,9 +105,10 @@ class Reference {
   std::map<const ResidentAdapter*, model::Adapter> variants_;
   std::map<int, SlotOpening> slots_;
   std::map<std::pair<int, int>, std::vector<std::vector<double>>>
-      kv_;  // (slot, layer), position: keys, values.
+      kv_;  // (slot, layer), position: keys and values, or latents.
   Batch batch_;
   std::vector<Place> places_;
+  std::vector<Routing> routings_;
 };
 
 }  // namespace lorafleet::kernels

@@ -22,15 +22,6 @@ void replace(Table& table, const std::optional<model::TensorView>& whole, const 
     std::copy_n(rows.row(row), rows.cols, table.row(some.tokens[row]));
 }
 
-void add_product(Table& table, double factor, const Table& left, const Table& right) {
-  for (int row = 0; row < table.rows; ++row) {
-    for (int i = 0; i < left.cols; ++i) {
-      for (int col = 0; col < table.cols; ++col)
-        table.row(row)[col] += factor * left.row(row)[i] * right.row(i)[col];
-    }
-  }
-}
-
 // Gives each line of `count` values, `step` apart, its magnitude as its norm.
 void set_norms(Table& table, const Table& magnitudes, int line_step, int count, int step) {
   for (int line = 0; line < magnitudes.cols; ++line) {
@@ -42,6 +33,15 @@ void set_norms(Table& table, const Table& magnitudes, int line_step, int count, 
 }
 
 }  // namespace
+
+void add_product(Table& table, double factor, const Table& left, const Table& right) {
+  for (int row = 0; row < table.rows; ++row) {
+    for (int i = 0; i < left.cols; ++i) {
+      for (int col = 0; col < table.cols; ++col)
+        table.row(row)[col] += factor * left.row(row)[i] * right.row(i)[col];
+    }
+  }
+}
 
 void adapt(ModuleWeights& weights, const model::Adapter& adapter, double strength, int layer,
            model::Module module) {

@@ -20,6 +20,9 @@ struct ModuleWeights {
   Table bias;    // [1, out]
 };
 
+// table += factor × left right
+void add_product(Table& table, double factor, const Table& left, const Table& right);
+
 // Each changes `weights` in place, so that a stack's adapters add up.
 void adapt(ModuleWeights& weights, const model::Adapter& adapter, double strength, int layer,
            model::Module module);

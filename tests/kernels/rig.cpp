@@ -49,22 +49,36 @@ model::ModelSpec spec_of(const Shape& shape) {
 
 Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
     : spec_(std::move(spec)),
+      options_(options),
       limits_(options.limits),
-      pages_(model::page_layout(spec_, device.dtype, 1, options.page_tokens.value_or(16))),
+      pages_(
+          model::page_layout(spec_, device.dtype, options.tp_rank.count, options.page_tokens.value_or(16))),
       reference_(spec_, device.dtype, options.max_extra_vocab) {
-  const BackendSetup setup{spec_, pages_, limits_, options.threads, options.max_extra_vocab};
+  const model::ModelSpec own = rank_spec(spec_, options.tp_rank);
+  const BackendSetup setup{own,
+                           pages_,
+                           limits_,
+                           options.threads,
+                           options.max_extra_vocab,
+                           options.tp_rank,
+                           options.collectives,
+                           options.tp_rank.index};
   backend_ = device.processor == Processor::kCuda ? make_cuda_backend(setup) : make_cpu_backend(setup);
   const auto add_buffer = [&](Buffer buffer, RowsKind kind, int cols) {
-    rows_[buffer] = backend_->make_rows(kind, cols);
+    rows_[buffer] = cols > 0 ? backend_->make_rows(kind, cols) : nullptr;
     widths_[buffer] = cols;
   };
-  add_buffer(Buffer::kResidual, RowsKind::kResidual, spec_.hidden);
-  add_buffer(Buffer::kHidden, RowsKind::kHidden, spec_.hidden);
-  add_buffer(Buffer::kQueries, RowsKind::kHidden, spec_.heads * spec_.head_dim);
-  add_buffer(Buffer::kAttended, RowsKind::kHidden, spec_.heads * spec_.head_dim);
-  add_buffer(Buffer::kActivated, RowsKind::kHidden, spec_.intermediate);
-  add_buffer(Buffer::kSelected, RowsKind::kSelected, spec_.hidden);
+  add_buffer(Buffer::kResidual, RowsKind::kResidual, own.hidden);
+  add_buffer(Buffer::kHidden, RowsKind::kHidden, own.hidden);
+  add_buffer(Buffer::kQueries, RowsKind::kHidden, own.heads * own.head_dim);
+  add_buffer(Buffer::kAttended, RowsKind::kHidden, own.heads * own.value_dim());
+  add_buffer(Buffer::kActivated, RowsKind::kHidden, own.intermediate);
+  add_buffer(Buffer::kSelected, RowsKind::kSelected, own.hidden);
   add_buffer(Buffer::kLogits, RowsKind::kLogits, setup.max_vocab());
+  add_buffer(Buffer::kQueryLatent, RowsKind::kHidden, own.latent.query_rank);
+  add_buffer(Buffer::kSharedActivated, RowsKind::kHidden, own.experts.shared_intermediate);
+  add_buffer(Buffer::kShared, RowsKind::kHidden, own.experts.shared_intermediate > 0 ? own.hidden : 0);
+  add_buffer(Buffer::kNone, RowsKind::kHidden, 0);
 
   free_pages_.resize((static_cast<size_t>(options.pool_mib) << 20) / pages_.page_bytes());
   std::iota(free_pages_.begin(), free_pages_.end(), 0);
@@ -106,6 +120,17 @@ Batch Rig::batch(const std::vector<Sequence>& sequences) {
   return batch;
 }
 
+Batch batch_of(Rig& rig, Linear linear, const Mix& mix) {
+  std::vector<Sequence> sequences;
+  for (const auto& [rows, adapters] : mix) {
+    sequences.push_back(
+        {static_cast<int>(sequences.size()), 0, rows, adapters, linear == Linear::kHead ? rows : 0});
+  }
+  Batch batch = rig.batch(sequences);
+  for (SlotOpening& opening : batch.openings) opening.sampling = {};
+  return batch;
+}
+
 // ---- Buffers
 
 void Rig::write(Buffer buffer, const Table& values) {
@@ -125,6 +150,7 @@ testing::AssertionResult Rig::matches(Buffer buffer, double tolerance) {
 }
 
 void Rig::spoil(Buffer buffer, int row_count) {
+  if (widths_.at(buffer) == 0) return;
   backend_->write_rows(rows(buffer),
                        std::vector(static_cast<size_t>(row_count) * widths_.at(buffer), std::nanf("")));
 }
@@ -164,29 +190,91 @@ void Rig::linear(const Batch& batch, int layer, Linear linear) {
   reference_.linear(layer, linear, weights);
 }
 
+// Attention follows its linear layers, and the experts run as their last.
+void Rig::issue(int layer, Linear linear) {
+  const LinearArgs& args = layer_at(layer, linear).args;
+  if (linear == Linear::kKvUp) {
+    backend_->latent_attention({layer, args.in, args.weight, args.out});
+  } else if (linear == Linear::kExpertDown) {
+    backend_->experts({layer, args.in, layer_at(layer, Linear::kExpertGateUp).args.weight, args.weight,
+                       rows_.at(Buffer::kShared).get(), std::get<AddAndNorm>(args.epilogue), args.out});
+  } else if (linear != Linear::kExpertGateUp) {
+    backend_->linear(args);
+  }
+  if (linear == Linear::kQkv) backend_->attention({layer, args.out, &rows(Buffer::kAttended)});
+}
+
+// The same on the reference, but for ordinary attention.
+void Rig::expect(int layer, Linear linear) {
+  const LinearWeights& weights = layer_at(layer, linear).weights;
+  if (linear == Linear::kKvUp) {
+    reference_.latent_attention(layer, weights);
+  } else if (linear == Linear::kExpertDown) {
+    reference_.experts(layer, layer_at(layer, Linear::kExpertGateUp).weights, weights);
+  } else if (linear != Linear::kExpertGateUp) {
+    reference_.linear(layer, linear, weights);
+  }
+}
+
 void Rig::attend(const Batch& batch, int layer) {
-  const auto& [weights, args] = layer_at(layer, Linear::kQkv);
-  spoil(Buffer::kQueries, batch.rows);
-  spoil(Buffer::kAttended, batch.rows);
+  std::vector<Linear> linears = linears_of(spec_, layer);
+  linears.erase(std::ranges::find(linears, Linear::kOutput), linears.end());
+  for (const Linear linear : linears) layer_at(layer, linear);
+  for (const Buffer buffer : {Buffer::kQueryLatent, Buffer::kQueries, Buffer::kAttended})
+    spoil(buffer, batch.rows);
   begin_step(batch);
-  backend_->linear(args);
-  backend_->attention({layer, &rows(Buffer::kQueries), &rows(Buffer::kAttended)});
+  for (const Linear linear : linears) issue(layer, linear);
   backend_->end_step()->wait();
-  reference_.linear(layer, Linear::kQkv, weights);
+  for (const Linear linear : linears) {
+    if (linear != Linear::kKvUp) expect(layer, linear);
+  }
   // The softmax magnifies the rounding of the queries, which are checked on their own.
   Table exact = std::exchange(reference_[Buffer::kQueries], read(Buffer::kQueries, batch.rows));
-  reference_.attention(layer);
+  spec_.latent.used() ? expect(layer, Linear::kKvUp) : reference_.attention(layer);
   reference_[Buffer::kQueries] = std::move(exact);
+}
+
+void Rig::half_layer(const Batch& batch, int layer, Half half, Launch launch) {
+  const std::vector<Linear> all = linears_of(spec_, layer);
+  const auto middle = std::ranges::find(all, Linear::kOutput) + 1;
+  const auto linears =
+      half == Half::kAttention ? std::span(all.begin(), middle) : std::span(middle, all.end());
+  for (const Linear linear : linears) {
+    layer_at(layer, linear);
+    if (output_of(linear) != Buffer::kHidden) spoil(output_of(linear), batch.rows);
+  }
+  const auto issue_all = [&] {
+    for (const Linear linear : linears) issue(layer, linear);
+  };
+  begin_step(batch);
+  launch == Launch::kDirect ? issue_all() : backend_->run_layers(issue_all);
+  backend_->end_step()->wait();
+  for (const Linear linear : linears) {
+    expect(layer, linear);
+    if (linear == Linear::kQkv) reference_.attention(layer);
+  }
+}
+
+Table Rig::clearly_routed(const Batch& batch, int layer, double lead) {
+  reference_.begin_step(batch);
+  Table& in = reference_[Buffer::kHidden] = random(Buffer::kHidden, batch.rows);
+  for (int round = 0; round < 1000; ++round) {
+    expect(layer, Linear::kRouter);
+    bool clear = true;
+    for (int row = 0; row < in.rows; ++row) {
+      if (reference_.routings()[row].lead >= lead) continue;
+      std::ranges::copy(random(Buffer::kHidden, 1).values, in.row(row));
+      clear = false;
+    }
+    if (clear) return in;
+  }
+  fail_invariant("some inputs give the router a clear choice", __FILE__, __LINE__);
 }
 
 void Rig::issue_layers() {
   backend_->embed(embedding_);
   for (int layer = 0; layer < spec_.layers; ++layer) {
-    for (const Linear linear : kLayerLinears) {
-      backend_->linear(layer_at(layer, linear).args);
-      if (linear == Linear::kQkv)
-        backend_->attention({layer, &rows(Buffer::kQueries), &rows(Buffer::kAttended)});
-    }
+    for (const Linear linear : linears_of(spec_, layer)) issue(layer, linear);
   }
 }
 
@@ -194,7 +282,7 @@ std::unique_ptr<PendingStep> Rig::launch_decoder(const Batch& batch, Launch laun
   // Nothing may be loaded in the middle of a step.
   make_embedding();
   for (int layer = 0; layer < spec_.layers; ++layer) {
-    for (const Linear linear : kLayerLinears) layer_at(layer, linear);
+    for (const Linear linear : linears_of(spec_, layer)) layer_at(layer, linear);
   }
   backend_->begin_step(batch);
   launch == Launch::kDirect ? issue_layers() : backend_->run_layers([this] { issue_layers(); });
@@ -216,8 +304,8 @@ std::vector<model::ScoredToken> Rig::decode(const Batch& batch, Launch launch) {
   reference_.begin_step(batch);
   reference_.embed(head.parts[0], position_table_, embedding_norm_);
   for (int layer = 0; layer < spec_.layers; ++layer) {
-    for (const Linear linear : kLayerLinears) {
-      reference_.linear(layer, linear, layer_at(layer, linear).weights);
+    for (const Linear linear : linears_of(spec_, layer)) {
+      expect(layer, linear);
       if (linear == Linear::kQkv) reference_.attention(layer);
     }
   }

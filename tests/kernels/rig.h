@@ -1,12 +1,14 @@
 // A back end and the float64 reference side by side, with the same random weights and the same steps.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "tests/kernels/devices.h"
+#include "tests/kernels/random_quantized.h"
 #include "tests/kernels/reference.h"
 
 namespace lorafleet::kernels {
@@ -33,6 +35,12 @@ struct RigOptions {
   int pool_mib = 8;
   int threads = 2;
   int max_extra_vocab = 0;
+  std::function<PartFormat(model::Module, int expert)> format_of;  // Floats if unset.
+  // Each rank has a rig, which draws the whole model and gives its back end a slice. The model then has no
+  // biases, and only kHidden and kResidual compare.
+  model::TpRank tp_rank;
+  Collectives* collectives = nullptr;
+  double router_deviation = 1;  // Of its logits.
 };
 
 // A run and its segment. Position 0 opens the slot.
@@ -44,8 +52,7 @@ struct Sequence {
   int logit_rows = 0;  // This many of the last rows go through the head. They are scored.
 };
 
-inline constexpr std::array kLayerLinears = {model::Linear::kQkv, model::Linear::kOutput,
-                                             model::Linear::kGateUp, model::Linear::kDown};
+enum class Half : uint8_t { kAttention, kMlp };
 
 enum class Launch : uint8_t { kDirect, kThroughRunLayers };
 
@@ -58,7 +65,8 @@ class Rig {
   const model::ModelSpec& spec() const { return spec_; }
   Rows& rows(Buffer buffer) { return *rows_.at(buffer); }
 
-  // An adapter on those modules of every layer, which changes their outputs by about as much as W does.
+  // An adapter on those modules of every layer and expert, which changes their outputs by about as much as W
+  // does.
   WeightedAdapter adapter(int lora_rank, std::span<const model::Module> modules, float strength = 1);
   WeightedAdapter adapter(int lora_rank, model::Linear linear, float strength = 1);
   WeightedAdapter adapter(int lora_rank);
@@ -84,8 +92,12 @@ class Rig {
   // Each of these is one step, on both sides, and fills the buffers that it only writes with NaN first.
   void embed(const Batch& batch);
   void linear(const Batch& batch, int layer, model::Linear linear);
-  // From kHidden: the QKV layer, then attention.
+  // From kHidden: the QKV layer, or the latents and the queries; then attention.
   void attend(const Batch& batch, int layer);
+  // From kHidden and kResidual, and back to them. A recording holds the half that it was made with.
+  void half_layer(const Batch& batch, int layer, Half half, Launch launch = Launch::kDirect);
+  // Random inputs for which the router's choice has at least that lead, so that no rounding changes it.
+  Table clearly_routed(const Batch& batch, int layer, double lead);
   // The whole decoder. kLogits does not outlast sampling; the tokens tell what it held.
   std::vector<model::ScoredToken> decode(const Batch& batch, Launch launch);
   // The back end's side of `decode` alone, with no wait.
@@ -106,6 +118,7 @@ class Rig {
   NormWeights draw_norm(int cols, model::NormKind kind);
   const Vector* upload(const Table& vector);
   const Matrix* upload(model::Linear linear, const std::vector<Table>& parts);
+  const Matrix* draw_matrix(model::Linear linear, std::vector<Table>& parts);
   const Layer& layer_at(int layer, model::Linear linear);
   Epilogue make_epilogue(model::Linear linear, LinearWeights& weights);
   void make_embedding();
@@ -113,9 +126,12 @@ class Rig {
   int take_page();
   void spoil(Buffer buffer, int row_count);
   void begin_step(const Batch& batch);
+  void issue(int layer, model::Linear linear);
+  void expect(int layer, model::Linear linear);
   void issue_layers();
 
   model::ModelSpec spec_;
+  RigOptions options_;
   StepLimits limits_;
   model::PageLayout pages_;
   std::unique_ptr<Backend> backend_;  // Before its handles, so that it outlives them.
@@ -132,5 +148,11 @@ class Rig {
   uint64_t next_seed_ = 1;
   Reference reference_;
 };
+
+// Rows and their adapters.
+using Mix = std::vector<std::pair<int, std::vector<WeightedAdapter>>>;
+
+// Each run opens a slot. For the head, all rows are logit rows, without log-probabilities.
+Batch batch_of(Rig& rig, model::Linear linear, const Mix& mix);
 
 }  // namespace lorafleet::kernels

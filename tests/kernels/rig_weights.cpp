@@ -3,6 +3,7 @@
 #include <cmath>
 #include <deque>
 
+#include "model/family.h"
 #include "model/lowering.h"
 #include "tests/kernels/rig.h"
 
@@ -48,40 +49,80 @@ const Matrix* Rig::upload(Linear linear, const std::vector<Table>& parts) {
   return static_cast<const Matrix*>(handles_.emplace_back(backend_->make_matrix(linear, viewed)).get());
 }
 
+const Matrix* Rig::draw_matrix(Linear linear, std::vector<Table>& parts) {
+  Views views;
+  std::deque<RandomQuantized> quantized;
+  std::vector<model::TensorView> viewed;
+  const auto modules = model::modules_of(spec_, linear);
+  for (int expert = 0; expert < copies_of(spec_, modules.front()); ++expert) {
+    for (const Module module : modules) {
+      const auto [in, out] = model::shape_of(spec_, module);
+      const model::Slice own = slice_of(spec_, module, options_.tp_rank);
+      const PartFormat format = options_.format_of ? options_.format_of(module, expert) : PartFormat{};
+      if (!format.format.quantized()) {
+        const double deviation = module == Module::kRouter ? options_.router_deviation : 1;
+        viewed.push_back(
+            views.of(parts.emplace_back(draw(out, in, 0, deviation / std::sqrt(in)))).slice(own.out, own.in));
+        continue;
+      }
+      viewed.push_back(quantized.emplace_back(format, out, in, next_seed_++).part().slice(own.out, own.in));
+      Table& weights = parts.emplace_back(quantized.back().part_weights());
+      // It is dequantized as it loads, into the model's type.
+      if (module != Module::kKvUp) continue;
+      for (double& weight : weights.values) weight = rounded_to(pages_.dtype, weight);
+    }
+  }
+  return static_cast<const Matrix*>(handles_.emplace_back(backend_->make_matrix(linear, viewed)).get());
+}
+
 const Rig::Layer& Rig::layer_at(int layer, Linear linear) {
   const auto [entry, is_new] = layers_.try_emplace({layer, linear});
   auto& [weights, args] = entry->second;
   if (!is_new) return entry->second;
-  const auto modules = model::modules_of(spec_, linear);
+  const Matrix* matrix = draw_matrix(linear, weights.parts);
   int cols = 0;
-  for (const Module module : modules) {
-    const auto [in, out] = model::shape_of(spec_, module);
-    weights.parts.push_back(draw(out, in, 0, 1 / std::sqrt(in)));
-    cols += out;
-  }
-  if (spec_.has_bias[static_cast<int>(modules[0])]) weights.bias = draw(1, cols, 0, 0.5);
+  for (const Table& part : weights.parts) cols += part.rows;
+  if (spec_.has_bias[static_cast<int>(modules_of(spec_, linear)[0])]) weights.bias = draw(1, cols, 0, 0.5);
   args = {layer,
           linear,
-          &rows(input_of(linear)),
-          upload(linear, weights.parts),
+          &rows(input_of(spec_, linear)),
+          matrix,
           upload(weights.bias),
           make_epilogue(linear, weights),
-          &rows(output_of(linear))};
+          rows_.at(output_of(linear)).get()};
   return entry->second;
 }
 
 Epilogue Rig::make_epilogue(Linear linear, LinearWeights& weights) {
-  if (linear == Linear::kHead) return StoreLogits{};
-  if (linear == Linear::kGateUp) return Activate{};
-  if (linear != Linear::kQkv) {
-    weights.norm = draw_norm(spec_.hidden, spec_.norm);
-    return AddAndNorm{&rows(Buffer::kResidual), {upload(weights.norm.weight), upload(weights.norm.bias)}};
+  const auto head_norm = [&](NormWeights& norm, model::NormSite site) {
+    if (const int64_t size = norm_size(spec_, site); size > 0) norm = draw_norm(size, model::NormKind::kRms);
+    return upload(norm.weight);
+  };
+  switch (linear) {
+    case Linear::kHead:
+      return StoreLogits{};
+    case Linear::kGateUp:
+    case Linear::kSharedGateUp:
+      return Activate{};
+    case Linear::kOutput:
+    case Linear::kDown:
+    case Linear::kExpertDown:
+      weights.norm = draw_norm(spec_.hidden, spec_.norm);
+      return AddAndNorm{&rows(Buffer::kResidual), {upload(weights.norm.weight), upload(weights.norm.bias)}};
+    case Linear::kQkv:
+      return StoreKv{head_norm(weights.query_norm, model::NormSite::kQuery),
+                     head_norm(weights.key_norm, model::NormSite::kKey)};
+    case Linear::kLatents:
+      return StoreLatents{head_norm(weights.query_norm, model::NormSite::kQuery),
+                          head_norm(weights.key_norm, model::NormSite::kKey)};
+    case Linear::kRouter:
+      // Some merits are then below zero.
+      if (spec_.experts.scoring == model::Scoring::kSigmoid)
+        weights.choice_bias = draw(1, spec_.experts.count, -0.6, 0.2);
+      return Route{upload(weights.choice_bias)};
+    default:
+      return Store{};
   }
-  if (spec_.qk_norm) {
-    weights.query_norm = draw_norm(spec_.head_dim, model::NormKind::kRms);
-    weights.key_norm = draw_norm(spec_.head_dim, model::NormKind::kRms);
-  }
-  return StoreKv{upload(weights.query_norm.weight), upload(weights.key_norm.weight)};
 }
 
 // The embedding is tied to the head.
@@ -113,10 +154,12 @@ WeightedAdapter Rig::adapter(int lora_rank, std::span<const Module> modules, flo
     for (const Module module : modules) {
       if (module == Module::kHead && layer > 0) continue;
       const auto [in, out] = model::shape_of(spec_, module);
-      const float scale = 0.5F + 0.375F * static_cast<float>(next_seed_ % 5);
-      weights.push_back({{layer, module, lora_rank, scale},
-                         draw(lora_rank, in, 0, 1 / std::sqrt(in)),
-                         draw(out, lora_rank, 0, 0.5 / std::sqrt(lora_rank) / scale)});
+      for (int expert = 0; expert < copies_of(spec_, module); ++expert) {
+        const float scale = 0.5F + 0.375F * static_cast<float>(next_seed_ % 5);
+        weights.push_back({{layer, module, lora_rank, scale, expert},
+                           draw(lora_rank, in, 0, 1 / std::sqrt(in)),
+                           draw(out, lora_rank, 0, 0.5 / std::sqrt(lora_rank) / scale)});
+      }
     }
   }
   return {adapter(weights).adapter, strength};
@@ -128,10 +171,9 @@ WeightedAdapter Rig::adapter(int lora_rank, Linear linear, float strength) {
 
 WeightedAdapter Rig::adapter(int lora_rank) {
   std::vector<Module> modules;
-  for (const Linear linear : kLayerLinears) {
+  for (const Linear linear : linears_of(spec_)) {
     std::ranges::copy(model::modules_of(spec_, linear), std::back_inserter(modules));
   }
-  modules.push_back(Module::kHead);
   return adapter(lora_rank, modules);
 }
 
@@ -141,9 +183,10 @@ WeightedAdapter Rig::adapter(const std::vector<LoraWeights>& weights) {
   std::vector<model::LoraMatrices> matrices;
   for (const auto& [target, a, b] : weights) {
     targets.push_back(target);
-    matrices.push_back({views.of(a), views.of(b)});
+    const model::Slice own = lora_slice_of(spec_, target.module, options_.tp_rank);
+    matrices.push_back({views.of(a).slice({0, a.rows}, own.in), views.of(b).slice(own.out, {0, b.cols})});
   }
-  const model::AdapterLayout layout = model::adapter_layout(spec_, targets);
+  const model::AdapterLayout layout = model::adapter_layout(spec_, targets, options_.tp_rank);
   const ResidentAdapter* resident = place(layout, *backend_->pack_adapter(layout, matrices, {}));
   reference_.add_adapter(resident, weights);
   return {resident};
@@ -154,9 +197,10 @@ WeightedAdapter Rig::variant(const model::Adapter& adapter) {
   Views views;
   // The module's weight and bias.
   const auto views_of = [&](int layer, Module module) {
-    constexpr std::array kLinearOf = {Linear::kQkv,    Linear::kQkv,    Linear::kQkv,  Linear::kOutput,
-                                      Linear::kGateUp, Linear::kGateUp, Linear::kDown, Linear::kHead};
-    const Linear linear = kLinearOf[static_cast<int>(module)];
+    const std::vector<Linear> linears = linears_of(spec_);
+    const Linear linear = *std::ranges::find_if(linears, [&](Linear candidate) {
+      return std::ranges::count(modules_of(spec_, candidate), module) > 0;
+    });
     const LinearWeights& weights = layer_at(layer, linear).weights;
     const int part = static_cast<int>(module) - static_cast<int>(modules_of(spec_, linear).front());
     const model::TensorView bias = views.of(weights.bias);
@@ -172,9 +216,11 @@ WeightedAdapter Rig::variant(const model::Adapter& adapter) {
             return embedding == model::Embedding::kTokens ? views_of(0, Module::kHead).first
                                                           : views.of(position_table_);
           }};
-  const model::LoweredAdapter lowered = lower(spec_, adapter, base, pages_.dtype);
-  const ResidentAdapter* resident = place(
-      layout_of(spec_, adapter), *backend_->pack_adapter(lowered.layout, lowered.matrices, lowered.arrays));
+  const model::LoweredAdapter lowered =
+      lower(spec_, settle(spec_, adapter, base), pages_.dtype, options_.tp_rank);
+  const ResidentAdapter* resident =
+      place(layout_of(spec_, adapter, options_.tp_rank),
+            *backend_->pack_adapter(lowered.layout, lowered.matrices, lowered.arrays));
   reference_.add_variant(resident, adapter);
   return {resident};
 }

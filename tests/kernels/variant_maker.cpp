@@ -1,9 +1,11 @@
 // Fills an Adapter, module by module.
 #include "tests/kernels/variant_maker.h"
 
+#include <algorithm>
 #include <cmath>
 #include <deque>
 
+#include "model/family.h"
 #include "tests/kernels/table.h"
 
 namespace lorafleet::kernels {
@@ -29,13 +31,16 @@ class Maker {
 
   model::Adapter make() {
     for (int layer = 0; layer < spec_.layers; ++layer) {
-      for (int index = 0; index <= static_cast<int>(Module::kHead); ++index) {
-        const auto module = static_cast<Module>(index);
-        if (module == Module::kHead ? layer == 0 : module != Module::kGate || spec_.gated_mlp)
-          add_module(layer, module);
+      std::vector<model::Linear> linears = linears_of(spec_, layer);
+      if (layer == 0) linears.push_back(model::Linear::kHead);
+      for (const model::Linear linear : linears) {
+        for (const Module module : modules_of(spec_, linear)) {
+          if (!is_expert(module)) add_module(layer, module);
+        }
       }
       if (variant_ == Variant::kNorms) add_norms(layer);
     }
+    sort_by_place();
     adapter_.tokens = embedding(adapter_.vocab);
     if (variant_ == Variant::kGrown) adapter_.tokens.table = adapter_.modules.front().weight;
     if (spec_.rope.rotary_dim == 0) adapter_.positions = embedding(spec_.max_positions);
@@ -43,6 +48,17 @@ class Maker {
   }
 
  private:
+  // An Adapter's lists follow the order of Module, which is not that of a layer with latents or experts.
+  void sort_by_place() {
+    std::ranges::sort(adapter_.modules, {},
+                      [](const auto& change) { return std::pair(change.layer, change.module); });
+    std::ranges::sort(loras_, {}, [](const auto& lora) { return lora.first.place(); });
+    for (const auto& [target, matrices] : loras_) {
+      adapter_.targets.push_back(target);
+      adapter_.matrices.push_back(matrices);
+    }
+  }
+
   TensorView draw(int rows, int cols, double mean, double deviation) {
     const auto& values =
         storage_->emplace_back(random_table(rows, cols, mean, deviation, dtype_, ++seed_).floats());
@@ -77,7 +93,7 @@ class Maker {
       change.magnitude = draw(1, out, 0.8, 0.2);
       if (spec_.has_bias[static_cast<int>(module)]) change.bias = draw(1, out, 0, 0.5);
     } else if (variant_ == Variant::kWeights) {
-      if (turn % 4 == 0) return;
+      if (turn % 4 == 0 || module == Module::kKvUp) return;
       lora = turn % 4 > 1;
       change.weight = matrix(out, in);
       if (turn % 4 == 3) change.magnitude = draw(1, out, 0.8, 0.2);
@@ -94,8 +110,7 @@ class Maker {
     }
     adapter_.modules.push_back(change);
     if (!lora) return;
-    adapter_.targets.push_back({layer, module, 5, 1.5F});
-    adapter_.matrices.push_back({matrix(5, in), draw(out, 5, 0, 0.15)});
+    loras_.push_back({{layer, module, 5, 1.5F}, {matrix(5, in), draw(out, 5, 0, 0.15)}});
   }
 
   // The second layer keeps some of the base's vectors.
@@ -103,9 +118,9 @@ class Maker {
     for (const NormSite site :
          {NormSite::kAttention, NormSite::kMlp, NormSite::kFinal, NormSite::kQuery, NormSite::kKey}) {
       const bool of_heads = site == NormSite::kQuery || site == NormSite::kKey;
-      if (of_heads && !spec_.qk_norm) continue;
+      const auto size = static_cast<int>(norm_size(spec_, site));
+      if (size == 0) continue;
       if (layer > 0 && (site == NormSite::kFinal || site == NormSite::kQuery)) continue;
-      const int size = of_heads ? spec_.head_dim : spec_.hidden;
       model::NormChange& change = adapter_.norms.emplace_back(model::NormChange{layer, site});
       const bool has_bias = !of_heads && spec_.norm == model::NormKind::kLayer;
       if (!has_bias || layer == 0 || site == NormSite::kMlp) change.weight = draw(1, size, 0.9, 0.25);
@@ -138,6 +153,7 @@ class Maker {
   uint64_t seed_;
   std::shared_ptr<std::deque<std::vector<float>>> storage_ =
       std::make_shared<std::deque<std::vector<float>>>();
+  std::vector<std::pair<model::LoraTarget, model::LoraMatrices>> loras_;
   model::Adapter adapter_;
 };
 
