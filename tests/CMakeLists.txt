@@ -19,3 +19,7 @@ endforeach()
 if(TARGET config_tests)
   target_link_libraries(config_tests PRIVATE lorafleet_config_loader)
 endif()
+
+if(LORAFLEET_CUDA)
+  add_subdirectory(emulator)
+endif()
