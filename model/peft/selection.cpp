@@ -66,8 +66,8 @@ void unmark_non_linears(Inventory& inventory) {
 void mark_parameter(const WeightNames& names, SavedModule& module, const Targeting& targeting) {
   if (module.kind != ModuleKind::kProjection || module.is_expert() || module.transposed || module.is_saved)
     return;
-  std::vector<std::string> paths;
-  for (const std::string& path : module.paths) paths.push_back(loaded_path(names, path) + ".weight");
+  std::vector<std::string> paths = module.paths;
+  for (std::string& path : paths) path = loaded_path(names, path) + ".weight";
   if (!targeting.selects_parameter(paths)) return;
   module.has_lora = true;
   module.weight_paths = std::move(paths);

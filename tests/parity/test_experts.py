@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from tests.harness.adapters import edit_tensors
 from tests.harness.checkpoints import EXPERT_RECIPES, random_prompt, save_checkpoint
 from tests.harness.client import BASE, request
 from tests.harness.experts import (
@@ -234,6 +236,14 @@ def test_the_version_of_peft_decides_how_a_square_lora_is_read(adapters, launche
     oracle = Oracle(checkpoint)
     for name in ("square", "older"):
         oracle.check(server.complete(request(random_prompt(40), name, 2)), {adapter: 1})
+
+
+def test_the_layer_for_guessing_a_second_token_is_skipped(cases, launcher, tmp_path):
+    case = cases("deepseek-v3")
+    checkpoint = shutil.copytree(case.checkpoint, tmp_path / "guessing")
+    extra = {"model.layers.2.eh_proj.weight": torch.ones(320, 640)}
+    edit_tensors(checkpoint / "model.safetensors", lambda tensors: tensors.update(extra))
+    case.check(launcher.serve(checkpoint), "float32", [{}])
 
 
 def test_a_checkpoint_with_fused_experts_equals_the_oracle(checkpoints, launcher, tmp_path):

@@ -1,0 +1,127 @@
+"""Each cell of the table in docs/support.md is true, and the table has every family."""
+
+import functools
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness.checkpoints import random_prompt, save_checkpoint
+from tests.harness.client import BASE, request
+from tests.harness.experts import DOWN, GATE_UP, ROUTER
+from tests.harness.oracle import Oracle
+from tests.harness.processes import adapter_flags
+from tests.harness.quantized import FORMATS, quantize
+
+pytestmark = pytest.mark.filterwarnings("ignore:::peft")
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "support.md"
+# The start of the names in FORMATS that a column stands for. Its cells take turns with them.
+COLUMNS = {
+    "FP8": ("fp8",),
+    "GPTQ": ("gptq",),
+    "AWQ": ("awq",),
+    "compressed-tensors": ("w4a16", "w8a16", "compressed"),
+    "AutoRound": ("auto-round",),
+    "--quantization": ("load",),
+}
+# Two ranks cut no group of 64.
+SMALL = {"num_hidden_layers": 1, "hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4}
+CHANGES = {
+    "qwen3": {"head_dim": 32},
+    "phi3": {"rope_parameters": None},
+    "qwen3_moe": {"head_dim": 32, "mlp_only_layers": []},
+    "deepseek_v2": {"v_head_dim": 32},
+    "deepseek_v3": {"v_head_dim": 32, "first_k_dense_replace": 0},
+}
+GPT2 = {"n_layer": 1, "n_embd": 128, "n_head": 4}
+
+
+def table():
+    header, _, *rows = next(
+        block for block in PAGE.read_text().split("\n\n") if block.startswith("| Family")
+    ).splitlines()
+    _, *columns = (cell.strip(" `") for cell in header.split("|")[1:-1])
+    for row_index, row in enumerate(rows):
+        family, *cells = (cell.strip(" `") for cell in row.split("|")[1:-1])
+        for column_index, (column, cell) in enumerate(zip(columns, cells, strict=True)):
+            if cell:
+                turns = row_index, (row_index + column_index) % 2 + 1
+                yield pytest.param(
+                    family, column, set(cell.split()), *turns, id=f"{family}-{column.strip('-')}"
+                )
+
+
+def variants_for(family):
+    """The arguments of save_adapter for each adapter, under the letters that it covers."""
+    attention = {"gpt2": ["c_attn"], "phi3": ["qkv_proj"]}.get(family, ["q_proj", "v_proj"])
+    if family.startswith("deepseek"):
+        attention = ["kv_a_proj_with_mqa", "kv_b_proj"]
+    output, norm, embedding = (
+        ("attn.c_proj", "ln_2", "wte")
+        if family == "gpt2"
+        else ("o_proj", "post_attention_layernorm", "embed_tokens")
+    )
+    plain = {"targets": [*attention, output, embedding, "lm_head"], "use_rslora": True}
+    if family in ("mixtral", "qwen3_moe", "deepseek_v2", "deepseek_v3"):
+        first = {"LTE": plain | {"target_parameters": [GATE_UP, DOWN, ROUTER]}}
+    else:
+        first = {"LT": plain | {"targets": [*plain["targets"], "c_fc" if family == "gpt2" else "down_proj"]}}
+    return first | {
+        "DS": {"targets": attention, "use_dora": True, "modules_to_save": [output, norm]},
+        "B": {"targets": [*attention, output], "lora_bias": True},
+    }
+
+
+@pytest.fixture(scope="module")
+def small_checkpoints(tmp_path_factory):
+    @functools.cache
+    def checkpoint(family):
+        changes = GPT2 if family == "gpt2" else SMALL | CHANGES.get(family, {})
+        return save_checkpoint(family.replace("_", "-"), tmp_path_factory.mktemp(family), **changes)
+
+    return checkpoint
+
+
+@pytest.mark.parametrize(("family", "column", "letters", "turn", "ranks"), list(table()))
+def test_a_cell_equals_the_oracle(
+    family, column, letters, turn, ranks, device, small_checkpoints, adapters, launcher, tmp_path
+):
+    served = scored = checkpoint = small_checkpoints(family)
+    variants = variants_for(family)
+    assert set("".join(variants)) == letters
+    folders = [adapters(checkpoint, name, **options) for name, options in variants.items()]
+    dtype = "float32" if device == "cpu" else "bfloat16"
+    flags = [
+        "--device",
+        device,
+        "--dtype",
+        dtype,
+        "--tp",
+        ranks if device == "cpu" else 1,
+        *adapter_flags(*folders),
+    ]
+    if column != "float":
+        names = [name for name in FORMATS if name.startswith(COLUMNS[column])]
+        names = [
+            name
+            for name in names
+            if family != "gpt2" or not (FORMATS[name].pack and FORMATS[name].bits == "fp8")
+        ]
+        quantized = quantize(checkpoint, names[turn % len(names)], tmp_path)
+        served, scored = quantized.folder, quantized.dequantized
+        flags += quantized.flags
+
+    bodies = [request(random_prompt(20, seed), name, 3) for seed, name in enumerate([BASE, *variants])]
+    completions = launcher.serve(served, *flags).complete_together(bodies)
+    oracle = Oracle(scored)
+    for stack, completion in zip([{}, *({folder: 1} for folder in folders)], completions, strict=True):
+        oracle.check(completion, stack, dtype)
+
+
+def test_the_table_has_every_family_and_every_format(binary, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "unheard-of"}')
+    refusal = subprocess.run([binary, "worker", tmp_path, "--dry-run"], capture_output=True, text=True).stderr
+    assert set(re.findall(r"\w+", refusal.partition("these are:")[2])) == {cell.values[0] for cell in table()}
+    assert all(name.startswith(sum(COLUMNS.values(), ())) for name in FORMATS)
