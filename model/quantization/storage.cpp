@@ -7,7 +7,7 @@ namespace lorafleet::model {
 
 std::string describe(const Storage& storage) {
   const auto [coding, group] = storage.format;
-  const std::string codes = coding == Coding::kFp8 ? "FP8" : fmt::format("{} bits", bits_of(coding));
+  std::string codes = coding == Coding::kFp8 ? "FP8" : fmt::format("{} bits", bits_of(coding));
   if (group == 0) return codes;
   if (storage.block_rows > 1) return fmt::format("{} in blocks of {} x {}", codes, storage.block_rows, group);
   return fmt::format("{} in {}groups of {}", codes, storage.act_order ? "act-order " : "", group);
