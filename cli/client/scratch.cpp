@@ -53,7 +53,11 @@ void Scratch::watch() {
   for (int attempt = 0; attempt < 10 && fs::exists(root_, error); ++attempt) fs::remove_all(root_, error);
   if (!interrupted_) return;
   std::signal(signal, SIG_DFL);
-  pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+  // Losing its folder may have ended the work, and then the destructor's SIGINT is pending.
+  sigset_t received;
+  sigemptyset(&received);
+  sigaddset(&received, signal);
+  pthread_sigmask(SIG_UNBLOCK, &received, nullptr);
   std::raise(signal);
   _exit(128 + signal);  // A container's first process outlives that.
 }
