@@ -71,7 +71,7 @@ def test_a_proxy_that_closes_handshakes_is_not_taken_for_a_wrong_key(launcher, l
         worker = launcher.start("worker", llama, "--scheduler", endpoint, "--link-keys", keys / "ours")
         for _ in range(20):
             proxy.accept()[0].close()
-    assert "no scheduler answers" in worker.log()
+    worker.wait_for_log("no scheduler answers")
     launcher.start("scheduler", llama, "--listen", endpoint, "--link-keys", keys / "ours").wait_for_log(
         "joined"
     )
