@@ -42,7 +42,7 @@ sanitized_library(jinja text/jinja/*.cpp text/utf8.cpp)
 sanitized_library(text text/*.cpp text/pipeline/*.cpp http/event_parser.cpp messages/decode.cpp)
 sanitized_library(structured text/constraints/*schema*.cpp text/constraints/pattern.cpp text/tools/call_parser.cpp
                   text/utf8.cpp)
-sanitized_library(model model/*.cpp model/formats/*.cpp model/peft/*.cpp)
+sanitized_library(model model/*.cpp model/formats/*.cpp model/peft/*.cpp model/quantization/*.cpp)
 sanitized_library(requests http/message.cpp scheduler/store/manifest.cpp scheduler/store/versions.cpp
                   model/formats/json.cpp model/formats/sha.cpp text/utf8.cpp)
 target_link_libraries(requests OpenSSL::Crypto)
