@@ -132,4 +132,4 @@ def test_a_backup_is_of_one_moment_and_fails_on_damage(launcher, llama, adapters
     )
     with pytest.raises(httpx.RemoteProtocolError):
         server.http.get("/v1/backup")
-    assert "is damaged" in server.process.log()
+    server.process.wait_for_log("is damaged")

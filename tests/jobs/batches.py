@@ -52,7 +52,11 @@ def wait_until(server, batch, condition):
 
 
 def wait_for_lines(server, batch, count):
-    return wait_until(server, batch, lambda now: now["request_counts"]["completed"] >= count)
+    """It waits for as long as lines keep ending."""
+    batch = show(server, batch)
+    while batch["request_counts"]["completed"] < count:
+        batch = wait_until(server, batch, lambda now, before=batch: now != before)
+    return batch
 
 
 def finish(server, batch):

@@ -75,7 +75,7 @@ def test_nodes_that_do_not_fit_together_are_refused_and_the_right_one_then_joins
     leaders.remove(replaced)
     reason = "the nodes of group 'pair' differ in --dtype: node 1 has bfloat16, and node 0 has float32"
     assert reason in fleet.start_worker(*PAIR, "--node-rank", 1, "--dtype", "bfloat16").wait_for_refusal()
-    assert reason in fleet.scheduler.log()
+    fleet.scheduler.wait_for_log(reason)
 
     fleet.start_worker(*PAIR, "--node-rank", 1, "--pool-memory", "8MiB")
     fleet.gateway.wait_until_ready()
