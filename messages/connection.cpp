@@ -116,7 +116,9 @@ class Connection::Loop {
   void greet() {
     if (hello_sent_) {
       if (Clock::now() - *hello_sent_ > timeout()) dial();
-    } else if (write({.body = Hello{.kind = setup_.kind, .fingerprint = setup_.fingerprint}})) {
+    } else if (write({.body = Hello{.kind = setup_.kind,
+                                    .fingerprint = setup_.fingerprint,
+                                    .weights = setup_.weights}})) {
       hello_sent_ = Clock::now();
     }
   }

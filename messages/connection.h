@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "messages/message.h"
 
@@ -16,6 +17,7 @@ struct ConnectionSetup {
   std::string fingerprint;
   int timeout_ms = 0;
   std::filesystem::path keys;  // --link-keys.
+  std::vector<float> weights;  // A sample, from a worker that has read any.
 };
 
 // Called in order on the connection's own thread, so none may block.

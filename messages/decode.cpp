@@ -33,6 +33,7 @@ struct Reader {
   }
 
   static int32_t get(int32_t from) { return from; }
+  static float get(float from) { return from; }
   static std::string get(capnp::Text::Reader from) { return {from.begin(), from.end()}; }
   static std::string get(capnp::Data::Reader from) { return {from.asChars().begin(), from.size()}; }
 
@@ -420,7 +421,8 @@ struct Reader {
   static Hello get(wire::Hello::Reader from) {
     return {.protocol = from.getProtocol(),
             .kind = get_enum(from.getKind(), PeerKind::kMember),
-            .fingerprint = get(from.getFingerprint())};
+            .fingerprint = get(from.getFingerprint()),
+            .weights = get_list(from.getWeights())};
   }
 
   static Refusal get(wire::Refusal::Reader from) { return {.reason = get(from.getReason())}; }

@@ -438,6 +438,7 @@ struct Writer {
     to.setProtocol(from.protocol);
     to.setKind(static_cast<wire::PeerKind>(from.kind));
     to.setFingerprint(text(from.fingerprint));
+    put_list(to.initWeights(from.weights.size()), from.weights);
   }
 
   static void put(wire::Refusal::Builder to, const Refusal& from) { to.setReason(text(from.reason)); }

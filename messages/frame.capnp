@@ -479,6 +479,7 @@ struct Hello {
   protocol @0 :UInt32;
   kind @1 :PeerKind;
   fingerprint @2 :Text;
+  weights @3 :List(Float32);
 }
 
 struct Refusal {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "messages/message.h"
 
@@ -22,6 +23,7 @@ struct Hello {
   uint32_t protocol = kProtocolVersion;
   PeerKind kind = PeerKind::kGateway;
   std::string fingerprint;
+  std::vector<float> weights;  // A sample, from a worker that has read any.
   bool operator==(const Hello&) const = default;
 };
 

@@ -168,7 +168,8 @@ class Listener::Loop {
       return fmt::format("the scheduler serves another model: its fingerprint is {}, not {:.64}",
                          setup_.fingerprint, hello.fingerprint);
     }
-    return std::nullopt;
+    if (hello.weights.empty() || !setup_.objection_to_weights) return std::nullopt;
+    return setup_.objection_to_weights(hello.weights);
   }
 
   void handle(const std::string& route, Frame frame) {

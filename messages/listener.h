@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "messages/message.h"
 
@@ -15,6 +17,8 @@ struct ListenerSetup {
   std::string fingerprint;
   int timeout_ms = 0;
   std::filesystem::path keys;  // --link-keys.
+  // Why a peer with this sample of its weights is refused, if it is. Called on the listener's own thread.
+  std::function<std::optional<std::string>(const std::vector<float>&)> objection_to_weights;
 };
 
 struct Peer {

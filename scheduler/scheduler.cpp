@@ -5,6 +5,7 @@
 #include "model/hub.h"
 #include "monitoring/endpoint.h"
 #include "scheduler/actors/switchboard.h"
+#include "scheduler/cluster_weights.h"
 #include "scheduler/jobs/service.h"
 
 namespace lorafleet::scheduler {
@@ -43,13 +44,17 @@ ScalingPolicy scaling_policy(const config::SchedulerSettings& settings) {
 
 struct Scheduler::State {
   State(const config::RoleSettings& role, const config::SchedulerSettings& settings)
-      : spec(model::read_spec(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig))),
-        listener({.endpoint = settings.listen,
-                  .fingerprint = fingerprint_of(spec),
-                  .timeout_ms = role.link_timeout_ms,
-                  .keys = role.link_keys}),
+      : model_folder(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig)),
+        spec(model::read_spec(model_folder)),
+        listener(
+            {.endpoint = settings.listen,
+             .fingerprint = fingerprint_of(spec),
+             .timeout_ms = role.link_timeout_ms,
+             .keys = role.link_keys,
+             .objection_to_weights = [this](const auto& sample) { return weights.objection_to(sample); }}),
         store(settings, base_model(role, spec)),
         jobs(settings.data_dir),
+        weights(model_folder, fingerprint_of(spec), settings.data_dir),
         switchboard(listener, store, jobs,
                     open_router(store, {.vocab = spec.vocab,
                                         .max_model_len = context_length(spec, role.max_model_len),
@@ -68,10 +73,12 @@ struct Scheduler::State {
     }
   }
 
+  std::filesystem::path model_folder;
   model::ModelSpec spec;
   messages::Listener listener;
   Store store;
   JobService jobs;  // After the store, which locks the folder.
+  ClusterWeights weights;
   Switchboard switchboard;
   std::optional<monitoring::Endpoint> probes;
 };

@@ -8,6 +8,7 @@
 
 #include "model/hub.h"
 #include "model/quantization/scheme.h"
+#include "model/weight_sample.h"
 #include "monitoring/endpoint.h"
 #include "worker/group/links.h"
 #include "worker/memory_plan.h"
@@ -106,7 +107,10 @@ struct Worker::State {
                                     const config::WorkerSettings& settings) {
     if (settings.nodes == 1) return nullptr;
     const config::Device device = choose_device(settings.device);
-    Meeting meeting = meet(scheduler, role, settings, choose_setup(spec, role, settings, device), device);
+    const kernels::BackendSetup setup = choose_setup(spec, role, settings, device);
+    // Now, as only node 0 greets the scheduler once the group has formed.
+    open_weights(role, settings);
+    Meeting meeting = meet(scheduler, role, settings, setup, device);
     return std::make_unique<Group>(std::move(meeting), settings, milliseconds(role.link_timeout_ms), ending);
   }
 
@@ -119,9 +123,15 @@ struct Worker::State {
             .exchange = std::bind_front(&Group::exchange, group.get())};
   }
 
+  void open_weights(const config::RoleSettings& role, const config::WorkerSettings& settings) {
+    if (checkpoint || settings.load_format == config::LoadFormat::kDummy) return;
+    const auto folder = model::locate_model(role.model, role.revision, model::ModelFiles::kWeights);
+    checkpoint.emplace(folder, spec);
+    scheduler.weights = model::sample_weights(folder);
+  }
+
   int load(const config::RoleSettings& role, const config::WorkerSettings& settings) {
-    if (settings.load_format != config::LoadFormat::kDummy)
-      checkpoint.emplace(model::locate_model(role.model, role.revision, model::ModelFiles::kWeights), spec);
+    open_weights(role, settings);
     return shards.load(base.weights());
   }
 
@@ -151,9 +161,9 @@ struct Worker::State {
   std::unique_ptr<monitoring::Endpoint> probes;
   model::ModelSpec spec;
   messages::ConnectionSetup scheduler;
-  std::unique_ptr<Group> group;  // Null on one node.
-  Shards shards;
   std::optional<model::Checkpoint> checkpoint;  // Stays mapped: DoRA and merges read the pristine weights.
+  std::unique_ptr<Group> group;                 // Null on one node.
+  Shards shards;
   model::AdapterBase base;
   Supplier supplier;  // Before the weights, so that a malformed address is refused at once.
   Loader loader;

@@ -98,8 +98,8 @@ TEST(Frame, EveryMessageComesBackEqual) {
 }
 
 TEST(Frame, TheLinksOwnWordsComeBackEqual) {
-  for (const Frame::Body& body : std::vector<Frame::Body>{Heartbeat{}, Hello{3, PeerKind::kContent, "print"},
-                                                          Refusal{"no"}, Goodbye{"bye"}}) {
+  for (const Frame::Body& body : std::vector<Frame::Body>{
+           Heartbeat{}, Hello{3, PeerKind::kContent, "print", {0.5F, -2}}, Refusal{"no"}, Goodbye{"bye"}}) {
     const Frame frame{Epoch{1}, 2, body, 4};
     EXPECT_TRUE(decode(encode(frame)) == frame);
   }

@@ -28,7 +28,7 @@ Frame first_heard_by(uint32_t protocol) {
   socket.set(zmq::sockopt::rcvtimeo, 20000);
   socket.connect(listener.endpoint());
   const std::string hello =
-      encode({.body = Hello{protocol, PeerKind::kGateway, "model"}, .protocol = protocol});
+      encode({.body = Hello{protocol, PeerKind::kGateway, "model", {}}, .protocol = protocol});
   socket.send(zmq::buffer(hello), zmq::send_flags::none);
   for (zmq::message_t bytes; socket.recv(bytes);) {
     const std::optional<Frame> frame = decode(bytes.to_string_view());
