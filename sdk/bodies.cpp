@@ -27,9 +27,11 @@ void require_ok(archive* writer, la_ssize_t result) {
               fmt::format("cannot pack the files: {}", reason != nullptr ? reason : "libarchive failed"));
 }
 
-// Freeing an open writer would first pad its last file to the stated size.
+// Closing a sound writer would first pad its last file to the stated size, and freeing a failed one that was
+// not closed would leak its buffer.
 int abandon(archive* writer) {
   archive_write_fail(writer);
+  archive_write_close(writer);
   return archive_write_free(writer);
 }
 
