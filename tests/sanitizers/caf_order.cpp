@@ -12,6 +12,7 @@ extern "C" void __tsan_release(void* address);
   "7enqueueESt10unique_ptrINS_15mailbox_elementENS_6detail8disposerEEPNS_14execution_unitE"
 #define LORAFLEET_ENQUEUE "_ZN3caf15scheduled_actor" LORAFLEET_ENQUEUE_ARGUMENTS
 #define LORAFLEET_ENQUEUE_BLOCKING "_ZN3caf14blocking_actor" LORAFLEET_ENQUEUE_ARGUMENTS
+#define LORAFLEET_ACTIVATE "_ZN3caf15scheduled_actor8activateEPNS_14execution_unitE"
 #define LORAFLEET_REACTIVATE "_ZN3caf15scheduled_actor10reactivateERNS_15mailbox_elementE"
 #define LORAFLEET_VISIT "_ZN3caf14blocking_actor15mailbox_visitorclERNS_15mailbox_elementE"
 #define LORAFLEET_DEREF "_ZNK3caf11ref_counted5derefEv"
@@ -46,6 +47,15 @@ void enqueue_blocking(void* actor, void** message, void* unit) asm(LORAFLEET_ENQ
 void enqueue_blocking(void* actor, void** message, void* unit) {
   __tsan_release(*message);
   theirs<enqueue_blocking>(LORAFLEET_ENQUEUE_BLOCKING)(actor, message, unit);
+}
+
+// An actor may make its behaviour on one thread, and take its first message on another.
+bool activate(void* actor, void* unit) asm(LORAFLEET_ACTIVATE);
+bool activate(void* actor, void* unit) {
+  __tsan_acquire(actor);
+  const bool alive = theirs<activate>(LORAFLEET_ACTIVATE)(actor, unit);
+  __tsan_release(actor);
+  return alive;
 }
 
 // An actor takes one message at a time, on whichever thread.
