@@ -10,7 +10,11 @@ const char* __asan_default_options() { return LORAFLEET_REPORT_TO "allocator_may
 
 const char* __ubsan_default_options() { return LORAFLEET_REPORT_TO "print_stacktrace=1"; }
 
-const char* __tsan_default_options() { return LORAFLEET_REPORT_TO "allocator_may_return_null=1"; }
+// To drop repeats, TSan would search a list of every address that raced, suppressed or not. Each word that
+// ZeroMQ sends adds one, and its thread would stall for minutes on a few adapters.
+const char* __tsan_default_options() {
+  return LORAFLEET_REPORT_TO "allocator_may_return_null=1:suppress_equal_addresses=0";
+}
 
 // Only for libraries that are not ours. These are not instrumented, so their atomics are invisible.
 // No rule names all of CAF, since that would cover our actors too.
