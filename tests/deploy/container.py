@@ -37,6 +37,11 @@ def start_container(
     (folder / "hosts").write_text("".join(lines))
     (folder / "hosts").chmod(0o644)
 
+    reports = binary.parents[1] / "reports"
+    if reports.is_dir():  # A sanitized program writes there, as the container's user.
+        reports.chmod(0o777)
+        mounts = mounts | {str(reports): (reports, False)}
+
     sandbox = [program("bwrap"), "--unshare-pid", "--as-pid-1", "--unshare-uts", "--hostname", folder.name]
     sandbox += ["--proc", "/proc", "--dev", "/dev", "--clearenv"]
     for path in ("/etc", "/image", *(str(Path(path).parent) for path in mounts)):

@@ -20,6 +20,7 @@ const char* __tsan_default_options() {
 // No rule names all of CAF, since that would cover our actors too.
 const char* __tsan_default_suppressions() {
   return "race:libzmq.so\n"
+         "race:libsodium.so\n"  // ZeroMQ's thread decrypts with it, in a buffer that it reuses.
          "race:caf::actor_system::~actor_system\n";
 }
 }
