@@ -10,6 +10,7 @@ from tests.harness.processes import Server, adapter_flags
 from tests.harness.traffic import repeating
 
 LONG = request(random_prompt(20), "a", 1500, stream=True)
+PATIENT = ("--drain-timeout-ms", 300_000)  # Under TSan, LONG can outlast the default.
 
 
 def test_a_rolling_restart_of_every_worker_and_the_scheduler_fails_no_request(launcher, llama, a, b):
@@ -43,7 +44,7 @@ def test_a_rolling_restart_of_every_worker_and_the_scheduler_fails_no_request(la
 
 
 def test_a_gateway_finishes_its_streams_before_it_stops(launcher, llama, a):
-    cluster = Cluster(launcher, llama, scheduler_flags=adapter_flags(a))
+    cluster = Cluster(launcher, llama, *PATIENT, scheduler_flags=adapter_flags(a))
     gateway = cluster.gateway
     generation = gateway.start(LONG)
     generation.wait_for_tokens(1)
@@ -55,7 +56,7 @@ def test_a_gateway_finishes_its_streams_before_it_stops(launcher, llama, a):
 
 
 def test_serve_finishes_its_streams_before_it_stops(launcher, llama, a):
-    server = launcher.serve(llama, *adapter_flags(a))
+    server = launcher.serve(llama, *PATIENT, *adapter_flags(a))
     generation = server.start(LONG)
     generation.wait_for_tokens(1)
     server.process.begin_drain()
