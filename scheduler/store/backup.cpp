@@ -26,6 +26,13 @@ la_ssize_t append_output(archive* /*tar*/, void* output, const void* bytes, size
   return static_cast<la_ssize_t>(count);
 }
 
+// A sound writer that is freed early pads its current file, which would put an adapter's size in the output.
+int abandon(archive* tar) {
+  archive_write_fail(tar);
+  archive_write_close(tar);  // Frees its buffer.
+  return archive_write_free(tar);
+}
+
 std::string error_of(archive* tar) {
   const char* text = archive_error_string(tar);
   return text != nullptr ? text : "it is damaged or cut";
@@ -48,7 +55,7 @@ void read_entry(archive* tar, const std::function<void(std::string_view)>& use) 
 }  // namespace
 
 BackupWriter::BackupWriter(const ContentFolder& content, const std::vector<messages::CatalogEntry>& entries)
-    : content_(content), manifest_(write_manifest(entries)), tar_(archive_write_new(), archive_write_free) {
+    : content_(content), manifest_(write_manifest(entries)), tar_(archive_write_new(), abandon) {
   for (const messages::CatalogEntry& entry : entries) {
     for (const messages::AdapterVersion& version : entry.versions) digests_.insert(version.digest);
   }

@@ -2,6 +2,7 @@
 #include "scheduler/store/store.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
 namespace lorafleet::scheduler {
 namespace {
@@ -46,8 +47,8 @@ TEST(ContentLifetime, AKeptVersionLeavesThePoolsOnceButNeverExpires) {
 class StoreTest : public testing::Test {
  protected:
   // Bytes that take several chunks of a backup. Nothing here checks them against a model.
-  std::string add(const std::string& name, char fill) {
-    const std::string bytes(3 * messages::kChunkBytes, fill);
+  std::string add(const std::string& name, char fill, size_t size = 3 * messages::kChunkBytes) {
+    const std::string bytes(size, fill);
     std::string digest =
         model::digest_of(std::vector<model::AdapterFile>{{"weights", std::as_bytes(std::span(bytes))}});
     const auto scratch = std::make_shared<ScratchFolder>(store.content().scratch());
@@ -105,6 +106,19 @@ TEST_F(StoreTest, ABackupEndsWithItsGatewayAlone) {
   EXPECT_THAT(store.content().digests(), IsEmpty());
   EXPECT_THAT(store.answer(kGateway, messages::ReadBackup{.transfer = kBackup}).reply.message,
               HasSubstr("broke"));
+}
+
+TEST_F(StoreTest, AnAbandonedBackupTakesNoMemoryForWhatWasLeft) {
+  const auto peak_mib = [] {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss >> 10;
+  };
+  add("a", 'x', size_t{64} << 20);
+  ASSERT_EQ(store.answer(kGateway, messages::ReadBackup{kBackup}).reply.bytes.size(), messages::kChunkBytes);
+  const auto before = peak_mib();
+  store.abandon(kGateway, kBackup);
+  EXPECT_LT(peak_mib() - before, 16);
 }
 
 }  // namespace
