@@ -51,18 +51,22 @@ def wait_until(server, batch, condition):
     return wait_for(lambda: condition(now := show(server, batch)) and now, f"a change in {batch['id']}")
 
 
+def next_change(server, batch):
+    return wait_until(server, batch, lambda now: now != batch)
+
+
 def wait_for_lines(server, batch, count):
     """It waits for as long as lines keep ending."""
     batch = show(server, batch)
     while batch["request_counts"]["completed"] < count:
-        batch = wait_until(server, batch, lambda now, before=batch: now != before)
+        batch = next_change(server, batch)
     return batch
 
 
 def finish(server, batch):
     """The ended batch, its output and its errors. It waits for as long as lines keep ending."""
     while batch["status"] not in ENDED:
-        batch = wait_until(server, batch, lambda now, before=batch: now != before)
+        batch = next_change(server, batch)
     files = [batch["output_file_id"], batch["error_file_id"]]
     texts = [
         server.http.get(f"/v1/files/{file}/content").raise_for_status().text if file else "" for file in files

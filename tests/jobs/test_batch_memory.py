@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.cluster import Cluster
-from tests.jobs.batches import create, line, ok, upload, wait_until
+from tests.jobs.batches import create, line, next_change, ok, upload
 
 LINE_BYTES = 4190  # 50,000 lines then make 200 MiB.
 SMALL_MIB = 8
@@ -29,7 +29,7 @@ def run_job(server, mib, path):
     with path.open("rb") as file:
         batch = ok(create(server, ok(upload(server, file))["id"]))
     while batch["status"] == "in_progress":
-        batch = wait_until(server, batch, lambda now, before=batch: now != before)
+        batch = next_change(server, batch)
     for file in (batch["input_file_id"], batch["output_file_id"]):
         with server.http.stream("GET", f"/v1/files/{file}/content") as content:
             assert sum(piece.count(b"\n") for piece in content.iter_bytes()) == count
