@@ -6,10 +6,10 @@ import re
 import signal
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tests.harness.client import BASE, PATIENCE_S, Client, Completion, Json, wait_for
+from tests.harness.client import BASE, PATIENCE_S, Client, Completion, Json, request, wait_for
 
 Argument = str | int | Path
 
@@ -131,6 +131,10 @@ class Server(Client):
         with self.process.paused():
             generations = [self.start(body) for body in bodies]
         return [generation.result() for generation in generations]
+
+    def make_resident(self, adapters: Iterable[str]) -> None:
+        """Uses each adapter once, so that no request of a later batch misses the others while it loads."""
+        self.complete_together([request([10, 11], name, 1) for name in adapters])
 
 
 class Launcher:

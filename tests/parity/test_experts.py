@@ -126,9 +126,12 @@ def test_a_mixed_batch_equals_the_oracle(family, dtype, on_device, cases, launch
     case = cases(family)
     flags = adapter_flags(*case.folders.values())
     server = launcher.serve(case.checkpoint, *on_device, *SMALL_STEPS_AND_PAGES, *flags)
+    server.make_resident(case.folders)
+    before = server.replica()
     case.check(server, dtype)
-    replica = server.replica()
-    assert replica["segments"] > 2 * replica["steps"], "the adapters did not share steps"
+    after = server.replica()
+    steps, segments = (after[counter] - before[counter] for counter in ("steps", "segments"))
+    assert segments > 2 * steps, "the adapters did not share steps"
 
 
 @pytest.mark.parametrize("family", EXPERT_RECIPES)

@@ -34,8 +34,7 @@ def test_a_mixed_batch_equals_the_oracle(family, dtype, on_device, checkpoints, 
         "output": adapters(checkpoint, "output", 1, output, gain=1.5),
     }
     server = launcher.serve(checkpoint, *on_device, *SMALL_STEPS_AND_PAGES, *adapter_flags(*folders.values()))
-    # Once they are resident, no request of the batch can miss the others while its adapter loads.
-    server.complete_together([request(random_prompt(2), name, 1) for name in folders])
+    server.make_resident(folders)
 
     before = server.replica()
     completions = server.complete_together(

@@ -42,8 +42,7 @@ def check(device, floats, adapters, launcher, tmp_path):
         flags = (*quantized.flags, "--device", device, "--dtype", dtype, *adapter_flags(*folders.values()))
         for ranks in splits:
             server = launcher.serve(quantized.folder, *flags, "--tp", ranks)
-            # Once they are resident, no request of the batch can miss the others while its adapter loads.
-            server.complete_together([request(random_prompt(2), adapter, 1) for adapter in folders])
+            server.make_resident(folders)
             before = server.replica()
             bodies = [
                 request(random_prompt(size, size), adapter, GENERATED, seed=size) for adapter, size in BATCH
