@@ -15,6 +15,7 @@ extern "C" void __tsan_release(void* address);
 #define LORAFLEET_ACTIVATE "_ZN3caf15scheduled_actor8activateEPNS_14execution_unitE"
 #define LORAFLEET_REACTIVATE "_ZN3caf15scheduled_actor10reactivateERNS_15mailbox_elementE"
 #define LORAFLEET_VISIT "_ZN3caf14blocking_actor15mailbox_visitorclERNS_15mailbox_elementE"
+#define LORAFLEET_BOUNCE "_ZNK3caf6detail20sync_request_bouncerclERKNS_15mailbox_elementE"
 #define LORAFLEET_DEREF "_ZNK3caf11ref_counted5derefEv"
 #define LORAFLEET_RELEASE "_ZN3caf21intrusive_ptr_releaseEPNS_19actor_control_blockE"
 #define LORAFLEET_RELEASE_WEAK "_ZN3caf26intrusive_ptr_release_weakEPNS_19actor_control_blockE"
@@ -72,6 +73,13 @@ int visit(void* visitor, void* message) asm(LORAFLEET_VISIT);
 int visit(void* visitor, void* message) {
   __tsan_acquire(message);
   return theirs<visit>(LORAFLEET_VISIT)(visitor, message);
+}
+
+// An actor that exits takes its unread messages from the mailbox, and frees them.
+void bounce(void* bouncer, void* message) asm(LORAFLEET_BOUNCE);
+void bounce(void* bouncer, void* message) {
+  __tsan_acquire(message);
+  theirs<bounce>(LORAFLEET_BOUNCE)(bouncer, message);
 }
 
 void deref(void* counted) asm(LORAFLEET_DEREF);
