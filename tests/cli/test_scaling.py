@@ -23,7 +23,7 @@ def test_load_takes_the_cluster_from_none_to_three_and_quiet_back(launcher, llam
     assert (workers(server), server.replicas()) == ([], [])
     assert [server.http.get(path).status_code for path in ("/health", "/ready")] == [200, 503]
 
-    bodies = [request(random_prompt(9, seed), small[seed % 2].name, 600, echo=False) for seed in range(12)]
+    bodies = [request(random_prompt(9, seed), small[seed % 2].name, 300, echo=False) for seed in range(12)]
     with repeating(server, bodies[:1]) as steady:
         with repeating(server, bodies[1:]) as burst:
             server.wait_until_ready(3)
