@@ -141,7 +141,10 @@ def test_the_causes_of_slowness_show_for_those_who_met_them(fleet, prometheus):
     assert named("tenant", 'lorafleet_tenant_requests_total{outcome="throttled"}') == {"eager"}
     assert named("adapter", "lorafleet_adapter_load_wait_seconds_total") == set(ADAPTERS)
     assert "acme" in named("tenant", "lorafleet_tenant_queue_seconds_sum")
-    assert "acme" in named("tenant", "lorafleet_tenant_cached_tokens_total")
+    # A round's prefixes evict each other from the small pool, so only a direct repeat is sure to hit.
+    for _ in range(2):
+        fleet.generated_tokens += fleet.complete(fleet.gateways[0], "acme", ADAPTERS[0])
+    settle(lambda: "acme" in named("tenant", "lorafleet_tenant_cached_tokens_total"), True)
 
 
 def documented_series():
