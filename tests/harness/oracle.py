@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.harness.adapters import vocab_of
 from tests.harness.client import Completion
+from tests.harness.near_ties import expert_blocks, settle_near_ties
 
 FLOAT32_TOLERANCE = 0.001  # For every log-probability.
 HALF_ERROR_RATIO = 2  # For the mean error in a 16-bit type, against that of transformers in the same type.
@@ -63,8 +64,10 @@ class Oracle:
         if dtype == "float32":
             error, tolerance = float(errors.max()), FLOAT32_TOLERANCE
         else:
-            error = float(errors.mean())
             tolerance = HALF_ERROR_RATIO * float((score(stack, dtype) - expected).abs().mean())
+            if errors.mean() > tolerance and expert_blocks(self.model(stack)):
+                errors = self._errors_with_near_ties_settled(completion, stack, dtype)
+            error = float(errors.mean())
         assert error <= tolerance, (
             f"{what}: an error of {error:.5f} exceeds {tolerance:.5f}; the worst is {errors.max():.5f} at "
             f"position {errors.argmax() + 1}, with a prompt of {len(completion.prompt)}"
@@ -75,6 +78,19 @@ class Oracle:
             assert effect > MIN_EFFECT[dtype] * tolerance, (
                 f"{what}: {folder.name} moves the oracle by only {effect:.4f}, against {tolerance:.4f}"
             )
+
+    def _errors_with_near_ties_settled(
+        self, completion: Completion, stack: Stack, dtype: str
+    ) -> torch.Tensor:
+        sequence = torch.tensor([*completion.prompt, *completion.tokens])
+        served = torch.tensor(completion.logprobs)
+        settled = settle_near_ties(
+            self.model(stack),
+            self.model(stack, dtype),
+            lambda model: forward_scores(model, sequence, len(sequence) - 1),
+            served,
+        )
+        return (served - settled).abs()
 
 
 def assert_same(actual: Completion, expected: Completion) -> None:

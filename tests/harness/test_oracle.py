@@ -8,6 +8,7 @@ import torch
 from tests.harness.adapters import edit_json
 from tests.harness.checkpoints import LONG_ROPE, LONG_ROPE_ABOVE, random_prompt
 from tests.harness.client import Completion
+from tests.harness.near_ties import expert_blocks, forcing, other_choices
 from tests.harness.oracle import Oracle
 
 PROMPT, TOKENS = random_prompt(50, seed=1), random_prompt(40, seed=2)
@@ -31,6 +32,36 @@ def test_a_slightly_wrong_strength_fails_in_bfloat16(llama, adapters):
     oracle.check(computed(oracle, {adapter: 1}, "bfloat16"), {adapter: 1}, "bfloat16")
     with pytest.raises(AssertionError, match="exceeds"):
         oracle.check(computed(oracle, {adapter: 0.9}, "bfloat16"), {adapter: 1}, "bfloat16")
+
+
+def with_other_experts(oracle, noise):
+    """Float32 results but for one position, whose first router makes a choice that `noise` can cause."""
+    model, tokens = oracle.model({}), TOKENS[:4]
+    for seed in range(300):
+        prompt = random_prompt(12, seed)
+        with forcing(model, {}) as inputs:
+            unforced = oracle.score(prompt, tokens, {}, "float32")
+        if (oracle.score(prompt, tokens, {}, "float16") - unforced).abs().max() > 0.02:
+            continue  # transformers' own rounding changed a choice, which widens the tolerance.
+        for position, hidden in enumerate(inputs[0]):
+            spread = noise * float(hidden.square().mean().sqrt())
+            for choice in other_choices(expert_blocks(model)[0], hidden, spread):
+                with forcing(model, {(0, position): choice}):
+                    scores = oracle.score(prompt, tokens, {}, "float32")
+                if (scores - unforced).abs().max() > 0.1:
+                    return Completion(prompt, tokens, scores.tolist())
+    pytest.fail("no position has a second choice that matters")
+
+
+def test_another_expert_passes_only_at_a_near_tie(checkpoints, monkeypatch):
+    oracle = Oracle(checkpoints("mixtral"))
+    near_tie = with_other_experts(oracle, noise=2**-10)
+    oracle.check(near_tie, {}, "float16")
+    with pytest.raises(AssertionError, match="exceeds"):
+        oracle.check(with_other_experts(oracle, noise=1), {}, "float16")
+    monkeypatch.setattr("tests.harness.near_ties.NOISE_RATIO", 0)
+    with pytest.raises(AssertionError, match="exceeds"):
+        oracle.check(near_tie, {}, "float16")
 
 
 def test_an_adapter_too_weak_to_tell_from_the_base_fails(llama, adapters):
