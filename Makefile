@@ -30,7 +30,7 @@ configure = $(if $(NVCC),CUDACXX=$(NVCC)) cmake --preset $(if $(filter ON on 1,$
   -DLORAFLEET_TESTS=$2 --log-level=WARNING
 COMPILE := cmake --build build --parallel $(JOBS)
 
-.PHONY: build serve test lint format sanitize emulate fuzz bundle deb clean everything tools developer-packages
+.PHONY: build serve test lint format sanitize emulated emulate fuzz bundle deb clean everything tools developer-packages
 # The targets share one build folder; Ninja does the parallel work.
 .NOTPARALLEL:
 
@@ -61,10 +61,15 @@ sanitize: tools
 	cmake --build --preset $(SANITIZER) --parallel $(JOBS)
 	$(WITH_TOOLS) scripts/sanitize.sh $(SANITIZER) $(ARGS)
 
-emulate: developer-packages
+emulated: developer-packages
 	$(call configure,ON,ON)
+	$(COMPILE) --target emulated_lorafleet
+
+# With ARGS, only the kernel tests run, and get them.
+emulate: emulated tools
 	$(COMPILE) --target emulated_kernels_tests
-	build/bin/emulated_kernels_tests --gtest_filter='*Cuda*' $(ARGS)
+	build/emulated/kernels_tests --gtest_filter='*Cuda*' $(ARGS)
+	$(if $(ARGS),,$(WITH_TOOLS) LORAFLEET_BIN_DIR=build/emulated python -m pytest --device cuda tests/parity)
 
 fuzz: tools
 	@scripts/install-packages.sh fuzz

@@ -40,6 +40,11 @@ std::vector<std::string> worker_arguments(const config::Settings& settings, Mach
   const int replicas = settings.replicas;
   std::vector<std::string> arguments = {"worker"};
   arguments.insert(arguments.end(), settings.worker_flags.begin(), settings.worker_flags.end());
+  // A worker that is restarted after its GPU has failed must not come back on the CPU.
+  if (machine.gpus > 0 && settings.worker.device == config::Device::kAuto) {
+    std::erase(arguments, "--device=auto");
+    arguments.emplace_back("--device=cuda");
+  }
   if (!settings.worker.threads) {
     const int share = machine.cpus / replicas + (replica < machine.cpus % replicas ? 1 : 0);
     arguments.push_back(fmt::format("--threads={}", std::max(1, share)));

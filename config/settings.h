@@ -92,7 +92,7 @@ struct WorkerSettings {
   std::string merge;                     // NAME[:STRENGTH],...
   std::optional<int> threads;
   std::optional<int> page_tokens;
-  std::optional<int> max_step_rows;  // 512 on the CPU and 8,192 on a GPU by default.
+  std::optional<int> max_step_rows;  // Chosen for the device by default.
   int max_running_requests = 256;
   int tp = 1;  // The ranks of the whole replica.
   bool fully_sharded = false;
@@ -102,6 +102,9 @@ struct WorkerSettings {
   std::string
       group_host;  // Where the other nodes reach this one; empty for its address towards the scheduler.
   int step_timeout_ms = 60000;  // A step that makes no progress for this long ends the worker.
+  bool cuda_graphs = true;
+  bool cuda_early_starts = true;
+  bool cuda_side_stream = true;
   bool dry_run = false;
 };
 

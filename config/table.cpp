@@ -266,7 +266,7 @@ Table worker_settings(WorkerSettings& worker) {
        "A step that makes no progress this long ends the worker"},
       {"pool-memory", size(worker.pool_bytes, 1024), "The pool of pages for KV and adapters"},
       {"gpu-memory-utilization", fraction(worker.gpu_memory_utilization),
-       "The share of the GPU to use, without --pool-memory"},
+       "This worker's share of the GPU, without --pool-memory"},
       {"host-cache", size(worker.host_cache_bytes, 0), "Host memory for packed adapters"},
       {"disk-cache", size(worker.disk_cache_bytes, 0), "Disk space for adapters' files; 0 for none"},
       {"disk-cache-dir", text(worker.disk_cache_dir, "DIR"),
@@ -279,6 +279,9 @@ Table worker_settings(WorkerSettings& worker) {
        "Rows in a step; chosen for the device by default"},
       {"max-running-requests", integer(worker.max_running_requests, 1, 65536),
        "Requests in a replica's batch"},
+      {"cuda-graphs", on_or_off(worker.cuda_graphs), "Replay short steps as CUDA graphs"},
+      {"cuda-early-starts", on_or_off(worker.cuda_early_starts), "Start a kernel before the last has ended"},
+      {"cuda-side-stream", on_or_off(worker.cuda_side_stream), "Run adapters beside the base GEMM"},
       {"dry-run", toggle(worker.dry_run), "Print the memory plan from config.json, and exit"},
   };
 }

@@ -24,15 +24,23 @@ struct StepLimits {
   int max_row_groups = 0;  // Bounds the sum, over rows and their adapters, of AdapterLayout::max_groups.
 };
 
+// Each of these makes steps faster, and can be turned off to find a fault.
+struct CudaSwitches {
+  bool graphs = true;
+  bool early_starts = true;  // A kernel starts before the one in front of it has ended.
+  bool side_stream = true;   // Adapters run beside the base GEMM.
+};
+
 struct BackendSetup {
   model::ModelSpec spec;    // The rank's own: see model::rank_spec.
   model::PageLayout pages;  // Its type is that of weights, adapters and KV.
   StepLimits limits;
-  int threads = 1;  // On the CPU.
+  int threads = 1;  // On a GPU they only load the weights.
   int max_extra_vocab = 0;
   model::TpRank tp_rank;
   Collectives* collectives = nullptr;  // Needed for steps on several ranks. It must outlive the back end.
   int gpu = 0;                         // Among the visible ones.
+  CudaSwitches cuda;
 
   // The columns of the logits.
   int max_vocab() const { return spec.vocab + max_extra_vocab; }
@@ -44,6 +52,7 @@ struct BackendSetup {
 struct DeviceMemory {
   uint64_t total_bytes = 0;
   uint64_t free_bytes = 0;
+  uint64_t own_bytes = 0;  // What this worker uses of a GPU, which others may share.
 };
 
 class PendingStep {
@@ -76,10 +85,13 @@ class Backend {
                                                      uint64_t seed) = 0;
   virtual std::unique_ptr<Vector> make_vector(std::span<const float> values) = 0;
   virtual std::unique_ptr<Rows> make_rows(RowsKind kind, int cols) = 0;
-  // Once, before any step. Pages may hold anything, NaN too, until written.
+  // Before any step. It replaces an earlier pool, in which no adapter may lie and no step may run. Pages may
+  // hold anything, NaN too, until written.
   virtual void make_pool(int pages) = 0;
   // Drops the recordings of run_layers, which name the weights. No step may be in flight.
   virtual void forget_recordings() = 0;
+  // Steps run in `steps` only load and record what later ones will need, and their results mean nothing.
+  virtual void warm_up(const std::function<void()>& steps) { steps(); }
 
   // ---- Adapters. One other thread may call these two, and destroy their handles, while steps run.
   // Throws InputError if a weight overflows the model's type.
@@ -119,7 +131,9 @@ class Backend {
 std::unique_ptr<Backend> make_cpu_backend(const BackendSetup& setup);
 std::unique_ptr<Backend> make_cuda_backend(const BackendSetup& setup);
 
-// 0 without a GPU, a driver or the CUDA back end.
+// 0 without a GPU, a driver or the CUDA back end. Throws InputError if there is a driver that does not work.
 int cuda_device_count();
+// The memory of the smallest among the first `gpus`, or 0 if there is none.
+uint64_t smallest_gpu_bytes(int gpus);
 
 }  // namespace lorafleet::kernels

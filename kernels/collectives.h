@@ -23,6 +23,11 @@ class Collectives {
   // From rank 0.
   virtual void broadcast(void* values, size_t bytes, void* stream) = 0;
 
+  // Ranks in one process share the GPU driver's locks: see cuda/launch_gate.h. The first is for launching a
+  // graph that holds collectives. The second is for a call on another thread that may wait for the device.
+  virtual void launch_together(const std::function<void()>& launch) { launch(); }
+  virtual void between_launches(const std::function<void()>& call) { call(); }
+
   // From any thread, for good: what waits for another rank ends. Abort all of a node's ranks together.
   virtual void abort() = 0;
 };
@@ -35,6 +40,8 @@ struct GroupSetup {
   std::string host = "127.0.0.1";  // Numeric. No socket is bound to any other address.
   // With several nodes: each gives some bytes, and gets those of all, in their order.
   std::function<std::vector<std::string>(const std::string&)> exchange;
+  // Hears at once, on any thread, of a GPU's failure that the other ranks would wait out for ever.
+  std::function<void(const std::string& reason)> on_failure = [](const std::string& /*reason*/) {};
 
   int ranks() const { return nodes * node_ranks; }
   int first_rank() const { return node_rank * node_ranks; }

@@ -19,4 +19,6 @@ std::vector<std::unique_ptr<Collectives>> make_cuda_collectives(const GroupSetup
 
 int cuda_device_count() { return 0; }
 
+uint64_t smallest_gpu_bytes(int /*gpus*/) { return 0; }
+
 }  // namespace lorafleet::kernels

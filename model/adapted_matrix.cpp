@@ -5,8 +5,9 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <future>
+
 #include <numeric>
+#include "model/parallel.h"
 
 namespace lorafleet::model {
 namespace {
@@ -57,11 +58,7 @@ std::vector<float> AdaptedMatrix::column_norms() const {
 }
 
 void AdaptedMatrix::walk(const ShareVisit& visit) const {
-  std::vector<std::future<void>> others;
-  for (int share = 1; share < shares_; ++share)
-    others.push_back(std::async(std::launch::async, [&, share] { walk_share(share, visit); }));
-  walk_share(0, visit);
-  for (std::future<void>& other : others) other.get();
+  parallel_for(shares_, shares_, [&](int64_t share) { walk_share(static_cast<int>(share), visit); });
 }
 
 void AdaptedMatrix::walk_share(int share, const ShareVisit& visit) const {

@@ -26,16 +26,36 @@ bool is_leftover_buffer(std::string_view name) {
   return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
-// A model saved without its head has no body prefix, as GPT-2's own files show. DeepSeek-V3 has one more
-// layer than its config counts, for guessing a second token, which transformers skips too.
+// A model saved without its head has no body prefix, as GPT-2's own files show.
+std::string full_name(const WeightNames& names, const std::string& stored) {
+  const std::string body = body_path(names, "");
+  return stored_path(names,
+                     stored.starts_with(body) || stored.starts_with(kHeadName) ? stored : body + stored);
+}
+
+std::vector<std::vector<std::span<const std::byte>>> bytes_by_layer(const std::vector<StoredTensor>& stored,
+                                                                    const ModelSpec& spec) {
+  const WeightNames& names = *family_named(spec.family).names;
+  std::multimap<std::string, std::span<const std::byte>> by_name;
+  for (const StoredTensor& tensor : stored) by_name.emplace(full_name(names, tensor.name), tensor.bytes);
+  std::vector<std::vector<std::span<const std::byte>>> layers(spec.layers);
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    const std::string prefix = layer_path(names, layer, "");
+    for (auto next = by_name.lower_bound(prefix); next != by_name.end() && next->first.starts_with(prefix);
+         ++next)
+      layers[layer].push_back(next->second);
+  }
+  return layers;
+}
+
+// DeepSeek-V3 has one more layer than its config counts, for guessing a second token, which transformers
+// skips too.
 Unclaimed by_stored_name(const std::vector<StoredTensor>& stored, const ModelSpec& spec) {
   const Family& family = family_named(spec.family);
-  const std::string body = body_path(*family.names, "");
   const std::string guessing_layer = layer_path(*family.names, spec.layers, "");
   Unclaimed tensors;
   for (const StoredTensor& tensor : stored) {
-    const bool is_whole = tensor.name.starts_with(body) || tensor.name.starts_with(kHeadName);
-    const std::string name = stored_path(*family.names, is_whole ? tensor.name : body + tensor.name);
+    const std::string name = full_name(*family.names, tensor.name);
     const bool guesses = family.experts == ExpertKeys::kDeepseekV3 && name.starts_with(guessing_layer);
     const bool unused = spec.quantization.scheme && quantizes_activations(name);
     if (!is_leftover_buffer(name) && !guesses && !unused) tensors.add(name, tensor);
@@ -76,6 +96,7 @@ TensorView present(const TensorView& view) {
 
 struct Checkpoint::State {
   WeightFiles weights;
+  std::vector<std::vector<std::span<const std::byte>>> layer_bytes;
   std::map<std::tuple<int, Module, int>, Parameters> linears;  // By layer, module and expert.
   std::map<int, TensorView> choice_biases;
   std::map<std::pair<int, NormSite>, Parameters> norms;
@@ -180,6 +201,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
     }
     state_->take_norms(tensors, spec);
     tensors.refuse_the_rest();
+    state_->layer_bytes = bytes_by_layer(state_->weights.tensors, spec);
   });
   release_pages();
 }
@@ -214,6 +236,14 @@ bool Checkpoint::tied_head() const { return state_->tied_head; }
 
 void Checkpoint::release_pages() const {
   for (const MappedFile& file : state_->weights.files) file.release_pages();
+}
+
+void Checkpoint::release_pages(int layer) const {
+  for (const auto bytes : state_->layer_bytes.at(layer)) model::release_pages(bytes);
+}
+
+void Checkpoint::read_ahead(int layer) const {
+  for (const auto bytes : state_->layer_bytes.at(layer)) model::read_ahead(bytes);
 }
 
 }  // namespace lorafleet::model

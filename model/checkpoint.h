@@ -33,6 +33,10 @@ class Checkpoint {
 
   // Gives the mapped pages read so far back to the system. Views stay valid.
   void release_pages() const;
+  // The same for one layer, which leaves alone what other ranks are reading.
+  void release_pages(int layer) const;
+  // Starts reading a layer from the disk. It may block while the disk is busy.
+  void read_ahead(int layer) const;
 
  private:
   struct State;

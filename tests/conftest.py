@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -62,6 +64,14 @@ def binary(tmp_path_factory):
     copy = Path(shutil.copy(program, tmp_path_factory.mktemp("bin")))
     yield copy
     copy.unlink()
+
+
+@pytest.fixture(scope="session")
+def gpus(binary, llama):
+    """How many GPUs the program sees, which may be emulated ones."""
+    plan = subprocess.run([binary, "worker", llama, "--dry-run"], capture_output=True, text=True, check=True)
+    found = re.search(r"^gpus +(\d+) visible", plan.stdout, re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@
 #include "config/error.h"
 #include "model/quantization/footprint.h"
 #include "model/quantization/scheme.h"
+#include "worker/decoder.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -21,6 +22,9 @@ using model::DType;
 // On the CPU a longer step would hold up the decodes that share it for too long.
 constexpr int kCpuStepRows = 512;
 constexpr int kGpuStepRows = 8192;
+// On a smaller GPU, the scratch space for so many rows would take much of the pool.
+constexpr uint64_t kLargeGpuBytes = 40'000'000'000;
+constexpr int kSmallGpuStepRows = 2048;
 // A full step fits its scratch space up to a mean LoRA rank of 64; above that, steps get shorter.
 constexpr int kMeanGroupsPerRow = 8;
 // However short steps are, one row may have a rank of 16,384.
@@ -51,6 +55,20 @@ uint64_t default_cpu_pool(const kernels::BackendSetup& setup, uint64_t left) {
 }
 
 int node_ranks(const config::WorkerSettings& settings) { return settings.tp / settings.nodes; }
+
+int default_step_rows(const config::WorkerSettings& settings, Device device) {
+  if (device == Device::kCpu) return kCpuStepRows;
+  return kernels::smallest_gpu_bytes(node_ranks(settings)) < kLargeGpuBytes ? kSmallGpuStepRows
+                                                                            : kGpuStepRows;
+}
+
+// As in vLLM, the utilization bounds this worker's share, whatever else runs on the GPU.
+uint64_t default_gpu_pool(const config::WorkerSettings& settings, kernels::DeviceMemory memory,
+                          uint64_t weights) {
+  const auto share =
+      static_cast<uint64_t>(settings.gpu_memory_utilization * static_cast<double>(memory.total_bytes));
+  return std::min(memory.free_bytes - weights, share - std::min(share, memory.own_bytes + weights));
+}
 
 std::string describe_slice(const model::ModelSpec& spec, const kernels::BackendSetup& setup) {
   const model::ModelSpec& own = setup.spec;
@@ -117,7 +135,7 @@ kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::R
   const model::TpRank tp_rank = {settings.node_rank * node_ranks(settings) + place, settings.tp,
                                  settings.fully_sharded};
   const DType dtype = choose_dtype(settings.dtype, spec.stored_dtype, device);
-  const int rows = settings.max_step_rows.value_or(device == Device::kCpu ? kCpuStepRows : kGpuStepRows);
+  const int rows = settings.max_step_rows ? *settings.max_step_rows : default_step_rows(settings, device);
   const model::PageLayout pages = page_layout(spec, dtype, settings.tp, settings.page_tokens);
   const kernels::StepLimits limits{
       .max_rows = rows,
@@ -131,7 +149,10 @@ kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::R
           .threads = std::max(1, settings.threads.value_or(1) / node_ranks(settings)),
           .max_extra_vocab = role.max_extra_vocab,
           .tp_rank = tp_rank,
-          .gpu = place};
+          .gpu = place,
+          .cuda = {.graphs = settings.cuda_graphs,
+                   .early_starts = settings.cuda_early_starts,
+                   .side_stream = settings.cuda_side_stream}};
 }
 
 std::unique_ptr<kernels::Backend> make_backend(const kernels::BackendSetup& setup, Device device) {
@@ -142,7 +163,9 @@ kernels::DeviceMemory rank_memory(const kernels::Backend& backend, const config:
                                   Device device) {
   const kernels::DeviceMemory memory = backend.memory();
   const int sharing = device == Device::kCpu ? node_ranks(settings) : 1;
-  return {.total_bytes = memory.total_bytes / sharing, .free_bytes = memory.free_bytes / sharing};
+  return {.total_bytes = memory.total_bytes / sharing,
+          .free_bytes = memory.free_bytes / sharing,
+          .own_bytes = memory.own_bytes};
 }
 
 uint64_t weight_bytes(const kernels::BackendSetup& setup) {
@@ -161,10 +184,8 @@ int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSett
                     setup.parallel() ? " on each rank" : "", format_bytes(memory.free_bytes)));
   }
   const uint64_t left = memory.free_bytes - weights;
-  const auto held_back =
-      static_cast<uint64_t>((1 - settings.gpu_memory_utilization) * static_cast<double>(memory.total_bytes));
   const uint64_t pool = settings.pool_bytes.value_or(
-      device == Device::kCpu ? default_cpu_pool(setup, left) : left - std::min(left, held_back));
+      device == Device::kCpu ? default_cpu_pool(setup, left) : default_gpu_pool(settings, memory, weights));
   if (pool > left) {
     throw InputError(fmt::format("--pool-memory {} is too large: beside {} of weights, {} of memory is free",
                                  format_bytes(pool), format_bytes(weights), format_bytes(left)));
@@ -184,12 +205,16 @@ std::string describe_plan(const model::ModelSpec& spec, const config::RoleSettin
   const Device device = choose_device(settings.device);
   const kernels::BackendSetup setup = choose_setup(spec, role, settings, device);
   const std::unique_ptr<kernels::Backend> backend = make_backend(setup, device);
+  const Decoder without_weights(*backend, setup.spec, Weights{});  // It takes the activations' memory.
   const kernels::DeviceMemory memory = rank_memory(*backend, settings, device);
   const int pages = plan_pool_pages(setup, settings, device, memory);
   return fmt::format(
-      "{}device      {}, {} free of {}\nweights     {} in {}{}\n{}pool        {}\nhost cache  up to {}\n",
-      describe_ranks(spec, setup, settings), backend->device_name(), format_bytes(memory.free_bytes),
-      format_bytes(memory.total_bytes), format_bytes(weight_bytes(setup)), name_of(setup.pages.dtype),
+      "{}{}device      {}, {} free of {}\nstep        up to {} rows\nweights     {} in {}{}\n{}pool        "
+      "{}\nhost cache  up to {}\n",
+      describe_ranks(spec, setup, settings),
+      device == Device::kCuda ? fmt::format("gpus        {} visible\n", kernels::cuda_device_count()) : "",
+      backend->device_name(), format_bytes(memory.free_bytes), format_bytes(memory.total_bytes),
+      setup.limits.max_rows, format_bytes(weight_bytes(setup)), name_of(setup.pages.dtype),
       describe_quantization(spec), describe_layers(spec), describe_pool(setup.pages, pages),
       format_bytes(settings.host_cache_bytes));
 }

@@ -154,7 +154,9 @@ class Node::Parts {
                  loader,
                  merger,
                  constraints,
-                 [this](Epoch epoch, Message message) {
+                 [this, &ending](Epoch epoch, Message message) {
+                   // A step whose collectives were aborted ends with wrong tokens.
+                   if (ending.token().stop_requested()) return;
                    dialling_.wait(false);
                    uplink_->send(epoch, std::move(message));
                  }},

@@ -8,23 +8,24 @@
 #include "config/settings.h"
 #include "worker/decoder.h"
 #include "worker/ending.h"
+#include "worker/warm_up.h"
 
 namespace lorafleet::worker {
 
 struct Shard {
   kernels::BackendSetup setup;
   std::unique_ptr<kernels::Backend> backend;
-  std::optional<Decoder> decoder;  // From `load` on.
+  std::optional<Decoder> decoder;  // It has weights from `load` on.
 };
 
 class Shards {
  public:
   // Connects the ranks, and opens their devices. Throws InputError if the model would not fit.
   Shards(model::ModelSpec spec, const config::RoleSettings& role, const config::WorkerSettings& settings,
-         kernels::GroupSetup group, const Ending& ending);
+         kernels::GroupSetup group, Ending& ending);
 
-  // Loads the weights, or makes random ones if `checkpoint` is null. Then makes the pools, and returns their
-  // pages, which are as many on every rank of every node.
+  // Loads the weights, or makes random ones if `checkpoint` is null. Then makes the pools and warms GPUs
+  // up. Returns the pools' pages, which are as many on every rank of every node.
   int load(const model::Checkpoint* checkpoint);
 
   // Calls `work` for all shards at once, waits for them, and throws what the first threw.
@@ -37,9 +38,14 @@ class Shards {
   const Shard& first() const { return shards_.front(); }
 
  private:
+  // Returns the pools' pages.
+  int make_pools(uint64_t replaced_bytes);
+  void warm_up(int pages, WarmUp::Steps steps);
+
   model::ModelSpec spec_;
   config::WorkerSettings settings_;
   config::Device device_;
+  Ending& ending_;
   kernels::GroupSetup group_;
   std::vector<std::unique_ptr<kernels::Collectives>> collectives_;  // Empty with one rank.
   std::vector<Shard> shards_;

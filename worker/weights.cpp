@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <future>
 
 #include "config/error.h"
 #include "model/family.h"
@@ -67,11 +68,20 @@ class WeightLoader {
     Weights weights;
     weights.tokens = tokens();
     if (spec_.rope.rotary_dim == 0) weights.positions = positions();
-    for (int index = 0; index < spec_.layers; ++index) weights.layers.push_back(layer(index));
+    // Mapped pages that are kept would double the process's resident memory.
+    if (checkpoint_) checkpoint_->release_pages();
+    for (int index = 0; index < spec_.layers; ++index) {
+      std::future<void> reading_ahead;
+      if (checkpoint_ && index + 1 < spec_.layers)
+        reading_ahead = std::async(std::launch::async, [&] { checkpoint_->read_ahead(index + 1); });
+      weights.layers.push_back(layer(index));
+      if (checkpoint_) checkpoint_->release_pages(index);
+    }
     weights.final_norm = norm(0, NormSite::kFinal);
     // As in transformers, a checkpoint that stores a different head is not tied, whatever its config says.
     const bool tied = checkpoint_ ? source_->tied_head() : spec_.tied_head;
     weights.head = tied ? LinearWeights{weights.tokens, bias(0, Linear::kHead)} : linear(0, Linear::kHead);
+    if (checkpoint_) checkpoint_->release_pages();
     return weights;
   }
 
@@ -151,10 +161,7 @@ class WeightLoader {
   }
 
   std::unique_ptr<kernels::Matrix> matrix(Linear kind, const std::vector<TensorView>& parts) {
-    auto made = backend_.make_matrix(kind, parts);
-    // Otherwise the mapped files would double the process's resident memory.
-    if (checkpoint_) checkpoint_->release_pages();
-    return made;
+    return backend_.make_matrix(kind, parts);
   }
 
   std::unique_ptr<kernels::Vector> vector(const TensorView& view) {

@@ -2,7 +2,8 @@
 set(LORAFLEET_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPU architectures, as for CMAKE_CUDA_ARCHITECTURES")
 set(CMAKE_CUDA_ARCHITECTURES ${LORAFLEET_CUDA_ARCHITECTURES})
 enable_language(CUDA)
-find_package(CUDAToolkit 12.0 REQUIRED)
+find_package(CUDAToolkit REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/cuda_version.cmake)
 # CMake knows this flag only from 3.25.2 on, and Debian 12 has 3.25.1.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
@@ -24,7 +25,9 @@ endif()
 set_target_properties(lorafleet_kernels_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
 # 3189 takes a line that starts with a variable named `module` for a directive.
 target_compile_options(lorafleet_kernels_cuda PRIVATE
-                       "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--diag-suppress=3189>")
+                       "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--diag-suppress=3189;-Xptxas=-v>")
+set_property(TARGET lorafleet_kernels_cuda PROPERTY CUDA_COMPILER_LAUNCHER
+             ${PROJECT_SOURCE_DIR}/scripts/keep-ptxas-report.sh ${CMAKE_CUDA_COMPILER_LAUNCHER})
 target_include_directories(lorafleet_kernels_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(lorafleet_kernels_cuda PRIVATE lorafleet_config CUDA::toolkit)
 

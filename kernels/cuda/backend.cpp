@@ -1,6 +1,8 @@
 // The CUDA back end: owns the parts, and hands each operation to its own.
 #include "kernels/backend.h"
 
+#include <cuda_profiler_api.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -20,9 +22,15 @@ namespace lorafleet::kernels {
 namespace cuda {
 namespace {
 
-// What graphs, adapters' tables, the scratch space of packed matrices and kernels loaded on first use will
-// take.
-constexpr uint64_t kLaterBytes = uint64_t{512} << 20;
+// Until a warm-up has measured them, a guess at the memory of graphs and of kernels loaded on first use.
+constexpr uint64_t kUnmeasuredBytes = uint64_t{512} << 20;
+// For the kernels that cuBLASLt loads for row counts that the warm-up did not have.
+constexpr uint64_t kSpareBytes = uint64_t{128} << 20;
+// Room is kept for so many resident adapters' tables. One more that finds no memory is refused.
+constexpr uint64_t kReservedTables = 1024;
+// The driver does not say how much of a GPU's memory it uses for this process, and how much for others. What
+// we did not allocate counts as ours up to this size.
+constexpr uint64_t kMostDriverBytes = uint64_t{2} << 30;
 
 // The short frequencies, then the long ones.
 std::vector<float> frequencies_of(const model::Rope& rope) {
@@ -39,10 +47,12 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(const BackendSetup& setup)
       : setup_(setup),
         device_(open_device(setup.gpu)),
-        step_{.queue = {stream_.get(), setup.pages.dtype, device_.overlaps_launches}},
+        step_{.queue = {stream_.get(), setup.pages.dtype,
+                        device_.overlaps_launches && setup.cuda.early_starts}},
+        loader_(setup.threads),
         upload_(step_.queue),
         slots_(setup_, stream_.get()),
-        frequencies_(frequencies_of(setup.spec.rope), loader_),
+        frequencies_(frequencies_of(setup.spec.rope), loader_.copier()),
         turns_(size_t{2} * setup.limits.max_rows * setup.spec.head_dim),
         variants_(setup_, setup.limits.max_rows),
         logit_variants_(setup_, setup.limits.max_logit_rows),
@@ -67,10 +77,12 @@ class CudaBackend final : public Backend {
 
   DeviceMemory memory() const override {
     use_device(setup_.gpu);
-    size_t free = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "measuring free memory");
-    return {.total_bytes = total, .free_bytes = free - std::min(free, kLaterBytes)};
+    const auto [total, free] = measure_memory();
+    const uint64_t tables = kReservedTables * table_entries(setup_.spec) * sizeof(TargetEntry);
+    const uint64_t to_come =
+        std::min(free, tables + (warmed_up_ ? graphs_.bytes_to_come() + kSpareBytes : kUnmeasuredBytes));
+    const uint64_t in_use = std::min(total - free, allocated_bytes(setup_.gpu) + kMostDriverBytes);
+    return {.total_bytes = total, .free_bytes = free - to_come, .own_bytes = in_use + to_come};
   }
 
   int max_vocab() const override { return setup_.max_vocab(); }
@@ -91,11 +103,13 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) override {
     use_device(setup_.gpu);
-    if (linear == model::Linear::kKvUp) return random_kv_up(setup_, amplitude, seed, step_.queue, loader_);
+    if (linear == model::Linear::kKvUp)
+      return random_kv_up(setup_, amplitude, seed, step_.queue, loader_.copier());
     const std::span<const model::Module> modules = modules_of(setup_.spec, linear);
     const std::vector<model::ModuleShape> parts = rank_parts_of(setup_.spec, linear, setup_.tp_rank);
     if (is_expert(modules.front()))
-      return pack_random(parts, {static_cast<int>(modules.size())}, amplitude, seed, step_.queue, loader_);
+      return pack_random(parts, {static_cast<int>(modules.size())}, amplitude, seed, step_.queue,
+                         loader_.copier());
     model::ModuleShape whole;
     for (const model::ModuleShape& part : parts) whole = {.in = part.in, .out = whole.out + part.out};
     auto matrix = std::make_unique<CudaMatrix>(whole.out, whole.in, stream_.get());
@@ -105,7 +119,7 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Vector> make_vector(std::span<const float> values) override {
     use_device(setup_.gpu);
-    return std::make_unique<CudaVector>(values, loader_);
+    return std::make_unique<CudaVector>(values, loader_.copier());
   }
 
   std::unique_ptr<Rows> make_rows(RowsKind kind, int cols) override {
@@ -118,8 +132,7 @@ class CudaBackend final : public Backend {
   }
 
   void make_pool(int pages) override {
-    use_device(setup_.gpu);
-    invariant(!pool_, "the pool is made once");
+    forget_recordings();
     step_.pool = &pool_.emplace(setup_, pages);
   }
 
@@ -127,6 +140,15 @@ class CudaBackend final : public Backend {
     use_device(setup_.gpu);
     wait_for(stream_.get());
     graphs_.clear();
+  }
+
+  // A profiler would spend minutes on these steps, and show nothing of use.
+  void warm_up(const std::function<void()>& steps) override {
+    use_device(setup_.gpu);
+    check(cudaProfilerStop(), "pausing the profiler");
+    steps();
+    check(cudaProfilerStart(), "resuming the profiler");
+    warmed_up_ = true;
   }
 
   std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
@@ -165,7 +187,10 @@ class CudaBackend final : public Backend {
 
   void run_layers(const std::function<void()>& layers) override {
     const GraphKey key = {step_.bucket, adapters_, step_.variants.reach, linears_.summed_groups()};
-    recorded() ? graphs_.launch(key, step_.queue.stream, layers) : layers();
+    if (!recorded() || !setup_.cuda.graphs) return layers();
+    cudaGraphExec_t graph = graphs_.find_or_record(key, step_.queue.stream, layers);
+    const auto replay = [&] { check(cudaGraphLaunch(graph, step_.queue.stream), "replaying a graph"); };
+    setup_.parallel() ? setup_.collectives->launch_together(replay) : replay();
   }
 
   void embed(const EmbedArgs& args) override {
@@ -256,7 +281,8 @@ class CudaBackend final : public Backend {
   Stream stream_ = make_stream();
   StepView step_;
   bool adapters_ = false;
-  Copier loader_;
+  bool warmed_up_ = false;
+  WeightSender loader_;
   Upload upload_;
   Slots slots_;
   CudaVector frequencies_;
@@ -282,11 +308,16 @@ std::unique_ptr<Backend> make_cuda_backend(const BackendSetup& setup) {
   return std::make_unique<cuda::CudaBackend>(setup);
 }
 
-int cuda_device_count() {
-  int count = 0;
-  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
-  cudaGetLastError();
-  return 0;
+int cuda_device_count() { return cuda::count_devices(); }
+
+uint64_t smallest_gpu_bytes(int gpus) {
+  uint64_t smallest = 0;
+  for (int gpu = 0; gpu < std::min(gpus, cuda_device_count()); ++gpu) {
+    cudaDeviceProp properties = {};
+    cuda::check(cudaGetDeviceProperties(&properties, gpu), "reading a GPU's properties");
+    if (gpu == 0 || properties.totalGlobalMem < smallest) smallest = properties.totalGlobalMem;
+  }
+  return smallest;
 }
 
 }  // namespace lorafleet::kernels

@@ -6,22 +6,23 @@
 #include <netdb.h>
 
 #include <array>
-#include <atomic>
+#include <condition_variable>
 #include <cstring>
 #include <future>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "config/error.h"
 #include "kernels/cuda/device.h"
+#include "kernels/cuda/launch_gate.h"
 #include "kernels/cuda/nccl_library.h"
 
 namespace lorafleet::kernels {
 namespace cuda {
 namespace {
 
-// A call only queues work, so one that has taken this long waits for a lost peer.
-constexpr std::chrono::seconds kLongestCall{1};
+constexpr std::chrono::milliseconds kErrorPollPeriod{100};
 // NCCL picks an algorithm by size, and connects for it on first use.
 constexpr std::array<size_t, 3> kWarmUpFloats = {256, size_t{1} << 16, size_t{1} << 22};
 
@@ -55,20 +56,31 @@ ncclDataType_t type_of(model::DType dtype) {
                                             : ncclFloat16;
 }
 
+bool is_recording(void* stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status), "asking whether a stream records");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 class CudaCollectives final : public Collectives {
  public:
-  CudaCollectives(const GroupSetup& group, int gpu, const ncclUniqueId& id)
-      : gpu_(gpu), rank_(group.first_rank() + gpu), ranks_(group.ranks()) {
+  // Returns once every rank of the group has joined.
+  CudaCollectives(const GroupSetup& group, int gpu, const ncclUniqueId& id, std::shared_ptr<LaunchGate> gate)
+      : gpu_(gpu),
+        rank_(group.first_rank() + gpu),
+        ranks_(group.ranks()),
+        gate_(std::move(gate)),
+        on_failure_(group.on_failure) {
     use_device(gpu_);
     nccl_.check(nccl_.init_rank(&communicator_, ranks_, id, rank_), "joining the group");
+    watcher_ = std::jthread(std::bind_front(&CudaCollectives::watch, this));
   }
   // An orderly end would wait for peers that may be gone.
-  ~CudaCollectives() override { abort(); }
+  ~CudaCollectives() override { CudaCollectives::abort(); }
 
   // Makes the connections, and takes their memory, before any graph is recorded or the pool is sized.
-  void warm_up() {
+  void warm_up(const DeviceArray<float>& values) {
     const Stream stream = make_stream();
-    const DeviceArray<float> values(kWarmUpFloats.back());
     values.fill_bytes(0, stream.get());
     for (const size_t count : kWarmUpFloats)
       all_reduce(values.data(), count, model::DType::kFloat32, stream.get());
@@ -79,59 +91,82 @@ class CudaCollectives final : public Collectives {
   }
 
   void all_reduce(void* values, size_t count, model::DType dtype, void* stream) override {
-    const auto lock = enter();
-    nccl_.check(nccl_.all_reduce(values, values, count, type_of(dtype), ncclSum, communicator_,
-                                 static_cast<cudaStream_t>(stream)),
-                "adding up the ranks' results");
-  }
-
-  void gather(const void* own, void* all, size_t bytes, void* stream) override {
-    const auto lock = enter();
-    const auto queue = static_cast<cudaStream_t>(stream);
-    constexpr const char* kDoing = "gathering the ranks' results";
-    nccl_.check(nccl_.group_start(), kDoing);
-    nccl_.check(nccl_.send(own, bytes, ncclUint8, 0, communicator_, queue), kDoing);
-    for (int peer = 0; rank_ == 0 && peer < ranks_; ++peer) {
-      nccl_.check(nccl_.receive(static_cast<std::byte*>(all) + peer * bytes, bytes, ncclUint8, peer,
-                                communicator_, queue),
-                  kDoing);
-    }
-    nccl_.check(nccl_.group_end(), kDoing);
-  }
-
-  void broadcast(void* values, size_t bytes, void* stream) override {
-    const auto lock = enter();
-    nccl_.check(nccl_.broadcast(values, values, bytes, ncclUint8, 0, communicator_,
-                                static_cast<cudaStream_t>(stream)),
-                "sending to all ranks");
-  }
-
-  // NCCL's abort ends the waiting kernels at once, but returns only when the graphs that name it are gone.
-  void abort() override {
-    if (aborted_.exchange(true)) return;
-    aborting_ = std::jthread([this] {
-      const std::unique_lock lock(calling_, kLongestCall);
-      cudaSetDevice(gpu_);
-      nccl_.abort(communicator_);
+    issue(stream, [&](cudaStream_t queue) {
+      nccl_.check(nccl_.all_reduce(values, values, count, type_of(dtype), ncclSum, communicator_, queue),
+                  "adding up the ranks' results");
     });
   }
 
+  void gather(const void* own, void* all, size_t bytes, void* stream) override {
+    issue(stream, [&](cudaStream_t queue) {
+      constexpr const char* kDoing = "gathering the ranks' results";
+      nccl_.check(nccl_.group_start(), kDoing);
+      nccl_.check(nccl_.send(own, bytes, ncclUint8, 0, communicator_, queue), kDoing);
+      for (int peer = 0; rank_ == 0 && peer < ranks_; ++peer) {
+        nccl_.check(nccl_.receive(static_cast<std::byte*>(all) + peer * bytes, bytes, ncclUint8, peer,
+                                  communicator_, queue),
+                    kDoing);
+      }
+      nccl_.check(nccl_.group_end(), kDoing);
+    });
+  }
+
+  void broadcast(void* values, size_t bytes, void* stream) override {
+    issue(stream, [&](cudaStream_t queue) {
+      nccl_.check(nccl_.broadcast(values, values, bytes, ncclUint8, 0, communicator_, queue),
+                  "sending to all ranks");
+    });
+  }
+
+  void launch_together(const std::function<void()>& launch) override { gate_->launch_together(launch); }
+  void between_launches(const std::function<void()>& call) override { gate_->between_launches(call); }
+
+  void abort() override {
+    gate_->abort();
+    watcher_.request_stop();
+  }
+
  private:
-  std::unique_lock<std::timed_mutex> enter() {
-    std::unique_lock lock(calling_, std::defer_lock);
-    if (aborted_ || !lock.try_lock_for(kLongestCall) || aborted_)
-      throw std::runtime_error("another rank of the replica has failed");
-    return lock;
+  // A call that is only recorded launches nothing. Its graph goes through the gate later.
+  void issue(void* stream, const std::function<void(cudaStream_t)>& calls) {
+    const auto call = [&] {
+      const std::scoped_lock lock(calling_);
+      if (communicator_ == nullptr) throw std::runtime_error("another rank of the replica has failed");
+      calls(static_cast<cudaStream_t>(stream));
+    };
+    is_recording(stream) ? call() : gate_->launch_together(call);
+  }
+
+  // Reports a failure of the network, which NCCL's kernels would wait out for ever. Then makes the abort.
+  void watch(const std::stop_token& abort_requested) {
+    cudaSetDevice(gpu_);
+    std::mutex mutex;
+    std::condition_variable_any stopped;
+    std::unique_lock sleeping(mutex);
+    while (!stopped.wait_for(sleeping, abort_requested, kErrorPollPeriod,
+                             [&] { return abort_requested.stop_requested(); })) {
+      ncclResult_t status = ncclSuccess;
+      nccl_.async_error(communicator_, &status);
+      if (status != ncclSuccess && status != ncclInProgress)
+        on_failure_(fmt::format("rank {}: {}", rank_, nccl_.describe(status, "running a collective")));
+    }
+    // An abort is safe only while no thread is inside NCCL. If one never leaves, the process's exit ends it.
+    std::unique_lock lock(calling_);
+    ncclComm_t communicator = std::exchange(communicator_, nullptr);
+    lock.unlock();
+    // This ends the waiting kernels at once, but returns only when the graphs that name it are gone.
+    nccl_.abort(communicator);
   }
 
   const Nccl& nccl_ = nccl();
   int gpu_;
   int rank_;
   int ranks_;
-  ncclComm_t communicator_ = nullptr;
-  std::atomic<bool> aborted_ = false;
-  std::timed_mutex calling_;
-  std::jthread aborting_;
+  std::shared_ptr<LaunchGate> gate_;
+  std::function<void(const std::string&)> on_failure_;
+  std::mutex calling_;
+  ncclComm_t communicator_ = nullptr;  // Null once aborted.
+  std::jthread watcher_;
 };
 
 }  // namespace
@@ -141,20 +176,30 @@ std::vector<std::unique_ptr<Collectives>> make_cuda_collectives(const GroupSetup
   // Left alone, NCCL listens on an interface of its own choice. The user's setting stands.
   setenv("NCCL_SOCKET_IFNAME", ("=" + cuda::interface_with(group.host)).c_str(), 0);
   setenv("NCCL_SOCKET_FAMILY", group.host.find(':') == std::string::npos ? "AF_INET" : "AF_INET6", 0);
-  const ncclUniqueId id = cuda::agree_on_id(group);
-  // No rank has joined until all have.
-  std::vector<std::future<std::unique_ptr<Collectives>>> joining;
-  joining.reserve(group.node_ranks);
+  // A GPU that is full or taken fails here, before any rank waits for it.
+  std::vector<cuda::DeviceArray<float>> warm_up_values;
   for (int gpu = 0; gpu < group.node_ranks; ++gpu) {
-    joining.push_back(std::async(std::launch::async, [&, gpu]() -> std::unique_ptr<Collectives> {
-      auto end = std::make_unique<cuda::CudaCollectives>(group, gpu, id);
-      end->warm_up();
-      return end;
-    }));
+    cuda::open_device(gpu);
+    warm_up_values.emplace_back(cuda::kWarmUpFloats.back());
   }
-  std::vector<std::unique_ptr<Collectives>> ends;
-  ends.reserve(joining.size());
-  for (auto& end : joining) ends.push_back(end.get());
+  const ncclUniqueId id = cuda::agree_on_id(group);
+  const auto gate = std::make_shared<cuda::LaunchGate>(group.node_ranks);
+  std::vector<std::unique_ptr<Collectives>> ends(group.node_ranks);
+  const auto join = [&](int gpu) {
+    try {
+      ends[gpu] = std::make_unique<cuda::CudaCollectives>(group, gpu, id, gate);
+      static_cast<cuda::CudaCollectives&>(*ends[gpu]).warm_up(warm_up_values[gpu]);
+    } catch (const std::exception& error) {
+      // The other ranks wait inside NCCL for this one, so the exception alone would never arrive.
+      group.on_failure(fmt::format("rank {}: {}", group.first_rank() + gpu, error.what()));
+      throw;
+    }
+  };
+  std::vector<std::future<void>> joining;
+  joining.reserve(group.node_ranks);
+  for (int gpu = 0; gpu < group.node_ranks; ++gpu)
+    joining.push_back(std::async(std::launch::async, join, gpu));
+  for (std::future<void>& joined : joining) joined.get();
   return ends;
 }
 

@@ -33,7 +33,24 @@ using PinnedBytes = Owned<std::byte*, cudaFreeHost>;
 Stream make_stream();  // It does not wait for the default stream.
 Event make_event();    // A thread that waits for it sleeps.
 PinnedBytes make_pinned(size_t bytes);
-void* allocate_device(size_t bytes);
+
+// Frees device memory, and takes it off its GPU's count.
+struct DeviceFree {
+  int gpu = 0;
+  size_t bytes = 0;
+  void operator()(void* data) const;
+};
+using DeviceBytes = std::unique_ptr<void, DeviceFree>;
+
+DeviceBytes allocate_device(size_t bytes);  // On the calling thread's GPU.
+uint64_t allocated_bytes(int gpu);          // All that this process holds there through allocate_device.
+
+struct GpuMemory {
+  uint64_t total = 0;
+  uint64_t free = 0;
+};
+
+GpuMemory measure_memory();  // Of the calling thread's GPU.
 
 void record(const Event& event, cudaStream_t stream);
 void wait_for(const Event& event);
@@ -46,10 +63,9 @@ template <class T>
 class DeviceArray {
  public:
   DeviceArray() = default;
-  explicit DeviceArray(size_t size)
-      : data_(static_cast<T*>(allocate_device(size * sizeof(T)))), size_(size) {}
+  explicit DeviceArray(size_t size) : data_(allocate_device(size * sizeof(T))), size_(size) {}
 
-  T* data() const { return data_.get(); }
+  T* data() const { return static_cast<T*>(data_.get()); }
   size_t size() const { return size_; }
   void fill_bytes(int byte, cudaStream_t stream) const {
     check(cudaMemsetAsync(data(), byte, size_ * sizeof(T), stream), "filling memory");
@@ -58,7 +74,7 @@ class DeviceArray {
   void poison(cudaStream_t stream) const { fill_bytes(0xff, stream); }
 
  private:
-  Owned<T*, cudaFree> data_;
+  DeviceBytes data_;
   size_t size_ = 0;
 };
 
@@ -78,6 +94,8 @@ struct DeviceInfo {
   bool overlaps_launches = false;
 };
 
+// 0 if there is no driver or no GPU. Throws InputError if there is a driver that does not work.
+int count_devices();
 // Makes a visible GPU the calling thread's.
 void use_device(int gpu);
 // Likewise. Throws InputError if there is no such GPU, or if the kernels cannot run on it.

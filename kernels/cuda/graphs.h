@@ -22,17 +22,28 @@ struct GraphKey {
 class Graphs {
  public:
   // If there is no graph for `key`, calls `issue` while `stream` names a stream that records.
-  void launch(const GraphKey& key, cudaStream_t& stream, const std::function<void()>& issue);
+  cudaGraphExec_t find_or_record(const GraphKey& key, cudaStream_t& stream,
+                                 const std::function<void()>& issue);
   void clear() { graphs_.clear(); }
+  // What more graphs may yet take of the device's memory, if they are as large as those so far.
+  uint64_t bytes_to_come() const;
 
  private:
   using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-  Executable capture(cudaStream_t& stream, const std::function<void()>& issue);
+  struct Graph {
+    Executable executable;
+    uint64_t last_use = 0;
+  };
+
+  Executable record(cudaStream_t& stream, const std::function<void()>& issue);
 
   // Apart from the steps' stream, whose events other threads wait for meanwhile.
   Stream recorder_ = make_stream();
-  std::map<GraphKey, Executable> graphs_;
+  std::map<GraphKey, Graph> graphs_;
+  uint64_t uses_ = 0;
+  uint64_t recorded_ = 0;
+  uint64_t recorded_bytes_ = 0;
 };
 
 }  // namespace lorafleet::kernels::cuda

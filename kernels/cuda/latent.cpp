@@ -16,7 +16,7 @@ LatentShape latent_shape_of(const model::ModelSpec& spec) {
 }
 
 std::unique_ptr<KvUpMatrix> load_kv_up(const BackendSetup& setup, const model::TensorView& weight,
-                                       Copier& copier) {
+                                       WeightSender& sender) {
   const LatentShape shape = latent_shape_of(setup.spec);
   const model::DType dtype = setup.pages.dtype;
   invariant(weight.rows == shape.first_key_row(shape.heads) && weight.cols == shape.kv_rank,
@@ -33,8 +33,8 @@ std::unique_ptr<KvUpMatrix> load_kv_up(const BackendSetup& setup, const model::T
     values.push_back(whole.slice({first + shape.plain_dim, shape.value_dim}, {0, shape.kv_rank}));
   }
   auto matrix = std::make_unique<KvUpMatrix>();
-  matrix->keys = pack_matrix(keys, {shape.heads, shape.cached_dim()}, dtype, copier);
-  matrix->values = pack_matrix(values, {shape.heads}, dtype, copier);
+  matrix->keys = pack_matrix(keys, {shape.heads, shape.cached_dim()}, dtype, sender);
+  matrix->values = pack_matrix(values, {shape.heads}, dtype, sender);
   return matrix;
 }
 

@@ -32,7 +32,7 @@ struct KvUpMatrix final : Matrix {
 };
 
 std::unique_ptr<KvUpMatrix> load_kv_up(const BackendSetup& setup, const model::TensorView& weight,
-                                       Copier& copier);
+                                       WeightSender& sender);
 std::unique_ptr<KvUpMatrix> random_kv_up(const BackendSetup& setup, float amplitude, uint64_t seed,
                                          const Queue& queue, Copier& copier);
 

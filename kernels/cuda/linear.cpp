@@ -101,7 +101,7 @@ void Linears::run(const StepView& step, const LinearArgs& args) {
 
   const cudaStream_t stream = step.queue.stream;
   const bool adapted = lists.launches().any();
-  if (adapted) record(fork_, stream);
+  if (adapted && setup_.cuda.side_stream) record(fork_, stream);
   // The GEMM goes first: it needs whole processors, and the adapters' kernels take the ones it leaves.
   products_.run(step.queue,
                 {.rows = head ? row_bucket(step.logit_rows, lists.max_rows()) : step.bucket,
@@ -124,12 +124,15 @@ void Linears::run_adapters(const StepView& step, Linear linear, LoraArgs lora) c
   const bool wide = launches.wide_shrink.count > 0;
   const bool summed = lists_of(linear).sums_shrinks();
   const auto join = [&] {
+    if (!setup_.cuda.side_stream) return;
     record(join_, side_.get());
     order_after(join_, step.queue.stream);
   };
   Queue queue = step.queue;
-  queue.stream = side_.get();
-  order_after(fork_, queue.stream);
+  if (setup_.cuda.side_stream) {
+    queue.stream = side_.get();
+    order_after(fork_, queue.stream);
+  }
   if (wide) wide_shrink(queue, lora, launches.wide_shrink);
   if (wide && !summed) round_sums(queue, lora, launches.sums);
   if (launches.narrow_shrink_blocks > 0) narrow_shrink(queue, lora, launches.narrow_shrink_blocks);

@@ -18,6 +18,8 @@ Nccl open_nccl() {
   };
   Nccl found;
   find(found.error_string, "ncclGetErrorString");
+  find(found.last_error, "ncclGetLastError");
+  find(found.async_error, "ncclCommGetAsyncError");
   find(found.get_unique_id, "ncclGetUniqueId");
   find(found.init_rank, "ncclCommInitRank");
   find(found.abort, "ncclCommAbort");
@@ -32,10 +34,14 @@ Nccl open_nccl() {
 
 }  // namespace
 
+std::string Nccl::describe(ncclResult_t status, const char* doing) const {
+  const std::string detail = last_error(nullptr);
+  return fmt::format("NCCL failed while {}: {}{}; NCCL_DEBUG=WARN says more", doing, error_string(status),
+                     detail.empty() ? "" : fmt::format(" ({})", detail));
+}
+
 void Nccl::check(ncclResult_t status, const char* doing) const {
-  if (status == ncclSuccess) return;
-  throw std::runtime_error(
-      fmt::format("NCCL failed while {}: {}; NCCL_DEBUG=WARN says more", doing, error_string(status)));
+  if (status != ncclSuccess) throw std::runtime_error(describe(status, doing));
 }
 
 const Nccl& nccl() {

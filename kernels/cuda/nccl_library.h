@@ -3,10 +3,14 @@
 
 #include <nccl.h>
 
+#include <string>
+
 namespace lorafleet::kernels::cuda {
 
 struct Nccl {
   decltype(&ncclGetErrorString) error_string = nullptr;
+  decltype(&ncclGetLastError) last_error = nullptr;
+  decltype(&ncclCommGetAsyncError) async_error = nullptr;
   decltype(&ncclGetUniqueId) get_unique_id = nullptr;
   decltype(&ncclCommInitRank) init_rank = nullptr;
   decltype(&ncclCommAbort) abort = nullptr;
@@ -17,7 +21,9 @@ struct Nccl {
   decltype(&ncclSend) send = nullptr;
   decltype(&ncclRecv) receive = nullptr;
 
-  // Throws std::runtime_error. `doing` completes "while ...".
+  // `doing` completes "while ...".
+  std::string describe(ncclResult_t status, const char* doing) const;
+  // Throws std::runtime_error.
   void check(ncclResult_t status, const char* doing) const;
 };
 

@@ -129,28 +129,18 @@ void place_row(const std::vector<uint32_t>& words, int row, uint32_t* tile) {
   }
 }
 
-void send_part(const model::TensorView& view, const PartPlan& plan, model::DType dtype, uint32_t* to,
-               Copier& copier) {
-  const auto send = [&](const auto& words) {
-    copier.copy(to, words.data(), words.size() * sizeof(uint32_t));
-    to += words.size();
-  };
+// Packs the rows from `first` on into one tile, and puts their scales among the part's.
+void pack_tile(const model::TensorView& view, const PartPlan& plan, model::DType dtype, int first,
+               uint32_t* tile, uint32_t* scales) {
   const int words = words_per_eight(plan.part.coding);
   const auto place = words == 1 ? place_row<1> : words == 2 ? place_row<2> : place_row<4>;
   RowCoder coder(view, plan, dtype);
-  std::vector<uint32_t> tile;
-  std::vector<uint32_t> scales(plan.scale_words());
-  for (int first = 0; first < plan.part.rows; first += kPackedRows) {
-    tile.assign(plan.tile_words(), 0);
-    for (int row = 0; row < kPackedRows && first + row < view.rows; ++row) {
-      place(coder.read(first + row), row, tile.data());
-      for (int span = 0; span < plan.part.spans; ++span)
-        scales[first * plan.part.spans + span * kPackedRows + row % 8 * 2 + row / 8] = coder.scale_of(span);
-    }
-    send(tile);
+  std::fill_n(tile, plan.tile_words(), 0);
+  for (int row = 0; row < kPackedRows && first + row < view.rows; ++row) {
+    place(coder.read(first + row), row, tile);
+    for (int span = 0; span < plan.part.spans; ++span)
+      scales[first * plan.part.spans + span * kPackedRows + row % 8 * 2 + row / 8] = coder.scale_of(span);
   }
-  send(scales);
-  send(plan.order);
 }
 
 // The parts lie end to end in `words`: each one's codes, scales and order.
@@ -185,16 +175,33 @@ std::unique_ptr<PackedMatrix> allocate(std::span<const PartPlan> plans, int in_c
 }  // namespace
 
 std::unique_ptr<PackedMatrix> pack_matrix(std::span<const model::TensorView> parts, OutputPlaces places,
-                                          model::DType dtype, Copier& copier) {
+                                          model::DType dtype, WeightSender& sender) {
   std::vector<PartPlan> plans(parts.size());
   std::ranges::transform(parts, plans.begin(), plan_part);
-  auto matrix = allocate(plans, static_cast<int>(parts.front().cols), places, copier);
+  auto matrix = allocate(plans, static_cast<int>(parts.front().cols), places, sender.copier());
+  std::vector<std::vector<uint32_t>> scales(parts.size());
   uint32_t* to = matrix->words.data();
   for (size_t i = 0; i < parts.size(); to += plans[i++].words()) {
     invariant(parts[i].cols == matrix->in_cols, "a linear layer's modules read the same input");
-    send_part(parts[i], plans[i], dtype, to, copier);
+    scales[i].resize(plans[i].scale_words());
+    const size_t tile_words = plans[i].tile_words();
+    for (int tile = 0; tile < plans[i].tiles(); ++tile) {
+      sender.add(to + tile * tile_words, tile_words * sizeof(uint32_t), [&, i, tile](std::byte* piece) {
+        pack_tile(parts[i], plans[i], dtype, tile * kPackedRows, reinterpret_cast<uint32_t*>(piece),
+                  scales[i].data());
+      });
+    }
   }
-  copier.finish();
+  sender.finish();
+
+  to = matrix->words.data();
+  for (size_t i = 0; i < parts.size(); to += plans[i++].words()) {
+    uint32_t* after_codes = to + plans[i].tiles() * plans[i].tile_words();
+    sender.copier().copy(after_codes, scales[i].data(), scales[i].size() * sizeof(uint32_t));
+    sender.copier().copy(after_codes + scales[i].size(), plans[i].order.data(),
+                         plans[i].order.size() * sizeof(int));
+  }
+  sender.finish();
   return matrix;
 }
 

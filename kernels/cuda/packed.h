@@ -55,7 +55,7 @@ struct OutputPlaces {
 };
 
 std::unique_ptr<PackedMatrix> pack_matrix(std::span<const model::TensorView> parts, OutputPlaces places,
-                                          model::DType dtype, Copier& copier);
+                                          model::DType dtype, WeightSender& sender);
 
 // Of floats that are uniform in ±amplitude.
 std::unique_ptr<PackedMatrix> pack_random(std::span<const model::ModuleShape> parts, OutputPlaces places,

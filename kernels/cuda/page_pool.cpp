@@ -71,8 +71,13 @@ std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed
   invariant(std::ssize(pages) >= packed.layout.pages(setup_.pages), "an adapter gets enough pages");
   std::vector<TargetEntry> entries(table_entries(setup_.spec));
   const size_t entry_bytes = entries.size() * sizeof(TargetEntry);
-  auto adapter = std::make_unique<CudaResidentAdapter>(entry_bytes + pages.size_bytes(), tables_.get(),
-                                                       copier_.stream(), setup_.gpu);
+  std::unique_ptr<CudaResidentAdapter> adapter;
+  const auto allocate = [&] {
+    adapter = std::make_unique<CudaResidentAdapter>(entry_bytes + pages.size_bytes(), tables_.get(),
+                                                    copier_.stream(), setup_.gpu);
+  };
+  // When the allocator grows, it may wait for the device.
+  setup_.parallel() ? setup_.collectives->between_launches(allocate) : allocate();
   for (const model::TargetTiles& tiles : packed.layout.targets) {
     const model::LoraTarget& target = tiles.target;
     entries.at(table_entry(setup_.spec.experts.count, target.layer, target.module, target.expert)) = {

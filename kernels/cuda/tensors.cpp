@@ -1,6 +1,8 @@
 // Makes, fills and reads tensors on the device.
 #include "kernels/cuda/tensors.h"
 
+#include <algorithm>
+
 #include "config/error.h"
 
 namespace lorafleet::kernels::cuda {
@@ -62,20 +64,25 @@ std::vector<float> CudaRows::read(int count, cudaStream_t stream) const {
 }
 
 std::unique_ptr<CudaMatrix> load_matrix(std::span<const model::TensorView> parts, DType dtype,
-                                        Copier& copier) {
+                                        WeightSender& sender) {
+  constexpr int64_t kPieceRows = 16;
   int rows = 0;
   for (const model::TensorView& part : parts) rows += static_cast<int>(part.rows);
-  auto matrix = std::make_unique<CudaMatrix>(rows, static_cast<int>(parts.front().cols), copier.stream());
-  std::vector<uint16_t> values(matrix->cols);
+  auto matrix =
+      std::make_unique<CudaMatrix>(rows, static_cast<int>(parts.front().cols), sender.copier().stream());
+  const size_t row_bytes = matrix->cols * sizeof(uint16_t);
   uint16_t* to = matrix->values.data();
   for (const model::TensorView& part : parts) {
     invariant(part.cols == matrix->cols, "a linear layer's modules read the same input");
-    for (int64_t row = 0; row < part.rows; ++row, to += values.size()) {
-      part.read_row(row, values.data(), dtype);
-      copier.copy(to, values.data(), values.size() * sizeof(uint16_t));
+    for (int64_t first = 0; first < part.rows; first += kPieceRows) {
+      const int64_t count = std::min(kPieceRows, part.rows - first);
+      sender.add(to, count * row_bytes, [=, &part](std::byte* piece) {
+        for (int64_t row = 0; row < count; ++row) part.read_row(first + row, piece + row * row_bytes, dtype);
+      });
+      to += count * matrix->cols;
     }
   }
-  copier.finish();
+  sender.finish();
   return matrix;
 }
 

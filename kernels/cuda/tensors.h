@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cuda/copier.h"
 #include "kernels/cuda/device.h"
+#include "kernels/cuda/weight_sender.h"
 #include "kernels/operations.h"
 
 namespace lorafleet::kernels::cuda {
@@ -49,7 +49,7 @@ class CudaRows final : public Rows {
 };
 
 std::unique_ptr<CudaMatrix> load_matrix(std::span<const model::TensorView> parts, model::DType dtype,
-                                        Copier& copier);
+                                        WeightSender& sender);
 
 // Null for null.
 const uint16_t* values_of(const Matrix* matrix);

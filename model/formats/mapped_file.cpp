@@ -5,7 +5,9 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -24,7 +26,22 @@ namespace {
 
 void* address_of(std::span<const std::byte> bytes) { return const_cast<std::byte*>(bytes.data()); }
 
+void advise(std::span<const std::byte> bytes, int advice) {
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % ::getpagesize();
+  if (!bytes.empty())
+    ::madvise(static_cast<std::byte*>(address_of(bytes)) - before, before + bytes.size(), advice);
+}
+
 }  // namespace
+
+void release_pages(std::span<const std::byte> mapped) { advise(mapped, MADV_DONTNEED); }
+
+void read_ahead(std::span<const std::byte> mapped) {
+  // One call reads no more than the disk's read-ahead window, and this is Linux's default for it.
+  constexpr size_t kWindow = size_t{128} << 10;
+  for (size_t done = 0; done < mapped.size(); done += kWindow)
+    advise(mapped.subspan(done, std::min(kWindow, mapped.size() - done)), MADV_WILLNEED);
+}
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
   // Opening a pipe would otherwise wait for a writer.
@@ -48,10 +65,6 @@ MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) ::munmap(address_of(bytes_), bytes_.size());
-}
-
-void MappedFile::release_pages() const {
-  if (!bytes_.empty()) ::madvise(address_of(bytes_), bytes_.size(), MADV_DONTNEED);
 }
 
 }  // namespace lorafleet::model

@@ -7,6 +7,12 @@
 
 namespace lorafleet::model {
 
+// These two take a part of a mapped file.
+// Drops its pages from this process. They come back when read again.
+void release_pages(std::span<const std::byte> mapped);
+// Has the system start reading it from the disk.
+void read_ahead(std::span<const std::byte> mapped);
+
 class MappedFile {
  public:
   // Throws NotFoundError, or InputError if it is unreadable or not a regular file.
@@ -16,8 +22,7 @@ class MappedFile {
   ~MappedFile();
 
   std::span<const std::byte> bytes() const { return bytes_; }
-  // Drops the pages read so far from this process. They come back when read again.
-  void release_pages() const;
+  void release_pages() const { model::release_pages(bytes_); }
 
  private:
   std::span<const std::byte> bytes_;

@@ -5,8 +5,8 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <future>
-#include <thread>
+
+#include "model/parallel.h"
 
 namespace lorafleet::model {
 namespace {
@@ -17,24 +17,13 @@ using Lanes = float __attribute__((vector_size(16)));
 constexpr int64_t kLanes = 4;
 constexpr int64_t kTileRows = 4;
 constexpr int64_t kPanelCols = 2 * kLanes;
-constexpr int64_t kBandRows = 16;                // They share each read of a panel.
-constexpr int64_t kElementsPerThread = 1 << 18;  // Fewer are not worth starting one.
+constexpr int64_t kBandRows = 16;  // They share each read of a panel.
 
 // Calls work(first_row, rows) for each band.
 template <class Work>
 void for_each_band(int64_t rows, int64_t cols, const Work& work) {
-  const int64_t bands = (rows + kBandRows - 1) / kBandRows;
-  const int64_t threads = std::clamp<int64_t>(rows * cols / kElementsPerThread, 1,
-                                              std::max(1U, std::thread::hardware_concurrency()));
-  const auto run_share = [&](int64_t thread) {
-    for (int64_t band = bands * thread / threads; band < bands * (thread + 1) / threads; ++band)
-      work(band * kBandRows, std::min(kBandRows, rows - band * kBandRows));
-  };
-  std::vector<std::future<void>> others;
-  for (int64_t thread = 1; thread < threads; ++thread)
-    others.push_back(std::async(std::launch::async, run_share, thread));
-  run_share(0);
-  for (std::future<void>& other : others) other.get();
+  parallel_for((rows + kBandRows - 1) / kBandRows, threads_for(rows * cols),
+               [&](int64_t band) { work(band * kBandRows, std::min(kBandRows, rows - band * kBandRows)); });
 }
 
 class JoinedProducts {

@@ -1,7 +1,7 @@
 // A quantized matrix that comes from a checkpoint, and so may hold what no kernel can compute with.
 #pragma once
 
-#include <atomic>
+#include <mutex>
 
 #include "model/quantized.h"
 
@@ -14,6 +14,7 @@ class CheckedMatrix : public QuantizedMatrix {
   // Throws InputError, naming a tensor with a value that is not finite. The first call reads the whole
   // matrix, so it comes just before the matrix is used. Any thread may call it.
   void check() const {
+    const std::scoped_lock lock(checking_);
     if (checked_) return;
     check_values();
     checked_ = true;
@@ -22,7 +23,8 @@ class CheckedMatrix : public QuantizedMatrix {
  private:
   virtual void check_values() const = 0;
 
-  mutable std::atomic<bool> checked_ = false;
+  mutable std::mutex checking_;  // Ranks that ask together wait for one check, which uses all cores.
+  mutable bool checked_ = false;
 };
 
 }  // namespace lorafleet::model

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "model/formats/json.h"
+#include "model/parallel.h"
 
 namespace lorafleet::model {
 namespace {
@@ -87,13 +88,13 @@ void RoundedMatrix::read(int64_t row, std::span<uint8_t> codes, std::span<float>
 }
 
 void RoundedMatrix::check_values() const {
-  std::vector<float> values(in);
-  for (int64_t row = 0; row < out; ++row) {
+  parallel_for(out, threads_for(out * in), [&](int64_t row) {
+    std::vector<float> values(in);
     weights_.read_row(row, values.data(), DType::kFloat32);
     const auto [above, below] = extremes_of(values);
     if (!(above + below <= std::numeric_limits<float>::max()))
       throw InputError(fmt::format("{} cannot be quantized: a weight is NaN or infinite", in_quotes(name_)));
-  }
+  });
 }
 
 }  // namespace lorafleet::model

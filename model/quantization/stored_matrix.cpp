@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "model/formats/json.h"
+#include "model/parallel.h"
 #include "model/quantization/storage.h"
 
 namespace lorafleet::model {
@@ -55,8 +56,11 @@ void StoredMatrix::check_values() const {
       throw InputError(
           fmt::format("tensor {} holds a scale that is NaN or infinite", in_quotes(tensors_.scales_name)));
   }
-  if (format.coding == Coding::kFp8 && has_fp8_nan({tensors_.codes.data, static_cast<size_t>(out * in)}))
-    throw InputError(fmt::format("tensor {} holds a NaN", in_quotes(tensors_.codes_name)));
+  if (format.coding != Coding::kFp8) return;
+  parallel_for(out, threads_for(out * in), [&](int64_t row) {
+    if (has_fp8_nan({tensors_.codes.data + row * in, static_cast<size_t>(in)}))
+      throw InputError(fmt::format("tensor {} holds a NaN", in_quotes(tensors_.codes_name)));
+  });
 }
 
 }  // namespace lorafleet::model

@@ -35,6 +35,12 @@ TEST(Replicas, EachGetsAGpuForEachRank) {
   EXPECT_THAT(launches[1].environment, ElementsAre("CUDA_VISIBLE_DEVICES=2,3"));
 }
 
+TEST(Replicas, StayOnTheGpusThatServeHasSeen) {
+  const config::Settings settings = {.worker = {.threads = 1}, .worker_flags = {"--device=auto"}};
+  EXPECT_THAT(plan_replicas(settings, {}, {.gpus = 1})[0].arguments, ElementsAre("worker", "--device=cuda"));
+  EXPECT_THAT(plan_replicas(settings, {}, {.gpus = 0})[0].arguments, ElementsAre("worker", "--device=auto"));
+}
+
 TEST(Replicas, MoreThanTheGpusAreRefused) {
   EXPECT_THROW(plan_replicas({.worker = {.tp = 2}, .replicas = 2}, {}, {.gpus = 3}), InputError);
   EXPECT_THROW(plan_replicas({.replicas = 3}, {}, {.gpus = 2}), InputError);

@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "model/tensor.h"
-#include "tests/emulator/streams.h"
+#include "tests/emulator/gpu.h"
+#include "tests/emulator/launches.h"
 
 namespace lorafleet::emulator {
 namespace {
@@ -17,6 +18,8 @@ using model::DType;
 // The library's choice of algorithm takes this for granted.
 constexpr uintptr_t kAlignment = 256;
 constexpr size_t kAtOnce = 8;
+// What the library's kernels take of the GPU when it is first used. This is more than the back end guesses.
+constexpr size_t kKernelBytes = size_t{600} << 20;
 
 // Column-major: `lines` runs of `length` elements.
 struct Layout {
@@ -26,6 +29,7 @@ struct Layout {
   size_t stride;
 
   size_t offset_of(size_t line) const { return line * stride * size_of(dtype); }
+  size_t bytes() const { return offset_of(lines - 1) + length * size_of(dtype); }
 };
 
 const Layout& layout_of(cublasLtMatrixLayout_t handle) { return *reinterpret_cast<const Layout*>(handle); }
@@ -47,13 +51,21 @@ float dot(const float* a, const float* b, size_t length) {
   return std::reduce(sums.begin(), sums.end());
 }
 
-void multiply(const std::vector<float>& a, const std::vector<float>& b, size_t length, void* out,
+// The weights are converted a line at a time, which stays in the cache for all of `b`.
+void multiply(const void* a, const Layout& a_layout, const std::vector<float>& b, void* out,
               const Layout& layout) {
-  std::vector<float> sums(layout.length);
+  const size_t length = a_layout.length;
+  std::vector<float> weights(length);
+  std::vector<float> sums(layout.lines * layout.length);
+  for (size_t i = 0; i < layout.length; ++i) {
+    model::convert(static_cast<const std::byte*>(a) + a_layout.offset_of(i), a_layout.dtype, weights.data(),
+                   DType::kFloat32, length);
+    for (size_t line = 0; line < layout.lines; ++line)
+      sums[line * layout.length + i] = dot(weights.data(), &b[line * length], length);
+  }
   for (size_t line = 0; line < layout.lines; ++line) {
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] = dot(&a[i * length], &b[line * length], length);
-    model::convert(sums.data(), DType::kFloat32, static_cast<std::byte*>(out) + layout.offset_of(line),
-                   layout.dtype, sums.size());
+    model::convert(&sums[line * layout.length], DType::kFloat32,
+                   static_cast<std::byte*>(out) + layout.offset_of(line), layout.dtype, layout.length);
   }
 }
 
@@ -96,17 +108,24 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t, const void
                               const void*, const void*, cublasLtMatrixLayout_t, void* out,
                               cublasLtMatrixLayout_t out_layout, const cublasLtMatmulAlgo_t*, void*, size_t,
                               cudaStream_t stream) {
-  for (const void* pointer : {a, b, static_cast<const void*>(out)}) {
-    if (reinterpret_cast<uintptr_t>(pointer) % kAlignment != 0) return CUBLAS_STATUS_NOT_SUPPORTED;
-  }
-  submit(stream,
-         [=, left = layout_of(a_layout), right = layout_of(b_layout), result = layout_of(out_layout)] {
-           multiply(read(a, left), read(b, right), left.length, out, result);
-         });
+  const auto usable = [](const void* matrix, cublasLtMatrixLayout_t layout) {
+    return reinterpret_cast<uintptr_t>(matrix) % kAlignment == 0 &&
+           Gpu::current().holds(matrix, layout_of(layout).bytes());
+  };
+  if (!usable(a, a_layout) || !usable(b, b_layout) || !usable(out, out_layout))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (!Gpu::current().load(reinterpret_cast<const void*>(cublasLtMatmul), kKernelBytes))
+    return CUBLAS_STATUS_ALLOC_FAILED;
+  submit(stream, [=, left = layout_of(a_layout), right = layout_of(b_layout),
+                  result = layout_of(out_layout)](bool computes) {
+    if (computes) multiply(a, left, read(b, right), out, result);
+  });
   return CUBLAS_STATUS_SUCCESS;
 }
 
-const char* cublasLtGetStatusString(cublasStatus_t) { return "a matrix is not aligned"; }
+const char* cublasLtGetStatusString(cublasStatus_t) {
+  return "a matrix is not aligned, or not within its allocation";
+}
 
 // The other handles stay null.
 cublasStatus_t cublasLtCreate(cublasLtHandle_t*) { return CUBLAS_STATUS_SUCCESS; }

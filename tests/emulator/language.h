@@ -12,7 +12,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "tests/emulator/streams.h"
+#include "tests/emulator/launches.h"
 #include "tests/emulator/threads.h"
 
 // A host thread runs one block at a time.
@@ -40,7 +40,7 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Args...), cudaFuncAttribute /*sh
 
 template <class... Args>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (* /*kernel*/)(Args...)) {
-  attributes->ptxVersion = 80;
+  attributes->ptxVersion = lorafleet::emulator::code_architecture();
   return cudaSuccess;
 }
 

@@ -1,88 +1,70 @@
-// The CUDA runtime's streams, events, graphs and launches.
+// The CUDA runtime's streams, events and graphs.
 #include "tests/emulator/streams.h"
 
-#include <algorithm>
-#include <map>
+#include <future>
+#include <memory>
 #include <vector>
 
-#include "tests/emulator/threads.h"
+#include "tests/emulator/gpu.h"
+#include "tests/emulator/launches.h"
+#include "tests/emulator/settings.h"
+
+using namespace lorafleet::emulator;
 
 // NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): CUDA's names.
 struct CUgraph_st {
-  std::vector<std::function<void()>> work;
+  std::vector<Work> work;
   std::vector<cudaStream_t> streams;  // The first began the recording, and the others were forked from it.
 };
 
+// It runs its work in the order of the recording.
 struct CUgraphExec_st {
-  std::vector<std::function<void()>> work;
-};
-
-struct CUstream_st {
-  cudaGraph_t recording = nullptr;
-  int submitted = 0;
-  int joined = 0;  // So much of its work comes before what the recording's first stream gets next.
+  int gpu = 0;
+  std::shared_ptr<const std::vector<Work>> work;
 };
 
 struct CUevent_st {
+  std::shared_future<void> reached;  // Of its last record outside a graph.
   cudaGraph_t recording = nullptr;
   cudaStream_t stream = nullptr;
-  int submitted = 0;
+  int recorded = 0;
 };
 
-namespace lorafleet::emulator {
 namespace {
 
-constexpr size_t kDefaultSharedBytes = size_t{48} << 10;
-constexpr unsigned kMaxGridSide = 65535;
-
-size_t& shared_limit(const void* kernel) {
-  static thread_local std::map<const void*, size_t> limits;
-  return limits.try_emplace(kernel, kDefaultSharedBytes).first->second;
-}
+size_t bytes_of_graph(const std::vector<Work>& work) { return work.size() * (size_t{8} << 10); }
 
 }  // namespace
 
-cudaError_t submit(cudaStream_t stream, std::function<void()> work) {
+cudaError_t lorafleet::emulator::submit(cudaStream_t stream, Work work) {
+  const std::scoped_lock lock(driver_lock());
   if (stream->recording == nullptr) {
-    work();
+    stream->queue.push(
+        [work = std::move(work), computes = Gpu::at(stream->gpu).computes()] { work(computes); });
   } else {
     stream->recording->work.push_back(std::move(work));
-    ++stream->submitted;
+    ++stream->recorded;
   }
   return cudaSuccess;
 }
 
-cudaError_t allow_shared_bytes(const void* kernel, int bytes) {
-  if (static_cast<size_t>(bytes) > kMaxSharedBytes) return cudaErrorInvalidValue;
-  shared_limit(kernel) = bytes;
-  return cudaSuccess;
-}
-
-cudaError_t submit_grid(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread) {
-  const dim3 blocks = config.gridDim;
-  const auto threads = static_cast<int>(config.blockDim.x);
-  if (std::min({blocks.x, blocks.y, blocks.z}) == 0 || std::max(blocks.y, blocks.z) > kMaxGridSide ||
-      threads < 1 || threads > kMaxBlockThreads || config.dynamicSmemBytes > shared_limit(kernel))
-    return cudaErrorInvalidConfiguration;
-  return submit(config.stream, [blocks, threads, bytes = config.dynamicSmemBytes, body = std::move(thread)] {
-    run_grid(blocks, threads, bytes, body);
-  });
-}
-
-}  // namespace lorafleet::emulator
-
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  *stream = new CUstream_st;
+  *stream = new CUstream_st{.gpu = Gpu::current_index()};
+  Gpu::current().add(*stream);
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  stream->queue.wait_until_idle();
+  Gpu::at(stream->gpu).remove(stream);
   delete stream;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return stream->recording != nullptr ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
+  if (stream->recording != nullptr) return cudaErrorStreamCaptureUnsupported;
+  stream->queue.wait_until_idle();
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
@@ -96,20 +78,30 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  *event = {stream->recording, stream, stream->submitted};
-  return cudaSuccess;
+  *event = {.recording = stream->recording, .stream = stream, .recorded = stream->recorded};
+  if (stream->recording != nullptr) return cudaSuccess;
+  const auto reached = std::make_shared<std::promise<void>>();
+  event->reached = reached->get_future();
+  return submit(stream, [reached](bool /*computes*/) { reached->set_value(); });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return event->recording != nullptr ? cudaErrorCapturedEvent : cudaSuccess;
+  if (event->recording != nullptr) return cudaErrorCapturedEvent;
+  if (event->reached.valid()) event->reached.wait();
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  if (fails("cudaStreamWaitEvent", stream->gpu)) return cudaErrorUnknown;
   cudaGraph_t graph = event->recording;
-  if (graph == nullptr) return stream->recording != nullptr ? cudaErrorStreamCaptureIsolation : cudaSuccess;
+  if (graph == nullptr) {
+    if (stream->recording != nullptr) return cudaErrorStreamCaptureIsolation;
+    if (!event->reached.valid()) return cudaSuccess;
+    return submit(stream, [reached = event->reached](bool /*computes*/) { reached.wait(); });
+  }
   if (stream->recording == nullptr) graph->streams.push_back(stream);
   stream->recording = graph;
-  if (stream == graph->streams.front()) event->stream->joined = event->submitted;
+  if (stream == graph->streams.front()) event->stream->joined = event->recorded;
   return cudaSuccess;
 }
 
@@ -119,25 +111,38 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  *status = stream->recording != nullptr ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   *graph = stream->recording;
   bool joined = true;
   for (cudaStream_t member : (*graph)->streams) {
-    joined &= member == stream || member->joined == member->submitted;
-    *member = {};
+    joined &= member == stream || member->joined == member->recorded;
+    member->recording = nullptr;
+    member->recorded = member->joined = 0;
   }
   return joined ? cudaSuccess : cudaErrorStreamCaptureUnjoined;
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
-  *executable = new CUgraphExec_st{graph->work};
+  if (fails("cudaGraphInstantiate", Gpu::current_index())) return cudaErrorUnknown;
+  Gpu::current().stall();
+  if (!Gpu::current().reserve(bytes_of_graph(graph->work))) return cudaErrorMemoryAllocation;
+  *executable = new CUgraphExec_st{Gpu::current_index(), std::make_shared<std::vector<Work>>(graph->work)};
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t /*stream*/) {
-  for (const std::function<void()>& work : executable->work) work();
-  return cudaSuccess;
+cudaError_t cudaGraphUpload(cudaGraphExec_t /*executable*/, cudaStream_t /*stream*/) { return cudaSuccess; }
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  if (fails("cudaGraphLaunch", stream->gpu)) return cudaErrorLaunchFailure;
+  return submit(stream, [all = executable->work](bool computes) {
+    for (const Work& work : *all) work(computes);
+  });
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
@@ -146,6 +151,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  Gpu::at(executable->gpu).unreserve(bytes_of_graph(*executable->work));
   delete executable;
   return cudaSuccess;
 }

@@ -1,16 +1,15 @@
-// A stream does its work at once, on the caller's thread, unless it is recording a graph.
+// What lies behind a stream's handle. Streams run side by side, ordered only by events.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include <functional>
+#include "tests/emulator/work_queue.h"
 
-namespace lorafleet::emulator {
-
-cudaError_t submit(cudaStream_t stream, std::function<void()> work);
-
-// These two refuse what the driver refuses.
-cudaError_t allow_shared_bytes(const void* kernel, int bytes);
-cudaError_t submit_grid(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread);
-
-}  // namespace lorafleet::emulator
+// NOLINTNEXTLINE(readability-identifier-naming, bugprone-reserved-identifier): CUDA's name.
+struct CUstream_st {
+  int gpu = 0;
+  lorafleet::emulator::WorkQueue queue;
+  cudaGraph_t recording = nullptr;
+  int recorded = 0;
+  int joined = 0;  // So much of its recorded work comes before what the recording's first stream gets next.
+};

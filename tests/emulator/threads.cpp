@@ -1,4 +1,4 @@
-// The fibers and their order. Each host thread has its own, so that several ranks can run at once.
+// The fibers and their order. Each host thread has its own, so that several streams can run at once.
 #include "tests/emulator/threads.h"
 
 #include <ucontext.h>

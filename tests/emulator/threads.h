@@ -17,7 +17,8 @@ namespace lorafleet::emulator {
 
 inline constexpr int kLanes = 32;
 inline constexpr int kMaxBlockThreads = 1024;
-inline constexpr size_t kMaxSharedBytes = size_t{99} << 10;  // Ada's limit, the lowest of any GPU served.
+inline constexpr size_t kMaxSharedBytes = size_t{227}
+                                          << 10;  // Hopper's limit, the highest of any GPU emulated.
 
 // A warp runs until it needs the others, so one that skips a barrier reads what they have not yet written.
 // Every other launch takes its blocks and warps backwards. Dynamic shared memory starts as NaN.

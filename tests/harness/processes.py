@@ -15,6 +15,8 @@ Argument = str | int | Path
 
 SHUTDOWN_S = 10
 LOG_TAIL_CHARACTERS = 4000
+# Of the caller's settings, only the switches for finding a fault on a GPU reach the servers.
+FOREIGN_SETTING = re.compile("LORAFLEET_(?!CUDA_)")
 GATEWAY_DEFAULTS: dict[str, Argument] = {"--port": 0, "--served-model-name": BASE}
 WORKER_DEFAULTS: dict[str, Argument] = {
     "--device": "cpu",
@@ -40,7 +42,7 @@ class Process:
     def __init__(self, command: Sequence[Argument], log_file: Path) -> None:
         self.command = [str(argument) for argument in command]
         self._log_file = log_file
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("LORAFLEET_")}
+        environment = {key: value for key, value in os.environ.items() if not FOREIGN_SETTING.match(key)}
         environment["LORAFLEET_DISK_CACHE_DIR"] = str(log_file.with_suffix(".cache"))
         with log_file.open("wb") as log:
             # A group of its own, so that `kill` reaches the workers of `serve` too.
@@ -167,6 +169,9 @@ class Launcher:
             "scheduler": scheduler_defaults,
             "worker": WORKER_DEFAULTS,
         }[role]
+        # A GPU's pool has its default size, unless several tests share the GPU.
+        if "cuda" in flags and "PYTEST_XDIST_WORKER" not in os.environ:
+            defaults = {flag: value for flag, value in defaults.items() if flag != "--pool-memory"}
         unset = [part for flag, value in defaults.items() if flag not in flags for part in (flag, value)]
         self._processes.append(Process([self._binary, role, model, *unset, *flags], stem.with_suffix(".log")))
         return self._processes[-1]

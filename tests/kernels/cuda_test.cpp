@@ -4,11 +4,14 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <condition_variable>
+#include <set>
 #include <thread>
 
 #include "config/error.h"
 #include "kernels/work_list.h"
 #include "tests/kernels/rig.h"
+#include "tests/kernels/variant_maker.h"
 
 namespace lorafleet::kernels {
 namespace {
@@ -130,6 +133,62 @@ TEST_P(CudaTest, LongStepsTakeHighRanksStacksAndMissingModules) {
 TEST_P(CudaTest, LongStepsSplitManyInputs) {
   Rig rig(GetParam(), spec_of({.intermediate = 4360}), {.pool_mib = 16});
   check_linears(rig, {{0, 0, kMaxGraphRows, {rig.adapter(9)}}, {1, 0, 1, {rig.adapter(3)}}});
+}
+
+// Past 8 GiB, neither a byte's offset nor an element's fits in 32 bits.
+TEST_P(CudaTest, KeysAndAdaptersLieBeyond8GiB) {
+  const RigOptions far = {.unused_mib = 8200};
+  {
+    Rig rig(GetParam(), spec_of(), far);
+    const WeightedAdapter plain = rig.adapter(9);
+    const WeightedAdapter dora = rig.variant(make_variant(rig.spec(), GetParam().dtype, Variant::kDora));
+    check_linears(rig, {{0, 0, 3, {plain}}, {1, 0, 2, {dora}}});
+    check_linears(rig, {{0, 3, kMaxGraphRows, {plain}}, {1, 2, 1, {dora}}});
+  }
+  model::ModelSpec spec = spec_of({.kv_heads = 1, .head_dim = 24});
+  spec.rope = spec_of({.head_dim = 8}).rope;
+  spec.latent = {.kv_rank = 40, .value_dim = 16};
+  spec.experts = {.count = 4, .active = 2, .intermediate = 48, .layers = {true, true}};
+  Rig rig(GetParam(), spec, far);
+  const Batch batch = rig.batch({{0, 0, 19, {rig.adapter(5)}}});
+  const double tolerance = GetParam().stored_tolerance();
+  for (const Half half : {Half::kAttention, Half::kMlp}) {
+    rig.write(Buffer::kHidden, rig.clearly_routed(batch, 0, 2 * tolerance));
+    rig.write(Buffer::kResidual, rig.random(Buffer::kResidual, batch.rows));
+    rig.half_layer(batch, 0, half);
+    EXPECT_TRUE(rig.matches(Buffer::kHidden, tolerance));
+  }
+}
+
+// No thread can read a row until kThreads of them are trying to.
+class MatrixForThreads final : public model::QuantizedMatrix {
+ public:
+  static constexpr int kThreads = 3;
+
+  MatrixForThreads() : QuantizedMatrix({model::Coding::kInt4, 32}, 64, 64) {}
+
+  void read(int64_t /*row*/, std::span<uint8_t> /*codes*/, std::span<float> /*scales*/,
+            std::span<uint8_t> /*zeros*/) const override {
+    std::unique_lock lock(mutex_);
+    readers_.insert(std::this_thread::get_id());
+    arrived_.notify_all();
+    gave_up_ |=
+        !arrived_.wait_for(lock, std::chrono::seconds(20), [&] { return gave_up_ || readers() == kThreads; });
+  }
+  int readers() const { return static_cast<int>(readers_.size()); }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::condition_variable arrived_;
+  mutable std::set<std::thread::id> readers_;
+  mutable bool gave_up_ = false;
+};
+
+TEST_P(CudaTest, AllThreadsPackAQuantizedMatrix) {
+  Rig rig(GetParam(), spec_of(), {.threads = MatrixForThreads::kThreads});
+  const MatrixForThreads matrix;
+  rig.backend().make_matrix(Linear::kOutput, std::array{view_of(matrix)});
+  EXPECT_EQ(matrix.readers(), MatrixForThreads::kThreads);
 }
 
 TEST_P(CudaTest, AStepMayOpenMoreTokensThanItsUploadHolds) {

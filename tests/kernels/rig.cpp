@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <utility>
 
@@ -13,6 +14,12 @@ namespace lorafleet::kernels {
 namespace {
 
 using model::Linear;
+
+// The server's switches, so that one setting narrows a fault down in both.
+bool is_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value == nullptr || std::string_view(value) != "off";
+}
 
 void add_rows(std::vector<Segment>& segments, int rows, const std::vector<WeightedAdapter>& adapters) {
   const auto same = [](const WeightedAdapter& a, const WeightedAdapter& b) {
@@ -62,7 +69,9 @@ Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
                            options.max_extra_vocab,
                            options.tp_rank,
                            options.collectives,
-                           options.tp_rank.index};
+                           options.tp_rank.index,
+                           {is_on("LORAFLEET_CUDA_GRAPHS"), is_on("LORAFLEET_CUDA_EARLY_STARTS"),
+                            is_on("LORAFLEET_CUDA_SIDE_STREAM")}};
   backend_ = device.processor == Processor::kCuda ? make_cuda_backend(setup) : make_cpu_backend(setup);
   const auto add_buffer = [&](Buffer buffer, RowsKind kind, int cols) {
     rows_[buffer] = cols > 0 ? backend_->make_rows(kind, cols) : nullptr;
@@ -81,9 +90,11 @@ Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
   add_buffer(Buffer::kNone, RowsKind::kHidden, 0);
 
   free_pages_.resize((static_cast<size_t>(options.pool_mib) << 20) / pages_.page_bytes());
-  std::iota(free_pages_.begin(), free_pages_.end(), 0);
+  const auto unused_pages =
+      static_cast<int>((static_cast<size_t>(options.unused_mib) << 20) / pages_.page_bytes());
+  std::iota(free_pages_.begin(), free_pages_.end(), unused_pages);
   std::ranges::sort(free_pages_, {}, [](int page) { return scramble(page); });
-  backend_->make_pool(static_cast<int>(free_pages_.size()));
+  backend_->make_pool(unused_pages + static_cast<int>(free_pages_.size()));
   backend_->poison();
 }
 

@@ -33,6 +33,7 @@ struct RigOptions {
                        .max_row_groups = 16384};
   std::optional<int> page_tokens;
   int pool_mib = 8;
+  int unused_mib = 0;  // The pool has this much more, in front of the pages that are used.
   int threads = 2;
   int max_extra_vocab = 0;
   std::function<PartFormat(model::Module, int expert)> format_of;  // Floats if unset.

@@ -136,8 +136,8 @@ def test_a_mixed_batch_equals_the_oracle(family, dtype, on_device, cases, launch
 
 @pytest.mark.parametrize("family", EXPERT_RECIPES)
 @pytest.mark.parametrize("split", [("--tp", 2), ("--tp", 4, "--fully-sharded")], ids=["2", "4-fully-sharded"])
-def test_several_ranks_equal_the_oracle(family, split, device, cases, launcher):
-    if device != "cpu" and torch.cuda.device_count() < split[1]:
+def test_several_ranks_equal_the_oracle(family, split, device, gpus, cases, launcher):
+    if device != "cpu" and gpus < split[1]:
         pytest.skip(f"needs {split[1]} GPUs")
     dtype = "float32" if device == "cpu" else "bfloat16"
     case = cases(family)

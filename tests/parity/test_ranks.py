@@ -2,12 +2,10 @@
 
 import contextlib
 import functools
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-import torch
 
 from tests.harness.adapters import BIAS_VARIANTS, GPT2_VARIANTS, VARIANTS, vocab_of
 from tests.harness.checkpoints import RECIPES, random_prompt
@@ -110,9 +108,9 @@ def serving(fleet, workers):
 
 
 @pytest.mark.parametrize("family", RECIPES)
-def test_2_and_4_ranks_equal_peft(family, device, cases, launcher):
+def test_2_and_4_ranks_equal_peft(family, device, gpus, cases, launcher):
     """On GPUs it runs the splits that there are enough of them for."""
-    counts = [tp for tp in (2, 4) if device == "cpu" or tp <= torch.cuda.device_count()]
+    counts = [tp for tp in (2, 4) if device == "cpu" or tp <= gpus]
     if not counts:
         pytest.skip("needs two GPUs")
     dtype = "float32" if device == "cpu" else "bfloat16"
@@ -199,12 +197,9 @@ def test_replicas_of_different_sizes_serve_at_once_and_each_holds_its_slice(case
 
 
 @pytest.mark.parametrize("family", ["llama3", "gpt2"])
-def test_two_nccl_ranks_that_share_one_gpu_equal_peft(family, binary, cases, launcher, monkeypatch):
+def test_two_nccl_ranks_that_share_one_gpu_equal_peft(family, gpus, cases, launcher, monkeypatch):
     case = cases(family)
-    plan = subprocess.run(
-        [binary, "worker", case.checkpoint, "--device=cuda", "--dry-run"], capture_output=True
-    )
-    if plan.returncode != 0:
+    if not gpus:
         pytest.skip("needs a GPU and the CUDA back end")
     # NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
     for transport in ("IB", "P2P", "SHM"):
@@ -215,6 +210,7 @@ def test_two_nccl_ranks_that_share_one_gpu_equal_peft(family, binary, cases, lau
         for node_rank in range(2):
             monkeypatch.setenv("NCCL_HOSTID", f"node-{node_rank}")
             group = ("--group", "group", "--nodes", 2, "--tp", 2, "--node-rank", node_rank)
-            workers.append(fleet.start_worker(*group, *sharding, "--device", "cuda", "--dtype", "bfloat16"))
+            device = ("--device", "cuda", "--dtype", "bfloat16", "--gpu-memory-utilization", 0.4)
+            workers.append(fleet.start_worker(*group, *sharding, *device))
         with serving(fleet, workers):
             case.check(fleet.gateway, "bfloat16")

@@ -3,48 +3,24 @@
 import os
 from pathlib import Path
 
-import httpx
 import pytest
-from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
 
 from tests.harness.client import BASE, request
+from tests.harness.demo import QUESTION, VOICES, check_one_batch, download, serve_demo
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
 
 pytestmark = pytest.mark.network
 
-DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-EXAMPLE_ADAPTERS = Path(__file__).resolve().parents[2] / "examples" / "adapters"
-VOICES = {"pirate": ("matey",), "bard": ("Hark", "Prithee", "Lo,"), "robot": ("BEEP BOOP",)}
-QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
-
-
-def download(model_id):
-    try:
-        return Path(
-            snapshot_download(model_id, allow_patterns=["config.json", "tokenizer*", "model.safetensors"])
-        )
-    except (OSError, httpx.HTTPError) as error:
-        pytest.skip(f"{model_id} cannot be downloaded: {error}")
-
 
 @pytest.fixture(scope="module")
 def demo(on_device, module_launcher):
-    download(DEMO_MODEL)
-    flags = adapter_flags(*(EXAMPLE_ADAPTERS / name for name in VOICES))
-    return module_launcher.serve(DEMO_MODEL, *on_device, "--pool-memory", "256MiB", *flags)
+    return serve_demo(module_launcher, *on_device, "--pool-memory", "256MiB")
 
 
 def test_the_demo_model_and_its_adapters_equal_the_oracle(demo, dtype):
-    checkpoint = download(DEMO_MODEL)
-    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
-    prompt = tokenizer.apply_chat_template(QUESTION, add_generation_prompt=True)["input_ids"]
-    stacks = {BASE: {}} | {name: {EXAMPLE_ADAPTERS / name: 1} for name in VOICES}
-    completions = demo.complete_together([request(prompt, name, 24) for name in stacks])
-    oracle = Oracle(checkpoint)
-    for stack, completion in zip(stacks.values(), completions, strict=True):
-        oracle.check(completion, stack, dtype)
+    check_one_batch(demo, dtype, generated=24)
 
 
 @pytest.mark.parametrize("name", [BASE, *VOICES])

@@ -86,7 +86,7 @@ def small_checkpoints(tmp_path_factory):
 
 @pytest.mark.parametrize(("family", "column", "letters", "turn", "ranks"), list(table()))
 def test_a_cell_equals_the_oracle(
-    family, column, letters, turn, ranks, device, small_checkpoints, adapters, launcher, tmp_path
+    family, column, letters, turn, ranks, device, gpus, small_checkpoints, adapters, launcher, tmp_path
 ):
     served = scored = checkpoint = small_checkpoints(family)
     variants = variants_for(family)
@@ -99,7 +99,7 @@ def test_a_cell_equals_the_oracle(
         "--dtype",
         dtype,
         "--tp",
-        ranks if device == "cpu" else 1,
+        ranks if device == "cpu" or ranks <= gpus else 1,
         *adapter_flags(*folders),
     ]
     if column != "float":

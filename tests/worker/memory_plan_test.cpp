@@ -29,13 +29,23 @@ kernels::BackendSetup setup_on(Device device) {
   return choose_setup(spec, {}, {}, device);
 }
 
-int pages(Device device, const config::WorkerSettings& settings, uint64_t total_gib, uint64_t free_gib) {
-  return plan_pool_pages(setup_on(device), settings, device, {total_gib * kGiB, free_gib * kGiB});
+// By default the worker is alone on the device.
+int pages(Device device, const config::WorkerSettings& settings, uint64_t total_gib, uint64_t free_gib,
+          uint64_t others_gib = 0) {
+  return plan_pool_pages(setup_on(device), settings, device,
+                         {total_gib * kGiB, free_gib * kGiB, (total_gib - free_gib - others_gib) * kGiB});
 }
 
 TEST(MemoryPlan, AGpusPoolFillsItUpToTheUtilization) {
   const uint64_t pool = 58 * kGiB - weight_bytes(setup_on(Device::kCuda));
   EXPECT_EQ(pages(Device::kCuda, {.gpu_memory_utilization = 0.75}, 80, 78), static_cast<int>(pool >> 21));
+}
+
+TEST(MemoryPlan, TheUtilizationIsThisWorkersOwnShareUpToWhatIsFree) {
+  const config::WorkerSettings share = {.gpu_memory_utilization = 0.45};
+  EXPECT_EQ(pages(Device::kCuda, share, 80, 42, 36), pages(Device::kCuda, share, 80, 78));
+  const uint64_t pool = 18 * kGiB - weight_bytes(setup_on(Device::kCuda));
+  EXPECT_EQ(pages(Device::kCuda, share, 80, 18, 60), static_cast<int>(pool >> 21));
 }
 
 TEST(MemoryPlan, ACpusPoolIsModestUnlessGiven) {
