@@ -41,7 +41,7 @@ def load_adapters(address: str, folder: Path, options: argparse.Namespace) -> No
 def gpu_busy_shares(on_gpu: bool) -> Iterator[list[float]]:
     """Afterwards the list holds, for each 100 ms, the share of the time in which a kernel ran."""
     shares: list[float] = []
-    if not on_gpu:
+    if not on_gpu or not shutil.which("nvidia-smi"):
         yield shares
         return
     query = [

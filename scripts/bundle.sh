@@ -1,18 +1,21 @@
 #!/usr/bin/env bash
-# Packs the programs in build/bin, their libraries and the GPU tests into dist/. Run by `make bundle`.
+# Packs the programs in $1 (build/bin), their libraries and the GPU tests into $2 (dist). Run by `make bundle`.
 set -euo pipefail
+shopt -s nullglob
 cd "$(dirname "$0")/.."
 
 readonly limit_bytes=$((50 << 20))
-readonly archive=dist/lorafleet-bundle.tar.gz
-readonly bundle=dist/lorafleet-bundle
+readonly programs=${1:-build/bin}
+readonly folder=${2:-dist}
+readonly archive=$folder/lorafleet-bundle.tar.gz
+readonly bundle=$folder/lorafleet-bundle
 # The host has these: CUDA's match its driver, and glibc's and the compiler's must match each other.
-readonly hosts_own='^(libcu(da|dart|blas|blasLt)|libnv.*|libnccl|lib(c|m|mvec|dl|rt|pthread|resolv|gcc_s|stdc\+\+))\.so'
+readonly hosts_own='^(libcu(da|dart|blas|blasLt)|libnv.*|lib(c|m|mvec|dl|rt|pthread|resolv|gcc_s|stdc\+\+))\.so'
 
 rm -rf "$bundle" "$archive"
 mkdir -p "$bundle"/{bin,lib}
 
-for program in build/bin/{lorafleet,kernels_tests} build/bin/bench_*; do
+for program in "$programs"/{lorafleet,kernels_tests} "$programs"/bench_*; do
   strip -o "$bundle/bin/${program##*/}" "$program"
   ldd "$program" | while read -r name arrow path _; do
     if [[ $arrow == "=>" && ! $name =~ $hosts_own ]]; then install -m 644 "$path" "$bundle/lib/$name"; fi
@@ -24,11 +27,12 @@ done
   patchelf --set-rpath '$ORIGIN' "$bundle"/lib/*
 }
 
-cp --parents LICENSE pyproject.toml bench/*.py bench/peers/gpu_*.py tests/conftest.py tests/{harness,parity}/*.py "$bundle"
+cp --parents LICENSE pyproject.toml bench/*.py bench/peers/gpu_*.py tests/conftest.py tests/{harness,parity}/*.py \
+  tests/parity/spread.txt "$bundle"
 cp scripts/check-gpu.sh "$bundle/run"
 git describe --always --dirty >"$bundle/VERSION" 2>/dev/null || echo unknown >"$bundle/VERSION"
 
-tar --create --gzip --file "$archive" --owner 0 --group 0 --directory dist "${bundle##*/}"
+tar --create --gzip --file "$archive" --owner 0 --group 0 --directory "$folder" "${bundle##*/}"
 rm -r "$bundle"
 bytes=$(stat --format %s "$archive")
 echo "$archive: $(numfmt --to iec-i --suffix B "$bytes"). On the GPU host, unpack it and run ${bundle##*/}/run."

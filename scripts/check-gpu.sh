@@ -6,40 +6,83 @@ usage() {
   cat <<'TEXT'
 Usage: run [PART]...        With no PART: kernels parity
 
+  first      spread, kernels, server and nccl, each with a time limit: under 8 minutes in all
+  spread     a few of the parity tests, one of each kind
   kernels    every kernel against a float64 loop; fails if there is no GPU
+  server     Llama-3.1-8B's shapes with random weights and 16 adapters, through HTTP
+  nccl       two NCCL ranks that share one GPU, against PEFT
   parity     the server against transformers and PEFT; needs them, pytest and httpx in $PYTHON (python3)
   sanitize   the kernel tests under compute-sanitizer's $SANITIZER_TOOLS (memcheck racecheck)
   bench      every benchmark
 
-KERNEL_TESTS is the GoogleTest filter (*Cuda*), and PYTEST_ADDOPTS adds to pytest's options.
+A part that fails does not stop the others. All output also goes to $REPORT (report.txt in the current folder).
+
+KERNEL_TESTS is the GoogleTest filter (*Cuda*). PYTEST_ADDOPTS, SERVER_FLAGS and SANITIZER_FLAGS add to the options of
+pytest, bench/server.py and compute-sanitizer. TIME_FACTOR multiplies the limits of `first`.
+To find a fault, set LORAFLEET_CUDA_GRAPHS, LORAFLEET_CUDA_EARLY_STARTS or LORAFLEET_CUDA_SIDE_STREAM to off.
 TEXT
 }
 
-cd "$(dirname "$(readlink -f "$0")")" || exit
-export LORAFLEET_BIN_DIR=$PWD/bin HF_HUB_OFFLINE=1 PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
-python=${PYTHON:-python3}
-log=$(mktemp)
-trap 'rm -f "$log"' EXIT
+# The most telling part comes first. With the time that each gets to stop, these add up to 478 seconds.
+readonly first_parts=(spread kernels server nccl)
+declare -rA first_seconds=([spread]=130 [kernels]=110 [server]=110 [nccl]=80)
+readonly seconds_to_stop=12
 
-# GoogleTest counts a run in which every test skipped as a success. Arguments are a wrapper to run it under.
-kernels() {
-  "$@" bin/kernels_tests --gtest_color=no --gtest_filter="${KERNEL_TESTS:-*Cuda*}" | tee "$log" || return
-  grep -q '^\[ *OK \] .*Cuda' "$log" && return
-  echo "No kernel test ran on a GPU." >&2
-  return 1
+python=${PYTHON:-python3}
+
+pytest() {
+  "$python" -m pytest --device cuda -m "not network" -p no:cacheprovider --verbose "$@"
+}
+
+spread() {
+  local tests
+  mapfile -t tests < <(grep -v '^#' tests/parity/spread.txt)
+  pytest "${tests[@]}"
+}
+
+nccl() {
+  pytest 'tests/parity/test_ranks.py::test_two_nccl_ranks_that_share_one_gpu_equal_peft[llama3]'
 }
 
 parity() {
   local parallel=()
   # A process takes about a core, and each of its servers a CUDA context.
   "$python" -c 'import xdist' 2>/dev/null && parallel=(--numprocesses auto --maxprocesses 6)
-  "$python" -m pytest tests/parity --device cuda -m "not network" -p no:cacheprovider "${parallel[@]}"
+  pytest tests/parity "${parallel[@]}"
 }
 
+# The float64 loops take most of the time, so several processes share the tests. Arguments are a wrapper for each.
+kernels() {
+  local shards shard logs status=0 pids=()
+  shards=$(($(nproc) < 4 ? $(nproc) : 4))
+  logs=$(mktemp -d)
+  for ((shard = 0; shard < shards; shard++)); do
+    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
+      "$@" bin/kernels_tests --gtest_color=no --gtest_filter="${KERNEL_TESTS:-*Cuda*}" 2>&1 | tee "$logs/$shard" &
+    pids+=($!)
+  done
+  for shard in "${pids[@]}"; do wait "$shard" || status=1; done
+  # GoogleTest counts a run in which every test skipped as a success.
+  if ! grep -q '^\[ *OK \] .*Cuda' "$logs"/*; then
+    echo "No kernel test passed on a GPU."
+    status=1
+  fi
+  rm -r "$logs"
+  return $status
+}
+
+server() {
+  # shellcheck disable=SC2086  # SERVER_FLAGS holds several words.
+  "$python" bench/server.py --device cuda --adapters 0 16 --tokens-out 128 ${SERVER_FLAGS:-}
+}
+
+# Only our own kernels are checked: on Hopper, racecheck has failed in the tests that also run cuBLASLt's.
 sanitize() {
   local tool status=0
   for tool in ${SANITIZER_TOOLS:-memcheck racecheck}; do
-    PATH=$PATH:/usr/local/cuda/bin kernels compute-sanitizer --tool "$tool" --error-exitcode 1 || status=1
+    # shellcheck disable=SC2086  # SANITIZER_FLAGS holds several words.
+    PATH=$PATH:/usr/local/cuda/bin kernels compute-sanitizer --tool "$tool" --error-exitcode 1 \
+      --kernel-name kns=lorafleet ${SANITIZER_FLAGS:-} || status=1
   done
   return $status
 }
@@ -52,24 +95,51 @@ bench() {
   return $status
 }
 
+# Runs each PART or PART:SECONDS, and ends with a line for each.
+run_parts() {
+  local entry part started verdict summary=() failed=0
+  echo "lorafleet $(cat VERSION)"
+  nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader 2>/dev/null ||
+    echo "nvidia-smi finds no GPU"
+  for entry in "$@"; do
+    part=${entry%:*}
+    echo "== $part"
+    started=$SECONDS
+    if [[ $entry == *:* ]]; then
+      # On SIGINT, pytest and the benchmark stop their servers, which would otherwise keep the GPU's memory.
+      timeout --signal INT --kill-after $seconds_to_stop "${entry#*:}" "$self" --only "$part" </dev/null
+    else
+      "$part"
+    fi
+    case $? in
+      0) verdict=passed ;;
+      124 | 137) verdict="ran out of time" failed=1 ;;
+      *) verdict=FAILED failed=1 ;;
+    esac
+    summary+=("$(printf '%-9s %4d s  %s' "$part" $((SECONDS - started)) "$verdict")")
+  done
+  printf '%s\n' "== summary" "${summary[@]}"
+  return $failed
+}
+
+self=$(readlink -f "$0")
+report=$(readlink -f "${REPORT:-report.txt}")
+cd "${self%/*}" || exit
+export LORAFLEET_BIN_DIR=$PWD/bin HF_HUB_OFFLINE=1 PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+
+if [[ ${1:-} == --only ]]; then
+  "$2"
+  exit
+fi
+
 (($#)) || set -- kernels parity
+parts=()
 for part in "$@"; do
   case $part in
-    kernels | parity | sanitize | bench) ;;
+    first) for part in "${first_parts[@]}"; do parts+=("$part:$((${first_seconds[$part]} * ${TIME_FACTOR:-1}))"); done ;;
+    spread | kernels | server | nccl | parity | sanitize | bench) parts+=("$part") ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && exit 2 ;;
   esac
 done
-
-echo "lorafleet $(cat VERSION)"
-nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader 2>/dev/null || echo "nvidia-smi finds no GPU"
-failed=()
-for part in "$@"; do
-  echo "== $part"
-  "$part" || failed+=("$part")
-done
-if ((${#failed[@]})); then
-  echo "Failed: ${failed[*]}" >&2
-  exit 1
-fi
-echo "Passed: $*"
+run_parts "${parts[@]}" 2>&1 | tee "$report"

@@ -1,0 +1,80 @@
+"""The bundle's `run first` passes on the emulator. These are the emulated tests of `make test`."""
+
+import os
+import re
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+# `make emulate` runs the rest, of which some take minutes each.
+KERNEL_TESTS = "*CudaBfloat16-*SampleTest*:*VariantTest*:*AdaptersComeAndGo*"
+SERVER_FLAGS = "--shapes toy --adapters 0 3 --concurrency 3 --tokens-in 8 --tokens-out 16"
+
+
+@pytest.fixture(scope="module")
+def bundle(binary, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
+    subprocess.run([ROOT / "scripts/bundle.sh", binary.parent, folder], check=True)
+    with tarfile.open(folder / "lorafleet-bundle.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "lorafleet-bundle"
+
+
+def run(bundle, folder, *parts, **variables):
+    """The exit status, each part's verdict, and the report."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    environment = inherited | {"PYTHON": sys.executable} | variables
+    status = subprocess.run([bundle / "run", *parts], cwd=folder, env=environment).returncode
+    report = (folder / "report.txt").read_text()
+    return (
+        status,
+        dict(re.findall(r"^(\w+) +\d+ s  (.+)$", report.partition("== summary")[2], re.MULTILINE)),
+        report,
+    )
+
+
+def test_run_first_passes_with_nothing_skipped(bundle, tmp_path):
+    variables = {"KERNEL_TESTS": KERNEL_TESTS, "SERVER_FLAGS": SERVER_FLAGS, "TIME_FACTOR": "10"}
+    status, verdicts, report = run(bundle, tmp_path, "first", **variables)
+    assert (status, verdicts) == (0, dict.fromkeys(("spread", "kernels", "server", "nccl"), "passed"))
+    assert "SKIPPED" not in report
+    assert '"hardware": "emulated GPU"' in report
+
+
+@pytest.fixture
+def script(tmp_path):
+    """The script alone, with a program in Python's place that fails the first time and then hangs."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "tests/parity").mkdir(parents=True)
+    (tmp_path / "tests/parity/spread.txt").write_text("a\n")
+    text = (ROOT / "scripts/check-gpu.sh").read_text()
+    programs = {
+        "run": re.sub(r"\[(server|nccl)\]=\d+", r"[\1]=1", text),
+        "python": '#!/bin/sh\ncase "$*" in *" a") exit 1;; *) exec sleep 600;; esac\n',
+        "bin/kernels_tests": "#!/bin/sh\necho '[       OK ] Kernels/ATest.Passes/CudaBfloat16'\n",
+    }
+    for name, program in programs.items():
+        (tmp_path / name).write_text(program)
+        (tmp_path / name).chmod(0o755)
+    return tmp_path
+
+
+def test_run_first_goes_on_after_a_failure_and_after_a_hang(script):
+    status, verdicts, _ = run(script, script, "first", PYTHON=str(script / "python"))
+    assert status == 1
+    assert verdicts == {
+        "spread": "FAILED",
+        "kernels": "passed",
+        "server": "ran out of time",
+        "nccl": "ran out of time",
+    }
+
+
+@pytest.mark.parametrize("body", ["echo '[  SKIPPED ] ATest/Cuda'", "echo '[       OK ] ATest/Cuda'; exit 1"])
+def test_kernel_tests_that_all_skip_or_that_crash_fail(body, script):
+    (script / "bin/kernels_tests").write_text(f"#!/bin/sh\n{body}\n")
+    assert run(script, script, "kernels")[:2] == (1, {"kernels": "FAILED"})
