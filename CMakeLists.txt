@@ -18,18 +18,15 @@ include(cmake/sanitizers.cmake)
 include(cmake/folders.cmake)
 
 # Lowest first: a folder includes only those before it.
-foreach(folder config http text model monitoring messages kernels gateway scheduler worker sdk cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+set(folders base config http text formats model adapter hub monitoring messages kernels gateway scheduler worker sdk cli)
+foreach(folder ${folders})
+  add_subdirectory(${folder})
 endforeach()
 
 if(LORAFLEET_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
-    add_subdirectory(bench)
-  endif()
+  add_subdirectory(bench)
 endif()
 
-include(cmake/packaging.cmake OPTIONAL)
+include(cmake/packaging.cmake)

@@ -6,6 +6,7 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL := $(DEMO_MODEL)
 ARGS :=
 CUDA :=
+CUDA_ARCHITECTURES := 80-real;90
 JOBS := $(shell nproc)
 FUZZ := adapter containers requests structured template text
 FUZZ_SECONDS := 600
@@ -27,10 +28,10 @@ CUDA_TO_TEST := $(or $(CUDA),$(if $(NVCC),ON,OFF))
 
 # $(call configure,CUDA,TESTS)
 configure = $(if $(NVCC),CUDACXX=$(NVCC)) cmake --preset $(if $(filter ON on 1,$1),cuda,cpu) \
-  -DLORAFLEET_TESTS=$2 --log-level=WARNING
+  -DLORAFLEET_TESTS=$2 $(if $(filter ON on 1,$1),"-DLORAFLEET_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)") --log-level=WARNING
 COMPILE := cmake --build build --parallel $(JOBS)
 
-.PHONY: build serve test lint format sanitize emulated emulate fuzz bundle deb clean everything tools developer-packages
+.PHONY: build serve test test-all lint format sanitize emulated emulate fuzz bundle deb clean everything tools developer-packages
 # The targets share one build folder; Ninja does the parallel work.
 .NOTPARALLEL:
 
@@ -44,6 +45,9 @@ serve: build
 	exec build/bin/lorafleet serve "$(MODEL)" $(ADAPTERS) $(ARGS)
 
 test: everything tools
+	$(WITH_TOOLS) scripts/test.sh -m "not slow" $(ARGS)
+
+test-all: everything tools
 	@scripts/install-clients.sh "$(VENV)" "$(CACHE)/clients"
 	@scripts/install-tools.sh "$(CACHE)/tools"
 	$(WITH_TOOLS) scripts/test.sh $(ARGS)

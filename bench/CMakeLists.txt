@@ -1,6 +1,7 @@
 find_package(hwy REQUIRED)
 
 add_library(lorafleet_bench STATIC ceilings.cpp linears.cpp options.cpp stand.cpp work.cpp)
+unite(lorafleet_bench)
 target_link_libraries(lorafleet_bench PUBLIC lorafleet_decoder PRIVATE hwy::hwy)
 target_compile_definitions(lorafleet_bench PRIVATE $<$<BOOL:${LORAFLEET_CUDA}>:LORAFLEET_CUDA>
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

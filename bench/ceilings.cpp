@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "config/error.h"
-#include "kernels/cuda/ceilings.h"
+#include "base/error.h"
+#include "kernels/cuda/device/ceilings.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/ceilings.cpp"

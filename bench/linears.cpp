@@ -8,9 +8,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/error.h"
 #include "bench/stand.h"
-#include "config/error.h"
-#include "worker/weights.h"
+#include "worker/model/weights.h"
 
 namespace lorafleet::bench {
 namespace {
@@ -44,10 +44,12 @@ int kv_pages(const Mix& mix, int page_tokens) {
   return pages;
 }
 
+size_t place_in_layer(Linear linear) {
+  return std::ranges::find(kLayerLinears, linear) - kLayerLinears.begin();
+}
+
 model::ModelSpec with_few_layers(model::ModelSpec spec) {
-  spec.layers = std::min(spec.layers, kMaxLayers);
-  spec.windows.resize(spec.layers);
-  spec.attention_scales.resize(spec.layers);
+  spec.layers.resize(std::min(spec.layer_count(), kMaxLayers));
   return spec;
 }
 
@@ -65,7 +67,7 @@ class LayerBench {
         normed_(backend_.make_rows(RowsKind::kHidden, spec_.hidden)),
         queries_(backend_.make_rows(RowsKind::kHidden, spec_.heads * spec_.head_dim)),
         inner_(backend_.make_rows(RowsKind::kHidden, spec_.intermediate)) {
-    for (int i = 0; i < spec_.layers * std::ssize(kLayerLinears); ++i) {
+    for (int i = 0; i < spec_.layer_count() * std::ssize(kLayerLinears); ++i) {
       const Linear linear = kLayerLinears[i % kLayerLinears.size()];
       weights_.push_back(worker::make_dummy_matrix(backend_, spec_, 0, linear, i + 1));
     }
@@ -83,7 +85,7 @@ class LayerBench {
     for (const Linear linear : kLayerLinears) {
       backend_.forget_recordings();
       stand_.report("kernel", mix,
-                    fmt::format(R"("linear": "{}", {})", kLinearNames[static_cast<int>(linear)],
+                    fmt::format(R"("linear": "{}", {})", kLinearNames[place_in_layer(linear)],
                                 time(mix, adapted, {&linear, 1})));
     }
   }
@@ -97,8 +99,8 @@ class LayerBench {
     auto seconds = stand_.time(
         {[&] { return step(base, passes, linears); }, [&] { return step(adapted, passes, linears); }});
     for (size_t i = 0; i < seconds[0].size(); ++i) seconds[1][i] -= seconds[0][i];
-    const double base_us = median(seconds[0]) * 1e6 / (passes * spec_.layers);
-    const double added_us = median(seconds[1]) * 1e6 / (passes * spec_.layers);
+    const double base_us = median(seconds[0]) * 1e6 / (passes * spec_.layer_count());
+    const double added_us = median(seconds[1]) * 1e6 / (passes * spec_.layer_count());
     return fmt::format(
         R"("adapters_us": {:.1f}, "floor_us": {:.1f}, "base_us": {:.1f}, "share_of_base": {:.3f}, "error": {:.1e})",
         added_us, floor_seconds(mix, linears) * 1e6, base_us, added_us / base_us, error_);
@@ -139,9 +141,11 @@ class LayerBench {
     return linear == Linear::kQkv ? *queries_ : linear == Linear::kGateUp ? *inner_ : *normed_;
   }
 
+  kernels::Norm norm() const { return kernels::norm_at(spec_, 0, model::NormSite::kAttention, ones_.get()); }
+
   void run_linear(int layer, Linear linear, const kernels::Matrix& weight) {
-    kernels::Epilogue epilogue = kernels::AddAndNorm{residual_.get(), {ones_.get()}};
-    if (linear == Linear::kQkv) epilogue = kernels::StoreKv{};
+    kernels::Epilogue epilogue = kernels::AddAndNorm{residual_.get(), norm()};
+    if (linear == Linear::kQkv) epilogue = kernels::StoreKv{.cache = {.layer = layer}};
     if (linear == Linear::kGateUp) epilogue = kernels::Activate{};
     backend_.linear({layer, linear, &input_of(linear), &weight, nullptr, epilogue, &output_of(linear)});
   }
@@ -150,11 +154,11 @@ class LayerBench {
                                              std::span<const Linear> linears) {
     backend_.begin_step(batch);
     backend_.run_layers([&] {
-      backend_.embed({tokens_.get(), nullptr, residual_.get(), {ones_.get()}, normed_.get()});
-      for (int i = 0; i < passes * spec_.layers; ++i) {
-        const int layer = i % spec_.layers;
+      backend_.embed({tokens_.get(), nullptr, residual_.get(), norm(), normed_.get()});
+      for (int i = 0; i < passes * spec_.layer_count(); ++i) {
+        const int layer = i % spec_.layer_count();
         for (const Linear linear : linears)
-          run_linear(layer, linear, *weights_[layer * kLayerLinears.size() + static_cast<int>(linear)]);
+          run_linear(layer, linear, *weights_[layer * kLayerLinears.size() + place_in_layer(linear)]);
       }
     });
     return backend_.end_step();
@@ -163,7 +167,7 @@ class LayerBench {
   // ---- The check, on the last layer
 
   std::vector<double> adapter_output(const AdapterName& name, Module module, const float* in) const {
-    const auto [a, b] = stand_.matrices_of(name, spec_.layers - 1, module);
+    const auto [a, b] = stand_.matrices_of(name, spec_.layer_count() - 1, module);
     std::vector<double> out(b.rows);
     for (int rank = 0; rank < name.lora_rank; ++rank) {
       double sum = 0;
@@ -196,7 +200,7 @@ class LayerBench {
   // Compares a sample of rows with a float64 loop. Returns the worst relative error of any.
   double check(const Mix& mix, const Batch& batch, Linear linear) {
     const model::ModuleShape shape = shape_of(spec_, modules_of(spec_, linear).front());
-    const model::TensorView noise = stand_.noise().matrix(0, batch.rows, shape.in);
+    const TensorView noise = stand_.noise().matrix(0, batch.rows, shape.in);
     std::vector<float> in(static_cast<size_t>(batch.rows) * shape.in);
     for (int row = 0; row < batch.rows; ++row)
       noise.read_row(row, &in[static_cast<size_t>(row) * shape.in], noise.dtype);
@@ -205,7 +209,7 @@ class LayerBench {
     if (adds)
       backend_.write_rows(*residual_, std::vector<float>(static_cast<size_t>(batch.rows) * shape.out));
     backend_.begin_step(batch);
-    run_linear(spec_.layers - 1, linear, *zeros_[static_cast<int>(linear)]);
+    run_linear(spec_.layer_count() - 1, linear, *zeros_[place_in_layer(linear)]);
     backend_.end_step()->wait();
     const std::vector<float> out = backend_.read_rows(adds ? *residual_ : output_of(linear), batch.rows);
 
@@ -225,9 +229,9 @@ class LayerBench {
         right += std::pow(expected[col], 2);
       }
       const double error = std::sqrt(wrong / right);
-      if (!(error < (dtype_ == model::DType::kFloat32 ? 1e-3 : 2e-2))) {
+      if (!(error < (dtype_ == DType::kFloat32 ? 1e-3 : 2e-2))) {
         throw std::runtime_error(fmt::format("{}: row {} of linear layer {} has a relative error of {}",
-                                             mix.text, row, static_cast<int>(linear), error));
+                                             mix.text, row, kLinearNames[place_in_layer(linear)], error));
       }
       worst = std::max(worst, error);
     }
@@ -235,7 +239,7 @@ class LayerBench {
   }
 
   model::ModelSpec spec_;
-  model::DType dtype_;
+  DType dtype_;
   double error_ = 0;  // Of the mix in hand.
   Stand stand_;
   kernels::Backend& backend_;

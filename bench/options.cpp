@@ -9,7 +9,7 @@
 #include <string_view>
 #include <thread>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "kernels/backend.h"
 #include "model/quantization/scheme.h"
 
@@ -71,7 +71,7 @@ Value choice_of(std::string_view flag, const std::string& text, const std::map<s
 model::ModelSpec llama(int layers, int hidden, int intermediate, int heads, int kv_heads, int vocab,
                        int head_dim = 0) {
   model::ModelSpec spec = {.family = "llama",
-                           .layers = layers,
+                           .layers = std::vector<model::LayerSpec>(layers),
                            .hidden = hidden,
                            .intermediate = intermediate,
                            .heads = heads,
@@ -95,10 +95,9 @@ model::ModelSpec with_experts(model::ModelSpec spec, int count, int active) {
 }
 
 void set_layers(model::ModelSpec& spec, int layers) {
-  spec.layers = layers;
-  spec.windows.assign(layers, 0);
-  spec.attention_scales.assign(layers, 1 / std::sqrt(static_cast<float>(spec.head_dim)));
-  if (spec.experts.count > 0) spec.experts.layers.assign(layers, true);
+  const auto feed_forward = spec.experts.count > 0 ? model::FeedForward::kExperts : model::FeedForward::kMlp;
+  spec.layers.assign(layers, {.feed_forward = feed_forward,
+                              .attention_scale = 1 / std::sqrt(static_cast<float>(spec.head_dim))});
 }
 
 Options parse(std::span<char*> arguments, const std::vector<std::string>& default_mixes) {
@@ -122,10 +121,9 @@ Options parse(std::span<char*> arguments, const std::vector<std::string>& defaul
   Options options;
   const std::string device = take("--device", kernels::cuda_device_count() > 0 ? "cuda" : "cpu");
   options.gpu = choice_of<bool>("--device", device, {{"cuda", true}, {"cpu", false}});
-  options.dtype = choice_of<model::DType>("--dtype", take("--dtype", options.gpu ? "bfloat16" : "float32"),
-                                          {{"bfloat16", model::DType::kBfloat16},
-                                           {"float16", model::DType::kFloat16},
-                                           {"float32", model::DType::kFloat32}});
+  options.dtype = choice_of<DType>(
+      "--dtype", take("--dtype", options.gpu ? "bfloat16" : "float32"),
+      {{"bfloat16", DType::kBfloat16}, {"float16", DType::kFloat16}, {"float32", DType::kFloat32}});
   options.shapes = take("--shapes", options.gpu ? "llama-8b" : "smollm2-135m");
   options.spec = choice_of<model::ModelSpec>(
       "--shapes", options.shapes,
@@ -135,7 +133,7 @@ Options parse(std::span<char*> arguments, const std::vector<std::string>& defaul
        {"qwen3-30b-a3b", with_experts(llama(48, 2048, 768, 32, 4, 151936, 128), 128, 8)},
        {"small-experts", with_experts(llama(8, 1024, 256, 8, 2, 16384), 32, 4)},
        {"toy-experts", with_experts(llama(2, 96, 72, 4, 2, 1001), 6, 2)}});
-  set_layers(options.spec, number_of(take("--layers", std::to_string(options.spec.layers)), 1));
+  set_layers(options.spec, number_of(take("--layers", std::to_string(options.spec.layer_count())), 1));
   using enum config::Rounding;
   options.quantization = take("--quantization", "none");
   round_at_load(options.spec, choice_of<config::Rounding>(

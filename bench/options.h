@@ -27,7 +27,7 @@ struct Mix {
 struct Options {
   bool gpu = false;
   int threads = 1;
-  model::DType dtype = model::DType::kFloat32;
+  DType dtype = DType::kFloat32;
   std::string shapes;
   std::string quantization;
   model::ModelSpec spec;

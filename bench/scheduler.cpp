@@ -8,9 +8,9 @@
 #include <deque>
 #include <random>
 
-#include "config/error.h"
-#include "scheduler/batcher.h"
-#include "scheduler/router.h"
+#include "base/error.h"
+#include "scheduler/batcher/batcher.h"
+#include "scheduler/router/router.h"
 
 namespace lorafleet::bench {
 namespace {
@@ -113,7 +113,7 @@ class Fleet {
       StepResult result{.number = step->number};
       result.runs.reserve(step->runs.size());
       for (const Run& run : step->runs)
-        result.runs.push_back({run.incarnation, std::vector<model::ScoredToken>(run.samples ? 1 : 0)});
+        result.runs.push_back({run.incarnation, std::vector<model::ScoredToken>(run.drawn_rows)});
       replies_.emplace_back(epoch, std::move(result));
     }
     router_.on_report(epoch, std::move(actions.report), now_);

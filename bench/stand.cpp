@@ -10,7 +10,7 @@
 #include <deque>
 #include <numeric>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "kernels/random.h"
 
 namespace lorafleet::bench {
@@ -33,7 +33,7 @@ Noise::Noise() : values_(kNoiseSize) {
     values_[i] = (static_cast<float>(scramble(i) % 255) - 127) / 128;
 }
 
-model::TensorView Noise::matrix(uint64_t name, int rows, int cols) const {
+TensorView Noise::matrix(uint64_t name, int rows, int cols) const {
   invariant(kNoiseStarts + rows * kNoiseRowStride + cols <= kNoiseSize, "a matrix fits the noise");
   return {.data = reinterpret_cast<const std::byte*>(&values_[scramble(name) % kNoiseStarts]),
           .rows = rows,
@@ -41,7 +41,7 @@ model::TensorView Noise::matrix(uint64_t name, int rows, int cols) const {
           .row_stride = kNoiseRowStride};
 }
 
-double Noise::at(const model::TensorView& matrix, int row, int col) {
+double Noise::at(const TensorView& matrix, int row, int col) {
   return reinterpret_cast<const float*>(matrix.data)[row * matrix.row_stride + col];
 }
 
@@ -88,7 +88,7 @@ Stand::Stand(const Options& options, const model::ModelSpec& spec, kernels::Step
 
 std::vector<model::LoraTarget> Stand::targets_of(int lora_rank) const {
   std::vector<model::LoraTarget> targets;
-  for (int layer = 0; layer < setup_.spec.layers; ++layer) {
+  for (int layer = 0; layer < setup_.spec.layer_count(); ++layer) {
     for (const Module module : projections_of(setup_.spec)) {
       for (int expert = 0; expert < copies_of(setup_.spec, module); ++expert)
         targets.push_back({layer, module, lora_rank, scale_of({lora_rank}, module), expert});
@@ -172,7 +172,7 @@ void Stand::report(std::string_view rung, const Mix& mix, std::string_view figur
   fmt::print(R"({{"rung": "{}", "mix": "{}", "rows": {}, {}, "shapes": "{}", "layers": {}, "dtype": "{}", )"
              R"("quantization": "{}", "device": "{}", "read_gb_per_s": {:.1f}, "gflop_per_s": {:.0f}}})"
              "\n",
-             rung, mix.text, mix.rows(), figures, options_.shapes, setup_.spec.layers,
+             rung, mix.text, mix.rows(), figures, options_.shapes, setup_.spec.layer_count(),
              name_of(options_.dtype), options_.quantization, backend_->device_name(),
              ceilings_.read_bytes_per_second / 1e9, ceilings_.flops_per_second / 1e9);
   std::fflush(stdout);

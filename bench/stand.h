@@ -23,8 +23,8 @@ class Noise {
   Noise();
 
   // Uniform in ±1 and exact in every number type. Each `name` gives another matrix.
-  model::TensorView matrix(uint64_t name, int rows, int cols) const;
-  static double at(const model::TensorView& matrix, int row, int col);
+  TensorView matrix(uint64_t name, int rows, int cols) const;
+  static double at(const TensorView& matrix, int row, int col);
 
  private:
   std::vector<float> values_;

@@ -8,7 +8,7 @@
 
 #include "bench/stand.h"
 #include "bench/work.h"
-#include "worker/decoder.h"
+#include "worker/model/decoder.h"
 
 namespace lorafleet::bench {
 namespace {
@@ -139,7 +139,7 @@ class StepBench {
       error += std::abs(score_alone(slot, segment.adapters) - tokens[slot].logprob) / checked;
       adapted |= !segment.adapters.empty();
     }
-    const double tolerance = options_.dtype == model::DType::kFloat32 ? 1e-3 : 5e-2;
+    const double tolerance = options_.dtype == DType::kFloat32 ? 1e-3 : 5e-2;
     if (!(error < tolerance) || (adapted && !(moved > 2 * tolerance))) {
       throw std::runtime_error(
           fmt::format("{}: log-probabilities differ by {} from a row alone, and by {} from the base",

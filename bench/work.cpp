@@ -22,10 +22,10 @@ double copies_used(const model::ModelSpec& spec, Module module, int rows) {
 
 Work work_of_base(const Options& options, const Mix& mix) {
   const model::ModelSpec& spec = options.spec;
-  const double per_head = 2.0 * spec.layers * spec.head_dim * options.context * mix.rows();
+  const double per_head = 2.0 * spec.layer_count() * spec.head_dim * options.context * mix.rows();
   Work work = {per_head * spec.kv_heads * size_of(options.dtype), per_head * spec.heads};
   for (const model::Linear linear : linears_of(spec)) {
-    const double layers = linear == model::Linear::kHead ? 1 : spec.layers;
+    const double layers = linear == model::Linear::kHead ? 1 : spec.layer_count();
     for (const Module module : modules_of(spec, linear)) {
       const auto [in, out] = shape_of(spec, module);
       work.bytes +=
@@ -42,7 +42,7 @@ Work work_of_adapters(const Options& options, const Mix& mix) {
   for (const Module module : projections_of(spec)) {
     const auto [in, out] = shape_of(spec, module);
     for (const Share& share : mix.shares) {
-      const double weights = 1.0 * spec.layers * share.lora_rank * (in + out);
+      const double weights = 1.0 * spec.layer_count() * share.lora_rank * (in + out);
       work.bytes += weights * copies_used(spec, module, share.rows) * size_of(options.dtype);
       work.products += weights * copies_used(spec, module, 1) * share.rows;
     }

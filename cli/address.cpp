@@ -9,8 +9,8 @@
 #include <cerrno>
 #include <memory>
 
-#include "config/error.h"
-#include "model/formats/descriptor.h"
+#include "base/descriptor.h"
+#include "base/error.h"
 
 namespace lorafleet::cli {
 
@@ -21,7 +21,7 @@ void require_free_port(const std::string& host, std::optional<int> port, const c
   // The role itself reports any other fault of the address.
   if (getaddrinfo(host.c_str(), std::to_string(*port).c_str(), &hints, &found) != 0) return;
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> address(found, freeaddrinfo);
-  const model::Descriptor probe(socket(address->ai_family, address->ai_socktype, 0));
+  const Descriptor probe(socket(address->ai_family, address->ai_socktype, 0));
   const int reuse = 1;
   setsockopt(probe.number(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof reuse);
   if (bind(probe.number(), address->ai_addr, address->ai_addrlen) != 0 && errno == EADDRINUSE) {

@@ -3,8 +3,8 @@
 
 #include <fmt/format.h>
 
-#include "config/error.h"
-#include "messages/keys.h"
+#include "base/error.h"
+#include "messages/link/keys.h"
 
 namespace lorafleet::cli {
 namespace {

@@ -5,16 +5,16 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/logging.h"
 #include "cli/bench/command.h"
 #include "cli/client/command.h"
 #include "cli/keys.h"
 #include "cli/roles.h"
-#include "cli/serve.h"
+#include "cli/serve/serve.h"
 #include "cli/shutdown.h"
-#include "cli/status.h"
-#include "config/error.h"
+#include "cli/startup_report.h"
 #include "config/load.h"
-#include "config/logging.h"
 #include "worker/constraints/compiler_process.h"
 #include "worker/worker.h"
 
@@ -86,7 +86,7 @@ void raise_open_files_limit() {
 }
 
 int run(Command command, const config::Settings& settings, const config::Environment& environment) {
-  config::start_logging(config::command_name(command), settings.role.log_level, settings.role.log_format);
+  start_logging(config::command_name(command), settings.role.log_level, settings.role.log_format);
   raise_open_files_limit();
   const StatusReporter status(settings.supervisor_fd, settings.role.log_format);
   Shutdown shutdown(status, std::chrono::milliseconds(settings.role.drain_timeout_ms));

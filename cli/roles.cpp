@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include "base/error.h"
 #include "cli/address.h"
-#include "cli/cpus.h"
-#include "config/error.h"
+#include "cli/serve/cpus.h"
 #include "gateway/gateway.h"
 #include "scheduler/scheduler.h"
 #include "worker/worker.h"

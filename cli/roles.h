@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/shutdown.h"
-#include "cli/status.h"
+#include "cli/startup_report.h"
 #include "config/settings.h"
 
 namespace lorafleet::cli {

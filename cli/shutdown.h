@@ -9,7 +9,7 @@
 #include <string>
 #include <thread>
 
-#include "cli/status.h"
+#include "cli/startup_report.h"
 
 namespace lorafleet::cli {
 

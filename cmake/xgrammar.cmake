@@ -58,7 +58,10 @@ endif()
 
 file(GLOB xgrammar_sources ${xgrammar_dir}/cpp/*.cc ${xgrammar_dir}/cpp/converter_ext/*.cc ${xgrammar_dir}/cpp/support/*.cc)
 add_library(xgrammar STATIC ${xgrammar_sources})
-set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# These define names that other sources define too.
+file(GLOB xgrammar_alone ${xgrammar_dir}/cpp/converter_ext/minimax_m3.cc)
+set_source_files_properties(${xgrammar_alone} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(xgrammar PRIVATE -w)
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 target_include_directories(xgrammar SYSTEM

@@ -3,9 +3,8 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
-#include "config/error.h"
+#include "base/error.h"
+#include "base/json.h"
 #include "config/values.h"
 
 namespace lorafleet::config {
@@ -21,18 +20,17 @@ NamedAdapter from_pair(std::string_view text) {
   throw InputError(fmt::format("'{}' is not NAME=PATH", text));
 }
 
-std::string text_field(const nlohmann::json& object, const char* key) {
-  const auto field = object.find(key);
-  if (field == object.end() || !field->is_string() || field->get<std::string>().empty()) {
+std::string text_field(const Json& object, const char* key) {
+  const Json* field = object.kind() == Json::Kind::kObject ? object.find(key) : nullptr;
+  if (field == nullptr || field->kind() != Json::Kind::kText || !field->is_set())
     throw InputError(fmt::format("an adapter in this form needs a string \"{}\"", key));
-  }
-  return field->get<std::string>();
+  return field->as_text();
 }
 
-NamedAdapter from_json(const nlohmann::json& entry) {
-  if (entry.is_string()) return from_pair(entry.get<std::string>());
+NamedAdapter from_json(const Json& entry) {
+  if (entry.kind() == Json::Kind::kText) return from_pair(entry.as_text());
   NamedAdapter adapter{text_field(entry, "name"), text_field(entry, "path")};
-  for (const auto& field : entry.items()) {
+  for (const Json& field : entry.as_members()) {
     // base_model_name only labels the adapter in vLLM's list of models; here the base is always MODEL.
     if (field.key() == "qkv_layout") {
       adapter.qkv_layout = parse_qkv_layout(text_field(entry, "qkv_layout"));
@@ -53,11 +51,9 @@ std::string parse_qkv_layout(std::string_view text) {
 std::vector<NamedAdapter> parse_adapters(std::string_view text) {
   text = trim(text);
   if (!text.starts_with('{') && !text.starts_with('[')) return {from_pair(text)};
-  const auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (json.is_discarded()) throw InputError(fmt::format("'{}' is not valid JSON", text));
-  if (!json.is_array()) return {from_json(json)};
+  const Json json = within(in_quotes(text), [&] { return Json::parse_any(text); });
   std::vector<NamedAdapter> adapters;
-  for (const auto& entry : json) adapters.push_back(from_json(entry));
+  for (const Json& entry : json.as_one_or_list()) adapters.push_back(from_json(entry));
   return adapters;
 }
 

@@ -6,19 +6,17 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <climits>
-#include <cstring>
-#include <fstream>
 #include <set>
 
-#include "config/error.h"
+#include "base/error.h"
+#include "base/utf8.h"
+#include "config/text_file.h"
 
 namespace lorafleet::config {
 namespace {
 
-constexpr size_t kMaxFileBytes = size_t{16} << 20;
 constexpr size_t kMaxKeyBytes = 4096;
 constexpr int64_t kMaxLimit = 1'000'000'000'000;
 constexpr double kMinShare = 0.001;
@@ -148,30 +146,19 @@ ApiKeys keys_of(const toml::table& file) {
 }  // namespace
 
 std::string read_keys_file(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  for (std::array<char, 4096> chunk; file && text.size() <= kMaxFileBytes;) {
-    file.read(chunk.data(), chunk.size());
-    text.append(chunk.data(), file.gcount());
-  }
-  if (text.size() > kMaxFileBytes)
-    throw InputError(fmt::format("the keys file {} is over {} bytes", path.string(), kMaxFileBytes));
-  if (!file.eof())
-    throw InputError(fmt::format("cannot read the keys file {}: {}", path.string(), std::strerror(errno)));
-  return text;
+  return read_settings_file(path, "the keys file");
 }
 
 ApiKeys parse_api_keys(std::string_view text, const std::filesystem::path& path) {
+  text = as_text(text, "the keys file " + path.string());
   try {
-    if (text.find('\0') != std::string_view::npos)
-      throw InputError("is UTF-16 or not text; save it as UTF-8");
     return keys_of(toml::parse(text));
   } catch (const toml::parse_error& error) {
     // Its description quotes the text.
-    throw InputError(fmt::format(
-        "the keys file {}, line {}, column {}, is not valid TOML in UTF-8; a key, a tenant and a role "
-        "need straight quotes, and no field may be given twice",
-        path.string(), error.source().begin.line, error.source().begin.column));
+    throw InputError(
+        fmt::format("the keys file {}, line {}, column {}, is not valid TOML; a key, a tenant and a role "
+                    "need straight quotes, and no field may be given twice",
+                    path.string(), error.source().begin.line, error.source().begin.column));
   } catch (const InputError& error) {
     throw InputError(fmt::format("the keys file {}, {}", path.string(), error.what()));
   }

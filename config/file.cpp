@@ -4,42 +4,19 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
-#include <fstream>
 #include <sstream>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "config/sources.h"
+#include "config/text_file.h"
 #include "config/values.h"
 
 namespace lorafleet::config {
 namespace {
 
-constexpr size_t kMaxFileBytes = size_t{16} << 20;
-
-std::string read_text(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  for (std::array<char, 4096> chunk; file && text.size() <= kMaxFileBytes;) {
-    file.read(chunk.data(), chunk.size());
-    text.append(chunk.data(), file.gcount());
-  }
-  if (text.size() > kMaxFileBytes) {
-    throw InputError(fmt::format("the config file {} is over {}", path.string(), format_size(kMaxFileBytes)));
-  }
-  if (!file.eof()) {
-    throw InputError(fmt::format("cannot read the config file {}: {}", path.string(), std::strerror(errno)));
-  }
-  if (text.find('\0') != std::string::npos) {
-    throw InputError(
-        fmt::format("the config file {} is UTF-16 or not text; save it as UTF-8", path.string()));
-  }
-  return text;
-}
-
 toml::table parse(const std::filesystem::path& path) {
   try {
-    return toml::parse(read_text(path));
+    return toml::parse(read_settings_file(path, "the config file"));
   } catch (const toml::parse_error& error) {
     throw InputError(fmt::format("{}, line {}, is not valid TOML: {}", path.string(),
                                  error.source().begin.line, error.description()));

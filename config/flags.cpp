@@ -4,7 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "config/sources.h"
 
 namespace lorafleet::config {

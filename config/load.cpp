@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "config/values.h"
 
 namespace lorafleet::config {

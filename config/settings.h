@@ -7,13 +7,14 @@
 #include <string>
 #include <vector>
 
+#include "base/logging.h"
+
 namespace lorafleet::config {
 
 enum class Device { kAuto, kCpu, kCuda };
 enum class DTypeChoice { kAuto, kFloat32, kBfloat16, kFloat16 };
 enum class LoadFormat { kAuto, kDummy };
 enum class Rounding { kNone, kFp8, kInt8, kInt4 };
-enum class LogFormat { kText, kJson };
 enum class ToolFormat { kAuto, kHermes, kLlama3, kMistral };
 
 // What all roles share.

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "config/values.h"
 
 namespace lorafleet::config {

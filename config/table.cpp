@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "config/adapters.h"
-#include "config/error.h"
 #include "config/stack.h"
 #include "config/values.h"
 

@@ -10,7 +10,7 @@
 #include <limits>
 #include <optional>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::config {
 namespace {

@@ -1,5 +1,2 @@
-pkg_check_modules(gateway_utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
-lorafleet_folder(gateway
-  PUBLIC lorafleet_http lorafleet_messages lorafleet_model lorafleet_text
-  PRIVATE lorafleet_config_keys lorafleet_monitoring PkgConfig::gateway_utf8proc)
+lorafleet_folder(gateway PUBLIC lorafleet_http lorafleet_hub lorafleet_messages lorafleet_text PRIVATE lorafleet_monitoring)
 include(openapi/embed.cmake)

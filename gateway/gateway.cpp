@@ -3,11 +3,11 @@
 
 #include <thread>
 
-#include "gateway/front.h"
+#include "gateway/dispatcher.h"
 #include "gateway/jobs/runner.h"
-#include "gateway/scheduler_link.h"
+#include "gateway/link/relay_thread.h"
+#include "gateway/link/text_cache.h"
 #include "gateway/tenants/keyring.h"
-#include "gateway/text_cache.h"
 #include "http/server.h"
 
 namespace lorafleet::gateway {
@@ -62,12 +62,12 @@ struct Gateway::State {
   Keyring keys;
   const std::shared_ptr<const ServedModel> model;
   Metrics metrics;
-  SchedulerLink link;
+  RelayThread link;
   TextCache texts{model, link};
   TaskQueue job_tasks;
   Services services{settings, model, metrics, link, texts, keys, job_tasks};
   JobRunner job_runner{services};
-  Front front;
+  Dispatcher front;
   http::Server server;
   std::optional<http::Server> probe_server;
 };

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "config/settings.h"
-#include "gateway/metrics.h"
+#include "gateway/metrics/metrics.h"
 
 namespace lorafleet::gateway {
 

@@ -8,7 +8,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::http {
 

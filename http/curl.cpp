@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::http {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::http {
 namespace {

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "adapter/adapter.h"
 #include "kernels/batch.h"
 #include "kernels/collectives.h"
 #include "kernels/operations.h"
-#include "model/adapter.h"
-#include "model/layout.h"
+#include "model/pages.h"
 
 namespace lorafleet::kernels {
 
@@ -46,6 +46,10 @@ struct BackendSetup {
   int max_vocab() const { return spec.vocab + max_extra_vocab; }
   // The most of them that any one rank computes.
   int max_rank_vocab() const { return (spec.vocab + tp_rank.count - 1) / tp_rank.count + max_extra_vocab; }
+  // The tokens of the base's vocabulary that this rank holds.
+  int rank_vocab() const { return static_cast<int>(vocab_slice(spec.vocab, spec.vocab, tp_rank).size); }
+  // The length of a slot's page table in one cache group.
+  int table_pages() const { return (limits.max_model_len + pages.page_tokens - 1) / pages.page_tokens; }
   bool parallel() const { return tp_rank.count > 1; }
 };
 
@@ -78,8 +82,7 @@ class Backend {
 
   // ---- Loading. `parts` are as model::rank_parts_of lists them, each [out, in]. Quantized ones stay packed,
   // and each part may have a format and an act-order of its own. An embedding is never quantized.
-  virtual std::unique_ptr<Matrix> make_matrix(model::Linear linear,
-                                              std::span<const model::TensorView> parts) = 0;
+  virtual std::unique_ptr<Matrix> make_matrix(model::Linear linear, std::span<const TensorView> parts) = 0;
   // Uniform in ±amplitude, in the shape that the spec gives `linear`.
   virtual std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude,
                                                      uint64_t seed) = 0;
@@ -97,7 +100,7 @@ class Backend {
   // Throws InputError if a weight overflows the model's type.
   virtual std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
                                                       std::span<const model::LoraMatrices> matrices,
-                                                      const model::AdapterArrays& arrays) = 0;
+                                                      const model::AdapterExtras& extras) = 0;
   // Returns once the tiles lie in `pages`, which no step in flight reads. Holds no reference to `packed`.
   virtual std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
                                                          std::span<const int> pages) = 0;

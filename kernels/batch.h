@@ -22,11 +22,12 @@ struct SlotOpening {
   model::Sampling sampling;
 };
 
-// Positions from index × page_tokens of the slot now lie in `page`.
+// In one cache group, the slot's positions from index × page_tokens now lie in `page`.
 struct PageChange {
   int slot = 0;
   int index = 0;
   int page = 0;
+  int group = 0;
 };
 
 // Consecutive positions of one slot: a prefill chunk, or one decode row. A slot has at most one run a step.

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/tensor.h"
+#include "base/tensor.h"
 
 namespace lorafleet::kernels {
 
@@ -17,7 +17,7 @@ class Collectives {
   virtual ~Collectives() = default;
 
   // Leaves the sum in `values` on every rank. CPUs take float32 alone.
-  virtual void all_reduce(void* values, size_t count, model::DType dtype, void* stream) = 0;
+  virtual void all_reduce(void* values, size_t count, DType dtype, void* stream) = 0;
   // Lays every rank's `own` end to end in rank 0's `all`, which the others leave null.
   virtual void gather(const void* own, void* all, size_t bytes, void* stream) = 0;
   // From rank 0.
@@ -40,7 +40,8 @@ struct GroupSetup {
   std::string host = "127.0.0.1";  // Numeric. No socket is bound to any other address.
   // With several nodes: each gives some bytes, and gets those of all, in their order.
   std::function<std::vector<std::string>(const std::string&)> exchange;
-  // Hears at once, on any thread, of a GPU's failure that the other ranks would wait out for ever.
+  // Called at once, on any thread, when a GPU fails in a way that would leave the other ranks waiting for
+  // ever.
   std::function<void(const std::string& reason)> on_failure = [](const std::string& /*reason*/) {};
 
   int ranks() const { return nodes * node_ranks; }

@@ -1,5 +1,5 @@
 // Stands in for kernels/cuda in a build without the CUDA back end.
-#include "config/error.h"
+#include "base/error.h"
 #include "kernels/backend.h"
 
 namespace lorafleet::kernels {

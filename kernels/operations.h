@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <variant>
 
-#include "model/arrays.h"
+#include "adapter/lower/extras.h"
+#include "model/cache.h"
 #include "model/spec.h"
 
 namespace lorafleet::kernels {
@@ -24,8 +25,8 @@ class Vector : public Handle {};         // A bias or a norm's weights.
 class Rows : public Handle {};           // Activations [rows, cols].
 class PackedAdapter : public Handle {};  // An adapter's tiles in host memory.
 
-// Where an adapter's arrays lie in the pool.
-struct ResidentArrays {
+// Where an adapter's extras lie in the pool.
+struct ResidentExtras {
   const int* pages = nullptr;  // All of the adapter's, in the device's memory.
   int first_tile = 0;
   model::Reach reach = model::Reach::kNone;
@@ -35,7 +36,7 @@ struct ResidentArrays {
 // The table of an adapter whose tiles lie in the pool.
 class ResidentAdapter : public Handle {
  public:
-  ResidentArrays arrays;
+  ResidentExtras extras;
 };
 
 enum class RowsKind : uint8_t {
@@ -45,54 +46,73 @@ enum class RowsKind : uint8_t {
   kLogits,    // [max_logit_rows, cols], float32. A row uses as many columns as its vocabulary has tokens.
 };
 
-// Every operation also applies the arrays of each row's adapters, as model/arrays.h defines them.
+// Every operation also applies the extras of each row's adapters, as adapter/lower/extras.h defines them.
 
-// Of the spec's kind and epsilon.
 struct Norm {
-  const Vector* weight = nullptr;
-  const Vector* bias = nullptr;  // NormKind::kLayer only.
+  const Vector* weight = nullptr;  // Null if the model has no such norm.
+  const Vector* bias = nullptr;    // NormKind::kLayer only.
+  model::NormKind kind = model::NormKind::kRms;
+  float epsilon = 0;
+  int site = 0;  // Where an adapter keeps its own weight and bias for this norm.
 };
 
-// residual = tokens[the slot's token] + positions[position];  out = norm(residual).
+inline Norm norm_at(const model::ModelSpec& spec, int layer, model::NormSite site, const Vector* weight,
+                    const Vector* bias = nullptr) {
+  const model::NormSpec norm = norm_spec(spec, site);
+  return {weight, bias, norm.kind, norm.epsilon, site_of(layer, site)};
+}
+
+// residual = multiplier × (tokens[the slot's token] + positions[position]);  out = norm(residual).
 struct EmbedArgs {
-  const Matrix* tokens = nullptr;     // Made as Linear::kHead, so that a tied head can be the same matrix.
+  const Matrix* tokens = nullptr;     // Made as the head is, so that a tied head can be the same matrix.
   const Matrix* positions = nullptr;  // Made the same way; null with rotary positions.
   Rows* residual = nullptr;
   Norm norm;
   Rows* out = nullptr;
+  float multiplier = 1;
 };
 
-// After kQkv: norms and rotates the heads, writes keys and values to the slot's pages, and queries to `out`.
+// ---- Epilogues: what a linear layer does with its result, y.
+
+// y is queries, keys and values. Norms and rotates the heads, writes keys and values to the slot's pages, and
+// queries to `out`.
 struct StoreKv {
-  const Vector* query_norm = nullptr;  // [head_dim]; both null without ModelSpec::qk_norm.
-  const Vector* key_norm = nullptr;
+  Norm query_norm;  // Of each head. The two have the same epsilon.
+  Norm key_norm;
+  model::CachePlace cache;
 };
 
-// After kGateUp and kSharedGateUp: out = activation(gate) × up, or activation(up) without a gate.
-struct Activate {};
+// out = activation(gate) × up, or activation(up) if the linear layer has no gate.
+struct Activate {
+  model::Activation activation = model::Activation::kSilu;
+};
 
-// After kOutput and kDown: residual += y;  out = norm(residual).
+// residual += multiplier × y;  out = norm(residual).
 struct AddAndNorm {
   Rows* residual = nullptr;
   Norm norm;
+  float multiplier = 1;
 };
 
-// After kHead, which runs on the logit rows and their segments: out = y.
-struct StoreLogits {};
+// For a linear layer on the logit rows: out = multiplier × y.
+struct StoreLogits {
+  float multiplier = 1;
+};
 
-// After kQuery and kSharedDown: out = y. There is no all-reduce, so kSharedDown leaves this rank's share.
+// out = y. There is no all-reduce, so a row-parallel layer leaves this rank's share.
 struct Store {};
 
-// After kLatents: norms the KV latent, rotates the key's rotary part, and writes both to the slot's pages.
-// The normed query latent goes to `out`, which is null if the model has none. Both norms are RMS norms with
-// kLatentNormEpsilon, at the sites NormSite::kQuery and NormSite::kKey.
+// y is the query latent, the KV latent and the key's rotary part. Norms the KV latent, rotates the rotary
+// part, and writes both to the slot's pages. The normed query latent goes to `out`, which is null without
+// one.
 struct StoreLatents {
-  const Vector* query_norm = nullptr;  // [query_rank]
-  const Vector* kv_norm = nullptr;     // [kv_rank]
+  Norm query_norm;  // The two have the same epsilon.
+  Norm kv_norm;
+  model::CachePlace cache;
 };
 
-// After kRouter: chooses each row's experts and their weights from y in float32, as model::Experts says, and
-// keeps them for the next `experts`. Of equal scores the lower index wins. `out` is null.
+// y is a router's. Chooses each row's experts and their weights from y in float32, as model::Experts says,
+// and keeps them for the next `experts`. Of equal scores the lower index wins. `out` is null.
 struct Route {
   const Vector* choice_bias = nullptr;  // [experts], with Scoring::kSigmoid.
 };
@@ -104,7 +124,7 @@ using Epilogue = std::variant<StoreKv, Activate, AddAndNorm, StoreLogits, Store,
 // y = W in + the sum over the row's adapters of strength × scale × B (A in) + bias;  out = epilogue(y).
 struct LinearArgs {
   int layer = 0;
-  model::Linear linear = model::Linear::kQkv;
+  model::Linear linear = {};
   const Rows* in = nullptr;
   const Matrix* weight = nullptr;
   const Vector* bias = nullptr;  // Or null.
@@ -112,9 +132,11 @@ struct LinearArgs {
   Rows* out = nullptr;  // Never `in`.
 };
 
-// Causal attention over each slot's pages, with the layer's window and scale.
+// Causal attention over each slot's pages. It reads no page that lies wholly before the window.
 struct AttentionArgs {
-  int layer = 0;
+  model::CachePlace cache;
+  int window = 0;  // A row sees this many positions, itself included; 0 for all.
+  float scale = 1;
   const Rows* queries = nullptr;  // [rows, heads × head_dim]
   Rows* out = nullptr;            // The same shape.
 };
@@ -125,9 +147,15 @@ struct AttentionArgs {
 // rows of `kv_up`.
 struct LatentAttentionArgs {
   int layer = 0;
-  const Rows* queries = nullptr;  // [rows, heads × head_dim]
-  const Matrix* kv_up = nullptr;  // Made as Linear::kKvUp, which dequantizes.
-  Rows* out = nullptr;            // [rows, heads × value_dim]
+  model::Linear linear = {};  // That of `kv_up`.
+  const Matrix* kv_up = nullptr;
+  AttentionArgs attention;  // Its `out` is [rows, heads × value_dim].
+};
+
+// One linear layer of all a layer's experts.
+struct ExpertMatrix {
+  model::Linear linear = {};
+  const Matrix* weight = nullptr;
 };
 
 // y = shared + the sum, over the experts that Route chose for the row, of weight × down(activation(gate(in))
@@ -135,8 +163,9 @@ struct LatentAttentionArgs {
 struct ExpertsArgs {
   int layer = 0;
   const Rows* in = nullptr;
-  const Matrix* gate_up = nullptr;
-  const Matrix* down = nullptr;
+  ExpertMatrix gate_up;
+  ExpertMatrix down;
+  model::Activation activation = model::Activation::kSilu;
   const Rows* shared = nullptr;  // This rank's share; or null.
   AddAndNorm epilogue;
   Rows* out = nullptr;  // May be `in`.

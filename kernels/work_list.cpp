@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "model/layout.h"
+#include "model/pages.h"
 
 namespace lorafleet::kernels {
 namespace {

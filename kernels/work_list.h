@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernels/batch.h"
+#include "kernels/extras.h"
 #include "kernels/operations.h"
-#include "kernels/variants.h"
 #include "model/sharding.h"
 
 namespace lorafleet::kernels {

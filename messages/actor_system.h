@@ -4,7 +4,7 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/allowed_unsafe_message_type.hpp>
 
-#include "messages/message.h"
+#include "messages/frame.h"
 
 // "Unsafe" means that CAF cannot serialize them. It never has to: links carry all that leaves a process.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::messages::Message)

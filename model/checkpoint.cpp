@@ -8,9 +8,9 @@
 #include <map>
 #include <tuple>
 
+#include "base/json.h"
+#include "formats/weight_files.h"
 #include "model/family.h"
-#include "model/formats/json.h"
-#include "model/formats/weight_files.h"
 #include "model/quantization/claim.h"
 #include "model/quantization/rounding.h"
 #include "model/quantization/scheme.h"
@@ -35,11 +35,11 @@ std::string full_name(const WeightNames& names, const std::string& stored) {
 
 std::vector<std::vector<std::span<const std::byte>>> bytes_by_layer(const std::vector<StoredTensor>& stored,
                                                                     const ModelSpec& spec) {
-  const WeightNames& names = *family_named(spec.family).names;
+  const WeightNames& names = family_named(spec.family).names;
   std::multimap<std::string, std::span<const std::byte>> by_name;
   for (const StoredTensor& tensor : stored) by_name.emplace(full_name(names, tensor.name), tensor.bytes);
-  std::vector<std::vector<std::span<const std::byte>>> layers(spec.layers);
-  for (int layer = 0; layer < spec.layers; ++layer) {
+  std::vector<std::vector<std::span<const std::byte>>> layers(spec.layer_count());
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
     const std::string prefix = layer_path(names, layer, "");
     for (auto next = by_name.lower_bound(prefix); next != by_name.end() && next->first.starts_with(prefix);
          ++next)
@@ -48,15 +48,13 @@ std::vector<std::vector<std::span<const std::byte>>> bytes_by_layer(const std::v
   return layers;
 }
 
-// DeepSeek-V3 has one more layer than its config counts, for guessing a second token, which transformers
-// skips too.
 Unclaimed by_stored_name(const std::vector<StoredTensor>& stored, const ModelSpec& spec) {
   const Family& family = family_named(spec.family);
-  const std::string guessing_layer = layer_path(*family.names, spec.layers, "");
+  const std::string guessing_layer = layer_path(family.names, spec.layer_count(), "");
   Unclaimed tensors;
   for (const StoredTensor& tensor : stored) {
-    const std::string name = full_name(*family.names, tensor.name);
-    const bool guesses = family.experts == ExpertKeys::kDeepseekV3 && name.starts_with(guessing_layer);
+    const std::string name = full_name(family.names, tensor.name);
+    const bool guesses = family.names.guesses_second_token && name.starts_with(guessing_layer);
     const bool unused = spec.quantization.scheme && quantizes_activations(name);
     if (!is_leftover_buffer(name) && !guesses && !unused) tensors.add(name, tensor);
   }
@@ -188,11 +186,11 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
     : state_(std::make_unique<State>()) {
   state_->weights = map_weight_files(folder);
   within(folder.string(), [&] {
-    const WeightNames& names = *family_named(spec.family).names;
+    const WeightNames& names = family_named(spec.family).names;
     Unclaimed tensors = by_stored_name(state_->weights.tensors, spec);
     state_->take_ends(tensors, spec, names);
-    for (int layer = 0; layer < spec.layers; ++layer) {
-      if (spec.experts.in_layer(layer)) state_->take_expert_block(tensors, spec, names, layer);
+    for (int layer = 0; layer < spec.layer_count(); ++layer) {
+      if (spec.layers[layer].has_experts()) state_->take_expert_block(tensors, spec, names, layer);
     }
     for (const StoredLinear& linear : stored_linears(spec)) {
       if (!state_->linears.contains({linear.layer, linear.parts.front().module, linear.expert}))
@@ -239,11 +237,11 @@ void Checkpoint::release_pages() const {
 }
 
 void Checkpoint::release_pages(int layer) const {
-  for (const auto bytes : state_->layer_bytes.at(layer)) model::release_pages(bytes);
+  for (const auto bytes : state_->layer_bytes.at(layer)) lorafleet::release_pages(bytes);
 }
 
 void Checkpoint::read_ahead(int layer) const {
-  for (const auto bytes : state_->layer_bytes.at(layer)) model::read_ahead(bytes);
+  for (const auto bytes : state_->layer_bytes.at(layer)) lorafleet::read_ahead(bytes);
 }
 
 }  // namespace lorafleet::model

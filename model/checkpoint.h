@@ -9,9 +9,6 @@
 
 namespace lorafleet::model {
 
-// kFinal's layer index is 0.
-enum class NormSite : uint8_t { kAttention, kMlp, kFinal, kQuery, kKey };
-
 class Checkpoint {
  public:
   // Maps the files. Throws InputError, naming a cut file or a missing, unexplained or wrong-shaped tensor.

@@ -1,39 +1,41 @@
-// The model families, as data: what transformers assumes of each, and what it calls their weights.
+// A model family: how its config.json becomes a ModelSpec, and what its checkpoints call the weights.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "model/checkpoint.h"
+#include "base/json.h"
 #include "model/spec.h"
 
 namespace lorafleet::model {
 
-// A stored linear layer within a decoder layer: `modules` consecutive Modules from `first`, side by side.
-struct Projection {
+// A linear layer that a family names otherwise than kProjections does. A fused one holds the `modules`
+// projections from `first` on, side by side.
+struct OwnName {
   std::string_view name;
   Module first = Module::kQuery;
   int modules = 1;
 };
 
-// A decoder layer's parts lie under BODY.LAYERS.N, and all else but the head under BODY.
+// A decoder layer's parts lie under BODY.LAYERS.N, and all else but the head under BODY. The defaults are
+// Llama's names.
 struct WeightNames {
-  std::string_view body;
-  std::string_view layers;
-  std::string_view token_embedding;
+  std::string_view body = "model";
+  std::string_view layers = "layers";
+  std::string_view token_embedding = "embed_tokens";
   std::string_view position_embedding;
-  std::string_view final_norm;
-  std::string_view attention_norm;
-  std::string_view mlp_norm;
-  std::span<const Projection> projections;  // In the order of Module. An expert's lie under EXPERTS.N.
-  std::string_view experts;
+  std::string_view final_norm = "norm";
+  std::string_view attention_norm = "input_layernorm";
+  std::string_view mlp_norm = "post_attention_layernorm";
+  std::span<const OwnName> own_names;
+  std::string_view experts;  // An expert's projections lie under EXPERTS.N.
   // What checkpoints call the block of the router and the experts, if transformers calls it "mlp" instead.
   std::string_view renamed_block;
-  bool transposed = false;  // Projections are stored [in, out].
+  bool transposed = false;            // Projections are stored [in, out].
+  bool guesses_second_token = false;  // Checkpoints have one more layer for that, which transformers skips.
 };
 
 // transformers holds a layer's experts in two tensors under EXPERTS, each [experts, out, in].
@@ -41,52 +43,34 @@ inline constexpr std::string_view kFusedGateUpName = "gate_up_proj";
 inline constexpr std::string_view kFusedDownName = "down_proj";
 inline constexpr std::string_view kChoiceBiasName = "mlp.gate.e_score_correction_bias";
 
-inline constexpr std::string_view kHeadName = "lm_head";
+inline constexpr std::string_view kHeadName = projection_of(Module::kHead).name;
 
-// What a key that config.json lacks stands for. 0 means that the value follows from the others.
-struct ConfigDefaults {
-  int layers = 32;
-  int hidden = 4096;
-  int intermediate = 0;
-  int heads = 32;
-  int kv_heads = 0;
-  int head_dim = 0;
-  int vocab = 32000;
-  int max_positions = 0;
-  int original_max_positions = 0;
-  std::optional<int> sliding_window;
-  double norm_epsilon = 1e-6;
-  std::string_view activation = "silu";
-  bool tied_head = false;
-  double rope_theta = 10000;
+// A key of config.json that gives biases to some modules.
+struct BiasSwitch {
+  std::string_view key;
+  std::array<Module, 4> listed;
+  size_t count = 0;
+
+  std::span<const Module> modules() const { return std::span(listed).first(count); }
 };
 
-// kRotary: RMS norms, rotary positions and a gated MLP. kLearned: layer norms, a table of positions and no
-// gate.
-enum class Block : uint8_t { kRotary, kLearned };
+inline constexpr BiasSwitch kAttentionBias = {
+    "attention_bias", {Module::kQuery, Module::kKey, Module::kValue, Module::kOutput}, 4};
+inline constexpr BiasSwitch kMlpBias = {"mlp_bias", {Module::kGate, Module::kUp, Module::kDown}, 3};
+inline constexpr std::array kAttentionBiasOnly = {kAttentionBias};
+inline constexpr std::array kAttentionAndMlpBias = {kAttentionBias, kMlpBias};
 
-enum class Biases : uint8_t { kNone, kQkv, kAll, kAttentionFlag, kAttentionAndMlpFlags };
-
-// The last two only if use_sliding_window is set. kUpperLayers: those from max_window_layers on.
-enum class WindowRule : uint8_t { kNone, kAllLayers, kAllLayersIfSet, kUpperLayers };
-
-// Whose keys describe the experts. DeepSeek's families have latent attention too.
-enum class ExpertKeys : uint8_t { kNone, kMixtral, kQwen, kDeepseekV2, kDeepseekV3 };
+inline constexpr std::array<std::string_view, 2> kQueryAndValue = {"q_proj", "v_proj"};
 
 struct Family {
   std::string_view model_type;
   std::string_view architecture;
   std::string_view headless_architecture;
-  const WeightNames* names = nullptr;
-  ConfigDefaults defaults;
-  Block block = Block::kRotary;
-  Biases biases = Biases::kNone;
-  WindowRule windows = WindowRule::kNone;
-  ExpertKeys experts = ExpertKeys::kNone;
-  bool reads_layer_types = false;  // That key then overrides `windows`.
-  bool qk_norm = false;
-  bool partial_rotary = false;
-  bool yarn_means_longrope = false;                // So does "su".
+  // All but the fields that every family reads alike: the family's name, the stored type, the quantization
+  // and the biases of `bias_switches`. Throws InputError for what cannot be computed.
+  ModelSpec (*read)(const Json& config) = nullptr;
+  WeightNames names;
+  std::span<const BiasSwitch> bias_switches;
   std::span<const std::string_view> lora_targets;  // PEFT's, for an adapter that names none.
 };
 
@@ -116,7 +100,6 @@ std::vector<StoredLinear> stored_linears(const ModelSpec& spec, int experts = IN
 // Within a layer, or within an expert.
 std::string_view projection_name(const ModelSpec& spec, Module module);
 std::string_view norm_name(const ModelSpec& spec, NormSite site);
-int64_t norm_size(const ModelSpec& spec, NormSite site);  // 0 if the model has no such norm.
 
 // Turn a path as transformers has it in memory into the checkpoints', and back.
 std::string stored_path(const WeightNames& names, std::string path);

@@ -1,8 +1,16 @@
-// Bounds on a model's sizes that kernels rely on. They lie far above any real model's.
+// Bounds on a model's sizes. They lie far above any real model's, and low enough that no product overflows.
 #pragma once
 
 namespace lorafleet::model {
 
+inline constexpr int kMaxLayers = 1 << 12;
+inline constexpr int kMaxHidden = 1 << 18;
+inline constexpr int kMaxIntermediate = 1 << 22;
+inline constexpr int kMaxFeatures = 1 << 18;  // Of an expert, or of the query latent.
+inline constexpr int kMaxHeads = 1 << 12;
+inline constexpr int kMaxHeadSize = 1 << 12;
+inline constexpr int kMaxVocab = 1 << 24;
+inline constexpr int kMaxPositions = 1 << 27;
 inline constexpr int kMaxExperts = 1 << 10;
 inline constexpr int kMaxLatentPart = 1 << 11;  // The KV latent; a head's plain part, rotary part and value.
 

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::model {
 namespace {
@@ -19,16 +19,11 @@ struct Indivisible {
   std::string_view what;
 };
 
-bool has_mlp(const ModelSpec& spec) {
-  return spec.experts.count == 0 ||
-         std::ranges::find(spec.experts.layers, false) != spec.experts.layers.end();
-}
-
 std::optional<Indivisible> find_indivisible(const ModelSpec& spec, int tp_ranks) {
   if (spec.heads % tp_ranks != 0) return Indivisible{spec.heads, "attention heads"};
   if (spec.kv_heads % tp_ranks != 0 && tp_ranks % spec.kv_heads != 0)
     return Indivisible{spec.kv_heads, "KV heads"};
-  if (has_mlp(spec) && spec.intermediate % tp_ranks != 0)
+  if (spec.has_mlp() && spec.intermediate % tp_ranks != 0)
     return Indivisible{spec.intermediate, "MLP features"};
   if (spec.experts.intermediate % tp_ranks != 0)
     return Indivisible{spec.experts.intermediate, "features of an expert"};
@@ -72,16 +67,25 @@ Slice slice_of(const ModelSpec& spec, Module module, TpRank tp_rank) {
   invariant(tp_rank.index >= 0 && tp_rank.index < tp_rank.count, "a rank lies within its group");
   check_divides(spec, tp_rank.count);
   const auto [in, out] = shape_of(spec, module);
-  if (module == Module::kKey || module == Module::kValue) return {kv_part_of(spec, tp_rank), {0, in}};
-  if (is_replicated(module)) return {{0, out}, {0, in}};
-  if (is_row_parallel(module)) return {{0, out}, part_of(in, tp_rank)};
-  return {part_of(out, tp_rank), {0, in}};
+  switch (projection_of(module).sharding) {
+    case Sharding::kInputs:
+      return {{0, out}, part_of(in, tp_rank)};
+    case Sharding::kKvHeads:
+      return {kv_part_of(spec, tp_rank), {0, in}};
+    case Sharding::kOutputs:
+      return {part_of(out, tp_rank), {0, in}};
+    case Sharding::kWhole:
+      break;
+  }
+  return {{0, out}, {0, in}};
 }
 
 TpRank lora_sharding(const ModelSpec& spec, Module module, TpRank tp_rank) {
-  const bool reads_latent =
-      module == Module::kKvUp || (module == Module::kQuery && spec.latent.query_rank > 0);
-  if (is_expert(module) || is_replicated(module) || reads_latent) tp_rank.fully_sharded = false;
+  const Projection& projection = projection_of(module);
+  const bool reads_latent = projection.in == Width::kKvLatent ||
+                            (projection.in == Width::kQueryInput && spec.latent.query_rank > 0);
+  if (projection.per_expert || projection.sharding == Sharding::kWhole || reads_latent)
+    tp_rank.fully_sharded = false;
   return tp_rank;
 }
 

@@ -35,17 +35,6 @@ struct Slice {
   Range in;
 };
 
-// Each rank makes a part of every output, and the parts are added up.
-constexpr bool is_row_parallel(Module module) {
-  return module == Module::kOutput || module == Module::kDown || module == Module::kSharedDown ||
-         module == Module::kExpertDown;
-}
-
-// Each rank holds all of it.
-constexpr bool is_replicated(Module module) {
-  return module == Module::kQueryLatent || module == Module::kKvLatent || module == Module::kRouter;
-}
-
 // `tp_rank` as the module's LoRAs see it. Those of experts, of replicated modules and of modules that read a
 // latent are never fully sharded.
 TpRank lora_sharding(const ModelSpec& spec, Module module, TpRank tp_rank);

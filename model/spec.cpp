@@ -5,9 +5,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 
-#include "config/error.h"
-#include "model/formats/sha.h"
+#include "base/error.h"
+#include "base/sha.h"
 
 namespace lorafleet::model {
 namespace {
@@ -22,104 +23,101 @@ uint64_t parameters_of(const ModelSpec& spec, Linear linear) {
   return count;
 }
 
+int size_of(const ModelSpec& spec, Width width) {
+  switch (width) {
+    case Width::kAttended:
+      return spec.heads * spec.value_dim();
+    case Width::kExpert:
+      return spec.experts.intermediate;
+    case Width::kExpertCount:
+      return spec.experts.count;
+    case Width::kHidden:
+      return spec.hidden;
+    case Width::kKeys:
+      return spec.kv_heads * spec.head_dim;
+    case Width::kKvLatent:
+      return spec.latent.kv_rank;
+    case Width::kKvLatentAndRotaryKey:
+      return spec.latent.kv_rank + spec.rope.rotary_dim;
+    case Width::kMlp:
+      return spec.intermediate;
+    case Width::kPlainKeysAndValues:
+      return spec.heads * (spec.head_dim - spec.rope.rotary_dim + spec.latent.value_dim);
+    case Width::kQueries:
+      return spec.heads * spec.head_dim;
+    case Width::kQueryInput:
+      return spec.latent.query_rank > 0 ? spec.latent.query_rank : spec.hidden;
+    case Width::kQueryLatent:
+      return spec.latent.query_rank;
+    case Width::kSharedExpert:
+      return spec.experts.shared_intermediate;
+    case Width::kVocabulary:
+      return spec.vocab;
+  }
+  fail_invariant("a width is one of the enum's", __FILE__, __LINE__);
+}
+
+template <class Value>
+std::vector<Value> of_each_layer(const ModelSpec& spec, const std::function<Value(const LayerSpec&)>& field) {
+  std::vector<Value> values;
+  std::ranges::transform(spec.layers, std::back_inserter(values), field);
+  return values;
+}
+
 }  // namespace
 
+bool ModelSpec::has_mlp() const { return !std::ranges::all_of(layers, &LayerSpec::has_experts); }
+
+NormSpec norm_spec(const ModelSpec& spec, NormSite site) {
+  constexpr float kLatentEpsilon = 1e-6F;  // Whatever the config's is.
+  if (site != NormSite::kQuery && site != NormSite::kKey) return {spec.hidden, spec.norm, spec.norm_epsilon};
+  if (!spec.latent.used()) return {spec.qk_norm ? spec.head_dim : 0, NormKind::kRms, spec.norm_epsilon};
+  return {site == NormSite::kQuery ? spec.latent.query_rank : spec.latent.kv_rank, NormKind::kRms,
+          kLatentEpsilon};
+}
+
 ModuleShape shape_of(const ModelSpec& spec, Module module) {
-  switch (module) {
-    case Module::kQuery:
-      return {spec.latent.query_rank > 0 ? spec.latent.query_rank : spec.hidden, spec.heads * spec.head_dim};
-    case Module::kKey:
-    case Module::kValue:
-      return {spec.hidden, spec.kv_heads * spec.head_dim};
-    case Module::kOutput:
-      return {spec.heads * spec.value_dim(), spec.hidden};
-    case Module::kGate:
-    case Module::kUp:
-      return {spec.hidden, spec.intermediate};
-    case Module::kDown:
-      return {spec.intermediate, spec.hidden};
-    case Module::kHead:
-      return {spec.hidden, spec.vocab};
-    case Module::kQueryLatent:
-      return {spec.hidden, spec.latent.query_rank};
-    case Module::kKvLatent:
-      return {spec.hidden, spec.latent.kv_rank + spec.rope.rotary_dim};
-    case Module::kKvUp:
-      return {spec.latent.kv_rank,
-              spec.heads * (spec.head_dim - spec.rope.rotary_dim + spec.latent.value_dim)};
-    case Module::kRouter:
-      return {spec.hidden, spec.experts.count};
-    case Module::kSharedGate:
-    case Module::kSharedUp:
-      return {spec.hidden, spec.experts.shared_intermediate};
-    case Module::kSharedDown:
-      return {spec.experts.shared_intermediate, spec.hidden};
-    case Module::kExpertGate:
-    case Module::kExpertUp:
-      return {spec.hidden, spec.experts.intermediate};
-    case Module::kExpertDown:
-      return {spec.experts.intermediate, spec.hidden};
-  }
-  fail_invariant("a module is one of the enum's", __FILE__, __LINE__);
+  return {size_of(spec, projection_of(module).in), size_of(spec, projection_of(module).out)};
 }
 
 std::span<const Module> modules_of(const ModelSpec& spec, Linear linear) {
-  static constexpr auto kModules = [] {
-    std::array<Module, kModuleCount> all = {};
-    for (int i = 0; i < kModuleCount; ++i) all[i] = static_cast<Module>(i);
-    return all;
+  static constexpr auto kInOrder = [] {
+    std::array<Module, kModuleCount> modules = {};
+    std::ranges::transform(kProjections, modules.begin(), &Projection::module);
+    return modules;
   }();
-  const auto run = [](Module first, size_t count) {
-    return std::span<const Module>(kModules).subspan(static_cast<size_t>(first), count);
-  };
-  switch (linear) {
-    case Linear::kQkv:
-      return run(Module::kQuery, 3);
-    case Linear::kOutput:
-      return run(Module::kOutput, 1);
-    case Linear::kGateUp:
-      return spec.gated_mlp ? run(Module::kGate, 2) : run(Module::kUp, 1);
-    case Linear::kDown:
-      return run(Module::kDown, 1);
-    case Linear::kHead:
-      return run(Module::kHead, 1);
-    case Linear::kLatents:
-      return spec.latent.query_rank > 0 ? run(Module::kQueryLatent, 2) : run(Module::kKvLatent, 1);
-    case Linear::kQuery:
-      return run(Module::kQuery, 1);
-    case Linear::kKvUp:
-      return run(Module::kKvUp, 1);
-    case Linear::kRouter:
-      return run(Module::kRouter, 1);
-    case Linear::kSharedGateUp:
-      return run(Module::kSharedGate, 2);
-    case Linear::kSharedDown:
-      return run(Module::kSharedDown, 1);
-    case Linear::kExpertGateUp:
-      return run(Module::kExpertGate, 2);
-    case Linear::kExpertDown:
-      return run(Module::kExpertDown, 1);
-  }
-  fail_invariant("a linear layer is one of the enum's", __FILE__, __LINE__);
+  const LinearTraits& traits = traits_of(linear);
+  const bool lacks_first = (traits.first == Module::kGate && !spec.gated_mlp) ||
+                           (traits.first == Module::kQueryLatent && spec.latent.query_rank == 0);
+  return std::span(kInOrder).subspan(place_of(traits.first), traits.modules).subspan(lacks_first ? 1 : 0);
 }
 
 std::vector<Linear> linears_of(const ModelSpec& spec, int layer) {
   std::vector<Linear> linears;
   const auto add = [&](std::initializer_list<Linear> more) { linears.insert(linears.end(), more); };
-  spec.latent.used() ? add({Linear::kLatents, Linear::kQuery, Linear::kKvUp}) : add({Linear::kQkv});
-  add({Linear::kOutput});
-  if (!spec.experts.in_layer(layer)) {
-    add({Linear::kGateUp, Linear::kDown});
-    return linears;
+  switch (spec.layers[layer].mixer) {
+    case Mixer::kAttention:
+      add({Linear::kQkv, Linear::kOutput});
+      break;
+    case Mixer::kLatentAttention:
+      add({Linear::kLatents, Linear::kQuery, Linear::kKvUp, Linear::kOutput});
+      break;
   }
-  if (spec.experts.shared_intermediate > 0) add({Linear::kSharedGateUp, Linear::kSharedDown});
-  add({Linear::kRouter, Linear::kExpertGateUp, Linear::kExpertDown});
+  switch (spec.layers[layer].feed_forward) {
+    case FeedForward::kMlp:
+      add({Linear::kGateUp, Linear::kDown});
+      break;
+    case FeedForward::kExperts:
+      if (spec.experts.shared_intermediate > 0) add({Linear::kSharedGateUp, Linear::kSharedDown});
+      add({Linear::kRouter, Linear::kExpertGateUp, Linear::kExpertDown});
+      break;
+  }
   return linears;
 }
 
 std::vector<Linear> linears_of(const ModelSpec& spec) {
   std::vector<Linear> linears;
-  for (int layer = 0; layer < spec.layers; ++layer) {
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
     for (const Linear linear : linears_of(spec, layer)) {
       if (std::ranges::count(linears, linear) == 0) linears.push_back(linear);
     }
@@ -128,13 +126,22 @@ std::vector<Linear> linears_of(const ModelSpec& spec) {
   return linears;
 }
 
+std::vector<Module> modules_in(const ModelSpec& spec, Product product) {
+  std::vector<Module> modules;
+  for (const Linear linear : linears_of(spec)) {
+    if (traits_of(linear).product == product)
+      std::ranges::copy(modules_of(spec, linear), std::back_inserter(modules));
+  }
+  return modules;
+}
+
 int copies_of(const ModelSpec& spec, Module module) { return is_expert(module) ? spec.experts.count : 1; }
 
 uint64_t parameter_count(const ModelSpec& spec) {
   const uint64_t hidden = spec.hidden;
   const uint64_t norm = spec.norm == NormKind::kLayer ? 2 * hidden : hidden;
   uint64_t layers = 0;
-  for (int layer = 0; layer < spec.layers; ++layer) {
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
     layers +=
         2 * norm + (spec.qk_norm ? 2 * spec.head_dim : 0) + spec.latent.query_rank + spec.latent.kv_rank;
     for (const Linear linear : linears_of(spec, layer)) layers += parameters_of(spec, linear);
@@ -144,27 +151,38 @@ uint64_t parameter_count(const ModelSpec& spec) {
   return spec.vocab * hidden + positions + layers + norm + head;
 }
 
+// The data folder holds fingerprints, so a new field counts only for the models that use it.
 std::string fingerprint_of(const ModelSpec& spec) {
+  std::vector<bool> biases;
+  for (const Module module : {Module::kQuery, Module::kKey, Module::kValue, Module::kOutput, Module::kGate,
+                              Module::kUp, Module::kDown, Module::kHead})
+    biases.push_back(spec.has_bias[static_cast<size_t>(module)]);
   Sha sha(Sha::Kind::kSha256);
-  sha.add(fmt::format("{} {} {} {} {} {} {} {} {};", spec.family, spec.layers, spec.hidden, spec.intermediate,
-                      spec.heads, spec.kv_heads, spec.head_dim, spec.vocab, spec.max_positions));
+  sha.add(fmt::format("{} {} {} {} {} {} {} {} {};", spec.family, spec.layer_count(), spec.hidden,
+                      spec.intermediate, spec.heads, spec.kv_heads, spec.head_dim, spec.vocab,
+                      spec.max_positions));
   sha.add(fmt::format("{} {} {} {} {} {} {};", static_cast<int>(spec.norm), spec.norm_epsilon,
                       static_cast<int>(spec.activation), spec.gated_mlp, spec.qk_norm, spec.tied_head,
-                      std::vector<bool>(spec.has_bias.begin(),
-                                        spec.has_bias.begin() + static_cast<int>(Module::kQueryLatent))));
+                      biases));
   // Frequencies come from the C library's pow, whose last bit may differ between two hosts.
   sha.add(fmt::format("{} {:.4g}; {:.4g}; {} {:.4g};", spec.rope.rotary_dim,
                       fmt::join(spec.rope.frequencies, " "), fmt::join(spec.rope.long_frequencies, " "),
                       spec.rope.long_above, spec.rope.factor));
-  sha.add(fmt::format("{} {}", spec.windows, spec.attention_scales));
+  sha.add(fmt::format("{} {}", of_each_layer<int>(spec, &LayerSpec::window),
+                      of_each_layer<float>(spec, &LayerSpec::attention_scale)));
   if (const LatentAttention& latent = spec.latent; latent.used())
     sha.add(
         fmt::format(";{} {} {} {}", latent.kv_rank, latent.query_rank, latent.value_dim, latent.interleaved));
   if (const Experts& experts = spec.experts; experts.count > 0) {
     sha.add(fmt::format(";{} {} {} {} {} {} {} {} {} {}", experts.count, experts.active, experts.intermediate,
                         experts.shared_intermediate, static_cast<int>(experts.scoring), experts.groups,
-                        experts.active_groups, experts.normalize, experts.scale, experts.layers));
+                        experts.active_groups, experts.normalize, experts.scale,
+                        of_each_layer<bool>(spec, &LayerSpec::has_experts)));
   }
+  std::vector<float> multipliers = of_each_layer<float>(spec, &LayerSpec::residual_multiplier);
+  multipliers.insert(multipliers.end(), {spec.embedding_multiplier, spec.logit_multiplier});
+  if (std::ranges::count(multipliers, 1.0F) < std::ssize(multipliers))
+    sha.add(fmt::format(";{}", multipliers));
   if (!spec.quantization.at_load) sha.add(spec.quantization.description);
   return sha.finish().substr(0, 16);
 }

@@ -10,55 +10,15 @@
 #include <string>
 #include <vector>
 
-#include "model/tensor.h"
+#include "base/tensor.h"
+#include "model/projections.h"
 
 namespace lorafleet::model {
 
-// A projection that an adapter may change. A checkpoint's fused tensor (qkv_proj, c_attn) is several.
-enum class Module : uint8_t {
-  kQuery,  // With a query latent, it reads that: q_b_proj.
-  kKey,
-  kValue,
-  kOutput,
-  kGate,
-  kUp,
-  kDown,
-  kHead,
-  kQueryLatent,  // q_a_proj
-  kKvLatent,     // kv_a_proj_with_mqa: the latent, then the rotary part of the key.
-  kKvUp,         // kv_b_proj: head by head, the key's plain part and then the value.
-  kRouter,
-  kSharedGate,
-  kSharedUp,
-  kSharedDown,
-  kExpertGate,  // A layer has one of these three for each expert.
-  kExpertUp,
-  kExpertDown,
-};
-inline constexpr int kModuleCount = 18;
-inline constexpr int kModulesPerExpert = 3;
-
-constexpr bool is_expert(Module module) { return module >= Module::kExpertGate; }
-
-// One GEMM: modules that read the same input, with their outputs side by side. kHead's layer index is 0.
-enum class Linear : uint8_t {
-  kQkv,
-  kOutput,
-  kGateUp,
-  kDown,
-  kHead,
-  kLatents,  // kQueryLatent, if the model has it, and kKvLatent.
-  kQuery,
-  kKvUp,  // Never run alone: latent attention absorbs it.
-  kRouter,
-  kSharedGateUp,
-  kSharedDown,
-  kExpertGateUp,  // These two are grouped GEMMs, of all a layer's experts.
-  kExpertDown,
-};
-inline constexpr int kLinearCount = 13;
-
 enum class NormKind : uint8_t { kRms, kLayer };
+// kFinal's layer is 0. kQuery and kKey are the norms of heads, or with latent attention those of the latents.
+enum class NormSite : uint8_t { kAttention, kMlp, kFinal, kQuery, kKey };
+inline constexpr int kNormSiteCount = 5;
 enum class Activation : uint8_t { kSilu, kGelu, kGeluTanh, kRelu };
 
 // Rotates element i with element i + rotary_dim / 2 of each query and key head, by position × frequency.
@@ -82,8 +42,6 @@ struct LatentAttention {
   bool used() const { return kv_rank > 0; }
 };
 
-inline constexpr float kLatentNormEpsilon = 1e-6F;  // Whatever the config's is.
-
 enum class Scoring : uint8_t {
   kSoftmax,  // A group is as good as its best expert.
   kSigmoid,  // Experts are chosen by score + the router's choice bias, and a group by its best two.
@@ -99,11 +57,8 @@ struct Experts {
   Scoring scoring = Scoring::kSoftmax;
   int groups = 1;  // Runs of count / groups experts.
   int active_groups = 1;
-  bool normalize = false;    // The weights are divided by their sum,
-  float scale = 1;           // and then multiplied by this.
-  std::vector<bool> layers;  // [layers]: which have experts in place of the MLP. Empty for a dense model.
-
-  bool in_layer(int layer) const { return count > 0 && layers[layer]; }
+  bool normalize = false;  // The weights are divided by their sum,
+  float scale = 1;         // and then multiplied by this.
 };
 
 class QuantizationScheme;
@@ -120,9 +75,24 @@ struct Quantization {
   }
 };
 
+// How a layer lets positions exchange information, and what it then does to each position alone.
+enum class Mixer : uint8_t { kAttention, kLatentAttention };
+enum class FeedForward : uint8_t { kMlp, kExperts };
+
+// The sizes of its parts are the model's.
+struct LayerSpec {
+  Mixer mixer = Mixer::kAttention;
+  FeedForward feed_forward = FeedForward::kMlp;
+  int window = 0;                 // A row sees this many positions, itself included; 0 for all.
+  float attention_scale = 1;      // Multiplies query · key.
+  float residual_multiplier = 1;  // Multiplies what each of the two parts adds to the residual.
+
+  bool has_experts() const { return feed_forward == FeedForward::kExperts; }
+};
+
 struct ModelSpec {
   std::string family;  // config.json's model_type.
-  int layers = 0;
+  std::vector<LayerSpec> layers;
   int hidden = 0;
   int intermediate = 0;
   int heads = 0;
@@ -138,13 +108,15 @@ struct ModelSpec {
   bool tied_head = false;
   std::array<bool, kModuleCount> has_bias = {};
   Rope rope;
-  std::vector<int> windows;  // [layers]: a row sees this many positions, itself included; 0 for all.
-  std::vector<float> attention_scales;   // [layers]: multiplies query · key.
+  float embedding_multiplier = 1;
+  float logit_multiplier = 1;
   DType stored_dtype = DType::kFloat32;  // As config.json states it.
   LatentAttention latent;
   Experts experts;
   Quantization quantization;
 
+  int layer_count() const { return static_cast<int>(layers.size()); }
+  bool has_mlp() const;  // In any layer.
   int value_dim() const { return latent.used() ? latent.value_dim : head_dim; }
   // What one position of one layer takes in a page.
   int kv_elements() const {
@@ -157,12 +129,21 @@ struct ModuleShape {
   int out = 0;
 };
 
+struct NormSpec {
+  int size = 0;  // 0 if the model has no such norm.
+  NormKind kind = NormKind::kRms;
+  float epsilon = 0;
+};
+
+NormSpec norm_spec(const ModelSpec& spec, NormSite site);
 ModuleShape shape_of(const ModelSpec& spec, Module module);
 std::span<const Module> modules_of(const ModelSpec& spec, Linear linear);  // In output order.
 std::vector<Linear> linears_of(const ModelSpec& spec, int layer);          // Without the head.
 std::vector<Linear> linears_of(const ModelSpec& spec);  // Those of any layer, and the head last.
-int copies_of(const ModelSpec& spec, Module module);    // In a layer that has it: 1, or the experts.
-uint64_t parameter_count(const ModelSpec& spec);        // A tied head counts once.
+std::vector<Module> modules_in(const ModelSpec& spec,
+                               Product product);      // Of all the linear layers that it runs.
+int copies_of(const ModelSpec& spec, Module module);  // In a layer that has it: 1, or the experts.
+uint64_t parameter_count(const ModelSpec& spec);      // A tied head counts once.
 
 // Reads config.json. Throws InputError, naming the architecture or setting that cannot be computed.
 ModelSpec read_spec(const std::filesystem::path& folder);

@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "model/formats/json.h"
+#include "base/json.h"
 
 namespace lorafleet::model {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "model/formats/safetensors.h"
+#include "formats/safetensors.h"
 
 namespace lorafleet::model {
 

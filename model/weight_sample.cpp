@@ -33,10 +33,10 @@ std::vector<float> sample_weights(const std::filesystem::path& folder) {
   std::vector<float> sample;
   add(checkpoint.token_embedding(), sample);
   add(checkpoint.norm_weight(0, NormSite::kFinal), sample);
-  for (int layer = 0; layer < spec.layers; ++layer) {
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
     add(checkpoint.norm_weight(layer, NormSite::kAttention), sample);
     // One packed row may lie all over its matrix, so reading one of each would read the whole model.
-    if (!spec.quantization.description.empty() && layer != spec.layers / 2) continue;
+    if (!spec.quantization.description.empty() && layer != spec.layer_count() / 2) continue;
     for (const Linear linear : linears_of(spec, layer)) {
       for (const Module module : modules_of(spec, linear)) add(checkpoint.weight(layer, module), sample);
     }

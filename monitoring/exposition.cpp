@@ -8,7 +8,7 @@
 #include <limits>
 #include <utility>
 
-#include "config/printable.h"
+#include "base/printable.h"
 
 namespace lorafleet::monitoring {
 namespace {
@@ -37,7 +37,7 @@ uint32_t hash_of(std::string_view bytes) {
 }  // namespace
 
 std::string label_of(std::string_view name, size_t max_bytes) {
-  std::string label = config::printable(name);
+  std::string label = printable(name);
   if (label.size() <= max_bytes) return label;
   const std::string tail = fmt::format("~{:08x}", hash_of(name));
   size_t kept = max_bytes - tail.size();

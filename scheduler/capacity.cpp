@@ -4,8 +4,26 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 namespace lorafleet::scheduler {
+
+int Capacity::first_page_read(int group, int position) const {
+  return windows[group] == 0 ? 0 : std::max(0, position + 1 - windows[group]) / replica.page_tokens;
+}
+
+int Capacity::most_pages(int group) const {
+  constexpr int kStepsInFlight = 2;
+  // One more page, since the window may begin within one.
+  return windows[group] == 0 ? pages_for(replica.max_model_len)
+                             : pages_for(windows[group] + kStepsInFlight * replica.max_rows) + 1;
+}
+
+int Capacity::kv_pages(int pages_of_positions) const {
+  int pages = 0;
+  for (int group = 0; group < groups(); ++group) pages += std::min(pages_of_positions, most_pages(group));
+  return pages;
+}
 
 // An adapter that a stack names twice lies in the pool once.
 int Capacity::adapter_pages(const Request& request) const {
@@ -21,8 +39,13 @@ int Capacity::adapter_pages(const Request& request) const {
 int Capacity::max_tokens_for(const Request& request) const {
   const messages::Submit& submit = request.submit;
   if (!submit.open_ended) return submit.max_tokens;
+  const int available = replica.pages - adapter_pages(request);
+  const auto lengths = std::views::iota(1, pages_for(replica.max_model_len) + 1);
+  const int64_t fitting =
+      std::ranges::partition_point(lengths, [&](int pages) { return kv_pages(pages) <= available; }) -
+      lengths.begin();
   // The last token is drawn but never read, so it needs no page.
-  const int64_t pooled = int64_t{replica.pages - adapter_pages(request)} * replica.page_tokens + 1;
+  const int64_t pooled = fitting * replica.page_tokens + 1;
   const int room =
       static_cast<int>(std::clamp<int64_t>(pooled, 0, replica.max_model_len)) - submit.prompt_length;
   return std::min(submit.max_tokens, std::max(room, request.generated() + 1));
@@ -39,7 +62,7 @@ std::optional<std::string> Capacity::misfit(const Request& request) const {
         "its adapters need {} groups of ranks a row, and a step has room for {}; raise --max-step-rows",
         request.row_groups(), replica.max_row_groups);
   }
-  const int for_tokens = pages_for(tokens - 1);
+  const int for_tokens = kv_pages(pages_for(tokens - 1));
   const int for_adapters = adapter_pages(request);
   if (for_tokens + for_adapters > replica.pages) {
     return fmt::format(

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "messages/steps.h"
+#include "messages/steps.gen.h"
 #include "scheduler/request.h"
 
 namespace lorafleet::scheduler {
@@ -12,12 +12,20 @@ namespace lorafleet::scheduler {
 struct Capacity {
   messages::Register replica;
   int tiles_per_page = 0;
-  int long_rope_above = 0;  // Rope::long_above.
+  int long_rope_above = 0;         // Rope::long_above.
+  std::vector<int> windows = {0};  // Of each cache group: see model/cache.h.
 
   model::Split split() const { return {replica.tp, replica.fully_sharded}; }
   int pages_of(const AdapterSize& size) const { return size.pages(tiles_per_page, split()); }
   int adapter_pages(const Request& request) const;
   int pages_for(int positions) const { return (positions + replica.page_tokens - 1) / replica.page_tokens; }
+  int groups() const { return static_cast<int>(windows.size()); }
+  // In that cache group, no row from `position` on reads a page before this one.
+  int first_page_read(int group, int position) const;
+  // The most that a request holds of one group at once: its window, and the rows of the steps in flight.
+  int most_pages(int group) const;
+  // The most that a request with so many pages of positions holds at once, in all groups together.
+  int kv_pages(int pages_of_positions) const;
   bool needs_long_rope(int length) const { return long_rope_above > 0 && length > long_rope_above; }
 
   // Why the request can never run here, or nothing if it can.

@@ -4,7 +4,7 @@
 #include <string>
 #include <variant>
 
-#include "messages/steps.h"
+#include "messages/steps.gen.h"
 #include "scheduler/request.h"
 
 namespace lorafleet::scheduler {
@@ -20,7 +20,6 @@ struct Retire {
 // Follows the withdrawal of every request. The batcher reports when the last step has ended.
 struct Drain {
   bool undo = false;
-  bool tell_worker = true;  // An older one knows no SetDrained.
 };
 
 using Order =

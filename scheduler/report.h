@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "messages/requests.h"
+#include "messages/requests.gen.h"
 #include "scheduler/request.h"
 
 namespace lorafleet::scheduler {

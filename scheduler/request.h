@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "messages/steps.h"
+#include "messages/steps.gen.h"
 #include "model/split_tiles.h"
 
 namespace lorafleet::scheduler {

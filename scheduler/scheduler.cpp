@@ -1,11 +1,11 @@
 // Wires the scheduler role together.
 #include "scheduler/scheduler.h"
 
+#include "hub/locate.h"
 #include "model/checkpoint.h"
-#include "model/hub.h"
 #include "monitoring/endpoint.h"
 #include "scheduler/actors/switchboard.h"
-#include "scheduler/cluster_weights.h"
+#include "scheduler/cluster/weights.h"
 #include "scheduler/jobs/service.h"
 
 namespace lorafleet::scheduler {
@@ -26,9 +26,9 @@ BaseModel base_model(const config::RoleSettings& role, const model::ModelSpec& s
           .text_folder = [folder] { return folder(model::ModelFiles::kText); }};
 }
 
-Router open_router(Store& store, const RouterLimits& limits) {
-  Router router(limits);
-  router.on_store_change(store.open(), std::chrono::steady_clock::now());
+std::unique_ptr<Router> open_router(Store& store, const RouterLimits& limits) {
+  auto router = std::make_unique<Router>(limits);
+  router->on_store_change(store.open(), std::chrono::steady_clock::now());
   return router;
 }
 

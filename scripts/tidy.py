@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on the given files, or on all, and remembers which were clean.
 
+A file that the build compiles as part of a unit is checked with that whole unit.
 A clean result holds while clang-tidy, its settings, the flags, the source and every header that it included
 are the same. Paths in the checkout are kept relative, so checkouts share the results.
 """
@@ -27,6 +28,7 @@ RESULTS = CACHE / "tidy"
 KEEP_RESULTS_S = 30 * 24 * 3600
 # The flags that change what the code means, in the spellings of both g++ and nvcc.
 MEANINGFUL_FLAG = re.compile(r"-(I|D|U|O|m|std=|isystem)")
+UNIT_MEMBER = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 INCLUDED_HEADER = re.compile(r"^\.+ (.+)\n", re.MULTILINE)
 
 
@@ -49,6 +51,11 @@ def clang_flags(entry: dict[str, str]) -> list[str]:
 def compile_flags(build: Path) -> dict[Path, list[str]]:
     entries = json.loads((build / "compile_commands.json").read_text())
     return {Path(entry["file"]).resolve(): clang_flags(entry) for entry in entries}
+
+
+def units_by_member(known: dict[Path, list[str]]) -> dict[Path, Path]:
+    units = (path for path in known if path.parent.name == "Unity")
+    return {Path(name).resolve(): unit for unit in units for name in UNIT_MEMBER.findall(unit.read_text())}
 
 
 def flags_for(source: Path, known: dict[Path, list[str]]) -> list[str] | None:
@@ -75,9 +82,15 @@ def digest(name: str) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
 
 
+def settings_for(source: Path) -> Path:
+    """The nearest .clang-tidy above the source, or above a unit's first member."""
+    if source.parent.name == "Unity":
+        source = Path(UNIT_MEMBER.findall(source.read_text())[0])
+    return next(folder / ".clang-tidy" for folder in source.parents if (folder / ".clang-tidy").exists())
+
+
 def result_file(source: Path, flags: list[str], version: str) -> Path:
-    settings = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
-    contents = [digest(str(path)) for path in (source, *settings)]
+    contents = [digest(str(settings_for(source))), digest(".clang-tidy"), relative(source.read_text())]
     key = json.dumps([version, relative(str(source)), [relative(flag) for flag in flags], contents])
     return RESULTS / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
 
@@ -99,7 +112,15 @@ def check(source: Path, flags: list[str], version: str, started: float) -> Outco
     result = result_file(source, flags, version)
     if is_known_clean(result):
         return Outcome(cached=True)
-    command = [str(CLANG_TIDY), "--quiet", str(source), "--", *flags, "-H"]
+    command = [
+        str(CLANG_TIDY),
+        "--quiet",
+        f"--config-file={settings_for(source)}",
+        str(source),
+        "--",
+        *flags,
+        "-H",
+    ]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if run.returncode != 0:
         details = run.stdout + INCLUDED_HEADER.sub("", run.stderr)
@@ -129,8 +150,11 @@ def main() -> int:
     forget_old_results()
     version = subprocess.check_output([CLANG_TIDY, "--version"], text=True)
     known = compile_flags(arguments.build)
+    units = units_by_member(known)
+    known |= {member: known[unit] for member, unit in units.items()}
+    sources = [file.resolve() for file in arguments.files] or all_sources()
     jobs = []
-    for source in [file.resolve() for file in arguments.files] or all_sources():
+    for source in dict.fromkeys(units.get(source, source) for source in sources):
         if flags := flags_for(source, known):
             jobs.append((source, flags))
         else:
@@ -143,7 +167,7 @@ def main() -> int:
             outcomes.append(outcome)
     failures = sum(bool(outcome.findings) for outcome in outcomes)
     cached = sum(outcome.cached for outcome in outcomes)
-    print(f"clang-tidy: {len(outcomes)} files, {cached} known clean, {failures} with findings")
+    print(f"clang-tidy: {len(outcomes)} units, {cached} known clean, {failures} with findings")
     return 1 if failures or not outcomes else 0
 
 

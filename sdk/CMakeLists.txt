@@ -11,12 +11,14 @@ find_package(nlohmann_json REQUIRED)
 set(public_headers adapter.h client.h cluster.h error.h generation.h job.h)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # Compiled again, so that the one installed library is whole.
-set(borrowed config/error.cpp config/values.cpp http/client.cpp http/curl.cpp http/event_parser.cpp)
+set(borrowed base/error.cpp config/values.cpp http/client.cpp http/curl.cpp http/event_parser.cpp)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)
 
 add_library(lorafleet_sdk STATIC ${sources} ${borrowed})
 add_library(lorafleet::sdk ALIAS lorafleet_sdk)
-set_target_properties(lorafleet_sdk PROPERTIES EXPORT_NAME sdk POSITION_INDEPENDENT_CODE ON)
+set_target_properties(lorafleet_sdk PROPERTIES EXPORT_NAME sdk POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON
+                      UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP sdk)
 target_compile_features(lorafleet_sdk PUBLIC cxx_std_20)
 target_link_libraries(lorafleet_sdk
   PRIVATE CURL::libcurl fmt::fmt LibArchive::LibArchive $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

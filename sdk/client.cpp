@@ -1,13 +1,18 @@
-// Maps the calls of the catalog to their routes.
+// Maps each call to its route.
 #include "sdk/client.h"
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <thread>
 
+#include "adapter/files.h"
 #include "config/values.h"
 #include "sdk/bodies.h"
 #include "sdk/connection.h"
+#include "sdk/generation_wire.h"
 #include "sdk/pending_file.h"
 #include "sdk/wire.h"
 
@@ -16,6 +21,10 @@ namespace {
 
 namespace fs = std::filesystem;
 using enum Error::Kind;
+
+constexpr size_t kPageItems = 100;
+constexpr std::chrono::milliseconds kFirstPoll{50};
+constexpr std::chrono::milliseconds kSlowestPoll{1000};
 
 std::string adapter_route(const std::string& id) {
   return route_to("/v1/adapters", id, "the adapter's name");
@@ -26,6 +35,40 @@ http::Call upload_call(const std::string& name, http::BodySource& body, const Up
   std::string target = fmt::format("{}?activate={}", adapter_route(name), options.activate);
   add_parameter(target, "qkv_layout", options.qkv_layout);
   return {.method = "PUT", .target = target, .body = &body, .progress = progress};
+}
+
+Delivery delivery_to(const Sink& on_text) { return on_text ? Delivery::kStream : Delivery::kWhole; }
+
+template <class Item>
+std::vector<Item> list_items(auto& connection, std::optional<Page<Item>> (*read_page)(std::string_view),
+                             std::string_view route, size_t limit) {
+  std::vector<Item> items;
+  while (items.size() < limit) {
+    std::string target = fmt::format("{}?limit={}", route, std::min(kPageItems, limit - items.size()));
+    if (!items.empty()) add_parameter(target, "after", items.back().id);
+    Page<Item> page = connection.ask({.target = target}, read_page);
+    std::ranges::move(page.items, std::back_inserter(items));
+    if (!page.has_more || page.items.empty()) break;
+  }
+  return items;
+}
+
+std::string file_route(const std::string& id) { return route_to("/v1/files", id, "the file's id"); }
+std::string job_route(const std::string& id) { return route_to("/v1/batches", id, "the job's id"); }
+
+// Optimizer states and logs stay behind.
+std::vector<UploadFile> content_of(const fs::path& folder) {
+  const auto has_file = [&](const std::string& name) { return fs::is_regular_file(folder / name); };
+  const model::FormatFiles* format = model::find_format(has_file);
+  if (format == nullptr) throw Error(kLocal, fmt::format("{} holds no adapter's weights", folder.string()));
+  std::vector<UploadFile> files;
+  for (const std::string& name : model::files_at_hand(*format, has_file))
+    files.push_back({name, folder / name});
+  if (format->format != model::AdapterFormat::kNemoExport) return files;
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    if (file.extension() == ".bin" && fs::is_regular_file(file)) files.push_back({file.filename(), file});
+  }
+  return files;
 }
 
 }  // namespace
@@ -80,6 +123,16 @@ Adapter Client::upload_files(const std::string& name, const std::vector<UploadFi
   return connection_->ask(upload_call(name, body, options, progress), read_adapter);
 }
 
+Adapter Client::upload_folder(const std::string& name, const fs::path& folder, const UploadOptions& options,
+                              const Progress& progress) {
+  try {
+    return upload_files(name, content_of(folder), options, progress);
+  } catch (const fs::filesystem_error& error) {
+    throw Error(Error::Kind::kLocal,
+                fmt::format("cannot read {}: {}", error.path1().string(), error.code().message()));
+  }
+}
+
 uint64_t Client::backup(const fs::path& file, const Progress& progress) {
   // A whole tar ends in two empty blocks. A proxy may have turned a broken reply into a finished one.
   constexpr size_t kEndBytes = 1024;
@@ -112,6 +165,119 @@ std::string Client::merge(const std::string& replica, const std::string& stack) 
 
 std::string Client::unmerge(const std::string& replica) {
   return connection_->ask_for_line("/v1/cluster/unmerge", write_merge(replica, std::nullopt));
+}
+
+Reply Client::chat(const std::vector<Message>& messages, const Request& request, const Sink& on_text,
+                   const Progress& progress) {
+  return connection_->generate("/v1/chat/completions", write_chat(messages, request, delivery_to(on_text)),
+                               on_text, progress);
+}
+
+Reply Client::complete(const std::string& prompt, const Request& request, const Sink& on_text,
+                       const Progress& progress) {
+  return connection_->generate("/v1/completions", write_completion(prompt, request, delivery_to(on_text)),
+                               on_text, progress);
+}
+
+std::vector<std::string> Client::models() { return connection_->ask({.target = "/v1/models"}, read_models); }
+
+Usage Client::usage(const UsageQuery& query) {
+  Usage usage;
+  UsagePage page;
+  do {
+    std::string target = "/v1/usage";
+    add_parameter(target, "start", query.start);
+    add_parameter(target, "end", query.end);
+    add_parameter(target, "adapter", query.adapter);
+    add_parameter(target, "page", page.next);
+    page = connection_->ask({.target = target}, read_usage_page);
+    std::ranges::move(page.rows, std::back_inserter(usage.rows));
+  } while (!page.next.empty());
+  for (const UsageRow& row : usage.rows) usage.total += row.counts;
+  return usage;
+}
+
+Cluster Client::cluster() { return connection_->ask({.target = "/v1/cluster"}, read_cluster); }
+
+Drain Client::drain(const std::string& replica) {
+  JsonBody body(write_drain(replica, false));
+  return connection_->ask({.method = "POST", .target = "/v1/cluster/drain", .body = &body}, read_drain);
+}
+
+Drain Client::undrain(const std::string& replica) {
+  JsonBody body(write_drain(replica, true));
+  return connection_->ask({.method = "POST", .target = "/v1/cluster/drain", .body = &body}, read_drain);
+}
+
+File Client::upload_file(const std::filesystem::path& lines, const Progress& progress) {
+  FormBody body("batch", lines);
+  return connection_->ask({.method = "POST", .target = "/v1/files", .body = &body, .progress = progress},
+                          read_file_entry);
+}
+
+std::vector<File> Client::files() { return list_items(*connection_, read_files, "/v1/files", SIZE_MAX); }
+
+void Client::read_file(const std::string& id, const Sink& sink, const Progress& progress) {
+  connection_->send({.target = file_route(id) + "/content", .sink = sink, .progress = progress});
+}
+
+uint64_t Client::download_file(const std::string& id, const std::filesystem::path& file,
+                               const Progress& progress) {
+  PendingFile pending(file);
+  if (!id.empty()) read_file(id, [&](std::string_view bytes) { pending.append(bytes); }, progress);
+  pending.commit();
+  return pending.size();
+}
+
+void Client::remove_file(const std::string& id) {
+  connection_->ask({.method = "DELETE", .target = file_route(id)}, read_deleted);
+}
+
+Job Client::create_job(const std::string& file_id, const JobOptions& options) {
+  JsonBody body(write_job(file_id, options));
+  return connection_->ask({.method = "POST", .target = "/v1/batches", .body = &body}, read_job);
+}
+
+Job Client::submit_job(const std::filesystem::path& lines, const JobOptions& options,
+                       const Progress& progress) {
+  const File file = upload_file(lines, progress);
+  JobOptions filled = options;
+  if (filled.endpoint.empty()) filled.endpoint = endpoint_in(lines);
+  try {
+    return create_job(file.id, filled);
+  } catch (const Error& error) {
+    // The caller never learns the file's id. After any other failure the job may exist, and need the file.
+    if (error.kind() == Error::Kind::kRefused) remove_file(file.id);
+    throw;
+  }
+}
+
+Job Client::job(const std::string& id) { return connection_->ask({.target = job_route(id)}, read_job); }
+
+std::vector<Job> Client::jobs(size_t limit) {
+  return list_items(*connection_, read_jobs, "/v1/batches", limit);
+}
+
+Job Client::cancel_job(const std::string& id) {
+  JsonBody body("{}");
+  return connection_->ask({.method = "POST", .target = job_route(id) + "/cancel", .body = &body}, read_job);
+}
+
+Job Client::wait_for_job(Job job, const std::function<void(const Job&)>& on_poll) {
+  using Clock = std::chrono::steady_clock;
+  const std::chrono::seconds patience(connection_->server().timeout_s);
+  Clock::time_point last_answer = Clock::now();
+  for (auto pause = kFirstPoll;; pause = std::min(2 * pause, kSlowestPoll)) {
+    if (on_poll) on_poll(job);
+    if (job.has_ended()) return job;
+    std::this_thread::sleep_for(pause);
+    try {
+      job = this->job(job.id);
+      last_answer = Clock::now();
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::kUnavailable || Clock::now() - last_answer > patience) throw;
+    }
+  }
 }
 
 }  // namespace lorafleet::sdk

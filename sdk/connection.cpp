@@ -4,7 +4,9 @@
 #include <fmt/format.h>
 
 #include "config/values.h"
+#include "http/event_parser.h"
 #include "sdk/bodies.h"
+#include "sdk/generation_wire.h"
 #include "sdk/wire.h"
 
 namespace lorafleet::sdk {
@@ -59,6 +61,32 @@ std::string Client::Connection::ask_for_line(const std::string& route, std::stri
   const http::Reply reply = send(call);
   if (!reply.content_type.starts_with("text/plain")) refuse_stranger(call, reply.status);
   return std::string(config::trim(reply.body));
+}
+
+Reply Client::Connection::generate(const std::string& route, std::string json, const Sink& on_text,
+                                   const Progress& progress) {
+  JsonBody body(std::move(json));
+  http::Call call{.method = "POST", .target = route, .body = &body, .progress = progress};
+  if (!on_text) return ask(call, read_reply);
+
+  Reply reply;
+  bool is_done = false;
+  http::EventParser parser;
+  const http::EventParser::Sink on_event = [&](std::string_view event) {
+    is_done = event == "[DONE]";
+    if (is_done) return;
+    const std::optional<std::string> text = read_event(event, reply);
+    if (!text) refuse_stranger(call, 200);
+    if (!text->empty()) on_text(*text);
+  };
+  call.sink = [&](std::string_view bytes) { parser.feed(bytes, on_event); };
+  const http::Reply head = send(call);
+  if (!head.content_type.starts_with("text/event-stream")) refuse_stranger(call, head.status);
+  // A proxy may have turned a broken stream into a finished one.
+  if (!is_done)
+    throw Error(Error::Kind::kUnavailable, fmt::format("the stream from {} broke off", server_.url),
+                head.status);
+  return reply;
 }
 
 void Client::Connection::refuse_stranger(const http::Call& call, int status) const {

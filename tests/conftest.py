@@ -15,6 +15,7 @@ from tests.harness.processes import Launcher
 
 BUILD_BIN_DIR = Path(__file__).resolve().parents[1] / "build" / "bin"
 DTYPES = {"cpu": ("float32", "bfloat16"), "cuda": ("bfloat16", "float16")}
+SLOW_FOLDERS = ("clients", "deploy")
 OPEN_LAUNCHERS = pytest.StashKey[list[Launcher]]()
 
 
@@ -36,6 +37,13 @@ def pytest_generate_tests(metafunc):
     """A test or fixture that takes `dtype` runs once for each type of the device."""
     if "dtype" in metafunc.fixturenames:
         metafunc.parametrize("dtype", DTYPES[metafunc.config.getoption("--device")], scope="module")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in SLOW_FOLDERS:
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,11 +5,11 @@
 
 #include <map>
 
-#include "config/error.h"
+#include "base/error.h"
+#include "text/jinja/builtins/strings.h"
 #include "text/jinja/interpreter.h"
 #include "text/jinja/json_value.h"
-#include "text/jinja/parser.h"
-#include "text/jinja/strings.h"
+#include "text/jinja/syntax/parser.h"
 #include "text/json_file.h"
 #include "text/tokenizer_config.h"
 

@@ -3,8 +3,8 @@
 
 #include <utility>
 
+#include "base/utf8.h"
 #include "text/pipeline/pipeline.h"
-#include "text/utf8.h"
 
 namespace lorafleet::text {
 namespace {

@@ -1,8 +1,8 @@
 // Looks for a file in memory, and then in the folder.
 #include "text/files.h"
 
-#include "config/error.h"
-#include "text/utf8.h"
+#include "base/error.h"
+#include "base/utf8.h"
 
 namespace lorafleet::text {
 

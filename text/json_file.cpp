@@ -3,17 +3,18 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "config/error.h"
-#include "text/utf8.h"
+#include "base/error.h"
+#include "base/utf8.h"
 
 namespace lorafleet::text {
 namespace {
 
-constexpr uint64_t kMaxIndex = 1 << 22;
+constexpr int kMaxIndex = 1 << 22;
+constexpr size_t kMaxValues = size_t{4} * kMaxIndex;  // A token, and a merge as a list of two.
 
 }  // namespace
 
@@ -32,43 +33,37 @@ std::string read_text_file(const std::filesystem::path& path) {
 
 struct JsonNode::File {
   std::string path;
-  nlohmann::json root;  // Not ordered_json, whose linear search would make reading a vocabulary quadratic.
+  lorafleet::Json root;
 };
 
 JsonNode JsonNode::parse(const std::string& place, std::string_view text) {
-  try {
-    auto file = std::make_shared<const File>(File{place, nlohmann::json::parse(text)});
-    return {file, &file->root, "the top level"};
-  } catch (const nlohmann::json::exception& error) {
-    throw InputError(fmt::format("{} is not valid JSON: {}", place, error.what()));
-  }
+  auto file = std::make_shared<const File>(
+      File{place, within(place, [&] { return lorafleet::Json::parse_any(text, kMaxValues); })});
+  return {file, &file->root, "the top level"};
 }
 
 JsonNode JsonNode::absent(const std::string& place) {
-  return {std::make_shared<const File>(File{place, nullptr}), nullptr, "the file"};
+  return {std::make_shared<const File>(File{place}), nullptr, "the file"};
 }
 
 std::string JsonNode::scalar_text() const {
-  return present() && value_->is_primitive() ? value_->dump() : "";
+  if (is_string()) return fmt::format("{}:{}", string().size(), string());
+  return !present() || is_array() || is_object() ? "" : value_->shown();
 }
 
-bool JsonNode::present() const { return value_ != nullptr && !value_->is_null(); }
-bool JsonNode::has(std::string_view key) const { return is_object() && value_->contains(key); }
-bool JsonNode::is_string() const { return present() && value_->is_string(); }
-bool JsonNode::is_array() const { return present() && value_->is_array(); }
-bool JsonNode::is_object() const { return present() && value_->is_object(); }
+bool JsonNode::present() const { return value_ != nullptr && !is(lorafleet::Json::Kind::kNull); }
+bool JsonNode::has(std::string_view key) const { return is_object() && value_->find(key) != nullptr; }
 
 JsonNode JsonNode::operator[](std::string_view key) const {
   if (present() && !is_object()) fail_type("an object");
-  return {file_, has(key) ? &*value_->find(key) : nullptr, std::string(key)};
+  return {file_, present() ? value_->find(key) : nullptr, std::string(key)};
 }
 
 std::vector<JsonNode> JsonNode::elements() const {
   if (!present()) return {};
   if (!is_array()) fail_type("an array");
   std::vector<JsonNode> nodes;
-  nodes.reserve(value_->size());
-  for (const auto& element : *value_) nodes.push_back({file_, &element, key_});
+  for (const lorafleet::Json& element : value_->as_list()) nodes.push_back({file_, &element, key_});
   return nodes;
 }
 
@@ -76,14 +71,14 @@ std::vector<JsonNode> JsonNode::members() const {
   if (!present()) return {};
   if (!is_object()) fail_type("an object");
   std::vector<JsonNode> nodes;
-  nodes.reserve(value_->size());
-  for (const auto& member : value_->items()) nodes.push_back({file_, &member.value(), member.key()});
+  for (const lorafleet::Json& member : value_->as_members()) nodes.push_back({file_, &member, member.key()});
+  std::ranges::sort(nodes, {}, &JsonNode::key);
   return nodes;
 }
 
 const std::string& JsonNode::string() const {
   if (!is_string()) fail_type("a string");
-  return value_->get_ref<const std::string&>();
+  return value_->as_text();
 }
 
 std::string JsonNode::string_or(std::string_view fallback) const {
@@ -91,21 +86,19 @@ std::string JsonNode::string_or(std::string_view fallback) const {
 }
 
 bool JsonNode::flag_or(bool fallback) const {
-  if (!present()) return fallback;
-  if (!value_->is_boolean()) fail_type("true or false");
-  return value_->get<bool>();
+  if (present() && !is(lorafleet::Json::Kind::kBool)) fail_type("true or false");
+  return present() ? value_->as_bool() : fallback;
 }
 
 double JsonNode::number() const {
-  if (!present() || !value_->is_number()) fail_type("a number");
-  return value_->get<double>();
+  if (!is(lorafleet::Json::Kind::kInteger) && !is(lorafleet::Json::Kind::kReal)) fail_type("a number");
+  return value_->as_number();
 }
 
 int32_t JsonNode::index() const {
-  if (!present() || !value_->is_number_unsigned() || value_->get<uint64_t>() > kMaxIndex) {
+  if (!is(lorafleet::Json::Kind::kInteger) || number() < 0 || number() > kMaxIndex)
     fail_type(fmt::format("an integer from 0 to {}", kMaxIndex));
-  }
-  return value_->get<int32_t>();
+  return static_cast<int32_t>(number());
 }
 
 void JsonNode::fail(std::string_view problem) const {
@@ -117,9 +110,10 @@ void JsonNode::refuse(std::string_view what) const {
 }
 
 void JsonNode::fail_type(std::string_view expected) const {
-  const std::string found = !present()               ? "nothing"
-                            : value_->is_primitive() ? value_->dump()
-                                                     : value_->type_name();
+  const std::string found = !present()    ? "nothing"
+                            : is_array()  ? "array"
+                            : is_object() ? "object"
+                                          : value_->shown();
   fail(fmt::format("expected {}, found {}", expected, found));
 }
 

@@ -4,10 +4,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/json.h"
 
 namespace lorafleet::text {
 
@@ -25,9 +26,9 @@ class JsonNode {
   // Null counts as absent, and so do the members of what is absent.
   bool present() const;
   bool has(std::string_view key) const;
-  bool is_string() const;
-  bool is_array() const;
-  bool is_object() const;
+  bool is_string() const { return is(Json::Kind::kText); }
+  bool is_array() const { return is(Json::Kind::kList); }
+  bool is_object() const { return is(Json::Kind::kObject); }
 
   JsonNode operator[](std::string_view key) const;
   // Both are empty for what is absent. Members come sorted by key.
@@ -40,7 +41,7 @@ class JsonNode {
   std::string string_or(std::string_view fallback) const;
   bool flag_or(bool fallback) const;
   double number() const;
-  std::string scalar_text() const;  // As JSON; empty for an array or an object.
+  std::string scalar_text() const;  // Empty for an array or an object.
   // An integer from 0 to a bound that keeps tables indexed by token id small.
   int32_t index() const;
 
@@ -52,13 +53,14 @@ class JsonNode {
  private:
   struct File;
 
-  JsonNode(std::shared_ptr<const File> file, const nlohmann::json* value, std::string key)
+  JsonNode(std::shared_ptr<const File> file, const Json* value, std::string key)
       : file_(std::move(file)), value_(value), key_(std::move(key)) {}
+  bool is(Json::Kind kind) const { return value_ != nullptr && value_->kind() == kind; }
   [[noreturn]] void fail_type(std::string_view expected) const;
 
   std::shared_ptr<const File> file_;
-  const nlohmann::json* value_;  // Within file_, or nullptr.
-  std::string key_;              // An element has the key of its array.
+  const Json* value_;  // Within file_, or nullptr.
+  std::string key_;    // An element has the key of its array.
 };
 
 // The steps of a pipeline stage, with any nesting of {"type": "Sequence", `list_key`: [...]} undone.

@@ -1,7 +1,7 @@
 // Names the worker's series.
 #include "worker/metrics.h"
 
-#include "config/logging.h"
+#include "base/logging.h"
 #include "monitoring/process.h"
 
 namespace lorafleet::worker {
@@ -22,8 +22,8 @@ std::string metrics_text(const WorkerFigures& figures) {
 
 void log_openings(const messages::Step& step) {
   for (const messages::SlotOpening& opening : step.openings) {
-    config::log_request(spdlog::level::debug, opening.trace, "step {} opens slot {} with {} tokens",
-                        step.number, opening.slot, opening.tokens.size());
+    log_request(spdlog::level::debug, opening.trace, "step {} opens slot {} with {} tokens", step.number,
+                opening.slot, opening.tokens.size());
   }
 }
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "messages/steps.h"
+#include "messages/steps.gen.h"
 
 namespace lorafleet::worker {
 

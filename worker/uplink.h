@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "messages/connection.h"
+#include "messages/link/connection.h"
 
 namespace lorafleet::worker {
 

@@ -6,21 +6,21 @@
 
 #include <array>
 
-#include "model/hub.h"
+#include "hub/locate.h"
 #include "model/quantization/scheme.h"
 #include "model/weight_sample.h"
 #include "monitoring/endpoint.h"
+#include "worker/actor.h"
+#include "worker/engine/memory_plan.h"
 #include "worker/group/links.h"
-#include "worker/memory_plan.h"
 #include "worker/metrics.h"
-#include "worker/node.h"
 
 namespace lorafleet::worker {
 namespace {
 
 using std::chrono::milliseconds;
 
-// A follower's own link to the scheduler may be down for so many timeouts while node 0's is up.
+// A follower's own link to the scheduler may be down for this many timeouts while node 0's is up.
 constexpr int kUnlinkedTimeouts = 3;
 
 model::ModelSpec read_checked_spec(const config::RoleSettings& role, const config::WorkerSettings& settings) {
@@ -61,7 +61,7 @@ messages::Register registration_of(const Shard& shard, int pages, const config::
 
 struct Worker::State {
   State(const config::RoleSettings& role, const config::WorkerSettings& settings, const OnFatal& on_fatal)
-      : ending(on_fatal),
+      : shutdown(on_fatal),
         probes(open_probes(role)),
         spec(read_checked_spec(role, settings)),
         scheduler{.endpoint = settings.scheduler,
@@ -70,25 +70,26 @@ struct Worker::State {
                   .timeout_ms = role.link_timeout_ms,
                   .keys = role.link_keys},
         group(form_group(role, settings)),
-        shards(spec, role, settings, group_setup(settings), ending),
+        shards(spec, role, settings, group_setup(settings), shutdown),
         base{.weights = [this] { return checkpoint ? &*checkpoint : nullptr; },
              .max_extra_vocab = role.max_extra_vocab},
-        supplier(scheduler, DiskCache(settings.disk_cache_dir, settings.disk_cache_bytes), ending.on_fatal()),
-        loader(shards, base, supplier, settings.host_cache_bytes, ending.on_fatal()),
+        supplier(scheduler, DiskCache(settings.disk_cache_dir, settings.disk_cache_bytes),
+                 shutdown.on_fatal()),
+        loader(shards, base, supplier, settings.host_cache_bytes, shutdown.on_fatal()),
         pages(load(role, settings)),
         constraints(
             [role] { return model::locate_model(role.model, role.revision, model::ModelFiles::kText); },
             supplier),
-        ranks(shards, milliseconds(settings.step_timeout_ms), ending.on_fatal()),
+        ranks(shards, milliseconds(settings.step_timeout_ms), shutdown.on_fatal()),
         merger(shards, base, supplier, ranks),
         node(std::bind_front(&State::dial, this), registration_of(shards.first(), pages, settings), ranks,
-             loader, merger, constraints, ending) {
+             loader, merger, constraints, shutdown) {
     if (group && !group->leads()) watch_content_link();
     started = true;
   }
 
   ~State() {
-    ending.end(messages::kShutDown);
+    shutdown.end(messages::kShutDown);
     probes.reset();
     supplier.stop();
   }
@@ -108,10 +109,11 @@ struct Worker::State {
     if (settings.nodes == 1) return nullptr;
     const config::Device device = choose_device(settings.device);
     const kernels::BackendSetup setup = choose_setup(spec, role, settings, device);
-    // Now, as only node 0 greets the scheduler once the group has formed.
+    // Check this now, because only node 0 greets the scheduler once the group has formed.
     open_weights(role, settings);
     Meeting meeting = meet(scheduler, role, settings, setup, device);
-    return std::make_unique<Group>(std::move(meeting), settings, milliseconds(role.link_timeout_ms), ending);
+    return std::make_unique<Group>(std::move(meeting), settings, milliseconds(role.link_timeout_ms),
+                                   shutdown);
   }
 
   kernels::GroupSetup group_setup(const config::WorkerSettings& settings) const {
@@ -145,7 +147,7 @@ struct Worker::State {
     content_watchdog = watch(
         kUnlinkedTimeouts * milliseconds(scheduler.timeout_ms),
         [this] { return node.ready() && !supplier.linked() ? Progress(0) : std::nullopt; },
-        [this] { ending.fail("this node cannot reach the scheduler for adapters, though node 0 can"); });
+        [this] { shutdown.fail("this node cannot reach the scheduler for adapters, though node 0 can"); });
   }
 
   WorkerFigures figures() const {
@@ -156,22 +158,22 @@ struct Worker::State {
             .fetches = supplier.fetches()};
   }
 
-  Ending ending;
+  Shutdown shutdown;
   std::atomic<bool> started = false;
   std::unique_ptr<monitoring::Endpoint> probes;
   model::ModelSpec spec;
   messages::ConnectionSetup scheduler;
   std::optional<model::Checkpoint> checkpoint;  // Stays mapped: DoRA and merges read the pristine weights.
   std::unique_ptr<Group> group;                 // Null on one node.
-  Shards shards;
+  RankDevices shards;
   model::AdapterBase base;
   Supplier supplier;  // Before the weights, so that a malformed address is refused at once.
   Loader loader;
   int pages;
   Constraints constraints;  // Outlives the steps.
-  Ranks ranks;
+  StepRunner ranks;
   Merger merger;
-  Node node;
+  WorkerActor node;
   std::jthread content_watchdog;
 };
 

@@ -1,1 +1,1 @@
-lorafleet_folder(cli_bench PUBLIC lorafleet_config_loader lorafleet_http PRIVATE nlohmann_json::nlohmann_json)
+lorafleet_folder(cli_bench PUBLIC lorafleet_http PRIVATE nlohmann_json::nlohmann_json)

@@ -7,9 +7,9 @@
 #include <cstring>
 #include <fstream>
 
+#include "base/error.h"
 #include "cli/bench/driver.h"
 #include "cli/bench/report.h"
-#include "config/error.h"
 
 namespace lorafleet::cli::bench {
 namespace {

@@ -1,12 +1,14 @@
 // The benchmark's loop: send what is due, then read until something else is.
 #include "cli/bench/driver.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 #include <ctime>
 #include <memory>
 
-#include "cli/bench/progress.h"
+#include "base/progress.h"
 
 namespace lorafleet::cli::bench {
 namespace {
@@ -22,12 +24,12 @@ class Driver {
   Driver(http::StreamClient& client, const Target& target, const Workload& workload)
       : client_(client), target_(target), workload_(workload) {}
 
-  Run run(ProgressBar& bar) && {
+  Run run(ProgressLine& bar) && {
     const std::clock_t cpu_at_start = std::clock();
     while (run_.outcomes.size() < workload_.requests.size()) {
       while (seconds_until_due() <= 0) send(workload_.requests[sent_++]);
       run_.peak_open = std::max(run_.peak_open, client_.open_streams());
-      bar.show({run_.outcomes.size(), failed_, client_.open_streams()}, now_s());
+      show_progress(bar);
       const Seconds patience(std::min(seconds_until_due(), kMaxWaitS));
       client_.poll(std::chrono::duration_cast<Clock::duration>(patience));
     }
@@ -37,6 +39,14 @@ class Driver {
   }
 
  private:
+  void show_progress(ProgressLine& bar) const {
+    const size_t ended = run_.outcomes.size();
+    if (!bar.is_due(ended, workload_.requests.size())) return;
+    bar.show_count(ended, workload_.requests.size(),
+                   fmt::format(", {} open, {:.0f} s{}", client_.open_streams(), now_s(),
+                               failed_ > 0 ? fmt::format(", {} failed", failed_) : ""));
+  }
+
   double now_s() const { return Seconds(Clock::now() - start_).count(); }
 
   double seconds_until_due() const {
@@ -68,7 +78,7 @@ class Driver {
 
 Run drive(http::StreamClient& client, const Target& target, const Workload& workload,
           std::string_view title) {
-  ProgressBar bar(title, workload.requests.size());
+  ProgressLine bar(title);
   return Driver(client, target, workload).run(bar);
 }
 

@@ -9,7 +9,7 @@
 #include <limits>
 #include <span>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "config/load.h"
 #include "config/values.h"
 

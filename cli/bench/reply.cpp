@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "config/values.h"
 
 namespace lorafleet::cli::bench {

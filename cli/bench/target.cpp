@@ -7,7 +7,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "config/values.h"
 #include "http/download.h"
 

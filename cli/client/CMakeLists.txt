@@ -1,4 +1,3 @@
-lorafleet_folder(cli_client PUBLIC lorafleet_config_loader
-                 PRIVATE lorafleet_cli lorafleet_model lorafleet_sdk nlohmann_json::nlohmann_json)
-# They wait for the server and for model/.
+lorafleet_folder(cli_client PUBLIC lorafleet_cli PRIVATE lorafleet_sdk)
+# It only waits for the server and for the other folders.
 target_compile_options(lorafleet_cli_client PRIVATE -O0)

@@ -11,7 +11,7 @@
 #include "cli/client/json.h"
 #include "cli/client/source.h"
 #include "cli/client/terminal.h"
-#include "cli/status.h"
+#include "cli/startup_report.h"
 
 namespace lorafleet::cli::client {
 namespace {

@@ -1,9 +1,9 @@
 // Sets up the check of adapters as the scheduler does.
 #include "cli/client/base.h"
 
-#include "model/adapter_files.h"
-#include "model/formats/json.h"
-#include "model/hub.h"
+#include "adapter/files.h"
+#include "base/json.h"
+#include "hub/locate.h"
 
 namespace lorafleet::cli::client {
 
@@ -41,8 +41,7 @@ const model::Checkpoint& Base::weights() {
 }
 
 const model::Checkpoint* Base::weights_to_compare() {
-  return model::within("its whole tensors must be compared with the base's weights",
-                       [&] { return &weights(); });
+  return within("its whole tensors must be compared with the base's weights", [&] { return &weights(); });
 }
 
 }  // namespace lorafleet::cli::client

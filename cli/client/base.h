@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "adapter/check.h"
 #include "cli/client/options.h"
-#include "model/adapter_check.h"
 
 namespace lorafleet::cli::client {
 

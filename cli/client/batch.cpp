@@ -4,11 +4,11 @@
 
 #include <cerrno>
 
+#include "base/error.h"
 #include "cli/client/actions.h"
 #include "cli/client/json.h"
 #include "cli/client/terminal.h"
-#include "cli/status.h"
-#include "config/error.h"
+#include "cli/startup_report.h"
 
 namespace lorafleet::cli::client {
 namespace {

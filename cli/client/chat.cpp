@@ -10,10 +10,11 @@
 #include <iostream>
 #include <iterator>
 
+#include "base/error.h"
+#include "base/utf8.h"
 #include "cli/client/actions.h"
 #include "cli/client/terminal.h"
-#include "cli/status.h"
-#include "config/error.h"
+#include "cli/startup_report.h"
 #include "config/values.h"
 
 namespace lorafleet::cli::client {
@@ -52,11 +53,7 @@ class Interrupts {
 };
 
 std::string read_all(std::istream& stream) {
-  std::string text(std::istreambuf_iterator<char>(stream), {});
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.find('\0') != std::string::npos)
-    throw InputError("the input is UTF-16 or not text; save it as UTF-8");
-  return text;
+  return std::string(as_text(std::string(std::istreambuf_iterator<char>(stream), {}), "the input"));
 }
 
 std::string read_schema(const std::string& path) {

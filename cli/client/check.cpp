@@ -3,12 +3,12 @@
 
 #include <algorithm>
 
+#include "adapter/summary.h"
 #include "cli/client/actions.h"
 #include "cli/client/base.h"
 #include "cli/client/json.h"
 #include "cli/client/source.h"
 #include "cli/client/terminal.h"
-#include "model/adapter_summary.h"
 
 namespace lorafleet::cli::client {
 namespace {

@@ -9,7 +9,7 @@
 #include "cli/client/actions.h"
 #include "cli/client/json.h"
 #include "cli/client/terminal.h"
-#include "cli/status.h"
+#include "cli/startup_report.h"
 
 namespace lorafleet::cli::client {
 namespace {

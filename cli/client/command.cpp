@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "cli/client/actions.h"
 #include "cli/client/terminal.h"
-#include "cli/status.h"
-#include "config/error.h"
+#include "cli/startup_report.h"
 
 namespace lorafleet::cli::client {
 namespace {

@@ -3,13 +3,13 @@
 
 #include <deque>
 
+#include "adapter/merge/export.h"
 #include "cli/client/actions.h"
 #include "cli/client/base.h"
 #include "cli/client/json.h"
 #include "cli/client/source.h"
 #include "cli/client/terminal.h"
 #include "config/stack.h"
-#include "model/merge_export.h"
 #include "model/quantization/scheme.h"
 
 namespace lorafleet::cli::client {
@@ -52,7 +52,7 @@ model::ExportSummary write_checkpoint(const Options& options, const std::vector<
     }
     const model::Adapter& adapter = opened.back().checked.adapter;
     if (!adapter.runs_alone.empty() && (stack.size() > 1 || strength != 1)) {
-      refuse(path, "it takes no strength and joins no stack: " + adapter.runs_alone);
+      refuse(path, "it cannot be scaled or combined with other adapters: " + adapter.runs_alone);
     }
     for (const std::string& warning : adapter.warnings)
       fmt::print(stderr, "lorafleet: warning: {}\n", one_line(path + ": " + warning));

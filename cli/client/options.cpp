@@ -8,8 +8,8 @@
 #include <climits>
 #include <cmath>
 
+#include "base/error.h"
 #include "config/adapters.h"
-#include "config/error.h"
 #include "config/load.h"
 #include "config/stack.h"
 #include "config/values.h"
@@ -41,16 +41,16 @@ Number parse_number(std::string_view text) {
 }
 
 // In the spellings that a worker takes.
-std::optional<model::DType> parse_dtype(const std::string& text) {
+std::optional<DType> parse_dtype(const std::string& text) {
   config::Settings settings;
   find_setting(config::make_table(settings), "dtype")->binding.set(text);
   switch (settings.worker.dtype) {
     case config::DTypeChoice::kFloat32:
-      return model::DType::kFloat32;
+      return DType::kFloat32;
     case config::DTypeChoice::kBfloat16:
-      return model::DType::kBfloat16;
+      return DType::kBfloat16;
     case config::DTypeChoice::kFloat16:
-      return model::DType::kFloat16;
+      return DType::kFloat16;
     default:
       return std::nullopt;
   }

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/tensor.h"
 #include "config/sources.h"
-#include "model/tensor.h"
 #include "sdk/client.h"
 
 namespace lorafleet::cli::client {
@@ -39,7 +39,7 @@ struct Options {
 
   // merge and unmerge
   std::string output;
-  std::optional<model::DType> dtype;
+  std::optional<DType> dtype;
   std::string replica;
 
   bool all_tenants = false;  // list

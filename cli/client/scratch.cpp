@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::cli::client {
 

@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "model/hub.h"
+#include "hub/locate.h"
 
 namespace lorafleet::cli::client {
 namespace {

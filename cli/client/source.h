@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "adapter/import/import.h"
 #include "cli/client/options.h"
 #include "cli/client/scratch.h"
-#include "model/adapter_import.h"
 
 namespace lorafleet::cli::client {
 

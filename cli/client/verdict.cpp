@@ -26,7 +26,7 @@ std::vector<std::string> notes_on(const sdk::AdapterVersion& version) {
   if (!version.error.empty()) notes.push_back("not served: " + version.error);
   for (const std::string& warning : version.warnings) notes.push_back("warning: " + warning);
   if (!version.runs_alone.empty())
-    notes.push_back("note: it takes no strength and joins no stack: " + version.runs_alone);
+    notes.push_back("note: it cannot be scaled or combined with other adapters: " + version.runs_alone);
   return notes;
 }
 

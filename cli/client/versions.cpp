@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/error.h"
 #include "cli/client/actions.h"
 #include "cli/client/json.h"
 #include "cli/client/terminal.h"
-#include "cli/status.h"
-#include "config/error.h"
+#include "cli/startup_report.h"
 #include "config/values.h"
 
 namespace lorafleet::cli::client {

@@ -5,8 +5,8 @@
 
 #include <charconv>
 
-#include "gateway/json_text.h"
-#include "gateway/query.h"
+#include "gateway/api/json_text.h"
+#include "gateway/api/query.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 namespace jobs = messages::jobs;
 using messages::ServiceCall;
 
-// Such a call is sent again if the link breaks under it, so a restart fails no poll and no download.
+// Such a call is sent again if the link breaks before its answer, so a restart fails no poll and no download.
 bool is_repeatable(const jobs::Call::Body& body) {
   if (const auto* command = std::get_if<jobs::Command>(&body))
     return command->verb != jobs::Command::Verb::kDeleteFile;
@@ -41,9 +41,9 @@ void JobClient::ask(jobs::Call::Body body, const Then& then) {
 void JobClient::send(const std::string& call, const Then& then, int retries) {
   services.link.post([self = shared_from_this(), call, then, retries](Relay& relay, Time now) {
     const auto on_reply = [self, &relay, then, retries, sent = relay.linked(),
-                           again = retries > 0 ? call : ""](const messages::AdapterReply& reply) {
+                           again = retries > 0 ? call : ""](const messages::CallReply& reply) {
       try {
-        if (reply.status == 200) return then(relay, jobs::decode_answer(reply.bytes));
+        if (reply.status == 200) return then(relay, messages::decode<messages::jobs::Answer>(reply.bytes));
         if (reply.status != 503 || !sent || relay.linked()) throw ApiError(reply.status, reply.message);
         if (retries > 0) return self->send(again, then, retries - 1);
         throw ApiError(503,

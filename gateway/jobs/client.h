@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "gateway/routes.h"
+#include "gateway/api/call.h"
 #include "messages/jobs.h"
 
 namespace lorafleet::gateway {

@@ -5,9 +5,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "gateway/api_error.h"
-#include "gateway/json_text.h"
-#include "gateway/request.h"
+#include "gateway/api/error.h"
+#include "gateway/api/json_text.h"
+#include "gateway/request/request.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -16,20 +16,18 @@ using namespace messages::jobs;
 using Json = nlohmann::ordered_json;
 
 constexpr size_t kMaxCustomIdBytes = 512;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-void require_utf8(std::string_view first_line) {
-  if (first_line.starts_with("\x1F\x8B") || first_line.starts_with("PK\x03\x04"))
-    throw ApiError(400, "the file is compressed; upload its JSON lines as they are", "file");
-  if (first_line.starts_with("\xFF\xFE") || first_line.starts_with("\xFE\xFF") ||
-      first_line.substr(0, 4).find('\0') != std::string_view::npos) {
-    throw ApiError(400, "the file is UTF-16 or UTF-32, or is not text; save it as UTF-8", "file");
+// A fault in a later line fails only that line.
+void require_text(std::string_view first_line) {
+  try {
+    as_text(first_line, "the file");
+  } catch (const InputError& error) {
+    throw ApiError(400, fmt::format("{}, and not compressed", error.what()), "file");
   }
 }
 
 bool is_blank(std::string_view line) {
-  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-  return line.find_first_not_of(" \t") == std::string_view::npos;
+  return without_byte_order_mark(line).find_first_not_of(" \t") == std::string_view::npos;
 }
 
 void replace_first(std::string& text, std::string_view from, std::string_view to) {
@@ -113,7 +111,7 @@ void LineIndexer::end_line(std::vector<IndexedLine>& lines) {
   const std::string text = std::exchange(text_, {});
   IndexedLine line{.number = number_++, .offset = start_, .length = offset_ - start_};
   if (line.length == std::ssize(text) && is_blank(text)) return;
-  if (requests_ == 0) require_utf8(text);
+  if (requests_ == 0 && line.length == std::ssize(text)) require_text(text);
   if (++requests_ > settings_.max_batch_lines) {
     throw ApiError(413, fmt::format("the file is over the limit of {} lines", settings_.max_batch_lines),
                    "file");

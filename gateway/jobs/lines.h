@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "config/settings.h"
-#include "gateway/catalog.h"
+#include "gateway/models/catalog_mirror.h"
 #include "messages/jobs.h"
 
 namespace lorafleet::gateway {

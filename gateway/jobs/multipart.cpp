@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "gateway/api_error.h"
-#include "gateway/json_text.h"
+#include "gateway/api/error.h"
+#include "gateway/api/json_text.h"
 
 namespace lorafleet::gateway {
 namespace {

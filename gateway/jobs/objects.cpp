@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "gateway/json_text.h"
+#include "gateway/api/json_text.h"
 
 namespace lorafleet::gateway {
 namespace {

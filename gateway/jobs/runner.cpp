@@ -8,14 +8,23 @@
 #include <thread>
 
 #include "gateway/jobs/lines.h"
-#include "gateway/model_routes.h"
+#include "gateway/routes/generate.h"
 #include "gateway/tenants/keyring.h"
 
 namespace lorafleet::gateway {
 namespace {
 
+std::optional<messages::AdapterVersion> version_of(const std::optional<messages::jobs::AloneAdapter>& alone) {
+  if (!alone) return std::nullopt;
+  return {{.digest = alone->digest,
+           .summary = {.vocab = alone->vocab,
+                       .text_files = alone->text_files,
+                       .text_digest = alone->text_digest,
+                       .own_tokens = alone->own_tokens}}};
+}
+
 namespace jobs = messages::jobs;
-using messages::AdapterReply;
+using messages::CallReply;
 using messages::kChunkBytes;
 using messages::ServiceCall;
 
@@ -42,7 +51,7 @@ jobs::Result read_reply(const jobs::LeasedLine& line, const http::Outbox::Taken&
   }
 }
 
-// Hands the line to its route, as the front hands it a client's request.
+// Hands the line to its route, as the dispatcher hands it a client's request.
 void serve(const Services& services, jobs::LeasedLine line, const std::shared_ptr<http::Exchange>& exchange) {
   const auto resume = [&tasks = services.job_tasks, exchange](std::function<void()> task) {
     tasks.post([exchange, task = std::move(task)] {
@@ -66,7 +75,8 @@ void serve(const Services& services, jobs::LeasedLine line, const std::shared_pt
         .background = true};
     if (pin.error_status != 0) throw ApiError(pin.error_status, pin.error);
     call.pinned = [pin](const ModelChoice&) {
-      return ResolvedAdapters{.adapters = pin.adapters, .versions = pin.versions, .alone = pin.alone};
+      return ResolvedAdapters{
+          .adapters = pin.adapters, .versions = pin.versions, .alone = version_of(pin.alone)};
     };
     (line.endpoint == kChatEndpoint ? complete_chat : complete_text)(services, call);
   });
@@ -92,11 +102,11 @@ void JobRunner::ask_for_lines(Relay& relay, Time now) {
   if (std::exchange(asking_, true)) return;
   const jobs::Lease lease{.capacity = services_.draining ? 0 : services_.settings.job_concurrency,
                           .max_line_bytes = static_cast<int64_t>(services_.settings.max_body_bytes)};
-  const auto on_answer = [this, &relay](const AdapterReply& reply) {
+  const auto on_answer = [this, &relay](const CallReply& reply) {
     asking_ = false;
     try {
       if (reply.status == 200) {
-        on_lines(jobs::decode_answer(reply.bytes));
+        on_lines(messages::decode<messages::jobs::Answer>(reply.bytes));
         commit(relay);
         return ask_for_lines(relay, Time::clock::now());
       }
@@ -157,7 +167,7 @@ void JobRunner::commit(const Relay& relay) {
 void JobRunner::send_commit(Relay& relay, Time now) {
   committing_ = commit_ && relay.linked();
   if (!committing_) return;
-  const auto on_answer = [this, &relay](const AdapterReply& reply) {
+  const auto on_answer = [this, &relay](const CallReply& reply) {
     committing_ = false;
     if (reply.status == 200) {
       commit_.reset();

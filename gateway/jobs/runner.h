@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "gateway/routes.h"
+#include "gateway/api/call.h"
 #include "http/outbox.h"
 #include "messages/jobs.h"
 

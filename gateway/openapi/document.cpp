@@ -6,14 +6,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "gateway/api_error.h"
+#include "gateway/api/error.h"
+#include "gateway/routes/table.h"
 
 namespace lorafleet::gateway {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json json_of(const YAML::Node& node) {
+Json json_from_yaml(const YAML::Node& node) {
   if (node.IsScalar()) {
     const bool plain = node.Tag() == "?";
     return plain && Json::accept(node.Scalar()) ? Json::parse(node.Scalar()) : Json(node.Scalar());
@@ -21,9 +22,9 @@ Json json_of(const YAML::Node& node) {
   Json json = node.IsMap() ? Json::object() : node.IsSequence() ? Json::array() : Json();
   for (const auto& member : node) {
     if (node.IsMap()) {
-      json[member.first.Scalar()] = json_of(member.second);
+      json[member.first.Scalar()] = json_from_yaml(member.second);
     } else {
-      json.push_back(json_of(member));
+      json.push_back(json_from_yaml(member));
     }
   }
   return json;
@@ -110,7 +111,7 @@ void spell_out(Json& operation, const Route* route, const Json& errors) {
 std::string write_document() {
   Json document = {{"openapi", "3.1.0"}};
   for (const YAML::Node& part : YAML::LoadAll(std::string(openapi_source().yaml)))
-    document.update(json_of(part), /*merge_objects=*/true);
+    document.update(json_from_yaml(part), /*merge_objects=*/true);
   document.erase("anchors");
   document["info"]["version"] = openapi_source().version;
   const Json errors = take(document, "errors");

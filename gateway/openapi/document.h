@@ -13,7 +13,7 @@
 #include <string>
 #include <string_view>
 
-#include "gateway/routes.h"
+#include "gateway/api/call.h"
 
 namespace lorafleet::gateway {
 

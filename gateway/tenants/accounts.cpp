@@ -7,10 +7,10 @@
 #include <ctime>
 #include <set>
 
-#include "gateway/generation.h"
-#include "gateway/json_text.h"
+#include "base/sha.h"
+#include "gateway/api/json_text.h"
+#include "gateway/reply/generation.h"
 #include "gateway/tenants/request_log.h"
-#include "model/formats/sha.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -19,8 +19,7 @@ namespace {
 uint64_t usage_id(const Generation& generation) {
   const Origin& origin = generation.origin();
   if (!origin.background) return static_cast<uint64_t>(generation.id_of(0));
-  const std::string digest =
-      model::Sha(model::Sha::Kind::kSha256).add(origin.caller.tenant + ":" + origin.trace).finish();
+  const std::string digest = Sha(Sha::Kind::kSha256).add(origin.caller.tenant + ":" + origin.trace).finish();
   return std::stoull(digest.substr(0, 16), nullptr, 16);
 }
 

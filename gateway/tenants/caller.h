@@ -9,7 +9,7 @@ namespace lorafleet::gateway {
 
 using Role = config::KeyRole;
 
-// As it is made, it is the one caller of a gateway with no keys.
+// The default value is the only caller of a gateway that has no keys.
 struct Caller {
   std::string tenant;  // Empty for an operator, unless it acts for a tenant.
   Role role = Role::kOperator;

@@ -10,8 +10,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "gateway/api_error.h"
-#include "model/formats/sha.h"
+#include "base/sha.h"
+#include "gateway/api/error.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 constexpr std::string_view kBearer = "Bearer ";
 constexpr std::chrono::milliseconds kRereadEvery{400};
 
-std::string sha256(std::string_view text) { return model::Sha(model::Sha::Kind::kSha256).add(text).finish(); }
+std::string sha256(std::string_view text) { return Sha(Sha::Kind::kSha256).add(text).finish(); }
 
 std::string random_salt() {
   std::random_device device;

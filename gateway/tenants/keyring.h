@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/task_queue.h"
 #include "config/settings.h"
-#include "gateway/task_queue.h"
 #include "gateway/tenants/caller.h"
 
 namespace lorafleet::gateway {

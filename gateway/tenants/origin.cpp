@@ -5,8 +5,8 @@
 
 #include <climits>
 
-#include "gateway/field.h"
-#include "gateway/routes.h"
+#include "gateway/api/call.h"
+#include "gateway/api/field.h"
 
 namespace lorafleet::gateway {
 

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "gateway/api_error.h"
+#include "gateway/api/error.h"
 #include "gateway/tenants/caller.h"
-#include "messages/requests.h"
+#include "messages/requests.gen.h"
 
 namespace lorafleet::gateway {
 

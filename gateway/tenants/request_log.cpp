@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <random>
 
-#include "config/logging.h"
-#include "gateway/api_error.h"
-#include "gateway/json_text.h"
+#include "base/logging.h"
+#include "gateway/api/error.h"
+#include "gateway/api/json_text.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -37,8 +37,8 @@ RequestLog::RequestLog(const http::Request& request, std::string trace, std::str
 
 RequestLog::~RequestLog() {  // NOLINT(bugprone-exception-escape): only if memory has run out.
   const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - arrival_;
-  config::log_request(spdlog::level::info, trace_, "{} status={} ms={:.1f}{}{}{}", target_, status_,
-                      taken.count(), tenant_.empty() ? "" : " tenant=", tenant_, details_);
+  log_request(spdlog::level::info, trace_, "{} status={} ms={:.1f}{}{}{}", target_, status_, taken.count(),
+              tenant_.empty() ? "" : " tenant=", tenant_, details_);
 }
 
 void RequestLog::set_status(int status) {

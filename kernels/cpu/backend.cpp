@@ -5,15 +5,17 @@
 
 #include <algorithm>
 
-#include "config/error.h"
-#include "kernels/cpu/attention.h"
-#include "kernels/cpu/experts.h"
-#include "kernels/cpu/gathering.h"
-#include "kernels/cpu/latent_attention.h"
-#include "kernels/cpu/linear.h"
-#include "kernels/cpu/pack.h"
-#include "kernels/cpu/sample.h"
-#include "kernels/cpu/tiles.h"
+#include "base/error.h"
+#include "kernels/checks.h"
+#include "kernels/cpu/attention/attention.h"
+#include "kernels/cpu/attention/latent_attention.h"
+#include "kernels/cpu/collectives/gathering.h"
+#include "kernels/cpu/experts/experts.h"
+#include "kernels/cpu/linear/epilogue.h"
+#include "kernels/cpu/linear/linear.h"
+#include "kernels/cpu/linear/matrix_pack.h"
+#include "kernels/cpu/lora/tiles.h"
+#include "kernels/cpu/sample/sample.h"
 
 namespace lorafleet::kernels {
 namespace cpu {
@@ -38,7 +40,7 @@ class CpuBackend final : public Backend {
         sampler_(context_) {
     if (setup.parallel()) gathering_.emplace(context_);
     if (setup.spec.experts.count > 0) experts_.emplace(context_, layers_);
-    if (setup.spec.latent.used()) latent_.emplace(context_, layers_.variants(), attention_);
+    if (setup.spec.latent.used()) latent_.emplace(context_, layers_.extras(), attention_);
   }
 
   std::string device_name() const override {
@@ -59,8 +61,7 @@ class CpuBackend final : public Backend {
 
   int max_vocab() const override { return context_.setup.max_vocab(); }
 
-  std::unique_ptr<Matrix> make_matrix(model::Linear linear,
-                                      std::span<const model::TensorView> parts) override {
+  std::unique_ptr<Matrix> make_matrix(model::Linear linear, std::span<const TensorView> parts) override {
     return packer_.pack(linear, parts);
   }
 
@@ -87,8 +88,8 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
                                               std::span<const model::LoraMatrices> matrices,
-                                              const model::AdapterArrays& arrays) override {
-    return pack_tiles(context_.setup.pages, layout, matrices, arrays);
+                                              const model::AdapterExtras& extras) override {
+    return pack_tiles(context_.setup.pages, layout, matrices, extras);
   }
 
   std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
@@ -97,7 +98,8 @@ class CpuBackend final : public Backend {
   }
 
   void begin_step(const Batch& batch) override {
-    context_.step.begin(batch, pool().pages());
+    check_batch(context_.setup, batch, pool().pages());
+    context_.step.begin(batch);
     layers_.plan();
     attention_.plan();
   }
@@ -106,11 +108,15 @@ class CpuBackend final : public Backend {
   void embed(const EmbedArgs& args) override { layers_.embed(args); }
 
   void linear(const LinearArgs& args) override {
-    if (!gathering_ || args.linear != model::Linear::kHead) return layers_.run(args);
+    const auto* logits = std::get_if<StoreLogits>(&args.epilogue);
+    if (logits == nullptr) return layers_.run(args);
     LinearArgs own = args;
-    own.out = &gathering_->own_logits();
+    if (gathering_) own.out = &gathering_->own_logits();
     layers_.run(own);
-    gathering_->gather_logits(unwrap(*args.out));
+    const CpuRows& out = unwrap(*own.out);
+    for (int row = 0; logits->multiplier != 1 && row < std::ssize(context_.step.batch().logit_rows); ++row)
+      multiply_by(logits->multiplier, out.row(row), out.cols);
+    if (gathering_) gathering_->gather_logits(unwrap(*args.out));
   }
 
   void attention(const AttentionArgs& args) override { attention_.run(args); }
@@ -180,7 +186,7 @@ class CpuBackend final : public Backend {
 }  // namespace cpu
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendSetup& setup) {
-  if (setup.pages.dtype == model::DType::kFloat16) {
+  if (setup.pages.dtype == DType::kFloat16) {
     throw InputError("the CPU does not compute in float16: use --dtype float32 or --dtype bfloat16");
   }
   return std::make_unique<cpu::CpuBackend>(setup);

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/device/thread_pool.h"
 #include "kernels/cpu/page_pool.h"
 #include "kernels/cpu/step.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace lorafleet::kernels::cpu {
 

@@ -6,9 +6,9 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/cpu/memory.h"
+#include "kernels/cpu/device/memory.h"
 #include "kernels/operations.h"
-#include "model/layout.h"
+#include "model/pages.h"
 
 namespace lorafleet::kernels::cpu {
 
@@ -23,8 +23,8 @@ struct Bfloat16 {
 
 // Calls `body` with a value of the type that stores `dtype`.
 template <class Body>
-void with_element_type(model::DType dtype, const Body& body) {
-  dtype == model::DType::kFloat32 ? body(float{}) : body(Bfloat16{});
+void with_element_type(DType dtype, const Body& body) {
+  dtype == DType::kFloat32 ? body(float{}) : body(Bfloat16{});
 }
 
 inline float widen(float value) { return value; }
@@ -73,23 +73,24 @@ struct Panel {
   int part_col = 0;  // The first output, counted within the module.
   int col = 0;       // The same, counted within the linear layer.
   int cols = 0;
-  model::Coding coding = model::Coding::kFloat;
+  Coding coding = Coding::kFloat;
   const InputGroups* groups = nullptr;  // If quantized.
   std::byte* data = nullptr;
 };
 
 // One linear layer, or copies of one shape: a layer's experts, or the heads of latent attention.
 struct CpuMatrix final : Matrix {
-  model::DType dtype = model::DType::kFloat32;
+  DType dtype = DType::kFloat32;
   int in = 0;
   int out = 0;  // Of one copy.
   int panels_per_copy = 0;
-  std::vector<Panel> panels;  // In memory order, copy by copy. Those of gate and up alternate.
+  bool gated = false;
+  std::vector<Panel> panels;  // In memory order, copy by copy. If gated, those of gate and up alternate.
   std::vector<std::shared_ptr<const InputGroups>> groups;
   std::shared_ptr<Mapping> storage;
 };
 
-// Linear::kKvUp, with a copy a head.
+// Latent attention's kv_up, with a copy a head.
 struct CpuKvUp final : Matrix {
   std::unique_ptr<CpuMatrix> keys;    // Transposed: from a query's plain part to the latent.
   std::unique_ptr<CpuMatrix> values;  // From the latent to a value.
@@ -112,7 +113,7 @@ struct CpuRows final : Rows {
 struct CpuPackedAdapter final : PackedAdapter {
   model::AdapterLayout layout;
   Mapping tiles;
-  ResidentArrays arrays;  // Without the pages.
+  ResidentExtras extras;  // Without the pages.
 };
 
 struct CpuResidentAdapter final : ResidentAdapter {

@@ -4,7 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "config/error.h"
+#include "base/error.h"
+#include "kernels/checks.h"
 
 namespace lorafleet::kernels::cpu {
 namespace {
@@ -17,36 +18,35 @@ constexpr size_t kSlackBytes = kLineCols * sizeof(float);
 PagePool::PagePool(const BackendSetup& setup, int pages)
     : setup_(setup),
       pages_(pages),
+      table_pages_(setup.table_pages()),
       page_shift_(std::countr_zero(static_cast<unsigned>(setup.pages.page_tokens))),
-      span_bytes_(model::size_of(setup.pages.dtype) * kSpanTokens * setup.spec.kv_elements() /
-                  setup.spec.kv_heads),
+      span_bytes_(size_of(setup.pages.dtype) * kSpanTokens * setup.spec.kv_elements() / setup.spec.kv_heads),
       memory_(pages * setup.pages.page_bytes() + kSlackBytes, PageSize::kHuge) {
-  const size_t spans = setup.spec.layers * setup.spec.kv_heads * (setup.pages.page_tokens / kSpanTokens);
+  const size_t spans = cache_layout(setup.spec).layers_per_page * setup.spec.kv_heads *
+                       (setup.pages.page_tokens / kSpanTokens);
   invariant(spans > 0 && spans * span_bytes_ <= setup.pages.page_bytes(), "a page holds its keys and values");
 }
 
 std::unique_ptr<CpuResidentAdapter> PagePool::place(const CpuPackedAdapter& packed,
                                                     std::span<const int> pages) const {
   const model::PageLayout& layout = setup_.pages;
-  invariant(std::ssize(pages) >= packed.layout.pages(layout), "an adapter is given enough pages");
+  check_placement(setup_, packed.layout, packed.extras, pages, pages_);
   auto resident = std::make_unique<CpuResidentAdapter>();
   resident->targets = packed.layout.targets;
   const auto of_expert = [](const model::TargetTiles& tiles) { return is_expert(tiles.target.module); };
   if (std::ranges::any_of(resident->targets, of_expert)) resident->experts = setup_.spec.experts.count;
   resident->table.assign(
-      static_cast<size_t>(setup_.spec.layers) * model::entries_per_layer(resident->experts), -1);
+      static_cast<size_t>(setup_.spec.layer_count()) * model::entries_per_layer(resident->experts), -1);
   for (int place = 0; place < std::ssize(resident->targets); ++place) {
     const model::LoraTarget& target = resident->targets[place].target;
     resident->table.at(table_entry(resident->experts, target.layer, target.module, target.expert)) = place;
   }
-  invariant(packed.arrays.vocab <= setup_.max_vocab(), "an adapter's vocabulary fits the logits");
   resident->pages.assign(pages.begin(), pages.end());
-  resident->arrays = packed.arrays;
-  resident->arrays.pages = resident->pages.data();
+  resident->extras = packed.extras;
+  resident->extras.pages = resident->pages.data();
   resident->tiles.reserve(packed.layout.tiles);
   for (int tile = 0; tile < packed.layout.tiles; ++tile) {
     const int page = pages[tile / layout.tiles_per_page];
-    invariant(page >= 0 && page < pages_, "an adapter's page lies in the pool");
     std::byte* place = page_at(page) + tile % layout.tiles_per_page * layout.tile_bytes();
     std::memcpy(place, packed.tiles.data() + tile * layout.tile_bytes(), layout.tile_bytes());
     resident->tiles.push_back(place);

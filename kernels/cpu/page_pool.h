@@ -6,13 +6,13 @@
 
 #include "kernels/backend.h"
 #include "kernels/cpu/handles.h"
-#include "kernels/variants.h"
+#include "kernels/extras.h"
 
 namespace lorafleet::kernels::cpu {
 
-// A KV page is [layer][KV head][span]. A span holds 16 positions of one head: its keys as [head_dim][16], so
-// that a query meets 16 keys in one vector, then its values as [16][head_dim]. With latent attention it is
-// [16][kv_elements].
+// A KV page is [layer of the cache group][KV head][span]. A span holds 16 positions of one head: its keys as
+// [head_dim][16], so that a query meets 16 keys in one vector, then its values as [16][head_dim]. With latent
+// attention it is [16][kv_elements].
 inline constexpr int kSpanTokens = kHalfLine;
 
 class PagePool {
@@ -22,12 +22,12 @@ class PagePool {
   int pages() const { return pages_; }
   PoolView view() const { return pool_view(memory_.data(), setup_.pages); }
 
-  // The span that holds `position`. `table` is the slot's page table.
-  std::byte* span_at(const int* table, int layer, int kv_head, int position) const {
+  // The span that holds `position`. `tables` are the slot's.
+  std::byte* span_at(const int* tables, model::CachePlace cache, int kv_head, int position) const {
     const int page_tokens = setup_.pages.page_tokens;
-    const size_t head = layer * setup_.spec.kv_heads + kv_head;
+    const size_t head = cache.layer * setup_.spec.kv_heads + kv_head;
     const size_t span = (head * page_tokens + (position & (page_tokens - 1))) / kSpanTokens;
-    return page_at(table[position >> page_shift_]) + span * span_bytes_;
+    return page_at(tables[cache.group * table_pages_ + (position >> page_shift_)]) + span * span_bytes_;
   }
 
   std::unique_ptr<CpuResidentAdapter> place(const CpuPackedAdapter& packed, std::span<const int> pages) const;
@@ -38,6 +38,7 @@ class PagePool {
 
   const BackendSetup& setup_;
   int pages_;
+  int table_pages_;
   int page_shift_;
   size_t span_bytes_;
   Mapping memory_;

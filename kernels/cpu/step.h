@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "kernels/cpu/memory.h"
+#include "kernels/cpu/device/memory.h"
 
 namespace lorafleet::kernels::cpu {
 
 struct Slot {
   model::Token* tokens = nullptr;  // By position.
-  int* page_table = nullptr;
+  int* page_tables = nullptr;      // [cache groups, BackendSetup::table_pages]
   int prompt_length = 0;
   bool long_rope = false;
   model::Sampling sampling;
@@ -26,7 +26,7 @@ class Step {
   explicit Step(const BackendSetup& setup);
 
   // Applies the batch's slot changes. The batch must outlive the step's operations.
-  void begin(const Batch& batch, int pool_pages);
+  void begin(const Batch& batch);
 
   const Batch& batch() const { return *batch_; }
   const Slot& slot(int index) const { return slots_[index]; }
@@ -39,7 +39,6 @@ class Step {
   size_t scratch_bytes() const { return tokens_.bytes() + page_tables_.bytes() + rotations_.bytes(); }
 
  private:
-  Slot& checked_slot(int index);
   void open(const SlotOpening& opening);
   void place_row(int row, const Slot& slot, int position);
 

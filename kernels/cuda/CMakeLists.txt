@@ -9,7 +9,7 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
 # The runtime is linked statically and finds the driver when it is first called, so the binary starts without one.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 # NCCL is opened at run time, so only its header is needed here.
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(NCCL_INCLUDE_DIR)
@@ -19,6 +19,7 @@ else()
   list(FILTER sources EXCLUDE REGEX "/(collectives|nccl_library)\\.cpp$")
 endif()
 add_library(lorafleet_kernels_cuda OBJECT ${sources})
+unite(lorafleet_kernels_cuda)
 if(NCCL_INCLUDE_DIR)
   target_include_directories(lorafleet_kernels_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 endif()

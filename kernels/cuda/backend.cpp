@@ -7,16 +7,17 @@
 #include <optional>
 #include <utility>
 
-#include "config/error.h"
-#include "kernels/cuda/attention.h"
+#include "base/error.h"
+#include "kernels/checks.h"
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/attention/latent.h"
+#include "kernels/cuda/collectives/gathering.h"
 #include "kernels/cuda/computable.h"
-#include "kernels/cuda/gathering.h"
-#include "kernels/cuda/graphs.h"
-#include "kernels/cuda/latent.h"
-#include "kernels/cuda/linear.h"
-#include "kernels/cuda/sample.h"
+#include "kernels/cuda/device/graphs.h"
+#include "kernels/cuda/linear/linear.h"
+#include "kernels/cuda/sample/sample.h"
 #include "kernels/cuda/tensors.h"
-#include "kernels/variant_plan.h"
+#include "kernels/extras_work.h"
 
 namespace lorafleet::kernels {
 namespace cuda {
@@ -54,8 +55,8 @@ class CudaBackend final : public Backend {
         slots_(setup_, stream_.get()),
         frequencies_(frequencies_of(setup.spec.rope), loader_.copier()),
         turns_(size_t{2} * setup.limits.max_rows * setup.spec.head_dim),
-        variants_(setup_, setup.limits.max_rows),
-        logit_variants_(setup_, setup.limits.max_logit_rows),
+        extras_(setup_, setup.limits.max_rows),
+        logit_extras_(setup_, setup.limits.max_logit_rows),
         products_(setup_),
         experts_(setup.spec.experts.count > 0 ? std::make_unique<Experts>(setup_, products_) : nullptr),
         linears_(setup_, device_, products_, experts_.get()),
@@ -87,11 +88,11 @@ class CudaBackend final : public Backend {
 
   int max_vocab() const override { return setup_.max_vocab(); }
 
-  std::unique_ptr<Matrix> make_matrix(model::Linear linear,
-                                      std::span<const model::TensorView> parts) override {
+  std::unique_ptr<Matrix> make_matrix(model::Linear linear, std::span<const TensorView> parts) override {
     use_device(setup_.gpu);
-    if (linear == model::Linear::kKvUp) return load_kv_up(setup_, parts.front(), loader_);
-    const auto is_quantized = [](const model::TensorView& part) { return part.quantized != nullptr; };
+    if (traits_of(linear).product == model::Product::kLatentAttention)
+      return load_kv_up(setup_, parts.front(), loader_);
+    const auto is_quantized = [](const TensorView& part) { return part.quantized != nullptr; };
     const std::span<const model::Module> modules = modules_of(setup_.spec, linear);
     if (!is_expert(modules.front()) && std::ranges::none_of(parts, is_quantized))
       return load_matrix(parts, setup_.pages.dtype, loader_);
@@ -103,7 +104,7 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) override {
     use_device(setup_.gpu);
-    if (linear == model::Linear::kKvUp)
+    if (traits_of(linear).product == model::Product::kLatentAttention)
       return random_kv_up(setup_, amplitude, seed, step_.queue, loader_.copier());
     const std::span<const model::Module> modules = modules_of(setup_.spec, linear);
     const std::vector<model::ModuleShape> parts = rank_parts_of(setup_.spec, linear, setup_.tp_rank);
@@ -127,8 +128,7 @@ class CudaBackend final : public Backend {
     const bool of_logit_rows = kind == RowsKind::kSelected || kind == RowsKind::kLogits;
     const bool in_float32 = kind == RowsKind::kResidual || kind == RowsKind::kLogits;
     return std::make_unique<CudaRows>(of_logit_rows ? setup_.limits.max_logit_rows : setup_.limits.max_rows,
-                                      cols, in_float32 ? model::DType::kFloat32 : setup_.pages.dtype,
-                                      stream_.get());
+                                      cols, in_float32 ? DType::kFloat32 : setup_.pages.dtype, stream_.get());
   }
 
   void make_pool(int pages) override {
@@ -153,8 +153,8 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
                                               std::span<const model::LoraMatrices> matrices,
-                                              const model::AdapterArrays& arrays) override {
-    return pack_tiles(layout, matrices, arrays, setup_.pages.dtype);
+                                              const model::AdapterExtras& extras) override {
+    return pack_tiles(layout, matrices, extras, setup_.pages.dtype);
   }
 
   std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,
@@ -166,15 +166,15 @@ class CudaBackend final : public Backend {
   void begin_step(const Batch& batch) override {
     use_device(setup_.gpu);
     invariant(pool_.has_value(), "the pool is made before the first step");
-    invariant(batch.rows > 0 && batch.rows <= setup_.limits.max_rows, "a step's rows are within its limit");
+    check_batch(setup_, batch, pool_->page_count());
     step_.bucket = row_bucket(batch.rows, setup_.limits.max_rows);
     step_.logit_rows = static_cast<int>(batch.logit_rows.size());
     adapters_ = has_adapters(batch.segments);
     const Forms forms = recorded() ? Forms::kNarrowOnly : Forms::kNarrowAndWide;
     slots_.stage(batch, step_.bucket, upload_);
     const PoolView pool = pool_view(pool_->data(), setup_.pages);
-    step_.variants = variants_.stage(batch.segments, step_.bucket, pool, upload_);
-    step_.logit_variants = logit_variants_.stage(batch.logit_segments, step_.logit_rows, pool, upload_);
+    step_.extras = extras_.stage(batch.segments, step_.bucket, pool, upload_);
+    step_.logit_extras = logit_extras_.stage(batch.logit_segments, step_.logit_rows, pool, upload_);
     linears_.stage(batch, step_.bucket, forms, upload_);
     attention_.stage(batch, step_.bucket, forms, upload_);
     if (latent_) latent_->stage(batch, step_, forms, upload_);
@@ -186,7 +186,7 @@ class CudaBackend final : public Backend {
   }
 
   void run_layers(const std::function<void()>& layers) override {
-    const GraphKey key = {step_.bucket, adapters_, step_.variants.reach, linears_.summed_groups()};
+    const GraphKey key = {step_.bucket, adapters_, step_.extras.reach, linears_.summed_groups()};
     if (!recorded() || !setup_.cuda.graphs) return layers();
     cudaGraphExec_t graph = graphs_.find_or_record(key, step_.queue.stream, layers);
     const auto replay = [&] { check(cudaGraphLaunch(graph, step_.queue.stream), "replaying a graph"); };
@@ -194,17 +194,16 @@ class CudaBackend final : public Backend {
   }
 
   void embed(const EmbedArgs& args) override {
-    const EmbeddingTables tables = {values_of(args.tokens), values_of(args.positions),
-                                    rank_shape_of(setup_.spec, model::Module::kHead, setup_.tp_rank).out};
-    const NormedResidual to = normed_residual(setup_.spec, args.residual, args.norm, args.out);
-    if (setup_.parallel()) return embed_together(tables, to);
+    const EmbeddingTables tables = {values_of(args.tokens), values_of(args.positions), setup_.rank_vocab()};
+    const NormedResidual to = normed_residual(args.residual, args.multiplier, args.norm, args.out);
+    if (setup_.parallel()) return embed_together(tables, to, args.norm.site);
     embed_rows(step_.queue, step_.slots, step_.bucket, tables, to);
-    if (step_.variants.reach >= model::Reach::kEnds)
-      embed_again(step_.queue, step_.slots, step_.bucket, tables, to, {step_.variants.view, kFirstNormSite});
+    if (step_.extras.reach >= model::Reach::kEnds)
+      embed_again(step_.queue, step_.slots, step_.bucket, tables, to, {step_.extras.view, args.norm.site});
   }
 
   void linear(const LinearArgs& args) override {
-    if (!gathering_ || args.linear != model::Linear::kHead) return linears_.run(step_, args);
+    if (!gathering_ || !traits_of(args.linear).on_logit_rows) return linears_.run(step_, args);
     LinearArgs own = args;
     own.out = &gathering_->own_logits();
     linears_.run(step_, own);
@@ -212,10 +211,10 @@ class CudaBackend final : public Backend {
   }
 
   void attention(const AttentionArgs& args) override {
-    attention_.run(step_.queue, {.slots = step_.slots,
-                                 .kv = pool_->kv_of(args.layer),
-                                 .window = setup_.spec.windows.at(args.layer),
-                                 .scale = setup_.spec.attention_scales.at(args.layer),
+    attention_.run(step_.queue, {.slots = step_.slots.of_group(args.cache.group),
+                                 .kv = pool_->kv_of(args.cache.layer),
+                                 .window = args.window,
+                                 .scale = args.scale,
                                  .queries = rows_of(args.queries).numbers(),
                                  .out = rows_of(args.out).numbers()});
   }
@@ -223,9 +222,8 @@ class CudaBackend final : public Backend {
   void latent_attention(const LatentAttentionArgs& args) override { latent_.value().run(step_, args); }
 
   void experts(const ExpertsArgs& args) override {
-    linears_.add_up_and_norm(step_, norm_site_after(setup_.spec, args.layer, model::Linear::kExpertDown),
-                             {.y = experts_->run(step_, args), .cols = setup_.spec.hidden}, args.epilogue,
-                             args.out);
+    linears_.add_up_and_norm(step_, {.y = experts_->run(step_, args), .cols = setup_.spec.hidden},
+                             args.epilogue, args.out);
   }
 
   void select_rows(const Rows& in, Rows& out) override {
@@ -263,17 +261,16 @@ class CudaBackend final : public Backend {
  private:
   bool recorded() const { return step_.bucket <= kMaxGraphRows; }
 
-  void embed_together(const EmbeddingTables& tables, const NormedResidual& to) const {
+  void embed_together(const EmbeddingTables& tables, const NormedResidual& to, int norm_site) const {
     const Queue& queue = step_.queue;
-    const model::Reach reach = step_.variants.reach;
+    const model::Reach reach = step_.extras.reach;
     embed_own_rows(queue, step_.slots, step_.bucket, tables,
                    vocab_slice(setup_.spec.vocab, setup_.max_vocab(), setup_.tp_rank), to,
-                   reach == model::Reach::kNone ? nullptr : &step_.variants.view);
-    setup_.collectives->all_reduce(to.residual, static_cast<size_t>(step_.bucket) * to.cols,
-                                   model::DType::kFloat32, queue.stream);
+                   reach == model::Reach::kNone ? nullptr : &step_.extras.view);
+    setup_.collectives->all_reduce(to.residual, static_cast<size_t>(step_.bucket) * to.cols, DType::kFloat32,
+                                   queue.stream);
     norm_rows(queue, step_.slots, step_.bucket, to);
-    if (reach == model::Reach::kAll)
-      norm_again(queue, step_.bucket, to, {step_.variants.view, kFirstNormSite});
+    if (reach == model::Reach::kAll) norm_again(queue, step_.bucket, to, {step_.extras.view, norm_site});
   }
 
   BackendSetup setup_;
@@ -287,8 +284,8 @@ class CudaBackend final : public Backend {
   Slots slots_;
   CudaVector frequencies_;
   DeviceArray<float> turns_;
-  VariantLists variants_;
-  VariantLists logit_variants_;
+  ExtrasLists extras_;
+  ExtrasLists logit_extras_;
   BaseProducts products_;
   std::unique_ptr<Experts> experts_;  // Null for a dense model.
   Linears linears_;

@@ -3,16 +3,14 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "config/error.h"
-#include "kernels/cuda/attention.h"
+#include "base/error.h"
+#include "kernels/cuda/attention/attention.h"
 
 namespace lorafleet::kernels::cuda {
 
 void check_computable(const BackendSetup& setup) {
   const model::ModelSpec& spec = setup.spec;
-  if (setup.pages.dtype == model::DType::kFloat32) {
+  if (setup.pages.dtype == DType::kFloat32) {
     throw InputError(
         "the CUDA back end does not compute in float32: use --dtype bfloat16 or float16, or --device cpu");
   }
@@ -27,8 +25,7 @@ void check_computable(const BackendSetup& setup) {
   };
 
   need_eights("hidden_size", spec.hidden);
-  if (std::ranges::count(linears_of(spec), model::Linear::kDown) > 0)
-    need_eights("intermediate_size", spec.intermediate);
+  if (spec.has_mlp()) need_eights("intermediate_size", spec.intermediate);
   need_eights("an expert's intermediate size", spec.experts.intermediate);
   need_eights("the shared experts' intermediate size", spec.experts.shared_intermediate);
   if (!spec.latent.used()) {

@@ -7,7 +7,8 @@
 #include <limits>
 #include <vector>
 
-#include "kernels/cuda/lora.h"
+#include "kernels/checks.h"
+#include "kernels/cuda/lora/lora.h"
 #include "kernels/work_list.h"
 
 namespace lorafleet::kernels::cuda {
@@ -68,7 +69,7 @@ KvView PagePool::kv_of(int layer) const {
 
 std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed,
                                                  std::span<const int> pages) {
-  invariant(std::ssize(pages) >= packed.layout.pages(setup_.pages), "an adapter gets enough pages");
+  check_placement(setup_, packed.layout, packed.extras, pages, page_count());
   std::vector<TargetEntry> entries(table_entries(setup_.spec));
   const size_t entry_bytes = entries.size() * sizeof(TargetEntry);
   std::unique_ptr<CudaResidentAdapter> adapter;
@@ -85,9 +86,8 @@ std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed
     const int module = static_cast<int>(target.module);
     adapter->groups[module] = std::max(adapter->groups[module], tiles.groups);
   }
-  invariant(packed.arrays.vocab <= setup_.max_vocab(), "an adapter's vocabulary fits the logits");
-  adapter->arrays = packed.arrays;
-  adapter->arrays.pages = reinterpret_cast<const int*>(adapter->bytes() + entry_bytes);
+  adapter->extras = packed.extras;
+  adapter->extras.pages = reinterpret_cast<const int*>(adapter->bytes() + entry_bytes);
   copier_.copy(adapter->bytes(), entries.data(), entry_bytes);
   copier_.copy(adapter->bytes() + entry_bytes, pages.data(), pages.size_bytes());
 
@@ -95,7 +95,6 @@ std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed
   const std::span<const std::byte> tiles = std::as_bytes(std::span(packed.tiles));
   for (size_t done = 0; done < tiles.size(); done += page_bytes) {
     const size_t page = pages[done / page_bytes];
-    invariant(page < pages_.size() / page_bytes, "an adapter's pages lie in the pool");
     copier_.copy(pages_.data() + page * page_bytes, &tiles[done], std::min(page_bytes, tiles.size() - done));
   }
   copier_.finish();

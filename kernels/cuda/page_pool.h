@@ -5,8 +5,8 @@
 #include <span>
 
 #include "kernels/backend.h"
-#include "kernels/cuda/copier.h"
-#include "kernels/cuda/pack.h"
+#include "kernels/cuda/device/copier.h"
+#include "kernels/cuda/lora/tiles.h"
 #include "kernels/cuda/slots.h"
 
 namespace lorafleet::kernels::cuda {
@@ -16,7 +16,8 @@ class PagePool {
   PagePool(const BackendSetup& setup, int pages);
 
   const void* data() const { return pages_.data(); }
-  KvView kv_of(int layer) const;
+  int page_count() const { return static_cast<int>(pages_.size() / setup_.pages.page_bytes()); }
+  KvView kv_of(int layer) const;  // `layer` counts within its cache group.
   void poison(cudaStream_t stream) const { pages_.poison(stream); }
 
   // For one thread, which need not be the one that runs steps. Neither this nor freeing the result waits for

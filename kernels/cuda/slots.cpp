@@ -6,13 +6,12 @@
 #include <utility>
 #include <vector>
 
-#include "config/error.h"
-
 namespace lorafleet::kernels::cuda {
 
 Slots::Slots(const BackendSetup& setup, cudaStream_t stream)
     : max_tokens_(setup.limits.max_model_len),
-      max_pages_(divide_up(max_tokens_, setup.pages.page_tokens)),
+      table_pages_(setup.table_pages()),
+      max_pages_(setup.pages.cache_groups * table_pages_),
       rows_(setup.limits.max_rows),
       settings_(setup.limits.max_slots),
       biases_(settings_.size() * model::kMaxLogitBiases),
@@ -27,7 +26,7 @@ Slots::Slots(const BackendSetup& setup, cudaStream_t stream)
 void Slots::stage(const Batch& batch, int bucket, Upload& upload) const {
   std::vector<bool> opened(settings_.size());
   for (auto opening = batch.openings.rbegin(); opening != batch.openings.rend(); ++opening) {
-    if (!opened[checked(opening->slot)]) stage_opening(*opening, upload);
+    if (!opened[opening->slot]) stage_opening(*opening, upload);
     opened[opening->slot] = true;
   }
   stage_pages(batch.page_changes, upload);
@@ -35,17 +34,12 @@ void Slots::stage(const Batch& batch, int bucket, Upload& upload) const {
 }
 
 SlotsView Slots::view() const {
-  return {rows_.data(),   settings_.data(), biases_.data(), stop_tokens_.data(),
-          tokens_.data(), pages_.data(),    max_tokens_,    max_pages_};
+  return {rows_.data(),  settings_.data(), biases_.data(), stop_tokens_.data(), tokens_.data(),
+          pages_.data(), max_tokens_,      max_pages_,     table_pages_};
 }
 
 void Slots::stage_opening(const SlotOpening& opening, Upload& upload) const {
   const model::Sampling& sampling = opening.sampling;
-  invariant(std::ssize(opening.tokens) <= max_tokens_, "a slot's tokens fit the context");
-  invariant(sampling.logit_bias.size() <= model::kMaxLogitBiases &&
-                sampling.stop_tokens.size() <= model::kMaxStopTokens &&
-                sampling.top_logprobs <= model::kMaxTopLogprobs,
-            "a slot's sampling is within its limits");
   const size_t slot = opening.slot;
   upload.add_value(settings_.data() + slot,
                    SlotSettings{.seed = sampling.seed,
@@ -73,8 +67,8 @@ void Slots::stage_pages(std::span<const PageChange> changes, Upload& upload) con
   std::vector<std::pair<size_t, int>> entries;
   entries.reserve(changes.size());
   for (const PageChange& change : changes) {
-    invariant(change.index >= 0 && change.index < max_pages_, "a page lies within the context");
-    entries.emplace_back(checked(change.slot) * max_pages_ + change.index, change.page);
+    const size_t first_of_slot = static_cast<size_t>(change.slot) * max_pages_;
+    entries.emplace_back(first_of_slot + change.group * table_pages_ + change.index, change.page);
   }
   std::stable_sort(entries.begin(), entries.end(),
                    [](const auto& a, const auto& b) { return a.first < b.first; });
@@ -97,18 +91,10 @@ void Slots::stage_rows(std::span<const Run> runs, int bucket, Upload& upload) co
   std::vector<RowPlace> rows;
   rows.reserve(bucket);
   for (const Run& run : runs) {
-    checked(run.slot);
-    invariant(run.position >= 0 && run.position + run.rows <= max_tokens_, "a run lies within the context");
     for (int i = 0; i < run.rows; ++i) rows.push_back({run.slot, run.position + i});
   }
-  invariant(std::ssize(rows) <= bucket, "a step's runs are its rows");
   rows.resize(bucket);
   upload.add(rows_, rows);
-}
-
-size_t Slots::checked(int slot) const {
-  invariant(slot >= 0 && std::cmp_less(slot, settings_.size()), "a slot exists");
-  return slot;
 }
 
 }  // namespace lorafleet::kernels::cuda

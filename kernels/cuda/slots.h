@@ -5,8 +5,8 @@
 #include <span>
 
 #include "kernels/backend.h"
-#include "kernels/cuda/device.h"
-#include "kernels/cuda/upload.h"
+#include "kernels/cuda/device/device.h"
+#include "kernels/cuda/device/upload.h"
 
 namespace lorafleet::kernels::cuda {
 
@@ -41,13 +41,21 @@ struct SlotsView {
   const model::TokenValue* biases = nullptr;  // [slots, kMaxLogitBiases]
   const model::Token* stop_tokens = nullptr;  // [slots, kMaxStopTokens]
   model::Token* tokens = nullptr;             // [slots, max_tokens]
-  const int* pages = nullptr;                 // [slots, max_pages]
+  const int* pages = nullptr;                 // [slots, cache groups, table_pages]
   int max_tokens = 0;
-  int max_pages = 0;
+  int max_pages = 0;  // From one slot's tables to the next's.
+  int table_pages = 0;
+
+  // With `pages` at the tables of that cache group.
+  SlotsView of_group(int group) const {
+    SlotsView view = *this;
+    view.pages += static_cast<int64_t>(group) * table_pages;
+    return view;
+  }
 };
 
-// One layer's keys and values. A page is [layer, keys or values, KV head, token, head_dim]; with
-// latent attention, [layer, token, head_dim].
+// One layer's keys and values. A page is [layer of the cache group, keys or values, KV head, token,
+// head_dim]; with latent attention, [layer, token, head_dim].
 struct KvView {
   uint16_t* layer = nullptr;  // Within page 0.
   int64_t page_elements = 0;
@@ -73,9 +81,9 @@ class Slots {
   void stage_opening(const SlotOpening& opening, Upload& upload) const;
   void stage_pages(std::span<const PageChange> changes, Upload& upload) const;
   void stage_rows(std::span<const Run> runs, int bucket, Upload& upload) const;
-  size_t checked(int slot) const;
 
   int max_tokens_;
+  int table_pages_;
   int max_pages_;
   DeviceArray<RowPlace> rows_;
   DeviceArray<SlotSettings> settings_;

@@ -1,9 +1,9 @@
 // What every operation of a step needs.
 #pragma once
 
-#include "kernels/cuda/epilogue.h"
+#include "kernels/cuda/linear/epilogue.h"
+#include "kernels/cuda/lora/extras.h"
 #include "kernels/cuda/page_pool.h"
-#include "kernels/cuda/variants.h"
 
 namespace lorafleet::kernels::cuda {
 
@@ -14,8 +14,8 @@ struct StepView {
   const PagePool* pool = nullptr;
   int bucket = 0;
   int logit_rows = 0;
-  StepVariants variants;
-  StepVariants logit_variants;
+  StepExtras extras;
+  StepExtras logit_extras;
 };
 
 }  // namespace lorafleet::kernels::cuda

@@ -3,11 +3,9 @@
 
 #include <algorithm>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::kernels::cuda {
-
-using model::DType;
 
 CudaMatrix::CudaMatrix(int row_count, int col_count, cudaStream_t stream)
     : rows(padded(row_count)), cols(col_count), values(static_cast<size_t>(rows) * cols) {
@@ -42,7 +40,7 @@ void CudaRows::write(std::span<const float> values, cudaStream_t stream) const {
   invariant(values.size() % cols_ == 0 && bytes.size() <= bytes_.size(),
             "the values written are whole rows that fit");
   for (size_t row = 0; row < count; ++row) {
-    model::convert(&values[row * cols_], DType::kFloat32, &bytes[row * row_bytes()], dtype_, cols_);
+    convert(&values[row * cols_], DType::kFloat32, &bytes[row * row_bytes()], dtype_, cols_);
   }
   check(cudaMemcpyAsync(bytes_.data(), bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream),
         "writing rows");
@@ -57,22 +55,22 @@ std::vector<float> CudaRows::read(int count, cudaStream_t stream) const {
   wait_for(stream);
   std::vector<float> values(static_cast<size_t>(count) * cols_);
   for (int row = 0; row < count; ++row) {
-    model::convert(&bytes[row * row_bytes()], dtype_, &values[static_cast<size_t>(row) * cols_],
-                   DType::kFloat32, cols_);
+    convert(&bytes[row * row_bytes()], dtype_, &values[static_cast<size_t>(row) * cols_], DType::kFloat32,
+            cols_);
   }
   return values;
 }
 
-std::unique_ptr<CudaMatrix> load_matrix(std::span<const model::TensorView> parts, DType dtype,
+std::unique_ptr<CudaMatrix> load_matrix(std::span<const TensorView> parts, DType dtype,
                                         WeightSender& sender) {
   constexpr int64_t kPieceRows = 16;
   int rows = 0;
-  for (const model::TensorView& part : parts) rows += static_cast<int>(part.rows);
+  for (const TensorView& part : parts) rows += static_cast<int>(part.rows);
   auto matrix =
       std::make_unique<CudaMatrix>(rows, static_cast<int>(parts.front().cols), sender.copier().stream());
   const size_t row_bytes = matrix->cols * sizeof(uint16_t);
   uint16_t* to = matrix->values.data();
-  for (const model::TensorView& part : parts) {
+  for (const TensorView& part : parts) {
     invariant(part.cols == matrix->cols, "a linear layer's modules read the same input");
     for (int64_t first = 0; first < part.rows; first += kPieceRows) {
       const int64_t count = std::min(kPieceRows, part.rows - first);

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cuda/device.h"
-#include "kernels/cuda/weight_sender.h"
+#include "kernels/cuda/device/device.h"
+#include "kernels/cuda/device/weight_sender.h"
 #include "kernels/operations.h"
 
 namespace lorafleet::kernels::cuda {
@@ -30,7 +30,7 @@ struct CudaVector final : Vector {
 
 class CudaRows final : public Rows {
  public:
-  CudaRows(int rows, int cols, model::DType dtype, cudaStream_t stream);
+  CudaRows(int rows, int cols, DType dtype, cudaStream_t stream);
 
   int cols() const { return cols_; }
   uint16_t* numbers() const;  // In the model's type.
@@ -41,15 +41,14 @@ class CudaRows final : public Rows {
   std::vector<float> read(int count, cudaStream_t stream) const;
 
  private:
-  size_t row_bytes() const { return padded(cols_) * model::size_of(dtype_); }
+  size_t row_bytes() const { return padded(cols_) * size_of(dtype_); }
 
   int cols_;
-  model::DType dtype_;
+  DType dtype_;
   DeviceArray<std::byte> bytes_;
 };
 
-std::unique_ptr<CudaMatrix> load_matrix(std::span<const model::TensorView> parts, model::DType dtype,
-                                        WeightSender& sender);
+std::unique_ptr<CudaMatrix> load_matrix(std::span<const TensorView> parts, DType dtype, WeightSender& sender);
 
 // Null for null.
 const uint16_t* values_of(const Matrix* matrix);

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "model/quantized.h"
+#include "base/quantized.h"
 
 namespace lorafleet::model {
 

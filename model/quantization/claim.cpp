@@ -8,7 +8,7 @@
 #include <array>
 #include <cstring>
 
-#include "model/formats/json.h"
+#include "base/json.h"
 #include "model/quantization/stored_matrix.h"
 
 namespace lorafleet::model {

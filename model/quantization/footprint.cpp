@@ -23,7 +23,7 @@ uint64_t model_bytes(const ModelSpec& spec, DType dtype) {
     bytes += copies * module_bytes(spec, layer, module, dtype);
     bytes -= copies * in * out * size_of(dtype);
   };
-  for (int layer = 0; layer < spec.layers; ++layer) {
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
     for (const Linear linear : linears_of(spec, layer)) {
       for (const Module module : modules_of(spec, linear)) recount(layer, module);
     }

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "model/formats/json.h"
-#include "model/peft/pattern.h"
+#include "base/json.h"
+#include "model/quantization/pattern.h"
 #include "model/quantization/storage.h"
 
 namespace lorafleet::model {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "model/tensor.h"
+#include "base/tensor.h"
 
 namespace lorafleet::model {
 

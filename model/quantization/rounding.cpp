@@ -8,8 +8,8 @@
 #include <limits>
 #include <vector>
 
-#include "model/formats/json.h"
-#include "model/parallel.h"
+#include "base/json.h"
+#include "base/parallel.h"
 
 namespace lorafleet::model {
 namespace {

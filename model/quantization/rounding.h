@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "base/tensor.h"
 #include "model/quantization/checked_matrix.h"
-#include "model/tensor.h"
 
 namespace lorafleet::model {
 

@@ -55,9 +55,9 @@ Storage storage_of(const Method& method, const WeightNames& names, const StoredL
 }
 
 Quantization quantization_of(const Method& method, const ModelSpec& spec) {
-  const WeightNames& names = *family_named(spec.family).names;
+  const WeightNames& names = family_named(spec.family).names;
   Quantization quantization;
-  quantization.formats.resize(spec.layers);
+  quantization.formats.resize(spec.layer_count());
   std::map<std::string, Storage> others;
   std::vector<std::string> kinds;
   for (const StoredLinear& linear : stored_linears(spec)) {

@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
+#include "base/json.h"
 #include "config/settings.h"
-#include "model/formats/json.h"
 #include "model/quantization/storage.h"
 #include "model/spec.h"
 

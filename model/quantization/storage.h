@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "model/quantized.h"
+#include "base/quantized.h"
 
 namespace lorafleet::model {
 

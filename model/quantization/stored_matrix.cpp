@@ -8,8 +8,8 @@
 #include <cstring>
 #include <vector>
 
-#include "model/formats/json.h"
-#include "model/parallel.h"
+#include "base/json.h"
+#include "base/parallel.h"
 #include "model/quantization/storage.h"
 
 namespace lorafleet::model {

@@ -3,9 +3,9 @@
 
 #include <string>
 
+#include "base/tensor.h"
 #include "model/quantization/checked_matrix.h"
 #include "model/quantization/code_grid.h"
-#include "model/tensor.h"
 
 namespace lorafleet::model {
 

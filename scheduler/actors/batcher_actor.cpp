@@ -57,13 +57,13 @@ class BatcherImpl : public BatcherActor::base {
 
 BatcherActor spawn_batcher(caf::actor_system& system, messages::Epoch replica, const Capacity& capacity,
                            BatcherPolicy policy, messages::Listener& listener, const RouterActor& router,
-                           Metrics& metrics, uint32_t protocol) {
+                           Metrics& metrics) {
   auto batcher = std::make_unique<Batcher>(capacity, policy);
   messages::ReplicaStatus status = batcher->advance({}).report.status;
   BatcherActor actor =
       system.spawn<BatcherImpl>(replica, std::move(batcher), &listener, router,
                                 std::make_unique<ReplicaMeter>(metrics, capacity.replica.name));
-  caf::anon_send(router, replica, ReplicaUp{capacity, std::move(status), actor, protocol});
+  caf::anon_send(router, replica, ReplicaUp{capacity, std::move(status), actor});
   return actor;
 }
 

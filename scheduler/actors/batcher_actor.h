@@ -2,8 +2,8 @@
 #pragma once
 
 #include "scheduler/actors/router_actor.h"
-#include "scheduler/batcher.h"
-#include "scheduler/metrics.h"
+#include "scheduler/batcher/batcher.h"
+#include "scheduler/metrics/metrics.h"
 
 namespace lorafleet::scheduler {
 
@@ -12,6 +12,6 @@ using BatcherActor = OrderTaker::extend<caf::reacts_to<messages::Message>>;  // 
 // Also announces the replica to the router. `listener` and `metrics` must outlive the actor.
 BatcherActor spawn_batcher(caf::actor_system& system, messages::Epoch replica, const Capacity& capacity,
                            BatcherPolicy policy, messages::Listener& listener, const RouterActor& router,
-                           Metrics& metrics, uint32_t protocol = messages::kProtocolVersion);
+                           Metrics& metrics);
 
 }  // namespace lorafleet::scheduler

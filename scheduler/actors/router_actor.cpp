@@ -19,8 +19,8 @@ bool is_for(const Message& message) {
 
 class RouterImpl : public RouterActor::base {
  public:
-  RouterImpl(caf::actor_config& config, Router router, messages::Listener* listener, StoreActor store,
-             IntakeActor intake, Catalog::Pinned pinned)
+  RouterImpl(caf::actor_config& config, std::unique_ptr<Router> router, messages::Listener* listener,
+             StoreActor store, IntakeActor intake, AdapterRefs::Pinned pinned)
       : RouterActor::base(config),
         router_(std::move(router)),
         listener_(*listener),
@@ -32,7 +32,7 @@ class RouterImpl : public RouterActor::base {
     delayed_send(this, kCollectEvery, CollectAtom::value);
     return {
         [this](UpAtom, Epoch gateway) {
-          router_.on_gateway_up(gateway);
+          router_->on_gateway_up(gateway);
           act();
         },
         [this](const messages::Peer& gateway, Message& message) {
@@ -41,39 +41,38 @@ class RouterImpl : public RouterActor::base {
         },
         [this](Epoch replica, ReplicaUp& up) {
           batchers_.emplace(replica, up.batcher);
-          router_.on_replica_up(replica, std::move(up.capacity), std::move(up.status), Time::clock::now(),
-                                up.protocol);
+          router_->on_replica_up(replica, std::move(up.capacity), std::move(up.status), Time::clock::now());
           act();
         },
         [this](Epoch replica, Report& report) {
-          router_.on_report(replica, std::move(report), Time::clock::now());
+          router_->on_report(replica, std::move(report), Time::clock::now());
           act();
         },
         [this](DownAtom, const messages::Peer& peer) {
           if (peer.kind == messages::PeerKind::kGateway) {
-            router_.on_gateway_down(peer.epoch, Time::clock::now());
+            router_->on_gateway_down(peer.epoch, Time::clock::now());
             abandon({.gateway = peer.epoch});
           } else {
             batchers_.erase(peer.epoch);
-            router_.on_replica_down(peer.epoch, Time::clock::now());
+            router_->on_replica_down(peer.epoch, Time::clock::now());
           }
           act();
         },
         [this](DemandAtom, int desired_replicas, int64_t job_lines) {
-          router_.on_demand(desired_replicas, job_lines);
+          router_->on_demand(desired_replicas, job_lines);
         },
         [this](TickAtom) {
-          // One that an earlier tick overtook finds another pending, and must not double it.
+          // If an earlier tick came first, another is already pending, so this one schedules no more.
           if (tick_due_ && *tick_due_ <= Time::clock::now()) tick_due_.reset();
-          router_.on_tick(Time::clock::now());
+          router_->on_tick(Time::clock::now());
           act();
         },
         [this](CollectAtom) {
-          for (std::string& digest : router_.take_expired(Time::clock::now(), pinned_))
+          for (std::string& digest : router_->take_expired(Time::clock::now(), pinned_))
             send(store_, caf::delete_atom::value, std::move(digest));
           delayed_send(this, kCollectEvery, CollectAtom::value);
         },
-        [this](caf::get_atom) { return router_.summary(); },
+        [this](caf::get_atom) { return router_->summary(); },
     };
   }
 
@@ -83,18 +82,18 @@ class RouterImpl : public RouterActor::base {
  private:
   void on_gateway_message(const messages::Peer& gateway, Message message) {
     if (auto* submit = std::get_if<messages::Submit>(&message)) {
-      router_.on_submit(gateway.epoch, std::move(*submit), Time::clock::now());
+      router_->on_submit(gateway.epoch, std::move(*submit), Time::clock::now());
     } else if (const auto* cancel = std::get_if<messages::Cancel>(&message)) {
-      router_.on_cancel(gateway.epoch, cancel->id, Time::clock::now());
+      router_->on_cancel(gateway.epoch, cancel->id, Time::clock::now());
     } else if (const auto* query = std::get_if<messages::StatusQuery>(&message)) {
-      router_.on_status_query(gateway.epoch, query->call);
+      router_->on_status_query(gateway.epoch, query->call);
     } else if (const auto* merge = std::get_if<messages::SetMerge>(&message)) {
-      router_.on_set_merge(gateway.epoch, *merge, Time::clock::now());
+      router_->on_set_merge(gateway.epoch, *merge, Time::clock::now());
     } else if (const auto* drain = std::get_if<messages::DrainReplica>(&message)) {
-      router_.on_drain(gateway.epoch, *drain, Time::clock::now());
+      router_->on_drain(gateway.epoch, *drain, Time::clock::now());
     } else if (const auto* left = std::get_if<messages::AbandonTransfer>(&message)) {
       abandon({gateway.epoch, left->transfer});
-      listener_.send(gateway.epoch, messages::AdapterReply{left->call, 200});
+      listener_.send(gateway.epoch, messages::CallReply{left->call, 200});
     } else if (is_for<Store>(message)) {
       call_store(gateway.epoch, gateway.epoch, std::move(message));
     } else if (is_for<Intake>(message)) {
@@ -112,7 +111,7 @@ class RouterImpl : public RouterActor::base {
             [this, gateway](IntakeOutcome& outcome) {
               if (auto* prepared = std::get_if<Prepared>(&outcome))
                 return call_store(gateway, std::move(*prepared));
-              listener_.send(gateway, std::get<messages::AdapterReply>(std::move(outcome)));
+              listener_.send(gateway, std::get<messages::CallReply>(std::move(outcome)));
             },
             [](const caf::error&) {});
   }
@@ -124,7 +123,7 @@ class RouterImpl : public RouterActor::base {
             [this, gateway](StoreOutcome& outcome) {
               const StoreChange& change = outcome.change;
               if (!change.content.empty() || change.names != messages::CatalogChange{})
-                router_.on_store_change(change, Time::clock::now());
+                router_->on_store_change(change, Time::clock::now());
               act();
               listener_.send(gateway, std::move(outcome.reply));
             },
@@ -137,7 +136,7 @@ class RouterImpl : public RouterActor::base {
   }
 
   void act() {
-    Router::Actions actions = router_.take_actions();
+    Router::Actions actions = router_->take_actions();
     for (auto& [replica, order] : actions.to_batchers) send(batchers_.at(replica), std::move(order));
     for (auto& [gateway, message] : actions.to_gateways) listener_.send(gateway, std::move(message));
     if (actions.next_tick && (!tick_due_ || *actions.next_tick < *tick_due_)) {
@@ -147,19 +146,20 @@ class RouterImpl : public RouterActor::base {
     }
   }
 
-  Router router_;
+  std::unique_ptr<Router> router_;
   messages::Listener& listener_;
   StoreActor store_;
   IntakeActor intake_;
-  Catalog::Pinned pinned_;
+  AdapterRefs::Pinned pinned_;
   std::map<Epoch, OrderTaker> batchers_;
   std::optional<Time> tick_due_;
 };
 
 }  // namespace
 
-RouterActor spawn_router(caf::actor_system& system, Router router, messages::Listener& listener,
-                         StoreActor store, IntakeActor intake, Catalog::Pinned pinned) {
+RouterActor spawn_router(caf::actor_system& system, std::unique_ptr<Router> router,
+                         messages::Listener& listener, StoreActor store, IntakeActor intake,
+                         AdapterRefs::Pinned pinned) {
   return system.spawn<RouterImpl>(std::move(router), &listener, std::move(store), std::move(intake),
                                   std::move(pinned));
 }

@@ -4,9 +4,9 @@
 #include <caf/typed_actor.hpp>
 
 #include "messages/actor_system.h"
-#include "messages/listener.h"
+#include "messages/link/listener.h"
 #include "scheduler/actors/store_actor.h"
-#include "scheduler/router.h"
+#include "scheduler/router/router.h"
 
 namespace lorafleet::scheduler {
 
@@ -17,7 +17,6 @@ struct ReplicaUp {
   Capacity capacity;
   messages::ReplicaStatus status;
   OrderTaker batcher;
-  uint32_t protocol = 0;
 };
 
 using UpAtom = caf::atom_constant<caf::atom("up")>;
@@ -46,7 +45,8 @@ using RouterActor =
                      caf::replies_to<caf::get_atom>::with<messages::ClusterStatus>>;
 
 // `listener` must outlive the actor. `pinned` is called on the actor's threads.
-RouterActor spawn_router(caf::actor_system& system, Router router, messages::Listener& listener,
-                         StoreActor store, IntakeActor intake, Catalog::Pinned pinned = {});
+RouterActor spawn_router(caf::actor_system& system, std::unique_ptr<Router> router,
+                         messages::Listener& listener, StoreActor store, IntakeActor intake,
+                         AdapterRefs::Pinned pinned = {});
 
 }  // namespace lorafleet::scheduler

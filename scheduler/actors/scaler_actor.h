@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "scheduler/actors/router_actor.h"
-#include "scheduler/scaling.h"
+#include "scheduler/cluster/scaling.h"
 
 namespace lorafleet::scheduler {
 

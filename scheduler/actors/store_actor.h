@@ -4,7 +4,7 @@
 #include <caf/typed_actor.hpp>
 
 #include "messages/actor_system.h"
-#include "messages/listener.h"
+#include "messages/link/listener.h"
 #include "scheduler/store/store.h"
 
 namespace lorafleet::scheduler {

@@ -8,10 +8,11 @@
 #include <caf/send.hpp>
 
 #include "messages/frame.h"
+#include "model/cache.h"
 #include "scheduler/actors/batcher_actor.h"
+#include "scheduler/actors/jobs_actor.h"
 #include "scheduler/actors/scaler_actor.h"
-#include "scheduler/groups.h"
-#include "scheduler/jobs/actor.h"
+#include "scheduler/cluster/groups.h"
 #include "scheduler/jobs/service.h"
 
 namespace lorafleet::scheduler {
@@ -22,8 +23,8 @@ using messages::PeerKind;
 
 class Switchboard::Actors {
  public:
-  Actors(messages::Listener& listener, Store& store, JobService& jobs, Router router, model::ModelSpec spec,
-         BatcherPolicy policy, ScalingPolicy scaling)
+  Actors(messages::Listener& listener, Store& store, JobService& jobs, std::unique_ptr<Router> router,
+         model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling)
       : listener_(listener),
         spec_(std::move(spec)),
         policy_(policy),
@@ -119,9 +120,10 @@ class Switchboard::Actors {
     const Capacity capacity{
         .replica = replica,
         .tiles_per_page = page_layout(spec_, replica.dtype, replica.tp, replica.page_tokens).tiles_per_page,
-        .long_rope_above = spec_.rope.long_above};
+        .long_rope_above = spec_.rope.long_above,
+        .windows = cache_layout(spec_).windows};
     replicas_.emplace(epoch, Replica{replica.name, spawn_batcher(system_, epoch, capacity, policy_, listener_,
-                                                                 router_, metrics_, peer.protocol)});
+                                                                 router_, metrics_)});
     spdlog::info("replica {} joined: {}, {}, {} pages of {} tokens", replica.name, replica.device,
                  name_of(replica.dtype), replica.pages, replica.page_tokens);
   }
@@ -160,8 +162,9 @@ class Switchboard::Actors {
   Groups groups_;                                // Likewise.
 };
 
-Switchboard::Switchboard(messages::Listener& listener, Store& store, JobService& jobs, Router router,
-                         model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling)
+Switchboard::Switchboard(messages::Listener& listener, Store& store, JobService& jobs,
+                         std::unique_ptr<Router> router, model::ModelSpec spec, BatcherPolicy policy,
+                         ScalingPolicy scaling)
     : actors_(std::make_unique<Actors>(listener, store, jobs, std::move(router), std::move(spec), policy,
                                        scaling)) {}
 

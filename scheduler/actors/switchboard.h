@@ -4,12 +4,12 @@
 #include <memory>
 #include <optional>
 
-#include "messages/listener.h"
+#include "messages/link/listener.h"
 #include "model/spec.h"
-#include "scheduler/batcher.h"
-#include "scheduler/metrics.h"
-#include "scheduler/router.h"
-#include "scheduler/scaling.h"
+#include "scheduler/batcher/batcher.h"
+#include "scheduler/cluster/scaling.h"
+#include "scheduler/metrics/metrics.h"
+#include "scheduler/router/router.h"
 #include "scheduler/store/store.h"
 
 namespace lorafleet::scheduler {
@@ -19,7 +19,7 @@ class JobService;
 class Switchboard {
  public:
   // Starts the listener too. It, the store and the jobs must outlive this.
-  Switchboard(messages::Listener& listener, Store& store, JobService& jobs, Router router,
+  Switchboard(messages::Listener& listener, Store& store, JobService& jobs, std::unique_ptr<Router> router,
               model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling);
   ~Switchboard();
 

@@ -43,8 +43,8 @@ Job JobBook::job_of(const JobDatabase::Rows& row) {
           .failed = row.integer("failed"),
           .tokens = {row.integer("prompt_tokens"), row.integer("cached_tokens"),
                      row.integer("completion_tokens")}};
-  if (job.status >= Status::kCompleted && job.completed > 0) job.output_file = row.text("output_file");
-  if (job.status >= Status::kCompleted && job.failed > 0) job.error_file = row.text("error_file");
+  if (is_final(job.status) && job.completed > 0) job.output_file = row.text("output_file");
+  if (is_final(job.status) && job.failed > 0) job.error_file = row.text("error_file");
   auto faults = database_.query("SELECT * FROM faults WHERE job = ? ORDER BY line", {row.integer("number")});
   while (faults.next())
     job.faults.push_back({faults.integer("line"), faults.text("code"), faults.text("message")});
@@ -159,7 +159,7 @@ bool JobBook::tidy(int64_t now_s) {
       return true;
     }
   }
-  return discard_draft();
+  return false;
 }
 
 // Each line that has not run goes to the error file.

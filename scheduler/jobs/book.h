@@ -1,4 +1,4 @@
-// The durable record of jobs: how one is admitted, gains results, and ends.
+// The durable record of jobs: how one gains results, and ends.
 #pragma once
 
 #include <optional>
@@ -39,12 +39,6 @@ class JobBook {
 
   JobBook(JobDatabase& database, JobFiles& files) : database_(database), files_(files) {}
 
-  // In admission.cpp.
-  Answer begin(messages::Epoch gateway, const std::string& tenant, const messages::jobs::Terms& terms,
-               int64_t now_s);
-  Answer pin(messages::Epoch gateway, const std::string& tenant, const messages::jobs::PinChoices& call);
-  void abandon(messages::Epoch gateway, const std::optional<std::string>& id);  // One draft, or all.
-
   Job find(const std::string& tenant, const std::string& id);
   Answer list(const std::string& tenant, const messages::jobs::Page& page);
   Job cancel(const std::string& tenant, const std::string& id, int64_t now_s);
@@ -56,25 +50,23 @@ class JobBook {
   // may be more to do.
   bool tidy(int64_t now_s);
 
+  // Lets go of the adapter versions that a job holds. Call it within a transaction.
+  void unpin(int64_t number);
+
+  void note_change() { changed_ = true; }
   // Whether a job has changed its status since this was last asked.
   bool take_changed() { return std::exchange(changed_, false); }
   std::vector<RunningJob> running();
   void post_to(JobBoard& board);
 
  private:
-  Answer go_on(const std::string& tenant, const std::string& id);
-  bool refuse_faulty(int64_t number, int64_t file);
-  bool discard_draft();
-
   Job job_of(const JobDatabase::Rows& row);
   void add_result(const FinishedLine& line);
   void wind_down(int64_t number, messages::jobs::Status status, int64_t now_s);
   void end_if_whole(int64_t number, messages::jobs::Status status, int64_t now_s);
-  void unpin(int64_t number);
 
   JobDatabase& database_;
   JobFiles& files_;
-  std::map<std::string, messages::Epoch> drafts_;
   bool changed_ = true;
 };
 

@@ -1,21 +1,21 @@
 // Opens jobs.sqlite, and binds and runs its statements.
 #include "scheduler/jobs/database.h"
 
-#include <SQLiteCpp/SQLiteCpp.h>
 #include <fmt/format.h>
 #include <sqlite3.h>
 
 #include <random>
-#include <system_error>
 
-#include "config/error.h"
 #include "scheduler/jobs/schema.h"
+#include "scheduler/storage/sqlite.h"
 
 namespace lorafleet::scheduler {
 namespace {
 
-constexpr int kSchemaVersion = kJobSchemaSteps.size();
-constexpr int kSparePages = 256;  // So many stay free in the file, and so many are given back at a time.
+constexpr SqliteSchema kJobs{
+    .what = "the jobs in", .steps = kJobSchemaSteps, .for_new_file = "PRAGMA auto_vacuum = INCREMENTAL"};
+constexpr int kSparePages =
+    256;  // This many pages stay free in the file, and shrink() gives back as many at a time.
 
 }  // namespace
 
@@ -28,28 +28,9 @@ std::string JobDatabase::Rows::text(const char* column) const {
   return statement_.getColumn(column).getString();
 }
 
-JobDatabase::JobDatabase(const std::filesystem::path& file) try
-    : sqlite_(
-          std::make_unique<SQLite::Database>(file.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE)) {
-  const int64_t found = integer("PRAGMA user_version");
-  if (found < 0 || found > kSchemaVersion) {
-    throw InputError(fmt::format("{} has schema version {}, from a later lorafleet; this one reads up to {}",
-                                 file.string(), found, kSchemaVersion));
-  }
-  if (found == 0) sqlite_->exec("PRAGMA auto_vacuum = INCREMENTAL");
+JobDatabase::JobDatabase(const std::filesystem::path& file) : sqlite_(open_sqlite(file, kJobs)) {
   // To overwrite what is deleted would take as much log as it frees, which a full disk has no room for.
-  sqlite_->exec(
-      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; "
-      "PRAGMA journal_size_limit = 8388608");
-  for (int64_t step = found; step < kSchemaVersion; ++step) {
-    transact([&] {
-      sqlite_->exec(fmt::format("{} PRAGMA user_version = {}", kJobSchemaSteps.at(step), step + 1));
-    });
-  }
-} catch (const InputError&) {
-  throw;
-} catch (const std::exception& error) {
-  throw InputError(fmt::format("cannot open the jobs in {}: {}", file.string(), error.what()));
+  sqlite_->exec("PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 8388608");
 }
 
 JobDatabase::~JobDatabase() = default;
@@ -86,20 +67,7 @@ int JobDatabase::change(const std::string& sql, Values values) {
   return sqlite_->getChanges();
 }
 
-void JobDatabase::transact(const std::function<void()>& write) {
-  // After a checkpoint the log is written from its start again, so a small change can work on a full disk.
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    try {
-      SQLite::Transaction transaction(*sqlite_);
-      write();
-      return transaction.commit();
-    } catch (const SQLite::Exception& error) {
-      if (error.getErrorCode() != SQLITE_FULL) throw;
-      sqlite3_wal_checkpoint(sqlite_->getHandle(), nullptr);
-    }
-  }
-  throw std::system_error(std::make_error_code(std::errc::no_space_on_device));
-}
+void JobDatabase::transact(const std::function<void()>& write) { scheduler::transact(*sqlite_, write); }
 
 bool JobDatabase::shrink() {
   if (integer("PRAGMA freelist_count") < 2 * kSparePages) return false;

@@ -6,7 +6,7 @@
 
 #include <system_error>
 
-#include "scheduler/store/disk.h"
+#include "scheduler/storage/disk.h"
 #include "scheduler/store/refusal.h"
 
 namespace lorafleet::scheduler {
@@ -140,7 +140,7 @@ void JobFiles::remove(const std::string& tenant, const std::string& id) {
 }
 
 std::optional<std::string> JobFiles::read_input(const std::string& id, int64_t offset, int64_t length) const {
-  const model::Descriptor file(open((folder_ / id).c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor file(open((folder_ / id).c_str(), O_RDONLY | O_CLOEXEC));
   if (file.number() < 0 && errno == ENOENT) return std::nullopt;
   std::string bytes(length, '\0');
   const ssize_t count = file.number() < 0 ? -1 : pread(file.number(), bytes.data(), length, offset);

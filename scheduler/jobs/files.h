@@ -3,8 +3,8 @@
 
 #include <map>
 
+#include "messages/frame.h"
 #include "messages/jobs.h"
-#include "messages/message.h"
 #include "scheduler/jobs/database.h"
 
 namespace lorafleet::scheduler {

@@ -3,7 +3,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -12,7 +12,7 @@ using namespace messages::jobs;
 
 // A gateway is given no further line while those that it holds are this long.
 constexpr int64_t kMaxHeldBytes = int64_t{32} << 20;
-// With more, a tenant's jobs would keep that many more adapters in the pools.
+// Each further job that runs at once would keep more of the tenant's adapters in the pools.
 constexpr int kJobsAtOnce = 4;
 constexpr int kLinesInARow = 8;
 constexpr int64_t kLineOverheadBytes = 1 << 10;  // Its ids and its pin, about.
@@ -184,7 +184,7 @@ void Leases::lease_next(Open& open, Epoch gateway, Holder& holder) {
                                  .number = open.line,
                                  .length = length,
                                  .custom_id = rows.text("custom_id"),
-                                 .pin = decode_pin(rows.text("pin"))},
+                                 .pin = messages::decode<messages::jobs::Pin>(rows.text("pin"))},
                         .file = job.file_id,
                         .offset = rows.integer("start"),
                         .left = bytes};

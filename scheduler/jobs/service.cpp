@@ -21,13 +21,13 @@ JobService::JobService(const std::filesystem::path& data_dir) try
 
 void JobService::on_call(Epoch gateway, const messages::ServiceCall& call, int64_t now_s) {
   try {
-    const Call decoded = decode_call(call.body);
+    const Call decoded = messages::decode<messages::jobs::Call>(call.body);
     if (const auto answered = answer({gateway, call.call, decoded.tenant, now_s}, decoded.body)) {
       replies_.emplace_back(
-          gateway, messages::AdapterReply{.call = call.call, .status = 200, .bytes = encode(*answered)});
+          gateway, messages::CallReply{.call = call.call, .status = 200, .bytes = encode(*answered)});
     }
   } catch (const std::exception& error) {
-    messages::AdapterReply reply = refusal(call.call, "cannot use the store of batch jobs", error);
+    messages::CallReply reply = refusal(call.call, "cannot use the store of batch jobs", error);
     if (dynamic_cast<const InputError*>(&error) != nullptr) reply.message = error.what();
     replies_.emplace_back(gateway, std::move(reply));
   }
@@ -39,8 +39,8 @@ std::optional<Answer> JobService::answer(const Origin& origin, const Call::Body&
   if (const auto* list = std::get_if<ListFiles>(&body)) return files_.list(tenant, *list);
   if (const auto* read = std::get_if<ReadContent>(&body)) return files_.read(tenant, *read);
   if (const auto* begin = std::get_if<BeginJob>(&body))
-    return book_.begin(gateway, tenant, begin->terms, now_s);
-  if (const auto* pins = std::get_if<PinChoices>(&body)) return book_.pin(gateway, tenant, *pins);
+    return drafts_.begin(gateway, tenant, begin->terms, now_s);
+  if (const auto* pins = std::get_if<PinChoices>(&body)) return drafts_.pin(gateway, tenant, *pins);
   if (const auto* list = std::get_if<ListJobs>(&body)) return book_.list(tenant, list->page);
   if (const auto* command = std::get_if<Command>(&body)) return obey(origin, *command);
   if (const auto* commit = std::get_if<Commit>(&body)) {
@@ -65,7 +65,7 @@ Answer JobService::obey(const Origin& origin, const Command& command) {
       break;
     case Command::Verb::kAbandon:
       files_.abandon(origin.gateway, command.id);
-      book_.abandon(origin.gateway, command.id);
+      drafts_.abandon(origin.gateway, command.id);
       break;
   }
   return {.id = command.id};
@@ -73,7 +73,7 @@ Answer JobService::obey(const Origin& origin, const Command& command) {
 
 void JobService::on_gateway_down(Epoch gateway) {
   files_.abandon(gateway, std::nullopt);
-  book_.abandon(gateway, std::nullopt);
+  drafts_.abandon(gateway, std::nullopt);
   leases_.on_gateway_down(gateway);
 }
 
@@ -90,6 +90,7 @@ bool JobService::tidy(int64_t now_s) {
   };
   attempt(files_);
   attempt(book_);
+  attempt(drafts_);
   return more;
 }
 
@@ -101,13 +102,13 @@ void JobService::follow_book() {
   behind_ = false;
 }
 
-std::vector<std::pair<JobService::Epoch, messages::AdapterReply>> JobService::take_replies() {
+std::vector<std::pair<JobService::Epoch, messages::CallReply>> JobService::take_replies() {
   try {
     follow_book();
     for (const Leases::Grant& grant : leases_.grant()) {
       replies_.emplace_back(
           grant.gateway,
-          messages::AdapterReply{.call = grant.call, .status = 200, .bytes = encode(grant.answer)});
+          messages::CallReply{.call = grant.call, .status = 200, .bytes = encode(grant.answer)});
     }
   } catch (const std::exception& error) {
     spdlog::error("cannot read the jobs: {}", error.what());

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "scheduler/jobs/drafts.h"
 #include "scheduler/jobs/leases.h"
 
 namespace lorafleet::scheduler {
@@ -26,7 +27,7 @@ class JobService {
   bool tidy(int64_t now_s);
 
   // Call it after any event.
-  std::vector<std::pair<Epoch, messages::AdapterReply>> take_replies();
+  std::vector<std::pair<Epoch, messages::CallReply>> take_replies();
 
  private:
   struct Origin {
@@ -45,8 +46,9 @@ class JobService {
   JobDatabase database_;
   JobFiles files_;
   JobBook book_{database_, files_};
+  JobDrafts drafts_{database_, files_, book_};
   Leases leases_{database_, files_, board_};
-  std::vector<std::pair<Epoch, messages::AdapterReply>> replies_;
+  std::vector<std::pair<Epoch, messages::CallReply>> replies_;
   bool behind_ = false;     // Leases and the board have yet to see a change in the book.
   std::string tidy_error_;  // The last, which is logged once.
 };

@@ -8,9 +8,9 @@
 #include <ctime>
 #include <map>
 
-#include "model/formats/json.h"
-#include "model/formats/sha.h"
-#include "scheduler/store/disk.h"
+#include "base/json.h"
+#include "base/sha.h"
+#include "scheduler/storage/disk.h"
 #include "scheduler/store/manifest.h"
 
 namespace lorafleet::scheduler {
@@ -136,9 +136,8 @@ std::vector<messages::CatalogEntry> unpack_backup(const fs::path& file, const fs
     const std::string_view inner = path.starts_with(kContentPrefix) ? path.substr(kContentPrefix.size()) : "";
     const size_t slash = inner.find('/');
     const std::string digest(inner.substr(0, slash));
-    if (!plain || slash == inner.npos || !model::is_digest(digest) ||
-        !is_plain_file_name(inner.substr(slash + 1)))
-      throw InputError(fmt::format("the file is not a backup: it holds {}", model::in_quotes(path)));
+    if (!plain || slash == inner.npos || !is_digest(digest) || !is_plain_file_name(inner.substr(slash + 1)))
+      throw InputError(fmt::format("the file is not a backup: it holds {}", in_quotes(path)));
     uint64_t& total = bytes_by_digest[digest];
     if (size > max_adapter_bytes - total) {
       throw model::AdapterTooLargeError(fmt::format("{}{} holds over {} bytes (--max-adapter-bytes)",

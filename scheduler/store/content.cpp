@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "config/error.h"
-#include "model/formats/sha.h"
-#include "scheduler/store/disk.h"
+#include "base/error.h"
+#include "base/sha.h"
+#include "scheduler/storage/disk.h"
 #include "scheduler/store/refusal.h"
 
 namespace lorafleet::scheduler {
@@ -70,7 +70,7 @@ void ContentFolder::remove(const std::string& digest) const {
 std::vector<std::string> ContentFolder::digests() const {
   std::vector<std::string> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(root_)) {
-    if (std::string name = entry.path().filename(); model::is_digest(name)) found.push_back(std::move(name));
+    if (std::string name = entry.path().filename(); is_digest(name)) found.push_back(std::move(name));
   }
   return found;
 }
@@ -78,7 +78,7 @@ std::vector<std::string> ContentFolder::digests() const {
 messages::Chunk ContentFolder::read_chunk(const messages::FetchChunk& fetch) const {
   messages::Chunk chunk{.digest = fetch.digest, .offset = fetch.offset};
   try {
-    if (!model::is_digest(fetch.digest)) throw InputError("that is not a digest");
+    if (!is_digest(fetch.digest)) throw InputError("that is not a digest");
     const model::MappedAdapter folder = open(fetch.digest);
     uint64_t skip = fetch.offset;
     for (const model::AdapterFile& file : folder.files()) {
@@ -91,12 +91,11 @@ messages::Chunk ContentFolder::read_chunk(const messages::FetchChunk& fetch) con
   return chunk;
 }
 
-messages::AdapterReply ContentFolder::read_file(const messages::ReadFile& call) const {
+messages::CallReply ContentFolder::read_file(const messages::ReadFile& call) const {
   try {
-    if (!model::is_digest(call.digest) || !is_plain_file_name(call.name))
-      throw InputError("that is no stored file");
-    messages::AdapterReply reply{.call = call.call, .status = 200};
-    fill_chunk(reply.bytes, model::MappedFile(root_ / call.digest / call.name).bytes(), call.offset);
+    if (!is_digest(call.digest) || !is_plain_file_name(call.name)) throw InputError("that is no stored file");
+    messages::CallReply reply{.call = call.call, .status = 200};
+    fill_chunk(reply.bytes, MappedFile(root_ / call.digest / call.name).bytes(), call.offset);
     return reply;
   } catch (const std::exception& error) {
     return refusal(call.call, "cannot read the adapter's files", error);

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "adapter/import/import.h"
 #include "messages/catalog.h"
-#include "messages/steps.h"
-#include "model/adapter_import.h"
+#include "messages/steps.gen.h"
 
 namespace lorafleet::scheduler {
 
@@ -33,7 +33,7 @@ class ContentFolder {
 
   // Neither throws: the answer holds the error.
   messages::Chunk read_chunk(const messages::FetchChunk& fetch) const;
-  messages::AdapterReply read_file(const messages::ReadFile& call) const;
+  messages::CallReply read_file(const messages::ReadFile& call) const;
 
  private:
   std::filesystem::path root_;

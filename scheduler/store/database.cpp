@@ -1,13 +1,9 @@
 // The catalog's SQLite statements.
 #include "scheduler/store/database.h"
 
-#include <SQLiteCpp/SQLiteCpp.h>
 #include <fmt/format.h>
-#include <sqlite3.h>
 
-#include <system_error>
-
-#include "config/error.h"
+#include "scheduler/storage/sqlite.h"
 #include "scheduler/store/schema.h"
 
 namespace lorafleet::scheduler {
@@ -15,18 +11,12 @@ namespace {
 
 using messages::CatalogEntry;
 
-constexpr int kSchemaVersion = kSchemaSteps.size();
+// The file grows ahead of need, so that a full disk does not at once stop the log from being emptied into it.
+constexpr SqliteSchema kCatalog{.what = "the catalog", .steps = kSchemaSteps, .growth_bytes = 256 << 10};
 
 const char* const kSelectEntries =
     "SELECT name, active, canary, canary_share, disabled, last_issued, number, digest, source, created_s, "
     "tenant FROM names JOIN versions USING (tenant, name)";
-
-template <class... Values>
-SQLite::Statement& bound(SQLite::Statement&& statement, const Values&... values) {
-  int index = 0;
-  (statement.bind(++index, values), ...);
-  return statement;
-}
 
 // The rows are sorted by tenant, name and number.
 std::vector<CatalogEntry> entries_of(SQLite::Statement& rows) {
@@ -111,30 +101,7 @@ std::optional<Row> first_of(std::vector<Row> rows) {
 
 }  // namespace
 
-Database::Database(const std::filesystem::path& file) {
-  try {
-    sqlite_ = std::make_unique<SQLite::Database>(file.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE);
-    const int version = sqlite_->execAndGet("PRAGMA user_version").getInt();
-    if (version < 0 || version > kSchemaVersion) {
-      throw InputError(
-          fmt::format("{} has schema version {}, from a later lorafleet; this one reads up to {}",
-                      file.string(), version, kSchemaVersion));
-    }
-    sqlite_->exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
-    // The file grows ahead of need, so that a full disk does not at once stop the log from being emptied into
-    // it.
-    int growth_bytes = 256 << 10;
-    sqlite3_file_control(sqlite_->getHandle(), "main", SQLITE_FCNTL_CHUNK_SIZE, &growth_bytes);
-    if (version == kSchemaVersion) return;
-    SQLite::Transaction transaction(*sqlite_);
-    for (int step = version; step < kSchemaVersion; ++step) sqlite_->exec(kSchemaSteps.at(step));
-    sqlite_->exec(fmt::format("PRAGMA user_version = {}", kSchemaVersion));
-    transaction.commit();
-    sqlite3_wal_checkpoint(sqlite_->getHandle(), nullptr);
-  } catch (const SQLite::Exception& error) {
-    throw InputError(fmt::format("cannot open the catalog {}: {}", file.string(), error.what()));
-  }
-}
+Database::Database(const std::filesystem::path& file) : sqlite_(open_sqlite(file, kCatalog)) {}
 
 Database::~Database() = default;
 
@@ -176,23 +143,7 @@ std::optional<CheckedContent> Database::find_content(const std::string& digest) 
   return first_of(content_of(bound({*sqlite_, "SELECT * FROM content WHERE digest = ?"}, digest)));
 }
 
-void Database::transact(const std::function<void()>& write) {
-  const auto attempt = [&] {
-    try {
-      SQLite::Transaction transaction(*sqlite_);
-      write();
-      transaction.commit();
-      return true;
-    } catch (const SQLite::Exception& error) {
-      if (error.getErrorCode() != SQLITE_FULL) throw;
-      return false;
-    }
-  };
-  if (attempt()) return;
-  // After a checkpoint the log is written from its start again. So a deletion can work on a full disk.
-  sqlite3_wal_checkpoint(sqlite_->getHandle(), nullptr);
-  if (!attempt()) throw std::system_error(std::make_error_code(std::errc::no_space_on_device), "the catalog");
-}
+void Database::transact(const std::function<void()>& write) { scheduler::transact(*sqlite_, write); }
 
 void Database::put(const CatalogEntry& entry) {
   bound(

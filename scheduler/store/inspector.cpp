@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "model/adapter_check.h"
-#include "model/adapter_summary.h"
-#include "model/lowering.h"
+#include "adapter/check.h"
+#include "adapter/lower/lower.h"
+#include "adapter/summary.h"
 
 namespace lorafleet::scheduler {
 

@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
+#include "adapter/adapter.h"
 #include "messages/catalog.h"
-#include "model/adapter.h"
 #include "scheduler/request.h"
 
 namespace lorafleet::model {

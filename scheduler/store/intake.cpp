@@ -1,10 +1,10 @@
-// Copies are what is checked, so a source that changes meanwhile does no harm. Content that the store has
-// already takes the same way as any other, so nothing shows that it was there.
+// Copies are what is checked, so a source that changes meanwhile does no harm. A duplicate upload is
+// processed like a new one, so nothing shows that it was there.
 #include "scheduler/store/intake.h"
 
 #include <fmt/format.h>
 
-#include "model/formats/json.h"
+#include "base/json.h"
 #include "scheduler/store/backup.h"
 #include "scheduler/store/content.h"
 #include "scheduler/store/refusal.h"
@@ -14,7 +14,7 @@ namespace lorafleet::scheduler {
 namespace {
 
 namespace fs = std::filesystem;
-using messages::AdapterReply;
+using messages::CallReply;
 using messages::Epoch;
 
 constexpr int kMaxUploadsOfTenant = 16;
@@ -37,7 +37,7 @@ void sync_content(const Prepared& prepared) {
 
 // Unlike std::filesystem::copy_file, it reports a full disk as such and copies no permissions.
 void copy_bytes(const fs::path& from, const fs::path& to) {
-  const model::MappedFile source(from);
+  const MappedFile source(from);
   append_to(to, {reinterpret_cast<const char*>(source.bytes().data()), source.bytes().size()});
 }
 
@@ -69,7 +69,7 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginUpload& call) {
     require_room_for(call.tenant);
     transfers_[{gateway, call.call}] = {call, cannot_load(call.name),
                                         std::make_shared<ScratchFolder>(scratch_)};
-    return AdapterReply{call.call, 200};
+    return CallReply{call.call, 200};
   } catch (const std::exception& error) {
     return refusal(call.call, cannot_load(call.name), error);
   }
@@ -79,7 +79,7 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginRestore& call) 
   try {
     require_room_for_transfer(transfers_.size());
     transfers_[{gateway, call.call}] = {call, kCannotRestore, std::make_shared<ScratchFolder>(scratch_)};
-    return AdapterReply{call.call, 200};
+    return CallReply{call.call, 200};
   } catch (const std::exception& error) {
     return refusal(call.call, kCannotRestore, error);
   }
@@ -87,7 +87,7 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginRestore& call) 
 
 IntakeOutcome Intake::answer(Epoch gateway, const messages::UploadChunk& chunk) {
   auto taken = transfers_.extract({gateway, chunk.transfer});
-  if (!taken) return AdapterReply{chunk.call, 503, "the link to the scheduler broke; nothing was changed"};
+  if (!taken) return CallReply{chunk.call, 503, "the link to the scheduler broke; nothing was changed"};
   Transfer& transfer = taken.mapped();
   try {
     const auto* upload = std::get_if<messages::BeginUpload>(&transfer.begun);
@@ -97,7 +97,7 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::UploadChunk& chunk) 
     append_to(body, chunk.bytes);
     if (!chunk.last) {
       transfers_.insert(std::move(taken));
-      return AdapterReply{chunk.call, 200};
+      return CallReply{chunk.call, 200};
     }
     if (transfer.bytes == 0) throw InputError("the request's body is empty");
     Prepared prepared{.call = chunk.call, .failure = transfer.failure, .scratch = transfer.scratch};
@@ -179,7 +179,7 @@ void Intake::prepare_versions(Prepared& prepared, const std::string& name,
       return inspector_.check(map_folder(folder).files());
     };
     const CheckedContent checked =
-        adapters.size() == 1 ? check() : model::within("the key " + model::in_quotes(adapter.key), check);
+        adapters.size() == 1 ? check() : within("the key " + in_quotes(adapter.key), check);
     versions.digests.emplace_back(keyed_name, checked.digest);
     if (prepared.content.emplace(checked.digest, checked).second) {
       fs::rename(folder, scratch / checked.digest);
@@ -198,7 +198,7 @@ void Intake::prepare_restoration(Prepared& prepared, bool replace) {
     for (const messages::AdapterVersion& version : entry.versions) {
       if (prepared.content.contains(version.digest)) continue;
       const fs::path folder = scratch / version.digest;
-      model::within(fmt::format("{}@{}", full_name(entry), version.number), [&] {
+      within(fmt::format("{}@{}", full_name(entry), version.number), [&] {
         if (!fs::exists(folder)) throw InputError("its files are missing, so the backup is cut");
         const model::MappedAdapter files = map_folder(folder);
         if (model::digest_of(files.files()) != version.digest)

@@ -8,8 +8,8 @@
 #include <variant>
 
 #include "config/settings.h"
-#include "messages/message.h"
-#include "scheduler/store/disk.h"
+#include "messages/frame.h"
+#include "scheduler/storage/disk.h"
 #include "scheduler/store/inspector.h"
 #include "scheduler/store/source.h"
 
@@ -39,7 +39,7 @@ struct Prepared {
 };
 
 // The call's answer, or what the store is to commit and answer.
-using IntakeOutcome = std::variant<messages::AdapterReply, Prepared>;
+using IntakeOutcome = std::variant<messages::CallReply, Prepared>;
 
 // Its calls block on the disk and on downloads. One thread at a time.
 class Intake {

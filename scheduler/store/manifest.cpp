@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "model/formats/json.h"
+#include "base/json.h"
 #include "scheduler/store/versions.h"
 
 namespace lorafleet::scheduler {
@@ -27,7 +27,7 @@ int64_t count_at(const json& object, const char* key, uint64_t max = INT_MAX) {
 
 CatalogEntry entry_of(const json& adapter) {
   CatalogEntry entry{.name = adapter.at("name")};
-  model::within(model::in_quotes(entry.name), [&] {
+  within(in_quotes(entry.name), [&] {
     entry.tenant = adapter.at("tenant");
     entry.active = count_at(adapter, "active_version");
     entry.canary = count_at(adapter, "canary_version");
@@ -71,7 +71,7 @@ std::string write_manifest(const std::vector<CatalogEntry>& entries) {
 }
 
 std::vector<CatalogEntry> read_manifest(std::string_view text) {
-  return model::within(kManifestFile, [&] {
+  return within(kManifestFile, [&] {
     try {
       const json manifest = json::parse(text);
       if (const int64_t version = count_at(manifest, "lorafleet_backup"); version != kBackupVersion) {
@@ -83,7 +83,7 @@ std::vector<CatalogEntry> read_manifest(std::string_view text) {
       for (const json& adapter : manifest.at("adapters").get_ref<const json::array_t&>()) {
         const CatalogEntry& entry = entries.emplace_back(entry_of(adapter));
         if (!names.insert(full_name(entry)).second)
-          throw InputError(model::in_quotes(full_name(entry)) + " is there twice");
+          throw InputError(in_quotes(full_name(entry)) + " is there twice");
       }
       return entries;
     } catch (const json::exception& error) {

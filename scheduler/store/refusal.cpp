@@ -6,7 +6,7 @@
 
 #include <system_error>
 
-#include "model/adapter_import.h"
+#include "adapter/import/import.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -26,8 +26,8 @@ bool lacks_space(const std::error_code& code) {
 
 }  // namespace
 
-messages::AdapterReply refusal(messages::CallId call, std::string_view failure, const std::exception& error) {
-  messages::AdapterReply reply{call, status_of(error), fmt::format("{}: {}", failure, error.what())};
+messages::CallReply refusal(messages::CallId call, std::string_view failure, const std::exception& error) {
+  messages::CallReply reply{call, status_of(error), fmt::format("{}: {}", failure, error.what())};
   if (const auto* system = dynamic_cast<const std::system_error*>(&error);
       system && lacks_space(system->code())) {
     reply.status = 507;

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "config/error.h"
-#include "messages/requests.h"
+#include "base/error.h"
+#include "messages/requests.gen.h"
 
 namespace lorafleet::scheduler {
 
@@ -21,7 +21,7 @@ class StatusError : public InputError {
 };
 
 // "FAILURE: the error's message", with the status that suits the error.
-messages::AdapterReply refusal(messages::CallId call, std::string_view failure, const std::exception& error);
+messages::CallReply refusal(messages::CallId call, std::string_view failure, const std::exception& error);
 
 // Throws a 429 if `count` transfers leave no room for another.
 void require_room_for_transfer(size_t count);

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "model/hub.h"
-#include "scheduler/store/disk.h"
+#include "hub/locate.h"
+#include "scheduler/storage/disk.h"
 #include "scheduler/store/refusal.h"
 
 namespace lorafleet::scheduler {

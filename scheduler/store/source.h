@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "adapter/import/import.h"
 #include "config/settings.h"
-#include "model/adapter_import.h"
 
 namespace lorafleet::scheduler {
 

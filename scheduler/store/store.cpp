@@ -7,13 +7,82 @@
 #include <algorithm>
 #include <ctime>
 
+#include "scheduler/store/recheck.h"
 #include "scheduler/store/refusal.h"
 #include "scheduler/store/versions.h"
 
 namespace lorafleet::scheduler {
+namespace {
 
 using messages::CatalogEntry;
 using messages::Epoch;
+namespace fs = std::filesystem;
+
+Descriptor lock_data_folder(const fs::path& folder) {
+  fs::create_directories(folder);
+  if (auto lock = try_lock(folder)) return std::move(*lock);
+  throw InputError(fmt::format(
+      "the data folder {} is locked by another scheduler; stop that one, or give this one another --data-dir",
+      folder.string()));
+}
+
+}  // namespace
+
+Store::Store(const config::SchedulerSettings& settings, const BaseModel& base) try
+    : settings_(settings),
+      lock_(lock_data_folder(settings_.data_dir)),
+      database_(settings_.data_dir / "catalog.sqlite"),
+      content_(settings_.data_dir),
+      inspector_(base),
+      intake_(settings_, inspector_, content_.scratch()),
+      first_epoch_{database_.count_start() << 32} {
+  for (const fs::path& root : settings_.adapter_roots) {
+    std::error_code ignored;
+    if (!fs::is_directory(root, ignored))
+      throw InputError(fmt::format("--adapter-root {} is not a folder", root.string()));
+  }
+} catch (const std::system_error& error) {
+  throw InputError(
+      fmt::format("cannot use the data folder {}: {}", settings.data_dir.string(), error.code().message()));
+}
+
+StoreChange Store::open() {
+  add_command_line_adapters();
+  StoreChange change{.names = {.added = database_.entries()}};
+  std::set<std::string> named;
+  for (const messages::CatalogEntry& entry : change.names.added) {
+    for (const messages::AdapterVersion& version : entry.versions) named.insert(version.digest);
+  }
+  auto [stored, faults] = recheck(database_, content_, inspector_, named);
+  faults_ = std::move(faults);
+  for (const auto& [digest, checked] : stored) change.content.push_back({digest, checked.size});
+  for (const auto& [digest, fault] : faults_) change.content.push_back({.digest = digest, .servable = false});
+  for (messages::CatalogEntry& entry : change.names.added) {
+    for (messages::AdapterVersion& version : entry.versions) {
+      if (const auto found = stored.find(version.digest); found != stored.end()) {
+        version.summary = found->second.summary;
+        continue;
+      }
+      version.summary.error = faults_.at(version.digest);
+      spdlog::error("the stored adapter '{}@{}' is not served: {}", full_name(entry), version.number,
+                    version.summary.error);
+    }
+  }
+  return change;
+}
+
+void Store::add_command_line_adapters() {
+  std::set<std::string> seen;
+  for (const config::NamedAdapter& flag : settings_.adapters) {
+    try {
+      if (!seen.insert(flag.name).second) throw InputError("that name is given twice");
+      commit_or_throw(intake_.prepare_flag(flag));
+    } catch (const std::exception& error) {
+      throw InputError(
+          fmt::format("cannot load adapter '{}' from {}: {}", flag.name, flag.path, error.what()));
+    }
+  }
+}
 
 StoreOutcome Store::commit(const Prepared& prepared) {
   try {
@@ -78,7 +147,7 @@ StoreOutcome Store::plan(const NewVersions& versions, const Prepared& prepared) 
     }
     // A restart with the same flag must not undo an upload or a rollback.
     if (versions.if_taken == NewVersions::IfTaken::kAddIfFlagChanged) {
-      const messages::AdapterVersion* active = entry.find(entry.active);
+      const messages::AdapterVersion* active = find_version(entry, entry.active);
       if (database_.flag_digest(name) == digest || (active != nullptr && active->digest == digest)) continue;
     }
     add_version(entry, {.digest = digest, .source = versions.source, .created_s = std::time(nullptr)},

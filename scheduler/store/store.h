@@ -5,7 +5,7 @@
 #include <set>
 
 #include "config/settings.h"
-#include "scheduler/catalog.h"
+#include "scheduler/router/adapter_refs.h"
 #include "scheduler/store/backup.h"
 #include "scheduler/store/database.h"
 #include "scheduler/store/intake.h"
@@ -15,7 +15,7 @@ namespace lorafleet::scheduler {
 
 struct StoreOutcome {
   StoreChange change;  // Empty unless the reply's status is 200.
-  messages::AdapterReply reply;
+  messages::CallReply reply;
 };
 
 // Its calls block on the disk. Once it is open, it, its intake and its usage may each have a thread.
@@ -46,7 +46,6 @@ class Store {
 
  private:
   void add_command_line_adapters();
-  std::map<std::string, CheckedContent> check_stored(const std::set<std::string>& named);
 
   StoreOutcome commit_or_throw(const Prepared& prepared);
   StoreOutcome plan(const NewVersions& versions, const Prepared& prepared) const;
@@ -55,7 +54,7 @@ class Store {
   void add_summaries(messages::CatalogEntry& entry) const;
 
   config::SchedulerSettings settings_;
-  model::Descriptor lock_;
+  Descriptor lock_;
   Database database_;
   ContentFolder content_;
   Inspector inspector_;

@@ -6,10 +6,10 @@
 
 #include <climits>
 
+#include "base/error.h"
+#include "base/sha.h"
+#include "base/utf8.h"
 #include "config/api_keys.h"
-#include "config/error.h"
-#include "model/formats/sha.h"
-#include "text/utf8.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -20,7 +20,7 @@ using messages::CatalogEntry;
 constexpr size_t kMaxNameBytes = 256;
 
 const AdapterVersion& kept_version(const CatalogEntry& entry, std::string_view digits) {
-  if (const AdapterVersion* version = entry.find(digits)) return *version;
+  if (const AdapterVersion* version = find_version(entry, digits)) return *version;
   std::vector<int> numbers(entry.versions.size());
   std::ranges::transform(entry.versions, numbers.begin(), &AdapterVersion::number);
   throw NotFoundError(fmt::format("it has no version {:.20}; it has {}", digits, fmt::join(numbers, ", ")));
@@ -55,7 +55,7 @@ void check_name(const std::string& name) {
   if (std::ranges::any_of(name, [](unsigned char c) { return c < ' ' || c == 0x7f; })) {
     throw InputError("a name may not hold a control character");
   }
-  text::require_utf8(name, "the name");
+  require_utf8(name, "the name");
 }
 
 void check_tenant(const std::string& tenant) {
@@ -111,12 +111,12 @@ void check_entry(const CatalogEntry& entry) {
   for (const AdapterVersion& version : entry.versions) {
     if (version.number <= previous || version.number > entry.last_issued)
       throw InputError(fmt::format("its version {} is out of order", version.number));
-    if (!model::is_digest(version.digest))
+    if (!is_digest(version.digest))
       throw InputError(fmt::format("its version {} has no digest", version.number));
     previous = version.number;
   }
   for (const int number : {entry.active, entry.canary}) {
-    if (number != 0 && entry.find(number) == nullptr)
+    if (number != 0 && find_version(entry, number) == nullptr)
       throw InputError(fmt::format("it lacks version {}", number));
   }
   check_canary(entry);

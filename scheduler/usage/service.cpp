@@ -12,12 +12,12 @@ constexpr int64_t kPruneEveryS = 60;
 
 }  // namespace
 
-messages::AdapterReply UsageService::answer(const messages::ServiceCall& call, int64_t now_s) {
+messages::CallReply UsageService::answer(const messages::ServiceCall& call, int64_t now_s) {
   try {
-    const messages::UsageCall asked = messages::decode_usage_call(call.body);
+    const messages::UsageCall asked = messages::decode<messages::UsageCall>(call.body);
     Ledger& ledger = ledger_ ? *ledger_ : ledger_.emplace(file_);
     if (const auto* query = std::get_if<messages::UsageQuery>(&asked))
-      return {.call = call.call, .status = 200, .bytes = encode_usage(ledger.read(*query))};
+      return {.call = call.call, .status = 200, .bytes = encode(ledger.read(*query))};
     ledger.add(std::get<messages::UsageReport>(asked), now_s);
     if (std::abs(now_s - pruned_s_) >= kPruneEveryS) {
       pruned_s_ = now_s;

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "messages/requests.h"
+#include "messages/requests.gen.h"
 #include "scheduler/usage/ledger.h"
 
 namespace lorafleet::scheduler {
@@ -15,7 +15,7 @@ class UsageService {
   // Someone else holds the folder's lock.
   explicit UsageService(const std::filesystem::path& data_dir) : file_(data_dir / "usage.sqlite") {}
 
-  messages::AdapterReply answer(const messages::ServiceCall& call, int64_t now_s);
+  messages::CallReply answer(const messages::ServiceCall& call, int64_t now_s);
 
  private:
   std::filesystem::path file_;

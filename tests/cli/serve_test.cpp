@@ -5,12 +5,12 @@
 
 #include <fstream>
 
+#include "base/error.h"
 #include "cli/address.h"
-#include "cli/cpus.h"
-#include "cli/greeting.h"
-#include "cli/replicas.h"
-#include "cli/supervisor.h"
-#include "config/error.h"
+#include "cli/serve/cpus.h"
+#include "cli/serve/greeting.h"
+#include "cli/serve/supervisor.h"
+#include "cli/serve/worker_commands.h"
 
 namespace lorafleet::cli {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <fstream>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::config {
 namespace {

@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::config {
 namespace {

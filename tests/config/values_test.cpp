@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::config {
 namespace {

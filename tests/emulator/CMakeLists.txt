@@ -8,7 +8,7 @@ target_link_libraries(lorafleet_emulator PUBLIC lorafleet_config CUDA::toolkit)
 # A fiber's stack is not one that a shadow stack knows.
 target_compile_options(lorafleet_emulator PRIVATE -O3 -fcf-protection=none)
 
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(lorafleet_emulated_kernels OBJECT ${kernels})
 set_target_properties(lorafleet_emulated_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -21,6 +21,12 @@ def model(tmp_path_factory):
     return save_divisible("llama", tmp_path_factory.mktemp("llama"))
 
 
+@pytest.fixture(autouse=True)
+def default_pool(monkeypatch):
+    """Parallel tests share no emulated GPU, so each server may take the default pool."""
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
+
 @pytest.fixture
 def emulate(monkeypatch):
     """emulate(gpu="L4") sets EMULATED_GPU for the processes that start from now on, and so forth."""

@@ -6,14 +6,12 @@
 #include <numeric>
 #include <vector>
 
-#include "model/tensor.h"
+#include "base/tensor.h"
 #include "tests/emulator/gpu.h"
 #include "tests/emulator/launches.h"
 
 namespace lorafleet::emulator {
 namespace {
-
-using model::DType;
 
 // The library's choice of algorithm takes this for granted.
 constexpr uintptr_t kAlignment = 256;
@@ -37,8 +35,8 @@ const Layout& layout_of(cublasLtMatrixLayout_t handle) { return *reinterpret_cas
 std::vector<float> read(const void* data, const Layout& layout) {
   std::vector<float> values(layout.lines * layout.length);
   for (size_t line = 0; line < layout.lines; ++line) {
-    model::convert(static_cast<const std::byte*>(data) + layout.offset_of(line), layout.dtype,
-                   &values[line * layout.length], DType::kFloat32, layout.length);
+    convert(static_cast<const std::byte*>(data) + layout.offset_of(line), layout.dtype,
+            &values[line * layout.length], DType::kFloat32, layout.length);
   }
   return values;
 }
@@ -58,20 +56,21 @@ void multiply(const void* a, const Layout& a_layout, const std::vector<float>& b
   std::vector<float> weights(length);
   std::vector<float> sums(layout.lines * layout.length);
   for (size_t i = 0; i < layout.length; ++i) {
-    model::convert(static_cast<const std::byte*>(a) + a_layout.offset_of(i), a_layout.dtype, weights.data(),
-                   DType::kFloat32, length);
+    convert(static_cast<const std::byte*>(a) + a_layout.offset_of(i), a_layout.dtype, weights.data(),
+            DType::kFloat32, length);
     for (size_t line = 0; line < layout.lines; ++line)
       sums[line * layout.length + i] = dot(weights.data(), &b[line * length], length);
   }
   for (size_t line = 0; line < layout.lines; ++line) {
-    model::convert(&sums[line * layout.length], DType::kFloat32,
-                   static_cast<std::byte*>(out) + layout.offset_of(line), layout.dtype, layout.length);
+    convert(&sums[line * layout.length], DType::kFloat32,
+            static_cast<std::byte*>(out) + layout.offset_of(line), layout.dtype, layout.length);
   }
 }
 
 }  // namespace
 }  // namespace lorafleet::emulator
 
+using namespace lorafleet;
 using namespace lorafleet::emulator;
 
 // NOLINTBEGIN(readability-identifier-naming, readability-named-parameter): the library's names.

@@ -12,7 +12,7 @@
 #include <string>
 #include <thread>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::emulator {
 namespace {

@@ -19,10 +19,10 @@ LARGER_BUDGETS = {
     "attention_narrow": {"registers": 255},
     "attention_wide": {"registers": 255, "spilled": 48},
     "epilogue_norm": {"registers": 88, "spilled": 128, "stack": 64},
+    "extras": {"registers": 80},
     "lora_expand": {"registers": 168, "shared": 40 * 1024, "spilled": 48},
     "lora_shrink": {"registers": 128, "shared": 32 * 1024},
     "product": {"registers": 176, "shared": 32 * 1024},
-    "variants": {"registers": 80},
 }
 SOURCES = [path for path in sorted((ROOT / "kernels").rglob("*.cu")) if "__global__" in path.read_text()]
 

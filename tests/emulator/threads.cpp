@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::emulator {
 namespace {

@@ -10,7 +10,7 @@ from tests.harness.oracle import assert_same
 from tests.harness.processes import adapter_flags
 
 REQUESTS = 40
-CRAMPED = ("--pool-memory", "2MiB", "--page-tokens", 16, "--max-step-rows", 24, "--max-running-requests", 12)
+CRAMPED = ("--page-tokens", 16, "--max-step-rows", 24, "--max-running-requests", 12)
 
 
 def random_request(draws, names):
@@ -31,11 +31,13 @@ def random_request(draws, names):
     )
 
 
-@pytest.mark.parametrize("family", ["mistral", "phi3"])
+@pytest.mark.parametrize("family", ["mistral", "qwen2", "phi3"])
 def test_each_request_equals_its_solo_result_and_no_page_leaks(family, launcher, checkpoints, adapters):
     checkpoint = checkpoints(family)
     folders = [adapters(checkpoint, f"rank-{lora_rank}", lora_rank) for lora_rank in (1, 5, 8)]
-    server = launcher.serve(checkpoint, *CRAMPED, *adapter_flags(*folders))
+    # Behind its window, Mistral holds no page.
+    pool = ("--pool-memory", "1MiB" if family == "mistral" else "2MiB")
+    server = launcher.serve(checkpoint, *CRAMPED, *pool, *adapter_flags(*folders))
     draws = random.Random(family)
     bodies = [random_request(draws, [folder.name for folder in folders]) for _ in range(REQUESTS)]
     solos = [server.complete(body) for body in bodies]

@@ -1,16 +1,16 @@
 // Fuzzes a model's config.json and shard index, and an adapter's files in every format against that model.
-#include "model/adapter.h"
+#include "adapter/adapter.h"
 
-#include "model/formats/safetensors.h"
+#include "formats/safetensors.h"
 #include "tests/fuzz/input.h"
 
 namespace lorafleet::fuzz {
 namespace {
 
 // The readers check these against the files' bounds; ASan checks the readers.
-void read_whole(const model::TensorView& view) {
+void read_whole(const TensorView& view) {
   std::vector<float> row(view.cols);
-  for (int64_t i = 0; i < view.rows; ++i) view.read_row(i, row.data(), model::DType::kFloat32);
+  for (int64_t i = 0; i < view.rows; ++i) view.read_row(i, row.data(), DType::kFloat32);
 }
 
 void run(const Files& files) {

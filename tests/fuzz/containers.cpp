@@ -1,8 +1,8 @@
 // Fuzzes torch.save's zip and pickle, and the import of tar and zip archives.
 #include <algorithm>
 
-#include "model/adapter_import.h"
-#include "model/formats/torch_file.h"
+#include "adapter/import/import.h"
+#include "formats/torch_file.h"
 #include "tests/fuzz/input.h"
 
 namespace lorafleet::fuzz {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "config/error.h"
+#include "base/error.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);

@@ -1,11 +1,11 @@
 // Fuzzes Jinja's lexer, parser and interpreter. An input is one template.
 #include <nlohmann/json.hpp>
 
+#include "base/utf8.h"
 #include "tests/fuzz/input.h"
 #include "text/jinja/interpreter.h"
 #include "text/jinja/json_value.h"
-#include "text/jinja/parser.h"
-#include "text/utf8.h"
+#include "text/jinja/syntax/parser.h"
 
 namespace {
 
@@ -24,9 +24,9 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       text::jinja::from_json(nlohmann::ordered_json::parse(kVariables));
   const std::string_view source(reinterpret_cast<const char*>(data), size);
   fuzz::refusing([&] {
-    text::require_utf8(source, "the template");
+    require_utf8(source, "the template");
     const std::string prompt = text::jinja::render(text::jinja::parse(source), variables.as_dict());
-    invariant(text::repair_utf8(prompt) == prompt, "a prompt is UTF-8");
+    invariant(repair_utf8(prompt) == prompt, "a prompt is UTF-8");
   });
   return 0;
 }

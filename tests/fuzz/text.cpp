@@ -1,14 +1,15 @@
 // Fuzzes a tokenizer's files with a text for it, and the small parsers: events, settings, stacks and frames.
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "config/stack.h"
 #include "config/values.h"
 #include "http/event_parser.h"
+#include "messages/decode.h"
 #include "messages/frame.h"
 #include "tests/fuzz/input.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
-#include "text/utf8.h"
 
 namespace lorafleet::fuzz {
 namespace {
@@ -23,7 +24,7 @@ void tokenize(const Files& files) {
   ids.insert(ids.end(), prompt.begin(), prompt.end());  // A model may answer with any ids.
   for (const auto skip : {text::SkipSpecial::kNo, text::SkipSpecial::kYes}) {
     const std::string decoded = tokenizer.decode(ids, skip);
-    invariant(text::repair_utf8(decoded) == decoded, "decoded text is UTF-8");
+    invariant(repair_utf8(decoded) == decoded, "decoded text is UTF-8");
   }
   text::ChatTemplate::load(folder);
 }
@@ -51,7 +52,7 @@ void run(const Files& files) {
     invariant(events_of(stream, 1) == events_of(stream, stream.size()),
               "cuts do not change a stream's events");
   });
-  parse("frame", messages::decode);
+  parse("frame", messages::try_decode<messages::Frame>);
   parse("stack", config::parse_stack);
   parse("size", parse_size);
   parse("tokens", config::parse_token_count);

@@ -1,9 +1,9 @@
 // From names to digests.
-#include "gateway/catalog.h"
+#include "gateway/models/catalog_mirror.h"
 
 #include <gmock/gmock.h>
 
-#include "gateway/api_error.h"
+#include "gateway/api/error.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -14,8 +14,8 @@ using testing::IsEmpty;
 using testing::Property;
 using testing::Throws;
 
-Catalog example() {
-  Catalog catalog("org/base:v1");
+CatalogMirror example() {
+  CatalogMirror catalog("org/base:v1");
   catalog.apply({.whole = true,
                  .added = {{"team/a", {{2, "aaa"}}, 2}, {"b", {{1, "bbb"}}, 1}, {"twin", {{1, "bbb"}}, 1}}});
   return catalog;
@@ -23,7 +23,7 @@ Catalog example() {
 
 auto refused_with(int status) { return Throws<ApiError>(Property(&ApiError::status, status)); }
 
-TEST(Catalog, KnowsEverySpellingOfAnAdapter) {
+TEST(CatalogMirror, KnowsEverySpellingOfAnAdapter) {
   for (const char* model : {"team/a", "team/a@2", "org/base:v1:team/a", "org/base:v1:team/a@2"}) {
     const ResolvedAdapters resolved = example().resolve({model});
     EXPECT_THAT(resolved.adapters, ElementsAre(AdapterChoice{"aaa", 1})) << model;
@@ -32,7 +32,7 @@ TEST(Catalog, KnowsEverySpellingOfAnAdapter) {
   EXPECT_THAT(example().resolve({"org/base:v1"}).adapters, IsEmpty());
 }
 
-TEST(Catalog, RefusesUnknownNamesAndVersions) {
+TEST(CatalogMirror, RefusesUnknownNamesAndVersions) {
   for (const char* model : {"", "c", "team/a@1", "team/a@", "team/a@02", "other:b", "org/base:v1:"}) {
     EXPECT_THAT([&] { example().resolve({model}); }, refused_with(404)) << model;
   }
@@ -40,15 +40,15 @@ TEST(Catalog, RefusesUnknownNamesAndVersions) {
   EXPECT_THAT([] { example().resolve({"b", {{"team/a"}}}); }, refused_with(400));
 }
 
-TEST(Catalog, AStackHasEachDigestOnceAndNoneAtZero) {
+TEST(CatalogMirror, AStackHasEachDigestOnceAndNoneAtZero) {
   const ResolvedAdapters resolved =
       example().resolve({"org/base:v1", {{"b", 0.5}, {"team/a", 0}, {"twin", -2}}});
   EXPECT_THAT(resolved.adapters, ElementsAre(AdapterChoice{"bbb", -1.5}));
   EXPECT_THAT(resolved.versions, ElementsAre("b@1", "team/a@2", "twin@1"));
 }
 
-TEST(Catalog, TheCanaryTakesTheDrawsBelowItsShareButNoNamedVersion) {
-  Catalog catalog("base");
+TEST(CatalogMirror, TheCanaryTakesTheDrawsBelowItsShareButNoNamedVersion) {
+  CatalogMirror catalog("base");
   catalog.apply({.added = {{"a", {{1, "one"}, {2, "two"}}, 1, 2, 0.25}}});
   EXPECT_THAT(catalog.resolve({"a"}, [] { return 0.24; }).versions, ElementsAre("a@2"));
   EXPECT_THAT(catalog.resolve({"a"}, [] { return 0.25; }).versions, ElementsAre("a@1"));
@@ -56,8 +56,8 @@ TEST(Catalog, TheCanaryTakesTheDrawsBelowItsShareButNoNamedVersion) {
   EXPECT_THAT(catalog.resolve({"a"}).versions, ElementsAre("a@1"));
 }
 
-TEST(Catalog, AnAdapterThatRunsAloneIsNeitherStackedNorScaled) {
-  Catalog catalog("base");
+TEST(CatalogMirror, AnAdapterThatRunsAloneIsNeitherStackedNorScaled) {
+  CatalogMirror catalog("base");
   catalog.apply({.added = {{"a", {{1, "aaa"}}, 1},
                            {"dora", {{.number = 1, .digest = "ddd", .summary = {.runs_alone = "why"}}}, 1}}});
   EXPECT_TRUE(catalog.resolve({"base", {{"dora"}}}).alone);
@@ -67,8 +67,8 @@ TEST(Catalog, AnAdapterThatRunsAloneIsNeitherStackedNorScaled) {
   EXPECT_THAT([&] { catalog.resolve({"base", {{"dora"}, {"dora"}}}); }, refused_with(400));
 }
 
-TEST(Catalog, FollowsChanges) {
-  Catalog catalog = example();
+TEST(CatalogMirror, FollowsChanges) {
+  CatalogMirror catalog = example();
   catalog.apply({.added = {{"b", {{2, "ccc"}}, 2}}, .removed = {"twin"}});
   EXPECT_THAT(catalog.resolve({"b"}).adapters, ElementsAre(AdapterChoice{"ccc", 1}));
   EXPECT_THAT([&] { catalog.resolve({"twin"}); }, refused_with(404));

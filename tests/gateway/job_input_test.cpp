@@ -1,7 +1,7 @@
 // A form and a file's lines read the same wherever their bytes are cut.
 #include <gmock/gmock.h>
 
-#include "gateway/api_error.h"
+#include "gateway/api/error.h"
 #include "gateway/jobs/lines.h"
 #include "gateway/jobs/multipart.h"
 

@@ -1,8 +1,8 @@
 // What the file of --api-keys may say, and how a mistake in it is told.
 #include <gmock/gmock.h>
 
+#include "base/error.h"
 #include "config/api_keys.h"
-#include "config/error.h"
 
 namespace lorafleet::config {
 namespace {

@@ -1,5 +1,5 @@
 // Whom a request is counted for, and how large /metrics can grow.
-#include "gateway/metrics.h"
+#include "gateway/metrics/metrics.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -46,7 +46,7 @@ class MetricsTest : public testing::Test {
   void expect(const std::string& line) const { EXPECT_THAT(text(), HasSubstr("\nlorafleet_" + line + "\n")); }
 
   Metrics metrics;
-  Catalog catalog{"base"};
+  CatalogMirror catalog{"base"};
 };
 
 TEST_F(MetricsTest, ARequestCountsInAllForItsTenantAndForItsAdapter) {

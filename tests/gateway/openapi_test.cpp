@@ -5,6 +5,7 @@
 #include <set>
 
 #include "gateway/openapi/document.h"
+#include "gateway/routes/table.h"
 
 namespace lorafleet::gateway {
 namespace {

@@ -1,9 +1,9 @@
 // The relay against a scripted scheduler and clock: resuming, cancelling and giving up.
-#include "gateway/relay.h"
+#include "gateway/link/relay.h"
 
 #include <gmock/gmock.h>
 
-#include "gateway/tenants/reporter.h"
+#include "gateway/link/usage_reporter.h"
 #include "http/outbox.h"
 
 namespace lorafleet::gateway {
@@ -173,7 +173,7 @@ TEST_F(RelayTest, UsageIsReportedInFullUntilItIsStoredAndThenSettled) {
     reporter.poll(now += 1s);
     const ServiceCall sent_call = take_sent<ServiceCall>().at(0);
     call = sent_call.call;
-    return std::get<UsageReport>(decode_usage_call(sent_call.body));
+    return std::get<UsageReport>(messages::decode<messages::UsageCall>(sent_call.body));
   };
   connect();
   request(R"({"model": "a", "prompt": [5, 6], "max_tokens": 3})", {.caller = {"acme"}});
@@ -187,11 +187,11 @@ TEST_F(RelayTest, UsageIsReportedInFullUntilItIsStoredAndThenSettled) {
   deliver(id, 2, {10, 11, 12, 13}, Finish::kLength);
   const UsageReport last{.requests = {{early.id, {early.row.key, {1, 2, 0, 3}}}}};
   EXPECT_EQ(next_report(), last);
-  relay.receive(AdapterReply{call, 503}, now);
+  relay.receive(CallReply{call, 503}, now);
   EXPECT_EQ(next_report(), last);
-  relay.receive(AdapterReply{call, 200}, now);
+  relay.receive(CallReply{call, 200}, now);
   EXPECT_EQ(next_report(), UsageReport{.settled = {early.id}});
-  relay.receive(AdapterReply{call, 200}, now);
+  relay.receive(CallReply{call, 200}, now);
   reporter.poll(now += 1s);
   EXPECT_THAT(sent, IsEmpty());
 }
@@ -321,10 +321,10 @@ TEST_F(RelayTest, PatienceRunsOnlyWhileNoReplicaIsReady) {
 
 TEST_F(RelayTest, CallsAreAnsweredEvenIfTheSchedulerIsNot) {
   std::vector<int> statuses;
-  const auto note = [&](const AdapterReply& reply) { statuses.push_back(reply.status); };
+  const auto note = [&](const CallReply& reply) { statuses.push_back(reply.status); };
   relay.call(RemoveAdapter{.name = "a"}, note, now);
   connect();
-  relay.receive(AdapterReply{take_sent<RemoveAdapter>().at(0).call, 200}, now);
+  relay.receive(CallReply{take_sent<RemoveAdapter>().at(0).call, 200}, now);
   relay.call(AddAdapter{.name = "b"}, note, now);
   bool refreshed = false;
   relay.refresh_status([&] { refreshed = true; }, now);

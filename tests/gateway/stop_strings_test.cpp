@@ -1,5 +1,5 @@
 // Stop strings, wherever the pieces are cut.
-#include "gateway/stop_strings.h"
+#include "gateway/reply/stop_strings.h"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,7 @@
 
 #include <future>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "tests/http/raw_client.h"
 
 namespace lorafleet::http {

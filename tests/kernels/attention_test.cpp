@@ -10,9 +10,9 @@ class AttentionTest : public DeviceTest {
  protected:
   static void check(Rig& rig, const Batch& batch) {
     const model::ModelSpec& spec = rig.spec();
-    for (int layer = 0; layer < spec.layers; ++layer) {
+    for (int layer = 0; layer < spec.layer_count(); ++layer) {
       SCOPED_TRACE(fmt::format("{} heads of {} on {} KV heads, layer {}, window {}, first position {}",
-                               spec.heads, spec.head_dim, spec.kv_heads, layer, spec.windows[layer],
+                               spec.heads, spec.head_dim, spec.kv_heads, layer, spec.layers[layer].window,
                                batch.runs[0].position));
       rig.write(Buffer::kHidden, rig.random(Buffer::kHidden, batch.rows));
       rig.attend(batch, layer);
@@ -44,7 +44,7 @@ TEST_P(AttentionTest, ManyHeadsMayShareOneKvHead) { check_steps(spec_of({.heads 
 TEST_P(AttentionTest, AWindowHidesOlderPositions) {
   for (const auto& windows : {std::vector{1, 5}, {16, 0}, {33, 130}}) {
     model::ModelSpec spec = spec_of();
-    spec.windows = windows;
+    set_windows(spec, windows);
     check_steps(spec);
   }
 }
@@ -105,13 +105,13 @@ TEST_P(AttentionTest, ALongContextMatches) {
   constexpr int kChunk = 300;
   constexpr int kLength = 15 * kChunk;
   model::ModelSpec spec = spec_of({.heads = 3, .kv_heads = 1, .head_dim = 64});
-  spec.windows = {0, 1500};
+  set_windows(spec, {0, 1500});
   RigOptions options;
   options.limits.max_model_len = kLength + 100;
   Rig rig(GetParam(), spec, options);
   for (int position = 0; position < kLength; position += kChunk) {
     const Batch batch = rig.batch({{0, position, kChunk}});
-    for (int layer = 0; layer < spec.layers; ++layer) {
+    for (int layer = 0; layer < spec.layer_count(); ++layer) {
       rig.write(Buffer::kHidden, rig.random(Buffer::kHidden, kChunk));
       rig.linear(batch, layer, model::Linear::kQkv);
     }

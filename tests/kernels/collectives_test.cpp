@@ -52,7 +52,7 @@ TEST_P(CollectivesTest, EveryRankGetsTheSum) {
         values[i] = static_cast<float>(i % 101 << rank);
         expected[i] = static_cast<float>(i % 101 * ((1 << ranks_) - 1));
       }
-      ends_[rank]->all_reduce(values.data(), count, model::DType::kFloat32, nullptr);
+      ends_[rank]->all_reduce(values.data(), count, DType::kFloat32, nullptr);
       EXPECT_EQ(values, expected);
     }
   });
@@ -73,7 +73,7 @@ TEST_P(CollectivesTest, RankZeroGathersInOrderAndBroadcasts) {
 TEST_P(CollectivesTest, AnAbortEndsTheWaitForARankThatNeverComes) {
   const auto sum = [&](int rank) {
     float value = 1;
-    ends_[rank]->all_reduce(&value, 1, model::DType::kFloat32, nullptr);
+    ends_[rank]->all_reduce(&value, 1, DType::kFloat32, nullptr);
   };
   std::future<void> waiting = std::async(std::launch::async, sum, 0);
   EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);

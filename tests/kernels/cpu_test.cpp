@@ -4,9 +4,9 @@
 
 #include <fstream>
 
-#include "config/error.h"
-#include "kernels/cpu/memory.h"
-#include "kernels/cpu/thread_pool.h"
+#include "base/error.h"
+#include "kernels/cpu/device/memory.h"
+#include "kernels/cpu/device/thread_pool.h"
 #include "tests/kernels/rig.h"
 
 namespace lorafleet::kernels::cpu {
@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 TEST(CpuBackend, RefusesFloat16ByName) {
-  EXPECT_THAT([] { Rig({"", Processor::kCpu, model::DType::kFloat16}, spec_of()); },
+  EXPECT_THAT([] { Rig({"", Processor::kCpu, DType::kFloat16}, spec_of()); },
               testing::ThrowsMessage<InputError>(testing::HasSubstr("float16")));
 }
 

@@ -8,7 +8,7 @@
 #include <set>
 #include <thread>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "kernels/work_list.h"
 #include "tests/kernels/rig.h"
 #include "tests/kernels/variant_maker.h"
@@ -16,7 +16,6 @@
 namespace lorafleet::kernels {
 namespace {
 
-using model::DType;
 using model::Linear;
 using model::Module;
 
@@ -29,7 +28,7 @@ std::vector<Device> cuda_devices() {
 class CudaTest : public DeviceTest {
  protected:
   static void check_attention(Rig& rig, const Batch& batch) {
-    for (int layer = 0; layer < rig.spec().layers; ++layer) {
+    for (int layer = 0; layer < rig.spec().layer_count(); ++layer) {
       SCOPED_TRACE(fmt::format("{} rows, layer {}", batch.rows, layer));
       rig.write(Buffer::kHidden, rig.random(Buffer::kHidden, batch.rows));
       rig.attend(batch, layer);
@@ -77,13 +76,13 @@ TEST_P(CudaTest, WhatItCannotComputeIsRefusedByName) {
   expect_refusal(spec_of({.head_dim = 264}), "head_dim of at most 256, not 264");
 
   model::ModelSpec spec = spec_of({.intermediate = 130});
-  spec.experts = {.count = 4, .active = 2, .intermediate = 20, .layers = {true, true}};
+  set_experts(spec, {.count = 4, .active = 2, .intermediate = 20}, {true, true});
   expect_refusal(spec, "an expert's intermediate size to be a multiple of 8, not 20");
 
   const auto latent = [](int head_dim, int rotary_dim, model::LatentAttention attention) {
     model::ModelSpec with_latents = spec_of({.kv_heads = 1, .head_dim = head_dim});
     with_latents.rope.rotary_dim = rotary_dim;
-    with_latents.latent = attention;
+    set_latent(with_latents, attention);
     return with_latents;
   };
   expect_refusal(latent(24, 8, {520, 0, 16}), "kv_lora_rank of at most 512, not 520");
@@ -100,7 +99,7 @@ TEST_P(CudaTest, LongStepsAttendAtEachHeadWidthAndWindow) {
        {std::tuple(8, 1, 1), std::tuple(64, 3, 70), std::tuple(104, 4, 5), std::tuple(256, 2, 130)}) {
     SCOPED_TRACE(fmt::format("{} heads of {}", group, head_dim));
     model::ModelSpec spec = spec_of({.heads = group, .kv_heads = 1, .head_dim = head_dim});
-    spec.windows = {0, window};
+    set_windows(spec, {0, window});
     Rig rig(GetParam(), spec);
     check_attention(rig, rig.batch({{0, 0, kMaxGraphRows + 5}, {1, 0, 1}, {2, 0, 37}}));
     check_attention(rig, rig.batch({{2, 37, 150}, {1, 1, 3}, {0, kMaxGraphRows + 5, 133}}));
@@ -147,8 +146,8 @@ TEST_P(CudaTest, KeysAndAdaptersLieBeyond8GiB) {
   }
   model::ModelSpec spec = spec_of({.kv_heads = 1, .head_dim = 24});
   spec.rope = spec_of({.head_dim = 8}).rope;
-  spec.latent = {.kv_rank = 40, .value_dim = 16};
-  spec.experts = {.count = 4, .active = 2, .intermediate = 48, .layers = {true, true}};
+  set_latent(spec, {.kv_rank = 40, .value_dim = 16});
+  set_experts(spec, {.count = 4, .active = 2, .intermediate = 48}, {true, true});
   Rig rig(GetParam(), spec, far);
   const Batch batch = rig.batch({{0, 0, 19, {rig.adapter(5)}}});
   const double tolerance = GetParam().stored_tolerance();
@@ -161,11 +160,11 @@ TEST_P(CudaTest, KeysAndAdaptersLieBeyond8GiB) {
 }
 
 // No thread can read a row until kThreads of them are trying to.
-class MatrixForThreads final : public model::QuantizedMatrix {
+class MatrixForThreads final : public QuantizedMatrix {
  public:
   static constexpr int kThreads = 3;
 
-  MatrixForThreads() : QuantizedMatrix({model::Coding::kInt4, 32}, 64, 64) {}
+  MatrixForThreads() : QuantizedMatrix({Coding::kInt4, 32}, 64, 64) {}
 
   void read(int64_t /*row*/, std::span<uint8_t> /*codes*/, std::span<float> /*scales*/,
             std::span<uint8_t> /*zeros*/) const override {

@@ -7,8 +7,6 @@
 
 namespace lorafleet::kernels {
 
-using model::DType;
-
 double Device::tolerance() const { return processor == Processor::kCuda ? stored_tolerance() : 2e-5; }
 
 // Eight of the type's largest rounding errors, as a value is rounded at several points of an operation.

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "model/tensor.h"
+#include "base/tensor.h"
 
 namespace lorafleet::kernels {
 
@@ -21,7 +21,7 @@ enum class Processor : uint8_t {
 struct Device {
   std::string name;
   Processor processor = Processor::kCpu;
-  model::DType dtype = model::DType::kFloat32;
+  DType dtype = DType::kFloat32;
 
   // For `difference`, after one operation.
   double tolerance() const;

@@ -9,7 +9,7 @@
 namespace lorafleet::kernels {
 namespace {
 
-using enum model::Coding;
+using enum Coding;
 using model::Linear;
 using model::Module;
 using model::Scoring;
@@ -18,8 +18,7 @@ constexpr std::array kOfExperts = {Module::kExpertGate, Module::kExpertUp, Modul
 
 model::ModelSpec with(model::Experts experts, int hidden = 72) {
   model::ModelSpec spec = spec_of({.hidden = hidden});
-  experts.layers = {true, true};
-  spec.experts = std::move(experts);
+  set_experts(spec, experts, {true, true});
   return spec;
 }
 
@@ -170,7 +169,7 @@ TEST_P(ExpertsTest, EachExpertsModulesHaveFormatsOfTheirOwn) {
                                               {{kInt4, 32}, true, 2},
                                               {{kFp8, 64}}}};
   RigOptions options = {.format_of = [&](Module module, int expert) {
-    return formats[(3 * expert + static_cast<int>(module)) % formats.size()];
+    return formats[(3 * expert + place_of(module)) % formats.size()];
   }};
   // On a GPU, the inputs in act-order are then multiplied in several rounds.
   options.limits.max_rows = 136;

@@ -10,7 +10,7 @@
 namespace lorafleet::kernels {
 namespace {
 
-using enum model::Coding;
+using enum Coding;
 using model::Linear;
 using model::Module;
 
@@ -26,7 +26,7 @@ model::ModelSpec latent_spec(const Widths& shape = {}) {
       {.hidden = 72, .heads = shape.heads, .kv_heads = 1, .head_dim = shape.plain_dim + shape.rotary_dim});
   spec.rope = spec_of({.head_dim = shape.rotary_dim}).rope;
   spec.rope.factor = 1.125F;
-  spec.latent = shape.latent;
+  set_latent(spec, shape.latent);
   return spec;
 }
 
@@ -35,7 +35,7 @@ class LatentTest : public DeviceTest {
   static void check(Rig& rig, const std::vector<Sequence>& sequences,
                     double tolerance = GetParam().tolerance()) {
     const Batch batch = rig.batch(sequences);
-    for (int layer = 0; layer < rig.spec().layers; ++layer) {
+    for (int layer = 0; layer < rig.spec().layer_count(); ++layer) {
       SCOPED_TRACE(fmt::format("{} heads, {} rows, layer {}", rig.spec().heads, batch.rows, layer));
       rig.write(Buffer::kHidden, rig.random(Buffer::kHidden, batch.rows));
       rig.attend(batch, layer);
@@ -142,8 +142,7 @@ TEST_P(LatentTest, QuantizedProjectionsMatch) {
 
 TEST_P(LatentTest, AReplayOfAWholeDecoderWithQuantizedExpertsEqualsTheDirectLaunch) {
   model::ModelSpec spec = latent_spec();
-  spec.experts = {
-      .count = 6, .active = 2, .intermediate = 24, .shared_intermediate = 24, .layers = {false, true}};
+  set_experts(spec, {.count = 6, .active = 2, .intermediate = 24, .shared_intermediate = 24}, {false, true});
   Rig rig(GetParam(), spec, {.pool_mib = 16, .format_of = [](Module module, int) {
                                return module == Module::kHead ? PartFormat{} : PartFormat{{kInt4, 8}, true};
                              }});
@@ -164,7 +163,7 @@ TEST_P(LatentTest, AReplayOfAWholeDecoderWithQuantizedExpertsEqualsTheDirectLaun
 
 TEST_P(LatentTest, RandomMatricesOfKvUpAndOfExpertsGiveOutputsOfTheirSize) {
   model::ModelSpec spec = latent_spec();
-  spec.experts = {.count = 3, .active = 1, .intermediate = 40, .normalize = true, .layers = {true, true}};
+  set_experts(spec, {.count = 3, .active = 1, .intermediate = 40, .normalize = true}, {true, true});
   Rig rig(GetParam(), spec);
   Backend& backend = rig.backend();
   const Batch batch = batch_of(rig, Linear::kRouter, Mix(16, {1, {}}));
@@ -183,10 +182,21 @@ TEST_P(LatentTest, RandomMatricesOfKvUpAndOfExpertsGiveOutputsOfTheirSize) {
   Rows* hidden = &rig.rows(Buffer::kHidden);
   rig.write(Buffer::kResidual, Table(batch.rows, spec.hidden));
   backend.begin_step(batch);
-  backend.latent_attention({0, &rig.rows(Buffer::kQueries), kv_up.get(), &rig.rows(Buffer::kAttended)});
+  backend.latent_attention({0,
+                            Linear::kKvUp,
+                            kv_up.get(),
+                            {.scale = spec.layers[0].attention_scale,
+                             .queries = &rig.rows(Buffer::kQueries),
+                             .out = &rig.rows(Buffer::kAttended)}});
   backend.linear({0, Linear::kRouter, hidden, router.get(), nullptr, Route{}, nullptr});
-  backend.experts(
-      {0, hidden, gate_up.get(), down.get(), nullptr, {&rig.rows(Buffer::kResidual), {norm.get()}}, hidden});
+  backend.experts({0,
+                   hidden,
+                   {Linear::kExpertGateUp, gate_up.get()},
+                   {Linear::kExpertDown, down.get()},
+                   spec.activation,
+                   nullptr,
+                   {&rig.rows(Buffer::kResidual), {norm.get()}},
+                   hidden});
   backend.end_step()->wait();
 
   const auto size_in = [&](Buffer buffer) {

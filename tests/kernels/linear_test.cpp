@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "tests/kernels/rig.h"
 
 namespace lorafleet::kernels {
@@ -231,7 +231,7 @@ TEST_P(LinearTest, AnAdapterWeightIsRefusedOnlyIfItOverflowsTheType) {
   Rig rig(GetParam(), spec_of());
   LoraWeights weights{{0, Module::kOutput, 1, 1}, Table(1, 64), Table(64, 1)};
   weights.b.values[63] = std::numeric_limits<float>::max();
-  if (GetParam().dtype == model::DType::kFloat32) {
+  if (GetParam().dtype == DType::kFloat32) {
     EXPECT_NO_THROW(rig.adapter({weights}));
   } else {
     EXPECT_THROW(rig.adapter({weights}), InputError);

@@ -7,12 +7,12 @@
 namespace lorafleet::kernels {
 namespace {
 
-using enum model::Coding;
+using enum Coding;
 using model::Linear;
 using model::Module;
 
-constexpr std::array kLinears = {Linear::kQkv, Linear::kOutput, Linear::kGateUp, Linear::kDown,
-                                 Linear::kHead};
+constexpr std::array kQuantizedLinears = {Linear::kQkv, Linear::kOutput, Linear::kGateUp, Linear::kDown,
+                                          Linear::kHead};
 
 RigOptions all_in(const PartFormat& format) {
   return {.format_of = [format](Module, int) { return format; }};
@@ -50,10 +50,10 @@ class QuantizedTest : public DeviceTest {
 };
 
 TEST_P(QuantizedTest, EachCodingMatchesAtAwkwardRowCounts) {
-  for (const model::Coding coding : {kFp8, kInt8, kInt4}) {
+  for (const Coding coding : {kFp8, kInt8, kInt4}) {
     SCOPED_TRACE(static_cast<int>(coding));
     Rig rig(GetParam(), spec_of(), all_in({{coding, 32}}));
-    for (const Linear linear : kLinears) {
+    for (const Linear linear : kQuantizedLinears) {
       for (const int rows : {1, 2, 7, 9, 33, 133}) check(rig, linear, {{rows, {}}});
     }
   }
@@ -90,12 +90,11 @@ TEST_P(QuantizedTest, EachPartHasItsOwnFormatAndAdaptersAddToAll) {
   model::ModelSpec spec = spec_of({.hidden = 72, .intermediate = 264, .head_dim = 24});
   spec.has_bias.fill(true);
   for (const int turn : {0, 1, 3}) {
-    Rig rig(GetParam(), spec, {.format_of = [&](Module module, int) {
-              return formats[(turn + static_cast<int>(module)) % 4];
-            }});
+    Rig rig(GetParam(), spec,
+            {.format_of = [&](Module module, int) { return formats[(turn + place_of(module)) % 4]; }});
     const WeightedAdapter low = rig.adapter(5);
     const WeightedAdapter high = rig.adapter(24);
-    for (const Linear linear : kLinears) {
+    for (const Linear linear : kQuantizedLinears) {
       check(rig, linear, {{1, {low}}, {2, {}}, {4, {high, {low.adapter, -0.5F}}}});
       check(rig, linear, {{70, {high}}, {1, {}}});
     }
@@ -108,7 +107,7 @@ TEST_P(QuantizedTest, DoraAndReplacedWeightsMatch) {
   for (const Variant variant : {Variant::kDora, Variant::kWeights, Variant::kLoraBias})
     mix.push_back({3, {rig.variant(make_variant(rig.spec(), GetParam().dtype, variant))}});
   // Gains and LoRAs are folded into weights, which are then rounded to the model's type.
-  for (const Linear linear : kLinears) check(rig, linear, mix, GetParam().stored_tolerance());
+  for (const Linear linear : kQuantizedLinears) check(rig, linear, mix, GetParam().stored_tolerance());
 }
 
 TEST_P(QuantizedTest, ManyInputsAndManyOutputsMatch) {

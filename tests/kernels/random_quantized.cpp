@@ -9,8 +9,6 @@
 namespace lorafleet::kernels {
 namespace {
 
-using model::Coding;
-
 double value_of_fp8(int code) {
   const int exponent = code >> 3 & 15;
   const double size = exponent == 0 ? std::ldexp(code & 7, -9) : std::ldexp(8 + (code & 7), exponent - 10);
@@ -46,7 +44,7 @@ void RandomQuantized::read(int64_t row, std::span<uint8_t> codes, std::span<floa
   }
 }
 
-model::TensorView RandomQuantized::part() const {
+TensorView RandomQuantized::part() const {
   return view_of(*this).slice({out - rows_, rows_}, {in - cols_, cols_});
 }
 

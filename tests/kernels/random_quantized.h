@@ -6,12 +6,12 @@
 namespace lorafleet::kernels {
 
 struct PartFormat {
-  model::WeightFormat format;
+  WeightFormat format;
   bool act_order = false;
   int tp_ranks = 1;  // The matrix is so many times as wide and as high as the part, which is its last slice.
 };
 
-class RandomQuantized final : public model::QuantizedMatrix {
+class RandomQuantized final : public QuantizedMatrix {
  public:
   // The weights' standard deviation is about 1 / √cols.
   RandomQuantized(const PartFormat& part, int rows, int cols, uint64_t seed);
@@ -20,7 +20,7 @@ class RandomQuantized final : public model::QuantizedMatrix {
   void read(int64_t row, std::span<uint8_t> codes, std::span<float> scales,
             std::span<uint8_t> zeros) const override;
 
-  model::TensorView part() const;
+  TensorView part() const;
   Table part_weights() const;
 
  private:

@@ -17,9 +17,8 @@ constexpr int kRanks = 2;
 model::ModelSpec like_deepseek(int query_rank) {
   model::ModelSpec spec = spec_of({.hidden = 72, .kv_heads = 1, .head_dim = 24});
   spec.rope = spec_of({.head_dim = 8}).rope;
-  spec.latent = {.kv_rank = 40, .query_rank = query_rank, .value_dim = 16, .interleaved = true};
-  spec.experts = {
-      .count = 4, .active = 2, .intermediate = 48, .shared_intermediate = 80, .layers = {true, true}};
+  set_latent(spec, {.kv_rank = 40, .query_rank = query_rank, .value_dim = 16, .interleaved = true});
+  set_experts(spec, {.count = 4, .active = 2, .intermediate = 48, .shared_intermediate = 80}, {true, true});
   return spec;
 }
 
@@ -80,8 +79,7 @@ TEST_P(RanksTest, ADenseLayerMatches) { check(spec_of({.hidden = 72}), {}); }
 TEST_P(RanksTest, LatentAttentionAndExpertsMatch) { check(like_deepseek(48), {}); }
 
 TEST_P(RanksTest, ActOrderAndQueriesWithoutALatentMatch) {
-  check(like_deepseek(0),
-        {.format_of = [](Module, int) { return PartFormat{{model::Coding::kInt4, 16}, true}; }});
+  check(like_deepseek(0), {.format_of = [](Module, int) { return PartFormat{{Coding::kInt4, 16}, true}; }});
 }
 
 // The instruction set has no part in how ranks share their work.

@@ -11,12 +11,13 @@ namespace lorafleet::kernels {
 using model::Linear;
 using model::NormSite;
 
+// Both tables follow model::kLinears.
 Buffer input_of(Linear linear) {
   using enum Buffer;
   constexpr std::array<Buffer, model::kLinearCount> kInputs = {
       kHidden,  kAttended, kHidden, kActivated,       kSelected, kHidden, kQueryLatent,
       kQueries, kHidden,   kHidden, kSharedActivated, kHidden,   kHidden};
-  return kInputs[static_cast<int>(linear)];
+  return kInputs[model::kLinearPlaces[static_cast<int>(linear)]];
 }
 
 Buffer input_of(const model::ModelSpec& spec, Linear linear) {
@@ -28,7 +29,7 @@ Buffer output_of(Linear linear) {
   constexpr std::array<Buffer, model::kLinearCount> kOutputs = {
       kQueries,  kHidden, kActivated,       kHidden, kLogits, kQueryLatent, kQueries,
       kAttended, kNone,   kSharedActivated, kShared, kNone,   kHidden};
-  return kOutputs[static_cast<int>(linear)];
+  return kOutputs[model::kLinearPlaces[static_cast<int>(linear)]];
 }
 
 void Reference::add_adapter(const ResidentAdapter* adapter, std::vector<LoraWeights> weights) {
@@ -113,7 +114,7 @@ void Reference::add_and_norm(int layer, Linear linear, const Table& y, const Nor
   Table& residual = buffers_.at(Buffer::kResidual);
   for (size_t i = 0; i < y.values.size(); ++i) residual.values.at(i) += y.values[i];
   buffers_[Buffer::kHidden] = linear == Linear::kOutput ? normalized(residual, norm, layer, NormSite::kMlp)
-                              : layer + 1 < spec_.layers
+                              : layer + 1 < spec_.layer_count()
                                   ? normalized(residual, norm, layer + 1, NormSite::kAttention)
                                   : normalized(residual, norm, 0, NormSite::kFinal);
 }
@@ -126,7 +127,8 @@ ModuleWeights Reference::merged(const Table& base, const Segment& segment,
   });
   for (const auto& [adapter, strength] : segment.adapters) {
     for (const auto& [target, a, b] : adapters_.at(adapter)) {
-      if (target.place() == place) add_product(weights.weight, double{strength} * target.scale, b, a);
+      if (std::tuple(target.layer, target.module, target.expert) == place)
+        add_product(weights.weight, double{strength} * target.scale, b, a);
     }
   }
   return weights;
@@ -241,7 +243,7 @@ void Reference::attention(int layer) {
   Table out(queries.rows, queries.cols);
   for (int row = 0; row < queries.rows; ++row) {
     const int end = places_[row].position + 1;
-    const int count = spec_.windows[layer] == 0 ? end : std::min(end, spec_.windows[layer]);
+    const int count = spec_.layers[layer].window == 0 ? end : std::min(end, spec_.layers[layer].window);
     const auto seen = std::span(kv_.at({places_[row].slot, layer})).subspan(end - count, count);
     std::vector<double> weights(count);
     for (int head = 0; head < spec_.heads; ++head) {
@@ -249,7 +251,7 @@ void Reference::attention(int layer) {
       const int value = key + spec_.kv_heads * width;
       for (int i = 0; i < count; ++i) {
         weights[i] =
-            spec_.attention_scales[layer] * dot(queries.row(row) + head * width, &seen[i][key], width);
+            spec_.layers[layer].attention_scale * dot(queries.row(row) + head * width, &seen[i][key], width);
       }
       softmax(weights);
       for (int i = 0; i < count; ++i) {

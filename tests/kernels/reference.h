@@ -54,7 +54,7 @@ struct LoraWeights {
 
 class Reference {
  public:
-  Reference(model::ModelSpec spec, model::DType kv_type, int max_extra_vocab)
+  Reference(model::ModelSpec spec, DType kv_type, int max_extra_vocab)
       : spec_(std::move(spec)), kv_type_(kv_type), max_extra_vocab_(max_extra_vocab) {}
 
   Table& operator[](Buffer buffer) { return buffers_[buffer]; }
@@ -98,7 +98,7 @@ class Reference {
   Table normalized(Table rows, const NormWeights& norm, int layer, model::NormSite site) const;
 
   model::ModelSpec spec_;
-  model::DType kv_type_;
+  DType kv_type_;
   int max_extra_vocab_;
   std::map<Buffer, Table> buffers_;
   std::map<const ResidentAdapter*, std::vector<LoraWeights>> adapters_;

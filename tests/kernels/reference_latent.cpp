@@ -13,7 +13,7 @@ void Reference::store_latents(int layer, const LinearWeights& weights, Table y) 
   Table queries(y.rows, latent.query_rank);
   for (int row = 0; row < y.rows; ++row) {
     const auto norm = [&](const NormWeights& base, NormSite site, double* values) {
-      normalize(model::NormKind::kRms, model::kLatentNormEpsilon, norm_of(row, base, layer, site), values);
+      normalize(model::NormKind::kRms, 1e-6F, norm_of(row, base, layer, site), values);
     };
     double* cached = y.row(row) + latent.query_rank;
     if (latent.query_rank > 0) norm(weights.query_norm, NormSite::kQuery, y.row(row));
@@ -44,7 +44,7 @@ void Reference::latent_attention(int layer, const LinearWeights& kv_up) {
         rotate(places_[row], query + plain_dim);
         const int key = head * (plain_dim + value_dim);
         for (size_t i = 0; i < weights.size(); ++i) {
-          weights[i] = spec_.attention_scales[layer] *
+          weights[i] = spec_.layers[layer].attention_scale *
                        (dot(query, &heads[i][key], plain_dim) +
                         dot(query + plain_dim, &cached[i][spec_.latent.kv_rank], rotary_dim));
         }

@@ -7,14 +7,13 @@
 namespace lorafleet::kernels {
 namespace {
 
-Table table_of(const model::TensorView& view) {
+Table table_of(const TensorView& view) {
   std::vector<float> values(view.rows * view.cols);
-  for (int64_t row = 0; row < view.rows; ++row)
-    view.read_row(row, &values[row * view.cols], model::DType::kFloat32);
+  for (int64_t row = 0; row < view.rows; ++row) view.read_row(row, &values[row * view.cols], DType::kFloat32);
   return {values, static_cast<int>(view.cols)};
 }
 
-void replace(Table& table, const std::optional<model::TensorView>& whole, const model::TokenRows& some = {}) {
+void replace(Table& table, const std::optional<TensorView>& whole, const model::TokenRows& some = {}) {
   if (whole) table = table_of(*whole);
   if (some.tokens.empty()) return;
   const Table rows = table_of(some.rows);

@@ -1,10 +1,10 @@
-// The weights of a row with adapters, in float64, from the definitions in model/adapter.h.
+// The weights of a row with adapters, in float64, from the definitions in adapter/adapter.h.
 #pragma once
 
 #include <span>
 
-#include "model/adapter.h"
-#include "model/arrays.h"
+#include "adapter/adapter.h"
+#include "adapter/lower/extras.h"
 #include "tests/kernels/table.h"
 
 namespace lorafleet::kernels {

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "kernels/random.h"
 
 namespace lorafleet::kernels {
@@ -36,7 +36,7 @@ void add_rows(std::vector<Segment>& segments, int rows, const std::vector<Weight
 
 model::ModelSpec spec_of(const Shape& shape) {
   model::ModelSpec spec{.family = "llama",
-                        .layers = 2,
+                        .layers = std::vector<model::LayerSpec>(2),
                         .hidden = shape.hidden,
                         .intermediate = shape.intermediate,
                         .heads = shape.heads,
@@ -48,10 +48,26 @@ model::ModelSpec spec_of(const Shape& shape) {
   spec.rope.rotary_dim = shape.head_dim;
   for (int i = 0; i < shape.head_dim; i += 2)
     spec.rope.frequencies.push_back(std::pow(1e4, -1.0 * i / shape.head_dim));
-  spec.windows = {0, 0};
   const float scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
-  spec.attention_scales = {scale, 1.5F * scale};
+  spec.layers[0].attention_scale = scale;
+  spec.layers[1].attention_scale = 1.5F * scale;
   return spec;
+}
+
+void set_windows(model::ModelSpec& spec, const std::vector<int>& windows) {
+  for (size_t layer = 0; layer < windows.size(); ++layer) spec.layers.at(layer).window = windows[layer];
+}
+
+void set_latent(model::ModelSpec& spec, const model::LatentAttention& latent) {
+  spec.latent = latent;
+  for (model::LayerSpec& layer : spec.layers) layer.mixer = model::Mixer::kLatentAttention;
+}
+
+void set_experts(model::ModelSpec& spec, const model::Experts& experts, const std::vector<bool>& in_layer) {
+  spec.experts = experts;
+  for (size_t layer = 0; layer < in_layer.size(); ++layer)
+    spec.layers.at(layer).feed_forward =
+        in_layer[layer] ? model::FeedForward::kExperts : model::FeedForward::kMlp;
 }
 
 Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
@@ -118,7 +134,8 @@ Batch Rig::batch(const std::vector<Sequence>& sequences) {
       slot_pages_[slot] = 0;
     }
     for (int& held = slot_pages_.at(slot); held * pages_.page_tokens < position + count; ++held) {
-      batch.page_changes.push_back({slot, held, take_page()});
+      for (int group = 0; group < pages_.cache_groups; ++group)
+        batch.page_changes.push_back({slot, held, take_page(), group});
     }
     batch.runs.push_back({slot, position, count});
     add_rows(batch.segments, count, adapters);
@@ -201,18 +218,29 @@ void Rig::linear(const Batch& batch, int layer, Linear linear) {
   reference_.linear(layer, linear, weights);
 }
 
+AttentionArgs Rig::attention_of(int layer, const Rows* queries, Rows* out) const {
+  const model::LayerSpec& own = spec_.layers[layer];
+  return {cache_layout(spec_).places[layer], own.window, own.attention_scale, queries, out};
+}
+
 // Attention follows its linear layers, and the experts run as their last.
 void Rig::issue(int layer, Linear linear) {
   const LinearArgs& args = layer_at(layer, linear).args;
   if (linear == Linear::kKvUp) {
-    backend_->latent_attention({layer, args.in, args.weight, args.out});
+    backend_->latent_attention({layer, linear, args.weight, attention_of(layer, args.in, args.out)});
   } else if (linear == Linear::kExpertDown) {
-    backend_->experts({layer, args.in, layer_at(layer, Linear::kExpertGateUp).args.weight, args.weight,
-                       rows_.at(Buffer::kShared).get(), std::get<AddAndNorm>(args.epilogue), args.out});
+    backend_->experts({layer,
+                       args.in,
+                       {Linear::kExpertGateUp, layer_at(layer, Linear::kExpertGateUp).args.weight},
+                       {linear, args.weight},
+                       spec_.activation,
+                       rows_.at(Buffer::kShared).get(),
+                       std::get<AddAndNorm>(args.epilogue),
+                       args.out});
   } else if (linear != Linear::kExpertGateUp) {
     backend_->linear(args);
   }
-  if (linear == Linear::kQkv) backend_->attention({layer, args.out, &rows(Buffer::kAttended)});
+  if (linear == Linear::kQkv) backend_->attention(attention_of(layer, args.out, &rows(Buffer::kAttended)));
 }
 
 // The same on the reference, but for ordinary attention.
@@ -284,7 +312,7 @@ Table Rig::clearly_routed(const Batch& batch, int layer, double lead) {
 
 void Rig::issue_layers() {
   backend_->embed(embedding_);
-  for (int layer = 0; layer < spec_.layers; ++layer) {
+  for (int layer = 0; layer < spec_.layer_count(); ++layer) {
     for (const Linear linear : linears_of(spec_, layer)) issue(layer, linear);
   }
 }
@@ -292,7 +320,7 @@ void Rig::issue_layers() {
 std::unique_ptr<PendingStep> Rig::launch_decoder(const Batch& batch, Launch launch) {
   // Nothing may be loaded in the middle of a step.
   make_embedding();
-  for (int layer = 0; layer < spec_.layers; ++layer) {
+  for (int layer = 0; layer < spec_.layer_count(); ++layer) {
     for (const Linear linear : linears_of(spec_, layer)) layer_at(layer, linear);
   }
   backend_->begin_step(batch);
@@ -314,7 +342,7 @@ std::vector<model::ScoredToken> Rig::decode(const Batch& batch, Launch launch) {
   const LinearWeights& head = layer_at(0, Linear::kHead).weights;
   reference_.begin_step(batch);
   reference_.embed(head.parts[0], position_table_, embedding_norm_);
-  for (int layer = 0; layer < spec_.layers; ++layer) {
+  for (int layer = 0; layer < spec_.layer_count(); ++layer) {
     for (const Linear linear : linears_of(spec_, layer)) {
       expect(layer, linear);
       if (linear == Linear::kQkv) reference_.attention(layer);

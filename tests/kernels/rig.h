@@ -24,6 +24,9 @@ struct Shape {
 
 // Two Llama layers, without biases or windows.
 model::ModelSpec spec_of(const Shape& shape = {});
+void set_windows(model::ModelSpec& spec, const std::vector<int>& windows);
+void set_latent(model::ModelSpec& spec, const model::LatentAttention& latent);
+void set_experts(model::ModelSpec& spec, const model::Experts& experts, const std::vector<bool>& in_layer);
 
 struct RigOptions {
   StepLimits limits = {.max_rows = 320,
@@ -121,7 +124,8 @@ class Rig {
   const Matrix* upload(model::Linear linear, const std::vector<Table>& parts);
   const Matrix* draw_matrix(model::Linear linear, std::vector<Table>& parts);
   const Layer& layer_at(int layer, model::Linear linear);
-  Epilogue make_epilogue(model::Linear linear, LinearWeights& weights);
+  AttentionArgs attention_of(int layer, const Rows* queries, Rows* out) const;
+  Epilogue make_epilogue(int layer, model::Linear linear, LinearWeights& weights);
   void make_embedding();
   const ResidentAdapter* place(const model::AdapterLayout& layout, const PackedAdapter& packed);
   int take_page();

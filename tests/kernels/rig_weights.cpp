@@ -3,8 +3,8 @@
 #include <cmath>
 #include <deque>
 
+#include "adapter/lower/lower.h"
 #include "model/family.h"
-#include "model/lowering.h"
 #include "tests/kernels/rig.h"
 
 namespace lorafleet::kernels {
@@ -16,9 +16,9 @@ using model::Module;
 // Keeps float32 copies of tables, and gives views of them.
 class Views {
  public:
-  model::TensorView of(const Table& table) {
+  TensorView of(const Table& table) {
     const auto* data = reinterpret_cast<const std::byte*>(copies_.emplace_back(table.floats()).data());
-    return {data, model::DType::kFloat32, table.rows, table.cols, table.cols};
+    return {data, DType::kFloat32, table.rows, table.cols, table.cols};
   }
 
  private:
@@ -44,7 +44,7 @@ const Vector* Rig::upload(const Table& vector) {
 
 const Matrix* Rig::upload(Linear linear, const std::vector<Table>& parts) {
   Views views;
-  std::vector<model::TensorView> viewed(parts.size());
+  std::vector<TensorView> viewed(parts.size());
   std::ranges::transform(parts, viewed.begin(), [&](const Table& part) { return views.of(part); });
   return static_cast<const Matrix*>(handles_.emplace_back(backend_->make_matrix(linear, viewed)).get());
 }
@@ -52,7 +52,7 @@ const Matrix* Rig::upload(Linear linear, const std::vector<Table>& parts) {
 const Matrix* Rig::draw_matrix(Linear linear, std::vector<Table>& parts) {
   Views views;
   std::deque<RandomQuantized> quantized;
-  std::vector<model::TensorView> viewed;
+  std::vector<TensorView> viewed;
   const auto modules = model::modules_of(spec_, linear);
   for (int expert = 0; expert < copies_of(spec_, modules.front()); ++expert) {
     for (const Module module : modules) {
@@ -88,33 +88,41 @@ const Rig::Layer& Rig::layer_at(int layer, Linear linear) {
           &rows(input_of(spec_, linear)),
           matrix,
           upload(weights.bias),
-          make_epilogue(linear, weights),
+          make_epilogue(layer, linear, weights),
           rows_.at(output_of(linear)).get()};
   return entry->second;
 }
 
-Epilogue Rig::make_epilogue(Linear linear, LinearWeights& weights) {
+Epilogue Rig::make_epilogue(int layer, Linear linear, LinearWeights& weights) {
   const auto head_norm = [&](NormWeights& norm, model::NormSite site) {
-    if (const int64_t size = norm_size(spec_, site); size > 0) norm = draw_norm(size, model::NormKind::kRms);
-    return upload(norm.weight);
+    if (const int64_t size = norm_spec(spec_, site).size; size > 0)
+      norm = draw_norm(size, model::NormKind::kRms);
+    return norm_at(spec_, layer, site, upload(norm.weight));
   };
+  const model::CachePlace cache = cache_layout(spec_).places[layer];
   switch (linear) {
     case Linear::kHead:
       return StoreLogits{};
     case Linear::kGateUp:
     case Linear::kSharedGateUp:
-      return Activate{};
+      return Activate{spec_.activation};
     case Linear::kOutput:
     case Linear::kDown:
-    case Linear::kExpertDown:
+    case Linear::kExpertDown: {
       weights.norm = draw_norm(spec_.hidden, spec_.norm);
-      return AddAndNorm{&rows(Buffer::kResidual), {upload(weights.norm.weight), upload(weights.norm.bias)}};
+      const auto [next, site] = linear == Linear::kOutput ? std::pair(layer, model::NormSite::kMlp)
+                                : layer + 1 < spec_.layer_count()
+                                    ? std::pair(layer + 1, model::NormSite::kAttention)
+                                    : std::pair(0, model::NormSite::kFinal);
+      return AddAndNorm{&rows(Buffer::kResidual),
+                        norm_at(spec_, next, site, upload(weights.norm.weight), upload(weights.norm.bias))};
+    }
     case Linear::kQkv:
       return StoreKv{head_norm(weights.query_norm, model::NormSite::kQuery),
-                     head_norm(weights.key_norm, model::NormSite::kKey)};
+                     head_norm(weights.key_norm, model::NormSite::kKey), cache};
     case Linear::kLatents:
       return StoreLatents{head_norm(weights.query_norm, model::NormSite::kQuery),
-                          head_norm(weights.key_norm, model::NormSite::kKey)};
+                          head_norm(weights.key_norm, model::NormSite::kKey), cache};
     case Linear::kRouter:
       // Some merits are then below zero.
       if (spec_.experts.scoring == model::Scoring::kSigmoid)
@@ -129,10 +137,9 @@ Epilogue Rig::make_epilogue(Linear linear, LinearWeights& weights) {
 void Rig::make_embedding() {
   if (embedding_.tokens != nullptr) return;
   embedding_norm_ = draw_norm(spec_.hidden, spec_.norm);
-  embedding_ = {layer_at(0, Linear::kHead).args.weight,
-                nullptr,
-                &rows(Buffer::kResidual),
-                {upload(embedding_norm_.weight), upload(embedding_norm_.bias)},
+  embedding_ = {layer_at(0, Linear::kHead).args.weight, nullptr, &rows(Buffer::kResidual),
+                norm_at(spec_, 0, model::NormSite::kAttention, upload(embedding_norm_.weight),
+                        upload(embedding_norm_.bias)),
                 &rows(Buffer::kHidden)};
   if (spec_.rope.rotary_dim > 0) return;
   position_table_ = draw(spec_.max_positions, spec_.hidden, 0, 1 / std::sqrt(spec_.hidden));
@@ -150,7 +157,7 @@ void Rig::forget_weights() {
 
 WeightedAdapter Rig::adapter(int lora_rank, std::span<const Module> modules, float strength) {
   std::vector<LoraWeights> weights;
-  for (int layer = 0; layer < spec_.layers; ++layer) {
+  for (int layer = 0; layer < spec_.layer_count(); ++layer) {
     for (const Module module : modules) {
       if (module == Module::kHead && layer > 0) continue;
       const auto [in, out] = model::shape_of(spec_, module);
@@ -202,13 +209,13 @@ WeightedAdapter Rig::variant(const model::Adapter& adapter) {
       return std::ranges::count(modules_of(spec_, candidate), module) > 0;
     });
     const LinearWeights& weights = layer_at(layer, linear).weights;
-    const int part = static_cast<int>(module) - static_cast<int>(modules_of(spec_, linear).front());
-    const model::TensorView bias = views.of(weights.bias);
-    model::Range outputs = {0, weights.parts[part].rows};
+    const int part = place_of(module) - place_of(modules_of(spec_, linear).front());
+    const TensorView bias = views.of(weights.bias);
+    Range outputs = {0, weights.parts[part].rows};
     for (int before = 0; before < part; ++before) outputs.begin += weights.parts[before].rows;
     return std::pair(views.of(weights.parts[part]), bias.rows > 0 ? bias.slice({0, 1}, outputs) : bias);
   };
-  const model::BaseWeights base = {
+  const model::PristineWeights base = {
       .weight = [&](int layer, Module module) { return views_of(layer, module).first; },
       .bias = [&](int layer, Module module) { return views_of(layer, module).second; },
       .embedding =
@@ -220,7 +227,7 @@ WeightedAdapter Rig::variant(const model::Adapter& adapter) {
       lower(spec_, settle(spec_, adapter, base), pages_.dtype, options_.tp_rank);
   const ResidentAdapter* resident =
       place(layout_of(spec_, adapter, options_.tp_rank),
-            *backend_->pack_adapter(lowered.layout, lowered.matrices, lowered.arrays));
+            *backend_->pack_adapter(lowered.layout, lowered.matrices, lowered.extras));
   reference_.add_variant(resident, adapter);
   return {resident};
 }

@@ -25,7 +25,7 @@ constexpr int kFavourites = 24;
 Token favourite(int index) { return index * 41 + 3; }
 
 Table random_logits(int rows, int vocab = kVocab, double mean = 0) {
-  Table logits = random_table(rows, vocab, mean, 1.5, model::DType::kFloat32, 1);
+  Table logits = random_table(rows, vocab, mean, 1.5, DType::kFloat32, 1);
   for (int row = 0; row < rows; ++row) {
     for (int i = 0; i < kFavourites; ++i) {
       double& logit = logits.row(row)[favourite(i)];
@@ -258,7 +258,7 @@ TEST_P(SampleTest, ScoringReportsTheTokenThatADrawStored) {
   Rig rig = make_rig();
   const Table logits = random_logits(7);
   const auto drawn = tokens_of(run_rows(rig, slots_with({.top_logprobs = 2}, logits.rows), logits));
-  const Table others = random_table(logits.rows, kVocab, 0, 2, model::DType::kFloat32, 2);
+  const Table others = random_table(logits.rows, kVocab, 0, 2, DType::kFloat32, 2);
   const auto scored = run_rows(rig, {}, others, LogitUse::kScore);
   for (int row = 0; row < logits.rows; ++row) {
     expect_scores(scored.at(row), expected_score(row_of(others, row), drawn.at(row), 2));

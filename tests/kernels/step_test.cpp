@@ -154,7 +154,7 @@ TEST_P(CpuStepTest, TheNumberOfThreadsChangesNoBit) {
 TEST_P(CpuStepTest, NeitherItsBatchNorItsChunksChangeABitOfARow) {
   constexpr int kLength = 150;
   model::ModelSpec spec = spec_of({.hidden = 72, .intermediate = 264});
-  spec.windows = {0, 21};
+  set_windows(spec, {0, 21});
   Rig rig(GetParam(), spec);
   const WeightedAdapter adapter = rig.adapter(9);
   const Batch together = rig.batch({{0, 0, kLength, {adapter}}, {1, 0, 7, {rig.adapter(24)}}});

@@ -11,10 +11,10 @@
 namespace lorafleet::kernels {
 namespace {
 
-void round_all(model::DType dtype, std::span<float> values) {
+void round_all(DType dtype, std::span<float> values) {
   std::vector<float> narrow(values.size());
-  model::convert(values.data(), model::DType::kFloat32, narrow.data(), dtype, values.size());
-  model::convert(narrow.data(), dtype, values.data(), model::DType::kFloat32, values.size());
+  convert(values.data(), DType::kFloat32, narrow.data(), dtype, values.size());
+  convert(narrow.data(), dtype, values.data(), DType::kFloat32, values.size());
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ Table Table::slice(int first_row, int count) const {
   return part;
 }
 
-Table random_table(int rows, int cols, double mean, double deviation, model::DType dtype, uint64_t seed) {
+Table random_table(int rows, int cols, double mean, double deviation, DType dtype, uint64_t seed) {
   std::vector<float> values(static_cast<size_t>(rows) * cols);
   const uint64_t key = scramble(seed);
   for (int i = 0; i < std::ssize(values); ++i) {
@@ -45,7 +45,7 @@ Table random_table(int rows, int cols, double mean, double deviation, model::DTy
   return {values, cols};
 }
 
-double rounded_to(model::DType dtype, double value) {
+double rounded_to(DType dtype, double value) {
   auto single = static_cast<float>(value);
   round_all(dtype, {&single, 1});
   return single;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "model/tensor.h"
+#include "base/tensor.h"
 
 namespace lorafleet::kernels {
 
@@ -26,9 +26,9 @@ struct Table {
 };
 
 // Uniform values of that mean and standard deviation, which `dtype` holds exactly.
-Table random_table(int rows, int cols, double mean, double deviation, model::DType dtype, uint64_t seed);
+Table random_table(int rows, int cols, double mean, double deviation, DType dtype, uint64_t seed);
 
-double rounded_to(model::DType dtype, double value);
+double rounded_to(DType dtype, double value);
 
 // Empty if each value is within tolerance × (the expected one's size + its row's root mean square). Otherwise
 // it says where the first is that is not. A NaN is within no tolerance.

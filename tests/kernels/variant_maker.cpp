@@ -13,11 +13,10 @@ namespace {
 
 using model::Module;
 using model::NormSite;
-using model::TensorView;
 
 class Maker {
  public:
-  Maker(const model::ModelSpec& spec, model::DType dtype, Variant variant, uint64_t seed)
+  Maker(const model::ModelSpec& spec, DType dtype, Variant variant, uint64_t seed)
       : spec_(spec),
         dtype_(dtype),
         variant_(variant),
@@ -30,7 +29,7 @@ class Maker {
   }
 
   model::Adapter make() {
-    for (int layer = 0; layer < spec_.layers; ++layer) {
+    for (int layer = 0; layer < spec_.layer_count(); ++layer) {
       std::vector<model::Linear> linears = linears_of(spec_, layer);
       if (layer == 0) linears.push_back(model::Linear::kHead);
       for (const model::Linear linear : linears) {
@@ -62,7 +61,7 @@ class Maker {
   TensorView draw(int rows, int cols, double mean, double deviation) {
     const auto& values =
         storage_->emplace_back(random_table(rows, cols, mean, deviation, dtype_, ++seed_).floats());
-    return {reinterpret_cast<const std::byte*>(values.data()), model::DType::kFloat32, rows, cols, cols};
+    return {reinterpret_cast<const std::byte*>(values.data()), DType::kFloat32, rows, cols, cols};
   }
 
   // Stored transposed, as GPT-2's are.
@@ -81,7 +80,7 @@ class Maker {
     const bool head = module == Module::kHead;
     const int in = shape_of(spec_, module).in;
     const int out = head ? adapter_.vocab : shape_of(spec_, module).out;
-    const int turn = layer + static_cast<int>(module);
+    const int turn = layer + place_of(module);
     model::ModuleChange change{layer, module};
     bool lora = false;
     if (variant_ == Variant::kLoraBias) {
@@ -118,7 +117,7 @@ class Maker {
     for (const NormSite site :
          {NormSite::kAttention, NormSite::kMlp, NormSite::kFinal, NormSite::kQuery, NormSite::kKey}) {
       const bool of_heads = site == NormSite::kQuery || site == NormSite::kKey;
-      const auto size = static_cast<int>(norm_size(spec_, site));
+      const auto size = static_cast<int>(norm_spec(spec_, site).size);
       if (size == 0) continue;
       if (layer > 0 && (site == NormSite::kFinal || site == NormSite::kQuery)) continue;
       model::NormChange& change = adapter_.norms.emplace_back(model::NormChange{layer, site});
@@ -148,7 +147,7 @@ class Maker {
   }
 
   const model::ModelSpec& spec_;
-  model::DType dtype_;
+  DType dtype_;
   Variant variant_;
   uint64_t seed_;
   std::shared_ptr<std::deque<std::vector<float>>> storage_ =
@@ -159,8 +158,7 @@ class Maker {
 
 }  // namespace
 
-model::Adapter make_variant(const model::ModelSpec& spec, model::DType dtype, Variant variant,
-                            uint64_t seed) {
+model::Adapter make_variant(const model::ModelSpec& spec, DType dtype, Variant variant, uint64_t seed) {
   return Maker(spec, dtype, variant, seed).make();
 }
 

@@ -1,9 +1,9 @@
-// Random adapters of each variant, as model/adapter.h states them.
+// Random adapters of each variant, as adapter/adapter.h states them.
 #pragma once
 
 #include <array>
 
-#include "model/adapter.h"
+#include "adapter/adapter.h"
 
 namespace lorafleet::kernels {
 
@@ -26,7 +26,6 @@ inline constexpr std::array kVariants = {Variant::kLoraBias, Variant::kEmbedding
 inline constexpr int kExtraVocab = 70;  // Variant::kGrown adds them all.
 
 // Its values are exact in `dtype`, and as large as the rig's own.
-model::Adapter make_variant(const model::ModelSpec& spec, model::DType dtype, Variant variant,
-                            uint64_t seed = 1);
+model::Adapter make_variant(const model::ModelSpec& spec, DType dtype, Variant variant, uint64_t seed = 1);
 
 }  // namespace lorafleet::kernels

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "config/error.h"
-#include "model/lowering.h"
+#include "adapter/lower/lower.h"
+#include "base/error.h"
 #include "tests/kernels/reference_sampling.h"
 #include "tests/kernels/rig.h"
 #include "tests/kernels/variant_maker.h"
@@ -110,7 +110,7 @@ class VariantTest : public DeviceTest {
       rig.embed(batch);
       EXPECT_TRUE(rig.matches(Buffer::kResidual, tolerance()));
       EXPECT_TRUE(rig.matches(Buffer::kHidden, tolerance()));
-      for (int layer = 0; layer < spec.layers; ++layer) {
+      for (int layer = 0; layer < spec.layer_count(); ++layer) {
         for (const Linear linear : {Linear::kQkv, Linear::kOutput, Linear::kGateUp, Linear::kDown})
           check(rig, batch, layer, linear);
       }
@@ -187,7 +187,7 @@ TEST_P(VariantTest, EachRowDrawsFromItsOwnVocabulary) {
   for (int slot = 0; slot < 24; ++slot) sequences.push_back({slot, 0, 9, stacks[slot / 6], 1});
   Batch batch = rig.batch(sequences);
   // The later tokens are the likelier, so that a row would draw any that it could see.
-  Table logits = random_table(24, base + kExtraVocab, 0, 1, model::DType::kFloat32, 1);
+  Table logits = random_table(24, base + kExtraVocab, 0, 1, DType::kFloat32, 1);
   for (int slot = 0; slot < 24; ++slot) {
     for (int token = 0; token < logits.cols; ++token)
       logits.row(slot)[token] = static_cast<float>(logits.row(slot)[token] + token / 16.0);
@@ -249,15 +249,15 @@ INSTANTIATE_TEST_SUITE_P(Kernels, CpuVariantTest, testing::ValuesIn(cpu_devices(
 TEST(Lowering, TheLayoutHoldsWhatIsLoweredInAnyTypeEvenWithDummyWeights) {
   const model::ModelSpec spec = like_gpt2();
   for (const Variant variant : kVariants) {
-    const model::Adapter adapter = make_variant(spec, model::DType::kFloat32, variant);
+    const model::Adapter adapter = make_variant(spec, DType::kFloat32, variant);
     const model::AdapterLayout layout = layout_of(spec, adapter);
     std::vector<model::LoraTarget> targets;
     targets.reserve(layout.targets.size());
     for (const model::TargetTiles& tiles : layout.targets) targets.push_back(tiles.target);
-    for (const model::DType dtype : {model::DType::kFloat32, model::DType::kFloat16}) {
-      const size_t array_tiles = layout.tiles - adapter_layout(spec, targets).tiles;
-      EXPECT_EQ(lower(spec, adapter, {}, dtype).arrays.bytes.size(),
-                array_tiles * model::kTileElements * size_of(dtype));
+    for (const DType dtype : {DType::kFloat32, DType::kFloat16}) {
+      const size_t extras_tiles = layout.tiles - adapter_layout(spec, targets).tiles;
+      EXPECT_EQ(lower(spec, adapter, {}, dtype).extras.bytes.size(),
+                extras_tiles * model::kTileElements * size_of(dtype));
     }
     EXPECT_EQ(layout.max_groups, 1);
   }
@@ -265,9 +265,9 @@ TEST(Lowering, TheLayoutHoldsWhatIsLoweredInAnyTypeEvenWithDummyWeights) {
 
 TEST(Lowering, OneTableForBothEndsIsStoredOnce) {
   const model::ModelSpec spec = spec_of({.vocab = 4000});
-  model::Adapter adapter = make_variant(spec, model::DType::kFloat32, Variant::kGrown);
+  model::Adapter adapter = make_variant(spec, DType::kFloat32, Variant::kGrown);
   const int once = layout_of(spec, adapter).tiles;
-  const model::Adapter other = make_variant(spec, model::DType::kFloat32, Variant::kGrown);
+  const model::Adapter other = make_variant(spec, DType::kFloat32, Variant::kGrown);
   adapter.tokens = other.tokens;
   EXPECT_NEAR(layout_of(spec, adapter).tiles, 2 * once, 2);
 }
@@ -276,9 +276,9 @@ TEST(Lowering, AReplacedWeightIsRefusedOnlyIfItOverflowsTheType) {
   const model::ModelSpec spec = spec_of();
   const std::vector<float> row(spec.hidden, 65520.0F);
   model::Adapter adapter{.vocab = spec.vocab};
-  adapter.tokens.rows = {{7}, {std::as_bytes(std::span(row)).data(), model::DType::kFloat32, 1, spec.hidden}};
-  EXPECT_NO_THROW(lower(spec, adapter, {}, model::DType::kBfloat16));
-  EXPECT_THROW(lower(spec, adapter, {}, model::DType::kFloat16), InputError);
+  adapter.tokens.rows = {{7}, {std::as_bytes(std::span(row)).data(), DType::kFloat32, 1, spec.hidden}};
+  EXPECT_NO_THROW(lower(spec, adapter, {}, DType::kBfloat16));
+  EXPECT_THROW(lower(spec, adapter, {}, DType::kFloat16), InputError);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include <set>
 #include <tuple>
 
-#include "model/layout.h"
+#include "model/pages.h"
 
 namespace lorafleet::kernels {
 namespace {
@@ -19,7 +19,7 @@ using model::Module;
 using testing::ElementsAre;
 
 model::ModelSpec test_spec() {
-  return {.layers = 2,
+  return {.layers = std::vector<model::LayerSpec>(2),
           .hidden = 520,
           .intermediate = 1400,
           .heads = 8,
@@ -35,10 +35,12 @@ int groups_in(const WeightedAdapter& adapter, Module module) {
 // Owns adapters, and lays segments end to end.
 class Mix {
  public:
+  // `groups` follow kProjections.
   WeightedAdapter adapter(const std::array<int, model::kModuleCount>& groups, float strength = 1) {
     TabledAdapter& adapter = adapters_.emplace_back();
     adapter.table = &adapter;
-    adapter.groups = groups;
+    for (const model::Projection& projection : model::kProjections)
+      adapter.groups[static_cast<int>(projection.module)] = groups[place_of(projection.module)];
     return {&adapter, strength};
   }
   WeightedAdapter everywhere(int groups) {
@@ -104,7 +106,7 @@ void for_random_plans(Check check) {
     SCOPED_TRACE(seed);
     Mix mix;
     mix.add_random(seed);
-    const auto linear = static_cast<Linear>(seed % 5);
+    const Linear linear = model::kLinears[seed % 5].linear;
     const LoraPlanning planning = {.forms = seed % 2 == 0 ? Forms::kNarrowOnly : Forms::kNarrowAndWide,
                                    .expand_units = seed % 3 == 0 ? 7 : 1000};
     check(mix, linear, planning, plan_lora(test_spec(), linear, mix.segments, planning));

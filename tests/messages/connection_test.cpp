@@ -1,5 +1,5 @@
 // A connection and a listener, over loopback.
-#include "messages/connection.h"
+#include "messages/link/connection.h"
 
 #include <gmock/gmock.h>
 #include <unistd.h>
@@ -10,9 +10,9 @@
 #include <mutex>
 #include <optional>
 
-#include "config/error.h"
-#include "messages/keys.h"
-#include "messages/listener.h"
+#include "base/error.h"
+#include "messages/link/keys.h"
+#include "messages/link/listener.h"
 
 namespace lorafleet::messages {
 namespace {

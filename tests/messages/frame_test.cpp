@@ -45,7 +45,7 @@ std::vector<Message> one_of_each() {
       StatusQuery{CallId{5}},
       Tokens{{{RequestId{6}, 7, {token}, Finish::kLength, 8, 9, 10, 11}}},
       Failure{RequestId{8}, 400, "why"},
-      AdapterReply{CallId{9}, 404, "where", {"a"}, {"b"}, std::string("\0\xff", 2)},
+      CallReply{CallId{9}, 404, "where", {"a"}, {"b"}, std::string("\0\xff", 2)},
       CatalogChange{true,
                     {{"a", {{2, "digest", "path", 3, summary}}, 4, 5, 0.25, true, 6, "tenant"}},
                     {"b", "c"},
@@ -60,7 +60,7 @@ std::vector<Message> one_of_each() {
       AbandonTransfer{CallId{8}, CallId{9}},
       ReadFile{CallId{1}, "digest", "file", 2},
       ClusterStatus{CallId{10}, {replica}, 11, 12, {"r"}, {"w"}, {{"tenant", "digest"}}, 13, 14, 15, 16, 17},
-      Register{"name", "device", model::DType::kFloat16, 1, 2, 3, 4, 5, 6, 7, "a,b", 8, true, false},
+      Register{"name", "device", DType::kFloat16, 1, 2, 3, 4, 5, 6, 7, "a,b", 8, true, false},
       Register{.drained = true},
       Step{1,
            {{2, {3, 4}, 5, true, sampling, ConstraintId{16}, "trace"}},
@@ -91,7 +91,8 @@ TEST(Frame, EveryMessageComesBackEqual) {
   std::set<size_t> kinds;
   for (const Message& message : one_of_each()) {
     const Frame frame{Epoch{uint64_t{7} << 32}, 99, message};
-    EXPECT_TRUE(decode(encode(frame)) == frame) << "message kind " << message.index();
+    EXPECT_TRUE(messages::try_decode<messages::Frame>(encode(frame)) == frame)
+        << "message kind " << message.index();
     kinds.insert(message.index());
   }
   EXPECT_EQ(kinds.size(), std::variant_size_v<Message>);
@@ -100,20 +101,21 @@ TEST(Frame, EveryMessageComesBackEqual) {
 TEST(Frame, TheLinksOwnWordsComeBackEqual) {
   for (const Frame::Body& body : std::vector<Frame::Body>{
            Heartbeat{}, Hello{3, PeerKind::kContent, "print", {0.5F, -2}}, Refusal{"no"}, Goodbye{"bye"}}) {
-    const Frame frame{Epoch{1}, 2, body, 4};
-    EXPECT_TRUE(decode(encode(frame)) == frame);
+    const Frame frame{Epoch{1}, 2, body};
+    EXPECT_TRUE(messages::try_decode<messages::Frame>(encode(frame)) == frame);
   }
 }
 
 TEST(Frame, UnalignedBytesDecode) {
   const Frame frame{Epoch{1}, 2, one_of_each().front()};
   const std::string shifted = "x" + encode(frame);
-  EXPECT_TRUE(decode(std::string_view(shifted).substr(1)) == frame);
+  EXPECT_TRUE(messages::try_decode<messages::Frame>(std::string_view(shifted).substr(1)) == frame);
 }
 
 TEST(Frame, CutBytesAreNoFrame) {
-  const std::string bytes = encode({Epoch{1}, 2, one_of_each().front()});
-  for (size_t size = 0; size < bytes.size(); ++size) EXPECT_FALSE(decode(bytes.substr(0, size))) << size;
+  const std::string bytes = encode(Frame{Epoch{1}, 2, one_of_each().front()});
+  for (size_t size = 0; size < bytes.size(); ++size)
+    EXPECT_FALSE(messages::try_decode<messages::Frame>(bytes.substr(0, size))) << size;
 }
 
 TEST(Frame, DamagedBytesNeverThrow) {
@@ -121,9 +123,9 @@ TEST(Frame, DamagedBytesNeverThrow) {
   int refused = 0;
   for (const Message& message : one_of_each()) {
     for (int trial = 0; trial < 200; ++trial) {
-      std::string bytes = encode({Epoch{1}, 2, message});
+      std::string bytes = encode(Frame{Epoch{1}, 2, message});
       bytes[random() % bytes.size()] = static_cast<char>(random());
-      refused += static_cast<int>(!decode(bytes));
+      refused += static_cast<int>(!messages::try_decode<messages::Frame>(bytes));
     }
   }
   EXPECT_GT(refused, 0);

@@ -1,5 +1,5 @@
 // Numbering and silence, on a fake clock.
-#include "messages/link.h"
+#include "messages/link/link.h"
 
 #include <gtest/gtest.h>
 

@@ -1,5 +1,5 @@
 // W + scale × B A, at a size that several threads share.
-#include "model/adapted_matrix.h"
+#include "adapter/lower/adapted_matrix.h"
 
 #include <gtest/gtest.h>
 

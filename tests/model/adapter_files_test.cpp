@@ -1,8 +1,8 @@
 // Which files make up an adapter, and their digest.
-#include "model/adapter_files.h"
+#include "adapter/files.h"
 
-#include "config/error.h"
-#include "model/adapter_import.h"
+#include "adapter/import/import.h"
+#include "base/error.h"
 #include "tests/model/files.h"
 
 namespace lorafleet::model {

@@ -1,11 +1,11 @@
 // What an adapter's files may hold. test_against_libraries.py holds targets, ranks and scales to PEFT.
-#include "model/adapter.h"
+#include "adapter/adapter.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "tests/model/files.h"
 
 namespace lorafleet::model {
@@ -277,12 +277,12 @@ TEST_F(AdapterTest, TakesARankAndAnAlphaForEachModuleOfALargeModel) {
   spec = spec_from(tiny_config("llama", R"("num_hidden_layers": 126)"));
   tensors.clear();
   std::string members = R"("x": 1)";
-  for (int layer = 0; layer < spec.layers; ++layer) {
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
     int index = 0;
     for (const char* name : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj",
                              "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"}) {
       const std::string path = fmt::format("model.layers.{}.{}", layer, name);
-      const auto [in, out] = shape_of(spec, static_cast<Module>(index++));
+      const auto [in, out] = shape_of(spec, kProjections[index++].module);
       tensors[path + ".lora_A.weight"] = {{1, in}};
       tensors[path + ".lora_B.weight"] = {{out, 1}};
       members += fmt::format(R"(, "{}": 1)", path);

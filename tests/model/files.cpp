@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::model {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "model/formats/safetensors.h"
+#include "formats/safetensors.h"
 #include "model/spec.h"
 
 namespace lorafleet::model {

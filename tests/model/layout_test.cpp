@@ -1,5 +1,5 @@
 // Slices over ranks, pages and tiles.
-#include "model/layout.h"
+#include "model/pages.h"
 
 #include <set>
 
@@ -12,7 +12,7 @@ using testing::HasSubstr;
 
 // Llama 3 8B, with a vocabulary that divides over no group.
 ModelSpec large_spec() {
-  return {.layers = 32,
+  return {.layers = std::vector<model::LayerSpec>(32),
           .hidden = 4096,
           .intermediate = 14336,
           .heads = 32,
@@ -24,8 +24,8 @@ ModelSpec large_spec() {
 TEST(Sharding, RanksShareEachModuleWithoutGapOrOverlap) {
   const ModelSpec spec = large_spec();
   for (const int count : {1, 2, 4, 8}) {
-    for (int index = 0; index <= static_cast<int>(Module::kHead); ++index) {
-      const auto module = static_cast<Module>(index);
+    for (int index = 0; index <= place_of(Module::kHead); ++index) {
+      const Module module = kProjections[index].module;
       const bool by_input = module == Module::kOutput || module == Module::kDown;
       const auto [in, out] = shape_of(spec, module);
       int64_t next = 0;
@@ -55,7 +55,8 @@ TEST(Sharding, WithMoreRanksThanKvHeadsEachHoldsTheHeadThatItsQueriesRead) {
 }
 
 TEST(Sharding, NamesWhatDoesNotDivide) {
-  const ModelSpec spec{.hidden = 64, .intermediate = 100, .heads = 24, .kv_heads = 4, .head_dim = 8};
+  const ModelSpec spec{
+      .layers = {LayerSpec{}}, .hidden = 64, .intermediate = 100, .heads = 24, .kv_heads = 4, .head_dim = 8};
   const auto refusal = [&](int count) { return error_of([&] { slice_of(spec, Module::kUp, {0, count}); }); };
   EXPECT_THAT(refusal(5), HasSubstr("24 attention heads do not divide over 5"));
   EXPECT_THAT(refusal(6), HasSubstr("4 KV heads"));
@@ -70,7 +71,12 @@ TEST(PageLayout, APageIsOneKvBlockOfARank) {
 }
 
 TEST(PageLayout, ATinyModelGetsMoreTokensAndWholeTiles) {
-  const ModelSpec spec{.layers = 3, .hidden = 6, .intermediate = 8, .heads = 1, .kv_heads = 1, .head_dim = 6};
+  const ModelSpec spec{.layers = std::vector<model::LayerSpec>(3),
+                       .hidden = 6,
+                       .intermediate = 8,
+                       .heads = 1,
+                       .kv_heads = 1,
+                       .head_dim = 6};
   EXPECT_EQ(page_layout(spec, DType::kFloat32, 1).page_tokens, 512);  // Of 144 bytes each.
   EXPECT_EQ(page_layout(spec, DType::kFloat32, 1, 16).tiles_per_page, 1);
 }

@@ -1,10 +1,10 @@
 // Sound and damaged safetensors files.
-#include "model/formats/safetensors.h"
+#include "formats/safetensors.h"
 
 #include <sys/stat.h>
 
-#include "config/error.h"
-#include "model/formats/mapped_file.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
 #include "tests/model/files.h"
 
 namespace lorafleet::model {
@@ -13,7 +13,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-std::string refusal_of(const std::string& file) {
+std::string file_refusal(const std::string& file) {
   return error_of([&] { read_safetensors(bytes_of(file)); });
 }
 
@@ -40,7 +40,7 @@ TEST(Safetensors, ReadsAHeaderOfAnyLength) {
 TEST(Safetensors, SaysThatAFileIsCutWhereverItIs) {
   const std::string file = safetensors_of({{"x", {{2, 3}}}, {"y", {{4}}}});
   for (size_t size = 1; size < file.size(); ++size)
-    ASSERT_THAT(refusal_of(file.substr(0, size)), HasSubstr("cut short")) << size;
+    ASSERT_THAT(file_refusal(file.substr(0, size)), HasSubstr("cut short")) << size;
 }
 
 TEST(Safetensors, NamesEachKindOfDamage) {
@@ -65,7 +65,7 @@ TEST(Safetensors, NamesEachKindOfDamage) {
       {with_eight_bytes(entry("x", "[1]", "[4, 8]")), "gap"},
       {with_eight_bytes(entry("x", "[1]", "[0, 4]")), "4 bytes follow"},
   };
-  for (const auto& [file, cause] : cases) EXPECT_THAT(refusal_of(file), HasSubstr(cause));
+  for (const auto& [file, cause] : cases) EXPECT_THAT(file_refusal(file), HasSubstr(cause));
 }
 
 TEST(Safetensors, RefusesAnotherTypeOnlyWhenItIsRead) {

@@ -1,7 +1,7 @@
 // What config.json may not say. test_against_libraries.py holds what it may to transformers.
 #include "model/spec.h"
 
-#include "config/error.h"
+#include "base/error.h"
 #include "tests/model/files.h"
 
 namespace lorafleet::model {

@@ -1,5 +1,5 @@
 // Conversions against the definition of each type, and views.
-#include "model/tensor.h"
+#include "base/tensor.h"
 
 #include <bit>
 #include <cmath>

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "config/printable.h"
+#include "base/printable.h"
 
 namespace lorafleet::monitoring {
 namespace {
@@ -41,7 +41,7 @@ TEST(Exposition, LongNamesAreCutBetweenCharactersAndStayDistinct) {
   for (int i = 0; i < 200; ++i) name += "é";
   const std::string label = label_of(name + "a");
   EXPECT_LE(label.size(), 300);
-  EXPECT_EQ(config::printable(label), label);
+  EXPECT_EQ(printable(label), label);
   EXPECT_NE(label, label_of(name + "b"));
 }
 

@@ -9,7 +9,9 @@ namespace lorafleet::scheduler {
 
 FakeReplica::FakeReplica(const Capacity& capacity, int steps_in_flight)
     : worker(capacity.replica),
-      batcher_(capacity, {.steps_in_flight = steps_in_flight, .overdue = std::chrono::milliseconds(100)}) {}
+      batcher_(capacity, {.steps_in_flight = steps_in_flight, .overdue = std::chrono::milliseconds(100)}) {
+  worker.windows = capacity.windows;
+}
 
 void FakeReplica::add(Request request) {
   prompt_lengths_[request.ticket] = request.length();

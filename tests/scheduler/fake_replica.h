@@ -1,7 +1,7 @@
 // A batcher with a fake worker, which ends a step or a copy when the test says so.
 #pragma once
 
-#include "scheduler/batcher.h"
+#include "scheduler/batcher/batcher.h"
 #include "tests/scheduler/fake_worker.h"
 
 namespace lorafleet::scheduler {

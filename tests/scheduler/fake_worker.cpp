@@ -22,6 +22,8 @@ uint64_t kv_of(model::Token token, uint64_t adapters, bool long_rope) {
   return mix(mix(adapters, token), long_rope);
 }
 
+int first_seen(int window, int end) { return window == 0 ? 0 : std::max(0, end - window); }
+
 }  // namespace
 
 Capacity fake_capacity(int pages, int max_rows) {
@@ -63,7 +65,8 @@ Request constrained(Request request, const std::string& text) {
   return request;
 }
 
-std::vector<model::Token> expected_tokens(const Request& request, int long_rope_above) {
+std::vector<model::Token> expected_tokens(const Request& request, int long_rope_above,
+                                          const std::vector<int>& windows) {
   uint64_t adapters = 0;
   for (const auto& choice : request.submit.adapters) {
     for (size_t page = 0; page < choice.digest.size(); ++page)
@@ -73,8 +76,11 @@ std::vector<model::Token> expected_tokens(const Request& request, int long_rope_
   for (int i = 0; i < request.submit.max_tokens; ++i) {
     const bool long_rope = long_rope_above > 0 && std::ssize(tokens) > long_rope_above;
     uint64_t state = hash_of(request.submit.constraint.text);
-    for (const model::Token token : tokens)
-      state = mix(state, kv_of(token, adapters + request.submit.sampling.seed, long_rope));
+    for (size_t group = 0; group < windows.size(); ++group) {
+      for (const model::Token token :
+           std::span(tokens).subspan(first_seen(windows[group], std::ssize(tokens))))
+        state = mix(state, kv_of(token, adapters + request.submit.sampling.seed, long_rope) + group);
+    }
     tokens.push_back(state % kFakeVocab);
     if (std::ranges::count(request.submit.sampling.stop_tokens, tokens.back()) > 0) break;
   }
@@ -119,20 +125,30 @@ void FakeWorker::take_step(messages::Step step) {
 messages::RunResult FakeWorker::compute(const messages::Run& run, uint64_t adapters) {
   Slot& slot = slots_.at(run.slot);
   std::vector<model::Token>& tokens = slot.opening.tokens;
-  const auto cell = [&](int position) -> uint64_t& {
-    return pool_.at(slot.pages.at(position / 16))[position % 16];
+  const auto cell = [&](int group, int position) -> uint64_t& {
+    return pool_.at(slot.pages.at(group).at(position / 16))[position % 16];
+  };
+  const auto kv_at = [&](int group, int position) {
+    return kv_of(tokens.at(position), adapters + slot.opening.sampling.seed, slot.opening.long_rope) + group;
   };
   const int end = run.position + run.rows;
-  for (int at = run.position; at < end; ++at)
-    cell(at) = kv_of(tokens.at(at), adapters + slot.opening.sampling.seed, slot.opening.long_rope);
+  for (int group = 0; group < std::ssize(windows); ++group) {
+    for (int at = run.position; at < end; ++at) cell(group, at) = kv_at(group, at);
+    // A prompt's rows draw nothing, so a page that is freed too early under them would not show in the
+    // tokens.
+    for (int at = first_seen(windows[group], run.position + 1); windows[group] > 0 && at < end; ++at)
+      require(cell(group, at) == kv_at(group, at), "a page within a row's window has been reused");
+  }
 
   messages::RunResult result{.incarnation = run.incarnation};
-  const int scored_end = end - static_cast<int>(run.samples);
+  const int scored_end = end - run.drawn_rows;
   for (int at = scored_end - run.scored_rows; at < scored_end; ++at)
     result.tokens.push_back({tokens.at(at + 1)});
-  if (run.samples) {
+  if (run.drawn_rows > 0) {
     uint64_t state = slot.constraint;
-    for (int at = 0; at < end; ++at) state = mix(state, cell(at));
+    for (int group = 0; group < std::ssize(windows); ++group) {
+      for (int at = first_seen(windows[group], end); at < end; ++at) state = mix(state, cell(group, at));
+    }
     require(std::ssize(tokens) == end, "a row before the last draws a token");
     tokens.push_back(state % kFakeVocab);
     result.tokens.push_back({tokens.back()});
@@ -149,9 +165,11 @@ messages::StepResult FakeWorker::end_step() {
     opening_constraints_.pop_front();
   }
   for (const messages::PageChange& change : step.page_changes) {
-    std::vector<int>& pages = slots_.at(change.slot).pages;
-    require(change.index == std::ssize(pages), "a page table does not grow at its end");
-    pages.push_back(change.page);
+    std::map<int, int>& pages = slots_.at(change.slot).pages[change.group];
+    require(pages.empty() ? change.index == 0 || windows.at(change.group) > 0
+                          : change.index == pages.rbegin()->first + 1,
+            "a page table does not grow at its end");
+    pages[change.index] = change.page;
   }
 
   messages::StepResult result{.number = step.number};

@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "messages/message.h"
+#include "messages/frame.h"
 #include "scheduler/capacity.h"
 
 namespace lorafleet::scheduler {
@@ -28,7 +28,8 @@ Request of_tenant(Request request, const std::string& tenant, float share = 1);
 Request constrained(Request request, const std::string& text);
 
 // What the request generates, worked out with no pages, steps or scheduler.
-std::vector<model::Token> expected_tokens(const Request& request, int long_rope_above = 0);
+std::vector<model::Token> expected_tokens(const Request& request, int long_rope_above = 0,
+                                          const std::vector<int>& windows = {0});
 
 int rows_of(const messages::Step& step);
 
@@ -51,12 +52,13 @@ class FakeWorker {
   size_t constraints() const { return constraints_.size(); }
 
   std::set<std::string> unloadable;
+  std::vector<int> windows = {0};  // Of the cache groups.
 
  private:
   struct Slot {
     messages::SlotOpening opening;
     uint64_t constraint = 0;
-    std::vector<int> pages;
+    std::map<int, std::map<int, int>> pages;  // By cache group and index.
   };
   struct Constraint {
     uint64_t hash = 0;

@@ -1,5 +1,5 @@
 // How the nodes of a replica are introduced to each other.
-#include "scheduler/groups.h"
+#include "scheduler/cluster/groups.h"
 
 #include <gmock/gmock.h>
 

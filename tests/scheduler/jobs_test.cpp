@@ -3,9 +3,9 @@
 
 #include <set>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "scheduler/jobs/service.h"
-#include "scheduler/store/disk.h"
+#include "scheduler/storage/disk.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -28,16 +28,16 @@ class Jobs : public testing::Test {
   }
 
   // Nothing if it waits. Answers to earlier calls for lines go to `granted`.
-  std::optional<messages::AdapterReply> send(Call::Body body, Epoch gateway = kOne,
-                                             const std::string& tenant = "") {
+  std::optional<messages::CallReply> send(Call::Body body, Epoch gateway = kOne,
+                                          const std::string& tenant = "") {
     const messages::CallId call{++last_call};
     service->on_call(gateway, {.call = call, .body = encode(Call{tenant, std::move(body)})}, now_s);
-    std::optional<messages::AdapterReply> own;
+    std::optional<messages::CallReply> own;
     for (auto& [to, reply] : service->take_replies()) {
       if (reply.call == call) {
         own = reply;
       } else {
-        granted[to] = decode_answer(reply.bytes);
+        granted[to] = messages::decode<messages::jobs::Answer>(reply.bytes);
       }
     }
     return own;
@@ -46,7 +46,7 @@ class Jobs : public testing::Test {
   Answer ask(Call::Body body, Epoch gateway = kOne, const std::string& tenant = "") {
     const auto reply = send(std::move(body), gateway, tenant);
     if (reply && reply->status != 200) throw std::runtime_error(reply->message);
-    return reply ? decode_answer(reply->bytes) : Answer{};
+    return reply ? messages::decode<messages::jobs::Answer>(reply->bytes) : Answer{};
   }
 
   void tidy() {

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "scheduler/store/disk.h"
+#include "scheduler/storage/disk.h"
 #include "scheduler/usage/service.h"
 
 namespace lorafleet::scheduler {
@@ -74,15 +74,14 @@ TEST_F(LedgerTest, ATenantsStacksBeyondTheBoundShareARow) {
 
 TEST_F(LedgerTest, TheServiceRefusesDamagedCallsAndFilesAndRecovers) {
   UsageService service(folder.path());
-  const ServiceCall report{.body = encode_usage(UsageReport{{used(1, 5)}})};
+  const ServiceCall report{.body = encode(UsageReport{{used(1, 5)}})};
   std::ofstream(file) << std::string(4096, 'x');
   EXPECT_THAT(service.answer(report, kHourS).message, HasSubstr("not a database"));
   std::filesystem::remove(file);
   EXPECT_EQ(service.answer({.body = std::string(64, '\xff')}, kHourS).status, 503);
   EXPECT_EQ(service.answer(report, kHourS).status, 200);
-  const AdapterReply reply =
-      service.answer({.body = encode_usage(UsageQuery{.tenant = "acme", .limit = 1})}, kHourS);
-  EXPECT_THAT(decode_usage_page(reply.bytes).rows, ElementsAre(used(1, 5).row));
+  const CallReply reply = service.answer({.body = encode(UsageQuery{.tenant = "acme", .limit = 1})}, kHourS);
+  EXPECT_THAT(messages::decode<messages::UsagePage>(reply.bytes).rows, ElementsAre(used(1, 5).row));
 }
 
 }  // namespace

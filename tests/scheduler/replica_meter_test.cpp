@@ -1,7 +1,7 @@
 // What the scheduler's series make of the messages that pass a batcher.
 #include <gmock/gmock.h>
 
-#include "scheduler/metrics.h"
+#include "scheduler/metrics/metrics.h"
 
 namespace lorafleet::scheduler {
 namespace {

@@ -1,5 +1,5 @@
 // Placement, failover, limits and the lifetime of content.
-#include "scheduler/router.h"
+#include "scheduler/router/router.h"
 
 #include <gmock/gmock.h>
 
@@ -53,8 +53,8 @@ class RouterTest : public testing::Test {
   void end_merge(Epoch replica, const std::string& error = "") {
     router.on_report(replica, {.status = {.state = "ready"}, .merged = {{error}}}, now);
   }
-  messages::AdapterReply reply() {
-    return only<messages::AdapterReply>(router.take_actions().to_gateways).at(0).second;
+  messages::CallReply reply() {
+    return only<messages::CallReply>(router.take_actions().to_gateways).at(0).second;
   }
   void submit(const Request& request) { router.on_submit(kGateway, request.submit, now); }
   std::vector<std::pair<Epoch, Request>> placed() { return only<Request>(router.take_actions().to_batchers); }
@@ -149,7 +149,7 @@ TEST_F(RouterTest, ADrainIsAnsweredWhenTheBatcherIsDoneAndAnEarlierStaysTokensAr
   router.on_drain(kGateway, {.replica = "missing"}, now);
   EXPECT_EQ(reply().status, 404);
   router.on_drain(kGateway, {.replica = "fake"}, now);
-  EXPECT_THAT(only<messages::AdapterReply>(router.take_actions().to_gateways), IsEmpty());
+  EXPECT_THAT(only<messages::CallReply>(router.take_actions().to_gateways), IsEmpty());
   EXPECT_EQ(router.status().replicas.at(0).state, "draining");
   router.on_report(kFirst, {.drained = true}, now);
   EXPECT_EQ(reply().status, 200);
@@ -165,15 +165,6 @@ TEST_F(RouterTest, ADrainIsAnsweredWhenTheBatcherIsDoneAndAnEarlierStaysTokensAr
   EXPECT_EQ(reply().status, 409);
 }
 
-TEST_F(RouterTest, AnOlderWorkerGetsNoConstrainedRequest) {
-  router.on_replica_up(kFirst, fake_capacity(64), {}, now, 2);
-  submit(constrained(fake_request(1, 4, 4), "x"));
-  EXPECT_THAT(failure().message, HasSubstr("older version"));
-  join(kSecond);
-  for (uint64_t id = 1; id <= 3; ++id) submit(constrained(fake_request(id, 4, 4), "x"));
-  EXPECT_THAT(placed(), ElementsAre(Key(kSecond), Key(kSecond), Key(kSecond)));
-}
-
 TEST_F(RouterTest, ATenantsNameNeitherReplacesASharedOneNorCanBeMerged) {
   const auto own = [](const std::string& name) {
     return messages::CatalogEntry{
@@ -184,8 +175,9 @@ TEST_F(RouterTest, ATenantsNameNeitherReplacesASharedOneNorCanBeMerged) {
   router.on_set_merge(kGateway, {.replica = "merged", .stack = "b"}, now);
   EXPECT_EQ(reply().status, 404);
   router.on_store_change({.names = {.removed_private = {{"t", "a"}, {"t", "b"}}}}, now);
-  EXPECT_THAT(router.take_expired(now + Catalog::kGrace, [](const std::string&) { return true; }), IsEmpty());
-  EXPECT_THAT(router.take_expired(now + Catalog::kGrace), ElementsAre("own"));
+  EXPECT_THAT(router.take_expired(now + AdapterRefs::kGrace, [](const std::string&) { return true; }),
+              IsEmpty());
+  EXPECT_THAT(router.take_expired(now + AdapterRefs::kGrace), ElementsAre("own"));
 }
 
 TEST_F(RouterTest, ASecondSubmitOfOneIdReplacesTheFirst) {
@@ -220,13 +212,13 @@ TEST_F(RouterTest, ReplacedContentLastsAsLongAsItsRequestsAndAGracePeriod) {
   join(kFirst);
   submit(fake_request(1, 4, 4, {"old"}));
   name("a", "new");
-  now += 2 * Catalog::kGrace;
+  now += 2 * AdapterRefs::kGrace;
   EXPECT_THAT(router.take_expired(now), IsEmpty());
   EXPECT_THAT(only<Retire>(router.take_actions().to_batchers), IsEmpty());
   router.on_cancel(kGateway, messages::RequestId{1}, now);
   EXPECT_EQ(only<Retire>(router.take_actions().to_batchers).at(0).second.digest, "old");
   EXPECT_THAT(router.take_expired(now), IsEmpty());
-  EXPECT_THAT(router.take_expired(now + Catalog::kGrace), ElementsAre("old"));
+  EXPECT_THAT(router.take_expired(now + AdapterRefs::kGrace), ElementsAre("old"));
 }
 
 TEST_F(RouterTest, AMergedReplicaGetsOnlyItsOwnStacksRequestsAndRunsThemWithoutAdapters) {
@@ -287,7 +279,7 @@ TEST_F(RouterTest, ARequestThatOnlyMergedReplicasAreLeftForWaitsAndThenFails) {
   router.on_replica_down(kSecond, now);
   router.on_tick(now);
   EXPECT_EQ(router.status().unplaced, 1);
-  router.on_tick(now + Router::kStrandedPatience);
+  router.on_tick(now + RequestTable::kStrandedPatience);
   EXPECT_THAT(failure().message, HasSubstr("every replica is merged"));
 }
 

@@ -1,5 +1,5 @@
 // The number of replicas follows the load, and not its noise.
-#include "scheduler/scaling.h"
+#include "scheduler/cluster/scaling.h"
 
 #include <gmock/gmock.h>
 

@@ -16,7 +16,7 @@ using testing::IsEmpty;
 
 TEST(ContentLifetime, AKeptVersionLeavesThePoolsOnceButNeverExpires) {
   const Time now;
-  Catalog catalog;
+  AdapterRefs catalog;
   catalog.apply({{{"one", {10}}}, {.added = {{"a", {{1, "one"}}, 1}}}}, now);
   catalog.hold("one");
   catalog.apply({{{"two", {30}}}, {.added = {{"a", {{1, "one"}, {2, "two"}}, 2}}}}, now);
@@ -26,7 +26,7 @@ TEST(ContentLifetime, AKeptVersionLeavesThePoolsOnceButNeverExpires) {
   catalog.hold("one");
   catalog.release("one", now);
   EXPECT_THAT(catalog.take_retired(), IsEmpty());
-  EXPECT_THAT(catalog.take_expired(now + 2 * Catalog::kGrace), IsEmpty());
+  EXPECT_THAT(catalog.take_expired(now + 2 * AdapterRefs::kGrace), IsEmpty());
   EXPECT_EQ(catalog.digest_of("a"), "two");
   EXPECT_EQ(catalog.digest_of("a@1"), "one");
   EXPECT_EQ(catalog.mean_size()->tiles, 30);
@@ -40,8 +40,8 @@ TEST(ContentLifetime, AKeptVersionLeavesThePoolsOnceButNeverExpires) {
   EXPECT_THAT(catalog.take_retired(), ElementsAre("one", "two"));
   EXPECT_FALSE(catalog.digest_of("a@2"));
   EXPECT_FALSE(catalog.mean_size());
-  EXPECT_THAT(catalog.take_expired(now + Catalog::kGrace / 2), IsEmpty());
-  EXPECT_THAT(catalog.take_expired(now + Catalog::kGrace), ElementsAre("one"));
+  EXPECT_THAT(catalog.take_expired(now + AdapterRefs::kGrace / 2), IsEmpty());
+  EXPECT_THAT(catalog.take_expired(now + AdapterRefs::kGrace), ElementsAre("one"));
 }
 
 class StoreTest : public testing::Test {

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(simulation_tests ${sources} ../scheduler/fake_worker.cpp)
 target_link_libraries(simulation_tests PRIVATE lorafleet_scheduler lorafleet_gateway GTest::gmock)
+unite(simulation_tests)
 target_compile_options(simulation_tests PRIVATE -O1)
 add_test(NAME simulation COMMAND simulation_tests)

@@ -3,7 +3,7 @@
 
 #include <charconv>
 
-#include "gateway/relay.h"
+#include "gateway/link/relay.h"
 #include "http/outbox.h"
 #include "tests/scheduler/fake_worker.h"
 

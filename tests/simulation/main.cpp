@@ -5,7 +5,7 @@
 #include <charconv>
 #include <iostream>
 
-#include "config/logging.h"
+#include "base/logging.h"
 #include "config/settings.h"
 #include "tests/simulation/random_run.h"
 
@@ -33,8 +33,7 @@ int main(int argc, char** argv) {
     seeds =
         flag == "--seed" ? decltype(seeds){.first = *number, .count = 1} : decltype(seeds){.count = *number};
     GTEST_FLAG_SET(filter, "Seeds.*");
-    if (flag == "--seed")
-      lorafleet::config::start_logging("simulation", "debug", lorafleet::config::LogFormat::kText);
+    if (flag == "--seed") lorafleet::start_logging("simulation", "debug", lorafleet::LogFormat::kText);
   }
   lorafleet::simulation::register_seeds_test(seeds);
   return RUN_ALL_TESTS();

@@ -58,7 +58,7 @@ void Hub::send(Epoch epoch, Frame::Body body) {
 void Hub::receive(const std::shared_ptr<Wire>& wire, Frame frame) {
   const Time now = process_.world().now();
   if (const auto* hello = std::get_if<Hello>(&frame.body)) {
-    const Peer peer{.epoch = Epoch{++epochs_}, .kind = hello->kind, .protocol = hello->protocol};
+    const Peer peer{.epoch = Epoch{++epochs_}, .kind = hello->kind};
     remotes_.emplace(peer.epoch, Remote{peer, wire, Link(peer.epoch, weather.link_timeout, now)});
     events_->on_up(peer);
     return send(peer.epoch, Heartbeat{});

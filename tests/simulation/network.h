@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "messages/link.h"
-#include "messages/listener.h"
+#include "messages/link/link.h"
+#include "messages/link/listener.h"
 #include "tests/simulation/world.h"
 
 namespace lorafleet::simulation {

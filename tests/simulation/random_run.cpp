@@ -75,7 +75,6 @@ class RandomRun {
     setup.limits.pages = world_.between(12, 30);
     setup.limits.max_slots = world_.between(2, 12);
     setup.restart_time = world_.up_to(1s);
-    if (world_.one_in(8)) --setup.protocol;
     cluster_.join(std::move(setup));
   }
 
@@ -141,16 +140,7 @@ class RandomRun {
     if (is_poison(stream.request) && stream.failure == status_in_quarantine(submit)) return true;
     if (stream.failure == 400) return submit.constraint.text == "bad";
     if (stream.failure == 429) return crowded_ && !submit.background && stream.generated.empty();
-    // A new request is refused at once if only older workers are there, and one that had begun waits.
-    if (stream.failure == 503)
-      return !submit.constraint.text.empty() && stream.generated.empty() && has_older_worker();
     return stream.failure == 504 && submit.deadline_ms > 0;
-  }
-
-  bool has_older_worker() const {
-    return std::ranges::any_of(cluster_.workers, [](const WorkerNode& worker) {
-      return worker.setup.protocol < messages::kProtocolVersion;
-    });
   }
 
   void audit() {

@@ -71,7 +71,7 @@ void SchedulerNode::add_replica(const Peer& peer, const Register& registration) 
   Replica replica{Batcher(capacity, {.overdue = std::chrono::seconds(1)})};
   const ReplicaStatus status = replica.batcher.advance(now()).report.status;
   replicas_.emplace(peer.epoch, std::move(replica));
-  to_router([=, this] { router_->on_replica_up(peer.epoch, capacity, status, now(), peer.protocol); });
+  to_router([=, this] { router_->on_replica_up(peer.epoch, capacity, status, now()); });
 }
 
 void SchedulerNode::to_router(Task event) {

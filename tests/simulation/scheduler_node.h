@@ -1,8 +1,8 @@
 // The real router and batchers, with delayed mailboxes in place of their actors.
 #pragma once
 
-#include "scheduler/batcher.h"
-#include "scheduler/router.h"
+#include "scheduler/batcher/batcher.h"
+#include "scheduler/router/router.h"
 #include "tests/simulation/network.h"
 
 namespace lorafleet::simulation {

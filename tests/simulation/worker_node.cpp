@@ -12,7 +12,7 @@ using namespace messages;
 WorkerNode::WorkerNode(World& world, Hub& hub, WorkerSetup setup)
     : setup(std::move(setup)),
       process(world),
-      dialer(process, hub, {.protocol = this->setup.protocol, .kind = PeerKind::kWorker},
+      dialer(process, hub, {.protocol = kProtocolVersion, .kind = PeerKind::kWorker},
              {.on_up = [this](Epoch) { on_up(); },
               .on_message = [this](Message message) { on_message(std::move(message)); },
               .on_down = [this] { device_.reset(); }}) {
@@ -34,7 +34,7 @@ void WorkerNode::kill() {
 
 void WorkerNode::terminate() {
   process.after({}, [this] {
-    if (!device_ || setup.protocol < kProtocolVersion) return kill();
+    if (!device_) return kill();
     leaving_ = true;
     dialer.send(Leave{});
   });
@@ -50,9 +50,6 @@ void WorkerNode::on_up() {
 
 void WorkerNode::on_message(Message message) {
   const auto* set = std::get_if<SetDrained>(&message);
-  if (setup.protocol < kProtocolVersion &&
-      (set != nullptr || std::holds_alternative<PrepareConstraint>(message)))
-    throw std::logic_error("an older worker is sent a message that it lacks");
   if (set != nullptr) {
     if (set->drained && !device_->steps().empty()) throw std::logic_error("a drained worker has a step");
     setup.limits.drained = set->drained;

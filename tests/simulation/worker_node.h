@@ -20,7 +20,6 @@ struct WorkerSetup {
   Duration copy_time = std::chrono::milliseconds(20);
   Duration compile_time = std::chrono::milliseconds(30);
   std::optional<Duration> restart_time = std::chrono::milliseconds(300);
-  uint32_t protocol = messages::kProtocolVersion;
 };
 
 class WorkerNode {

@@ -8,10 +8,14 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 # Lowest first. Folders of one layer do not include each other.
 LAYERS = (
+    ("base",),
     ("config",),
     ("http",),
     ("text",),
+    ("formats",),
     ("model",),
+    ("adapter",),
+    ("hub",),
     ("monitoring",),
     ("messages",),
     ("kernels",),
@@ -53,7 +57,7 @@ def product_includes():
 
 def test_the_product_keeps_the_rules():
     includes = list(product_includes())
-    assert ("cli/serve.cpp", "gateway/gateway.h") in includes
+    assert ("cli/serve/serve.cpp", "gateway/gateway.h") in includes
     assert [
         f"{file} includes {header}: {why}" for file, header in includes if (why := violation(file, header))
     ] == []
@@ -66,13 +70,13 @@ def test_every_folder_with_a_target_has_a_layer():
 @pytest.mark.parametrize(
     ("file", "header"),
     [
-        ("model/spec.h", "messages/steps.h"),
+        ("model/spec.h", "adapter/adapter.h"),
         ("gateway/gateway.cpp", "scheduler/scheduler.h"),
         ("gateway/gateway.cpp", "boost/beast/core.hpp"),
-        ("model/hub.cpp", "curl/curl.h"),
-        ("kernels/cpu/linear.cpp", "cuda_runtime.h"),
+        ("hub/locate.cpp", "curl/curl.h"),
+        ("kernels/cpu/linear/linear.cpp", "cuda_runtime.h"),
         ("worker/worker.cpp", "kernels/cuda/handle.h"),
-        ("scheduler/batcher.cpp", "kernels/backend.h"),
+        ("scheduler/batcher/batcher.cpp", "kernels/backend.h"),
         ("text/tokenizer.cpp", "../model/spec.h"),
     ],
 )

@@ -1,7 +1,7 @@
 // The template language's bounds and error messages. test_jinja.py holds its results to jinja2.
 #include "tests/text/model_folder.h"
 #include "text/jinja/interpreter.h"
-#include "text/jinja/parser.h"
+#include "text/jinja/syntax/parser.h"
 
 namespace lorafleet::text::jinja {
 namespace {

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <string>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::text {
 

@@ -114,7 +114,7 @@ TEST_F(TokenizerTest, InvalidUtf8IsRefusedWithItsOffset) {
 
 TEST_F(TokenizerTest, BrokenFilesAreRefusedWithTheCause) {
   EXPECT_THAT([&] { Tokenizer::load(folder); }, refused_with("tokenizer.json does not exist"));
-  EXPECT_THAT(loading(R"({"model": {)"), refused_with("tokenizer.json is not valid JSON"));
+  EXPECT_THAT(loading(R"({"model": {)"), refused_with("tokenizer.json: not valid JSON"));
   EXPECT_THAT(loading("[]"), refused_with("expected an object, found array"));
   EXPECT_THAT(loading(R"({"model": {"vocab": {"a": -1}, "merges": []}})"), refused_with("found -1"));
   EXPECT_THAT(loading(R"({"model": {"vocab": {"a": 0}, "merges": ["a a"]}})"),

@@ -1,5 +1,5 @@
 // The disk tier stays within its budget, outlives its process, and trusts nothing that it reads.
-#include "worker/disk_cache.h"
+#include "worker/adapters/disk_cache.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 // The plain logic of a group: joining replies, timing stalls, and the door.
 #include <gmock/gmock.h>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "worker/group/replies.h"
 #include "worker/group/sockets.h"
 #include "worker/watchdog.h"
@@ -81,10 +81,10 @@ TEST(Doorway, AdmitsOnlyNodesThatKnowTheSecret) {
   const Doorway doorway("127.0.0.1");
   MeetingPlace stale = doorway.place();
   stale.secret.assign(stale.secret.size(), 'x');
-  const model::Descriptor stranger = enter(stale, 1, 60s);
+  const Descriptor stranger = enter(stale, 1, 60s);
   EXPECT_THAT([&] { doorway.admit(2, 100ms); },
               testing::ThrowsMessage<InputError>(testing::HasSubstr("only 0 of")));
-  const model::Descriptor node = enter(doorway.place(), 1, 60s);
+  const Descriptor node = enter(doorway.place(), 1, 60s);
   EXPECT_EQ(doorway.admit(2, 60s).size(), 1);
 }
 

@@ -1,5 +1,5 @@
 // The host tier stays within its budget.
-#include "worker/host_cache.h"
+#include "worker/adapters/host_cache.h"
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,9 @@
 // The pool's size, and the messages when memory is short.
-#include "worker/memory_plan.h"
+#include "worker/engine/memory_plan.h"
 
 #include <gmock/gmock.h>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -16,7 +16,7 @@ constexpr uint64_t kGiB = uint64_t{1} << 30;
 
 // Llama 3.1 8B: 15 GiB of weights, and pages of 2 MiB.
 kernels::BackendSetup setup_on(Device device) {
-  const model::ModelSpec spec{.layers = 32,
+  const model::ModelSpec spec{.layers = std::vector<model::LayerSpec>(32),
                               .hidden = 4096,
                               .intermediate = 14336,
                               .heads = 32,
@@ -25,7 +25,7 @@ kernels::BackendSetup setup_on(Device device) {
                               .vocab = 128256,
                               .max_positions = 4096,
                               .rope = {.rotary_dim = 128},
-                              .stored_dtype = model::DType::kBfloat16};
+                              .stored_dtype = DType::kBfloat16};
   return choose_setup(spec, {}, {}, device);
 }
 

@@ -1,5 +1,5 @@
 // Steps become batches, and tokens become results.
-#include "worker/step.h"
+#include "worker/engine/batch.h"
 
 #include <gtest/gtest.h>
 
@@ -13,8 +13,8 @@ messages::Step mixed_step() {
   return {
       .number = 4,
       .runs = {{.slot = 0, .incarnation = 7, .position = 0, .rows = 5},
-               {.slot = 1, .incarnation = 8, .position = 30, .rows = 1, .samples = true},
-               {.slot = 2, .incarnation = 9, .position = 10, .rows = 4, .scored_rows = 2, .samples = true}},
+               {.slot = 1, .incarnation = 8, .position = 30, .rows = 1, .drawn_rows = 1},
+               {.slot = 2, .incarnation = 9, .position = 10, .rows = 4, .scored_rows = 2, .drawn_rows = 1}},
       .segments = {{.runs = 1}, {.runs = 2, .adapters = {{messages::ResidentId{3}, 0.5F}}}}};
 }
 

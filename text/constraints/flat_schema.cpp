@@ -7,8 +7,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "config/error.h"
-#include "text/utf8.h"
+#include "base/error.h"
+#include "base/utf8.h"
 
 namespace lorafleet::text {
 namespace {

@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "config/error.h"
+#include "base/error.h"
+#include "base/utf8.h"
 #include "text/constraints/utf8_masks.h"
 #include "text/tokenizer.h"
 #include "text/tools/markers.h"
-#include "text/utf8.h"
 
 // xgrammar leaves its logging to these two. It warns when it ignores a part of its input.
 namespace xgrammar {

@@ -8,8 +8,8 @@
 #include <optional>
 #include <vector>
 
-#include "config/error.h"
-#include "text/utf8.h"
+#include "base/error.h"
+#include "base/utf8.h"
 
 namespace lorafleet::text {
 namespace {

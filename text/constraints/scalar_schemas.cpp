@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "text/constraints/flat_schema.h"
 
 namespace lorafleet::text {

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "text/jinja/methods.h"
+#include "base/utf8.h"
+#include "text/jinja/builtins/methods.h"
+#include "text/jinja/builtins/strings.h"
 #include "text/jinja/printing.h"
-#include "text/jinja/strings.h"
-#include "text/utf8.h"
 
 namespace lorafleet::text::jinja {
 namespace {

@@ -7,7 +7,7 @@
 #include <iterator>
 
 #include "text/jinja/access.h"
-#include "text/jinja/filters.h"
+#include "text/jinja/builtins/filters.h"
 #include "text/jinja/operators.h"
 
 namespace lorafleet::text::jinja {

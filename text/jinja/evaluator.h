@@ -3,10 +3,10 @@
 
 #include <string_view>
 
-#include "text/jinja/arguments.h"
 #include "text/jinja/budget.h"
+#include "text/jinja/builtins/arguments.h"
 #include "text/jinja/scope.h"
-#include "text/jinja/syntax.h"
+#include "text/jinja/syntax/syntax.h"
 
 namespace lorafleet::text::jinja {
 

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "text/jinja/access.h"
+#include "text/jinja/builtins/globals.h"
 #include "text/jinja/evaluator.h"
-#include "text/jinja/globals.h"
-#include "text/jinja/lexer.h"
 #include "text/jinja/printing.h"
+#include "text/jinja/syntax/lexer.h"
 
 namespace lorafleet::text::jinja {
 namespace {

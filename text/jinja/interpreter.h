@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "text/jinja/syntax.h"
+#include "text/jinja/syntax/syntax.h"
 
 namespace lorafleet::text::jinja {
 

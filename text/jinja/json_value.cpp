@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace lorafleet::text::jinja {
 namespace {

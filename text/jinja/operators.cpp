@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "text/jinja/builtins/strings.h"
 #include "text/jinja/printing.h"
-#include "text/jinja/strings.h"
 
 namespace lorafleet::text::jinja {
 namespace {

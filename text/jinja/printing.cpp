@@ -8,9 +8,9 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/utf8.h"
+#include "text/jinja/builtins/strings.h"
 #include "text/jinja/operators.h"
-#include "text/jinja/strings.h"
-#include "text/utf8.h"
 
 namespace lorafleet::text::jinja {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "text/jinja/arguments.h"
+#include "text/jinja/builtins/arguments.h"
 #include "text/jinja/value.h"
 
 namespace lorafleet::text::jinja {

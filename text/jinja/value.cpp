@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::text::jinja {
 

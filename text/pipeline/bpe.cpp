@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "config/error.h"
-#include "text/utf8.h"
+#include "base/error.h"
+#include "base/utf8.h"
 
 namespace lorafleet::text {
 namespace {

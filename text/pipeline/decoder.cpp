@@ -4,9 +4,9 @@
 #include <charconv>
 #include <optional>
 
+#include "base/utf8.h"
 #include "text/pipeline/byte_alphabet.h"
 #include "text/pipeline/pre_tokenizer.h"
-#include "text/utf8.h"
 
 namespace lorafleet::text {
 namespace {

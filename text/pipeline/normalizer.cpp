@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "config/error.h"
+#include "base/error.h"
+#include "base/utf8.h"
 #include "text/pipeline/regex.h"
 #include "text/pipeline/unicode_versions.h"
-#include "text/utf8.h"
 
 namespace lorafleet::text {
 namespace {

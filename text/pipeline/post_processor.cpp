@@ -27,7 +27,7 @@ int32_t id_of_pair(const JsonNode& pair) {
   return parts[1].index();
 }
 
-Frame parse_step(const JsonNode& node) {
+Frame parse_frame(const JsonNode& node) {
   const std::string& type = node["type"].string();
   if (type == "ByteLevel") return {};  // It only adjusts offsets.
   if (type == "TemplateProcessing") return parse_template(node);
@@ -40,7 +40,7 @@ Frame parse_step(const JsonNode& node) {
 Frame Frame::parse(const JsonNode& post_processor) {
   Frame frame;
   for (const JsonNode& node : flatten_sequence(post_processor, "processors")) {
-    const Frame outer = parse_step(node);
+    const Frame outer = parse_frame(node);
     frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());
     frame.after.insert(frame.after.end(), outer.after.begin(), outer.after.end());
   }

@@ -1,14 +1,14 @@
 // Split, Digits, ByteLevel and Metaspace, each as one or more small steps.
 #include "text/pipeline/pre_tokenizer.h"
 
+#include "base/utf8.h"
 #include "text/pipeline/byte_alphabet.h"
 #include "text/pipeline/regex.h"
-#include "text/utf8.h"
 
 namespace lorafleet::text {
 namespace {
 
-using Step = std::function<void(Word, const WordSink&)>;
+using SplitStep = std::function<void(Word, const WordSink&)>;
 
 // What ByteLevel splits by: tokenizer.json does not spell it out.
 constexpr std::string_view kGpt2Pattern =
@@ -34,7 +34,7 @@ bool joins_previous(Behavior behavior, bool is_delimiter, bool follows_delimiter
   return behavior == Behavior::kContiguous && is_delimiter == follows_delimiter;
 }
 
-Step split_by(const Regex& pattern, Behavior behavior, Delimiter delimiter = Delimiter::kMatch) {
+SplitStep split_by(const Regex& pattern, Behavior behavior, Delimiter delimiter = Delimiter::kMatch) {
   return [=](Word whole, const WordSink& sink) {
     std::string_view word = whole.text.substr(0, 0);
     bool follows_delimiter = false;
@@ -56,7 +56,7 @@ Step split_by(const Regex& pattern, Behavior behavior, Delimiter delimiter = Del
   };
 }
 
-Step mark_spaces(const std::string& mark, PrependScheme scheme) {
+SplitStep mark_spaces(const std::string& mark, PrependScheme scheme) {
   return [=](Word word, const WordSink& sink) {
     std::string text = replace_all(word.text, " ", mark);
     const bool wanted =
@@ -72,7 +72,7 @@ void spell_bytes(Word word, const WordSink& sink) {
   sink({spelled, word.opens_input});
 }
 
-void add_steps(const JsonNode& node, std::vector<Step>& steps) {
+void add_steps(const JsonNode& node, std::vector<SplitStep>& steps) {
   const std::string& type = node["type"].string();
   if (type == "Split") {
     const Delimiter delimiter = node["invert"].flag_or(false) ? Delimiter::kGap : Delimiter::kMatch;

@@ -9,9 +9,9 @@
 #include <cctype>
 #include <limits>
 
-#include "config/error.h"
+#include "base/error.h"
+#include "base/utf8.h"
 #include "text/pipeline/unicode_versions.h"
-#include "text/utf8.h"
 
 namespace lorafleet::text {
 namespace {

@@ -18,7 +18,7 @@
 #include <utility>
 #include <vector>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::worker {
 namespace {

@@ -2,7 +2,7 @@
 // that step. Its forward pass is on the device by then, and other steps are not touched.
 #include "worker/constraints/constraints.h"
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -88,9 +88,9 @@ Constraints::OnResult Constraints::attach(const messages::Step& step, kernels::B
   size_t logit_rows = 0;
   for (size_t i = 0; i < step.runs.size(); ++i) {
     const messages::Run& run = step.runs[i];
-    logit_rows += run.scored_rows + static_cast<int>(run.samples);
+    logit_rows += run.scored_rows + run.drawn_rows;
     const auto slot = slots_.find(run.slot);
-    if (run.samples && slot != slots_.end())
+    if (run.drawn_rows > 0 && slot != slots_.end())
       draws.push_back({slot->second, run.position + run.rows, logit_rows - 1, i});
   }
   if (draws.empty()) return on_result;

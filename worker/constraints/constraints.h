@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "kernels/batch.h"
-#include "messages/steps.h"
+#include "messages/steps.gen.h"
 #include "worker/constraints/grammar_cache.h"
 #include "worker/constraints/mask_threads.h"
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "config/error.h"
-#include "text/utf8.h"
+#include "base/error.h"
+#include "base/utf8.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -22,7 +22,7 @@ text::GrammarKind kind_of(messages::Constraint::Kind kind) {
   return kind == kGrammar ? text::GrammarKind::kGrammar : text::GrammarKind::kStructuralTag;
 }
 
-Compiled refusal(std::string_view why) { return {.error = text::repair_utf8(why.substr(0, kMaxErrorBytes))}; }
+Compiled refusal(std::string_view why) { return {.error = repair_utf8(why.substr(0, kMaxErrorBytes))}; }
 
 }  // namespace
 
@@ -73,20 +73,24 @@ void GrammarCache::work(const std::stop_token& stop) {
 Compiled GrammarCache::compile(const Key& job, const std::stop_token& stop) {
   const auto& [digest, kind, text] = job;
   try {
-    Entry entry{.table = tables_.load(digest, stop), .bytes = kMinEntryBytes + text.size()};
+    Entry entry{.table = tables_.load(digest, stop)};
+    size_t bytes = kMinEntryBytes + text.size();
     const Key key(entry.table->key, kind, text);
     if (const std::scoped_lock lock(mutex_); const std::optional<Compiled> known = find(key)) return *known;
 
     const CompileOutcome outcome = run_compiler(*entry.table, job, stop);
     if (outcome.error.empty()) {
       entry.compiled.grammar = std::make_shared<const text::Grammar>(outcome.compiled, entry.table->table);
-      entry.bytes += entry.compiled.grammar->bytes();
+      bytes += entry.compiled.grammar->bytes();
     } else {
       entry.compiled = refusal(outcome.error);
     }
-    if (!digest.empty()) entry.bytes += kTableBytesPerToken * entry.table->table.tokens().size();
+    if (!digest.empty()) bytes += kTableBytesPerToken * entry.table->table.tokens().size();
     const std::scoped_lock lock(mutex_);
-    if (outcome.repeatable) insert(key, entry);
+    if (outcome.repeatable) {
+      entries_.make_room(bytes, kMaxCachedBytes);
+      entries_.put(key, entry, bytes);
+    }
     return entry.compiled;
   } catch (const std::exception& error) {
     return refusal(error.what());
@@ -113,19 +117,8 @@ CompileOutcome GrammarCache::run_compiler(const KeyedTable& table, const Key& jo
 }
 
 std::optional<Compiled> GrammarCache::find(const Key& key) {
-  const auto found = entries_.find(key);
-  if (found == entries_.end()) return std::nullopt;
-  by_use_.splice(by_use_.begin(), by_use_, found->second.use);
-  return found->second.compiled;
-}
-
-void GrammarCache::insert(const Key& key, Entry entry) {
-  if (entries_.contains(key)) return;
-  for (; !by_use_.empty() && bytes_ + entry.bytes > kMaxCachedBytes; by_use_.pop_back())
-    bytes_ -= entries_.extract(*by_use_.back()).mapped().bytes;
-  bytes_ += entry.bytes;
-  const auto added = entries_.emplace(key, std::move(entry)).first;
-  added->second.use = by_use_.insert(by_use_.begin(), &added->first);
+  const Entry* entry = entries_.use(key);
+  return entry != nullptr ? std::optional(entry->compiled) : std::nullopt;
 }
 
 }  // namespace lorafleet::worker

@@ -3,10 +3,10 @@
 
 #include <condition_variable>
 #include <deque>
-#include <list>
 #include <thread>
 
-#include "messages/requests.h"
+#include "base/lru.h"
+#include "messages/requests.gen.h"
 #include "worker/constraints/compiler_process.h"
 #include "worker/constraints/token_tables.h"
 
@@ -38,25 +38,20 @@ class GrammarCache {
   struct Entry {
     Compiled compiled;
     TokenTables::Table table;
-    size_t bytes = 0;
-    std::list<const Key*>::iterator use;
   };
   using Process = std::shared_ptr<CompilerProcess>;
 
   void work(const std::stop_token& stop);
   Compiled compile(const Key& job, const std::stop_token& stop);
   CompileOutcome run_compiler(const KeyedTable& table, const Key& job, const std::stop_token& stop);
-  std::optional<Compiled> find(const Key& key);  // These two need the lock.
-  void insert(const Key& key, Entry entry);
+  std::optional<Compiled> find(const Key& key);  // It needs the lock.
 
   TokenTables tables_;
   std::mutex mutex_;
   std::condition_variable_any queued_;
   std::deque<Key> queue_;
   std::map<Key, std::vector<Waiter>> waiters_;  // Of what is queued or being compiled.
-  std::map<Key, Entry> entries_;
-  std::list<const Key*> by_use_;  // The latest first.
-  size_t bytes_ = 0;
+  Lru<Key, Entry> entries_;
   std::vector<Process> idle_;  // The last is used first, so that a quiet worker starts only one.
   std::vector<std::jthread> threads_;
 };

@@ -15,7 +15,7 @@ namespace lorafleet::worker {
 class SlotMatcher;
 
 // For any thread. An ambiguous grammar can take any time over a mask, so each matcher has an allowance of
-// processor time. One that spends it fails, and its thread is left behind and replaced.
+// processor time. A matcher that exceeds it fails, and its thread is abandoned and replaced.
 class MaskThreads {
  public:
   MaskThreads();

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <condition_variable>
 
-#include "config/error.h"
-#include "model/adapter_text.h"
-#include "model/formats/sha.h"
+#include "adapter/text.h"
+#include "base/error.h"
+#include "base/sha.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -31,7 +31,7 @@ Content await_content(Supplier& supplier, const std::string& digest, const std::
 }
 
 std::string key_of(const std::vector<std::string>& tokens) {
-  model::Sha sha(model::Sha::Kind::kSha256);
+  Sha sha(Sha::Kind::kSha256);
   for (const std::string& token : tokens) sha.add(std::to_string(token.size()) + ":" + token);
   return sha.finish();
 }

@@ -9,7 +9,7 @@
 #include <stop_token>
 
 #include "text/constraints/grammar.h"
-#include "worker/supplier.h"
+#include "worker/adapters/supplier.h"
 
 namespace lorafleet::worker {
 

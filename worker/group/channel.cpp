@@ -9,6 +9,8 @@
 #include <array>
 #include <cstring>
 
+#include "messages/decode.h"
+
 namespace lorafleet::worker {
 namespace {
 
@@ -20,10 +22,9 @@ constexpr size_t kReadBytes = size_t{64} << 10;
 
 }  // namespace
 
-Channel::Channel(std::vector<model::Descriptor> sockets, std::chrono::milliseconds timeout,
-                 ChannelEvents events)
+Channel::Channel(std::vector<Descriptor> sockets, std::chrono::milliseconds timeout, ChannelEvents events)
     : events_(std::move(events)), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  for (model::Descriptor& socket : sockets)
+  for (Descriptor& socket : sockets)
     peers_.push_back({std::move(socket), Link({}, timeout, Link::Clock::now())});
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
@@ -90,7 +91,7 @@ std::optional<std::string> Channel::receive(int index) {
   for (Length length = 0; rest.size() >= sizeof(length); rest.remove_prefix(sizeof(length) + length)) {
     std::memcpy(&length, rest.data(), sizeof(length));
     if (rest.size() - sizeof(length) < length) break;
-    std::optional<Frame> frame = messages::decode(rest.substr(sizeof(length), length));
+    std::optional<Frame> frame = messages::try_decode<Frame>(rest.substr(sizeof(length), length));
     if (!frame) return "it sent what is no frame";
     {
       const std::scoped_lock lock(mutex_);

@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "messages/link.h"
-#include "model/formats/descriptor.h"
+#include "base/descriptor.h"
+#include "messages/link/link.h"
 
 namespace lorafleet::worker {
 
@@ -19,7 +19,7 @@ struct ChannelEvents {
 
 class Channel {
  public:
-  Channel(std::vector<model::Descriptor> sockets, std::chrono::milliseconds timeout, ChannelEvents events);
+  Channel(std::vector<Descriptor> sockets, std::chrono::milliseconds timeout, ChannelEvents events);
 
   int peers() const { return static_cast<int>(peers_.size()); }
   // From any thread; never blocks. What a silent peer leaves unread is bounded by its timeout.
@@ -27,7 +27,7 @@ class Channel {
 
  private:
   struct Peer {
-    model::Descriptor socket;
+    Descriptor socket;
     messages::Link link;
     std::string unsent;
     std::string unread;  // The channel's thread owns it.
@@ -43,7 +43,7 @@ class Channel {
   void wake() const;
 
   ChannelEvents events_;
-  model::Descriptor wake_;
+  Descriptor wake_;
   std::mutex mutex_;  // Guards the peers' links and what is unsent.
   std::vector<Peer> peers_;
   std::jthread thread_;

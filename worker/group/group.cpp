@@ -6,19 +6,19 @@
 namespace lorafleet::worker {
 
 Group::Group(Meeting meeting, const config::WorkerSettings& settings, std::chrono::milliseconds timeout,
-             Ending& ending)
+             Shutdown& shutdown)
     : name_(settings.group),
       nodes_(settings.nodes),
       node_rank_(settings.node_rank),
       address_(std::move(meeting.address)),
-      ending_(ending),
+      shutdown_(shutdown),
       exchanged_(meeting.sockets.size()),
       channel_(std::move(meeting.sockets), timeout,
                {.on_message = std::bind_front(&Group::on_message, this),
                 .on_lost = std::bind_front(&Group::on_lost, this)}),
-      goodbye_(ending.token(), [this] {
+      goodbye_(shutdown.token(), [this] {
         for (int peer = 0; peer < channel_.peers(); ++peer)
-          channel_.send(peer, {}, messages::Goodbye{ending_.reason()});
+          channel_.send(peer, {}, messages::Goodbye{shutdown_.reason()});
       }) {}
 
 std::vector<std::string> Group::exchange(const std::string& own) {
@@ -37,8 +37,8 @@ std::vector<std::string> Group::exchange(const std::string& own) {
 std::string Group::take_exchanged(int peer) {
   std::unique_lock lock(mutex_);
   std::deque<std::string>& waiting = exchanged_[peer];
-  if (!arrived_.wait(lock, ending_.token(), [&] { return !waiting.empty(); }))
-    throw std::runtime_error(ending_.reason());
+  if (!arrived_.wait(lock, shutdown_.token(), [&] { return !waiting.empty(); }))
+    throw std::runtime_error(shutdown_.reason());
   std::string bytes = std::move(waiting.front());
   waiting.pop_front();
   return bytes;
@@ -69,8 +69,8 @@ void Group::on_message(int peer, messages::Epoch epoch, messages::Message messag
 }
 
 void Group::on_lost(int peer, const std::string& reason) {
-  if (leaving_ && reason == messages::kShutDown) return ending_.end(reason);
-  ending_.fail(fmt::format("lost node {} of group '{}': {}", node_of(peer), name_, reason));
+  if (leaving_ && reason == messages::kShutDown) return shutdown_.end(reason);
+  shutdown_.fail(fmt::format("lost node {} of group '{}': {}", node_of(peer), name_, reason));
 }
 
 }  // namespace lorafleet::worker

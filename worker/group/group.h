@@ -5,19 +5,19 @@
 #include <condition_variable>
 #include <deque>
 
-#include "worker/ending.h"
 #include "worker/group/channel.h"
 #include "worker/group/rendezvous.h"
+#include "worker/shutdown.h"
 
 namespace lorafleet::worker {
 
-// The loss of any node ends the worker, and the end of the worker is told to the other nodes.
+// Losing any node ends this worker, and the other nodes are told when this worker ends.
 class Group {
  public:
   using Receiver = std::function<void(int node, messages::Epoch, messages::Message)>;
 
   Group(Meeting meeting, const config::WorkerSettings& settings, std::chrono::milliseconds timeout,
-        Ending& ending);
+        Shutdown& shutdown);
 
   int nodes() const { return nodes_; }
   bool leads() const { return node_rank_ == 0; }
@@ -50,7 +50,7 @@ class Group {
   int nodes_;
   int node_rank_;
   std::string address_;
-  Ending& ending_;
+  Shutdown& shutdown_;
   std::atomic<bool> leaving_ = false;
   std::mutex mutex_;
   std::condition_variable_any arrived_;
@@ -58,7 +58,7 @@ class Group {
   std::vector<Letter> kept_;
   Receiver receiver_;
   Channel channel_;
-  Ending::Callback goodbye_;
+  Shutdown::Callback goodbye_;
 };
 
 }  // namespace lorafleet::worker

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "messages/frame.h"
 
 namespace lorafleet::worker {
@@ -51,7 +51,8 @@ class MemberLink {
   void on_message(const messages::Message& message) {
     if (const auto* wrapped = std::get_if<messages::GroupMessage>(&message))
       change([&] {
-        answer_ = read_answer(*wrapped).value_or(GroupAnswer{"cannot read the scheduler's answer"});
+        answer_ = messages::try_decode<GroupAnswer>(wrapped->body)
+                      .value_or(GroupAnswer{"cannot read the scheduler's answer"});
       });
   }
 
@@ -84,11 +85,10 @@ void check_address(const std::string& address, const config::RoleSettings& role)
                   address));
 }
 
-std::map<std::string, std::string> terms_of(const config::WorkerSettings& settings,
-                                            const kernels::BackendSetup& setup, config::Device device,
-                                            const std::string& address) {
-  return {{"their protocol version", std::to_string(messages::kProtocolVersion)},
-          {"--tp", std::to_string(settings.tp)},
+std::vector<messages::GroupTerm> terms_of(const config::WorkerSettings& settings,
+                                          const kernels::BackendSetup& setup, config::Device device,
+                                          const std::string& address) {
+  return {{"--tp", std::to_string(settings.tp)},
           {"--fully-sharded", settings.fully_sharded ? "true" : "false"},
           {"--device", device == config::Device::kCpu ? "cpu" : "cuda"},
           {"--dtype", std::string(name_of(setup.pages.dtype))},

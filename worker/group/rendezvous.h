@@ -3,14 +3,14 @@
 
 #include "config/settings.h"
 #include "kernels/backend.h"
-#include "messages/connection.h"
+#include "messages/link/connection.h"
 #include "worker/group/sockets.h"
 
 namespace lorafleet::worker {
 
 struct Meeting {
-  std::string address;                     // This node's.
-  std::vector<model::Descriptor> sockets;  // On node 0, to each of the others; on those, to node 0.
+  std::string address;              // This node's.
+  std::vector<Descriptor> sockets;  // On node 0, to each of the others; on those, to node 0.
 };
 
 // Waits for as long as the scheduler or a node is missing. `setup` is that of any of this node's ranks.

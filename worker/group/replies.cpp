@@ -56,7 +56,7 @@ Replies::Actions Replies::count(int /*node*/, AdapterPlaced reply) {
   return actions;
 }
 
-// After an error the scheduler takes the weights for the base's, so a second round makes them so everywhere.
+// After an error the scheduler assumes unmerged weights, so a second round unmerges on every node.
 Replies::Actions Replies::count(int /*node*/, AdaptersMerged reply) {
   if (merge_.reply.error.empty()) merge_.reply = std::move(reply);
   if (++merge_.nodes % nodes_ != 0) return {};

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "messages/message.h"
+#include "messages/frame.h"
 
 namespace lorafleet::worker {
 

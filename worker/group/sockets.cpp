@@ -13,16 +13,15 @@
 #include <random>
 #include <system_error>
 
-#include "config/error.h"
+#include "base/error.h"
 
 namespace lorafleet::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using model::Descriptor;
 using std::chrono::milliseconds;
 
-// A stranger that says nothing holds the door for this long.
+// A connection that sends nothing delays the others for at most this long.
 constexpr milliseconds kGreetingTimeout{1000};
 
 using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "messages/group.h"
-#include "model/formats/descriptor.h"
 
 namespace lorafleet::worker {
 
@@ -25,14 +25,13 @@ class Doorway {
 
   const messages::MeetingPlace& place() const { return place_; }
   // The sockets of nodes 1 and up. Whoever does not know the secret is turned away. Throws after `timeout`.
-  std::vector<model::Descriptor> admit(int nodes, std::chrono::milliseconds timeout) const;
+  std::vector<Descriptor> admit(int nodes, std::chrono::milliseconds timeout) const;
 
  private:
-  model::Descriptor socket_;
+  Descriptor socket_;
   messages::MeetingPlace place_;
 };
 
-model::Descriptor enter(const messages::MeetingPlace& place, int node_rank,
-                        std::chrono::milliseconds timeout);
+Descriptor enter(const messages::MeetingPlace& place, int node_rank, std::chrono::milliseconds timeout);
 
 }  // namespace lorafleet::worker

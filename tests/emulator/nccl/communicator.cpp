@@ -10,7 +10,7 @@
 #include <cstring>
 #include <thread>
 
-#include "config/error.h"
+#include "base/error.h"
 #include "tests/emulator/settings.h"
 
 namespace lorafleet::emulator {
@@ -61,7 +61,7 @@ Communicator::~Communicator() {
   }
 }
 
-void Communicator::all_reduce(void* values, size_t count, model::DType dtype, bool computes) {
+void Communicator::all_reduce(void* values, size_t count, DType dtype, bool computes) {
   const size_t bytes = count * size_of(dtype);
   if (fails("network", gpu_)) return wait_for_abort();
   if (rank_ != 0) {
@@ -72,10 +72,10 @@ void Communicator::all_reduce(void* values, size_t count, model::DType dtype, bo
   std::vector<float> terms(sums.size());
   for (int peer = 0; peer < ranks_; ++peer) {
     if (peer > 0) receive(peer, Call::kAllReduce, values, bytes, computes);
-    model::convert(values, dtype, terms.data(), model::DType::kFloat32, terms.size());
+    convert(values, dtype, terms.data(), DType::kFloat32, terms.size());
     std::ranges::transform(sums, terms, sums.begin(), std::plus());
   }
-  model::convert(sums.data(), model::DType::kFloat32, values, dtype, sums.size());
+  convert(sums.data(), DType::kFloat32, values, dtype, sums.size());
   for (int peer = 1; peer < ranks_; ++peer) send(peer, Call::kAllReduce, values, bytes, computes);
 }
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "model/tensor.h"
+#include "base/tensor.h"
 
 namespace lorafleet::emulator {
 
@@ -26,7 +26,7 @@ class Communicator {
   int ranks() const { return ranks_; }
   int gpu() const { return gpu_; }
 
-  void all_reduce(void* values, size_t count, model::DType dtype, bool computes);
+  void all_reduce(void* values, size_t count, DType dtype, bool computes);
   void broadcast(void* values, size_t bytes, bool computes);
   // Only rank 0 has `places`: where each rank's `own` goes.
   void gather(const void* own, std::span<void* const> places, size_t bytes, bool computes);

@@ -13,8 +13,8 @@
 #include "tests/emulator/nccl/communicator.h"
 #include "tests/emulator/settings.h"
 
+using namespace lorafleet;
 using namespace lorafleet::emulator;
-using lorafleet::model::DType;
 
 // NOLINTBEGIN(readability-identifier-naming): NCCL's names.
 struct ncclComm {

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "model/adapter_import.h"
+#include "adapter/import/import.h"
 
 namespace {
 
@@ -31,7 +31,7 @@ void print(const ModelSpec& spec, const ImportedAdapter& imported) {
   loras.reserve(adapter.targets.size() + 1);
   for (size_t i = 0; i < adapter.targets.size(); ++i) {
     const LoraTarget& target = adapter.targets[i];
-    loras.push_back(fmt::format(R"("{}.{}": {})", target.layer, static_cast<int>(target.module),
+    loras.push_back(fmt::format(R"("{}.{}": {})", target.layer, place_of(target.module),
                                 json_of(adapter.matrices[i], target.scale)));
   }
   if (adapter.tokens.lora)

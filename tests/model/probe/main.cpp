@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "config/error.h"
-#include "model/adapter.h"
-#include "model/adapter_import.h"
+#include "adapter/adapter.h"
+#include "adapter/import/import.h"
+#include "adapter/merge/export.h"
+#include "base/error.h"
+#include "formats/safetensors.h"
+#include "hub/locate.h"
 #include "model/checkpoint.h"
-#include "model/formats/safetensors.h"
-#include "model/hub.h"
-#include "model/merge_export.h"
 
 namespace {
 
@@ -28,8 +28,14 @@ void print_spec(const ModelSpec& spec) {
       parameter_count(spec), spec.heads, spec.kv_heads, spec.head_dim, spec.max_positions, spec.norm_epsilon);
   fmt::print(R"("frequencies": {}, "long_frequencies": {}, "long_above": {}, "factor": {}, )",
              spec.rope.frequencies, spec.rope.long_frequencies, spec.rope.long_above, spec.rope.factor);
-  fmt::print("\"windows\": {}, \"attention_scales\": {}, \"fingerprint\": \"{}\"}}\n", spec.windows,
-             spec.attention_scales, fingerprint_of(spec));
+  std::vector<int> windows;
+  std::vector<float> attention_scales;
+  for (const auto& layer : spec.layers) {
+    windows.push_back(layer.window);
+    attention_scales.push_back(layer.attention_scale);
+  }
+  fmt::print("\"windows\": {}, \"attention_scales\": {}, \"fingerprint\": \"{}\"}}\n", windows,
+             attention_scales, fingerprint_of(spec));
 }
 
 struct OpenAdapter {
@@ -54,8 +60,8 @@ void print_adapter(const std::filesystem::path& model, const std::filesystem::pa
   std::vector<std::string> targets;
   targets.reserve(adapter.targets.size());
   for (const LoraTarget& target : adapter.targets) {
-    targets.push_back(fmt::format("[{}, {}, {}, {}]", target.layer, static_cast<int>(target.module),
-                                  target.lora_rank, target.scale));
+    targets.push_back(fmt::format("[{}, {}, {}, {}]", target.layer, place_of(target.module), target.lora_rank,
+                                  target.scale));
   }
   fmt::print("{{\"targets\": [{}], \"warnings\": {}, \"runs_alone\": {:?}}}\n", fmt::join(targets, ", "),
              adapter.warnings, adapter.runs_alone);

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <map>
 
+#include "model/checkpoint.h"
 #include "model/family.h"
 #include "model/quantization/scheme.h"
 

@@ -1,0 +1,78 @@
+// The names of the files in an adapter's folder, on disk or on the hub.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lorafleet::model {
+
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+inline constexpr const char* kTorchWeightsFile = "adapter_model.bin";
+inline constexpr const char* kMlxWeightsFile = "adapters.safetensors";
+inline constexpr const char* kNemoConfigFile = "model_config.yaml";
+inline constexpr const char* kNemoWeightsFile = "model_weights.ckpt";
+inline constexpr const char* kNemoExportFile = "lora_weights.json";  // Its tensors have a file each.
+// Ours: it holds "concatenated" for a NeMo adapter that was added so. Being content, it changes the digest.
+inline constexpr const char* kQkvLayoutFile = "qkv_layout";
+inline constexpr const char* kGenerationConfigFile = "generation_config.json";
+
+// A tokenizer and its chat template, which trainers often save beside an adapter.
+inline constexpr std::array<const char*, 6> kTokenizerFiles = {
+    "added_tokens.json",       "chat_template.jinja", "chat_template.json",
+    "special_tokens_map.json", "tokenizer.json",      "tokenizer_config.json"};
+
+enum class AdapterFormat : uint8_t { kPeft, kPeftTorch, kMlx, kNemo, kNemoExport };
+
+struct FormatFiles {
+  AdapterFormat format;
+  const char* weights;
+  const char* config;
+};
+
+// If a place has the weights of several, the first wins, as safetensors does in PEFT.
+inline constexpr std::array<FormatFiles, 5> kFormats = {{
+    {AdapterFormat::kPeft, kAdapterWeightsFile, kAdapterConfigFile},
+    {AdapterFormat::kPeftTorch, kTorchWeightsFile, kAdapterConfigFile},
+    {AdapterFormat::kMlx, kMlxWeightsFile, kAdapterConfigFile},
+    {AdapterFormat::kNemo, kNemoWeightsFile, kNemoConfigFile},
+    {AdapterFormat::kNemoExport, kNemoExportFile, kNemoExportFile},
+}};
+
+const FormatFiles& files_of(AdapterFormat format);
+
+using HasFile = std::function<bool(const std::string&)>;
+
+// These two are inline because the SDK uses them without the rest of this folder.
+inline const FormatFiles* find_format(const HasFile& has_file) {
+  const auto* found = std::ranges::find_if(kFormats, has_file, &FormatFiles::weights);
+  return found != kFormats.end() ? found : nullptr;
+}
+
+// The sorted names of those of the format's files that are there, but for the tensors of kNemoExport.
+inline std::vector<std::string> files_at_hand(const FormatFiles& format, const HasFile& has_file) {
+  std::set<std::string> names = {format.weights, format.config, kGenerationConfigFile};
+  names.insert(kTokenizerFiles.begin(), kTokenizerFiles.end());
+  if (format.format == AdapterFormat::kNemo || format.format == AdapterFormat::kNemoExport)
+    names.insert(kQkvLayoutFile);
+  std::erase_if(names, std::not_fn(has_file));
+  return {names.begin(), names.end()};
+}
+
+std::optional<AdapterFormat> adapter_format(const HasFile& has_file);
+
+// files_at_hand(), if they make a whole adapter. Throws InputError, saying what `place` lacks or holds
+// instead.
+std::vector<std::string> adapter_content(std::string_view place, const HasFile& has_file);
+
+// Whether it has an adapter's weights, even in a form that is refused.
+bool has_adapter_weights(const HasFile& has_file);
+
+}  // namespace lorafleet::model

@@ -1,0 +1,164 @@
+// Lists the source, chooses the adapter's files by name, and only then reads or unpacks them.
+#include "adapter/import/import.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+
+#include "adapter/files.h"
+#include "adapter/import/listing.h"
+#include "adapter/import/nemo_export.h"
+
+namespace lorafleet::model {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Files = std::vector<ImportedFile>;
+
+constexpr std::string_view kConcatenated = "concatenated";
+
+bool has(const Files& files, std::string_view name) {
+  return std::ranges::find(files, name, &ImportedFile::name) != files.end();
+}
+
+// Either a single .nemo file, or the content.
+std::vector<std::string> choose_names(const Names& names, const std::string& place) {
+  std::vector<std::string> chosen;
+  if (!has_weights(names)) {
+    for (const std::string& name : names) {
+      if (name.ends_with(".nemo")) chosen.push_back(name);
+    }
+    if (chosen.size() == 1) return chosen;
+    if (chosen.size() > 1) {
+      throw InputError(fmt::format("{} holds {} .nemo files, such as {} and {}; give one of them", place,
+                                   chosen.size(), in_quotes(chosen[0]), in_quotes(chosen[1])));
+    }
+    if (std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".gguf"); })) {
+      throw InputError(fmt::format(
+          "{}: GGUF adapters are not supported; use the PEFT adapter that it was made from", place));
+    }
+  }
+  const auto has_file = [&](const std::string& name) { return names.contains(name); };
+  chosen = adapter_content(place, has_file);
+  if (adapter_format(has_file) == AdapterFormat::kNemoExport)
+    std::ranges::copy_if(names, std::back_inserter(chosen), is_nemo_tensor_file);
+  return chosen;
+}
+
+Files unpack(const fs::path& file, const ImportOptions& options, const char* scratch_name) {
+  const Archive archive(file, options.max_bytes);
+  const Listing listing = list_archive(archive);
+  const std::string folder = choose_folder(listing, "the archive");
+  const bool is_torch_file = std::ranges::any_of(listing, [](const auto& entry) {
+    return entry.second.contains("data.pkl") && entry.second.contains("version");
+  });
+  if (is_torch_file && !has_weights(listing.at(folder)))
+    throw InputError(
+        "the file holds only weights, from torch.save; give the adapter's whole folder, or pack it");
+  const std::vector<std::string> names = choose_names(
+      listing.at(folder), folder.empty() ? "the archive" : in_quotes(folder) + " in the archive");
+
+  std::vector<std::string> paths;
+  paths.reserve(names.size());
+  for (const std::string& name : names) paths.push_back(folder + name);
+  create_directory(options.scratch / scratch_name);
+  const std::vector<fs::path> extracted = archive.extract(paths, options.scratch / scratch_name);
+  Files files;
+  for (size_t i = 0; i < names.size(); ++i) files.push_back({names[i], extracted[i]});
+  return files;
+}
+
+uint64_t size_of_regular(const fs::path& file) {
+  std::error_code error;
+  const fs::file_status status = fs::status(file, error);
+  if (error) throw InputError(fmt::format("cannot read {}: {}", file.string(), error.message()));
+  if (!is_regular_file(status)) throw InputError(fmt::format("{} is not a regular file", file.string()));
+  return file_size(file);
+}
+
+Files gather(const fs::path& top, const ImportOptions& options) {
+  const Listing listing = list_folder(top);
+  const std::string inner = choose_folder(listing, top.string());
+  const fs::path folder = inner.empty() ? top : (top / inner).parent_path();
+  Files files;
+  uint64_t bytes = 0;
+  for (const std::string& name : choose_names(listing.at(inner), folder.string())) {
+    files.push_back({name, folder / name});
+    if (options.check_readable) options.check_readable(files.back().path);
+    bytes += size_of_regular(files.back().path);
+  }
+  if (bytes > options.max_bytes) {
+    throw AdapterTooLargeError(fmt::format(
+        "its files hold {} bytes, over the limit of {} (--max-adapter-bytes)", bytes, options.max_bytes));
+  }
+  return files;
+}
+
+void record_concatenated(Files& files, const fs::path& scratch) {
+  std::erase_if(files, [](const ImportedFile& file) { return file.name == kQkvLayoutFile; });
+  files.push_back({kQkvLayoutFile, scratch / kQkvLayoutFile});
+  if (!(std::ofstream(files.back().path) << kConcatenated << std::flush))
+    throw fs::filesystem_error("cannot write", files.back().path,
+                               std::error_code(errno, std::generic_category()));
+}
+
+// Each gets its slot's tensors and all the other files.
+std::vector<ImportedAdapter> split_by_key(const Files& files) {
+  const MappedFile index(std::ranges::find(files, kNemoExportFile, &ImportedFile::name)->path);
+  const std::vector<NemoSlot> slots =
+      within(kNemoExportFile, [&] { return read_nemo_slots(Json::parse(index.bytes())); });
+  std::vector<ImportedAdapter> adapters;
+  adapters.reserve(slots.size());
+  for (const NemoSlot& slot : slots) adapters.push_back({slots.size() > 1 ? slot.key : ""});
+  for (const ImportedFile& file : files) {
+    if (!is_nemo_tensor_file(file.name)) {
+      for (ImportedAdapter& adapter : adapters) adapter.files.push_back(file);
+      continue;
+    }
+    const auto slot = std::ranges::find(slots, slot_of_file(file.name), &NemoSlot::slot);
+    if (slot == slots.end())
+      throw InputError(fmt::format("{} belongs to no adapter of {}", in_quotes(file.name), kNemoExportFile));
+    adapters[slot - slots.begin()].files.push_back(file);
+  }
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (std::ranges::none_of(adapters[i].files, is_nemo_tensor_file, &ImportedFile::name))
+      throw InputError(
+          fmt::format("{} lists {}, which has no files", kNemoExportFile, in_quotes(slots[i].key)));
+  }
+  return adapters;
+}
+
+bool is_one_archive(const Files& files) { return files.front().name.ends_with(".nemo"); }
+
+}  // namespace
+
+QkvLayout parse_qkv_layout(std::string_view text) {
+  if (text.empty() || text == "grouped") return QkvLayout::kGrouped;
+  if (text == kConcatenated) return QkvLayout::kConcatenated;
+  throw InputError(fmt::format("qkv_layout must be grouped or concatenated, not {}", in_quotes(text)));
+}
+
+std::vector<ImportedAdapter> import_adapters(const fs::path& source, const ImportOptions& options) {
+  if (options.check_readable) options.check_readable(source);
+  std::error_code ignored;
+  Files files = is_directory(source, ignored) ? gather(source, options) : unpack(source, options, "outer");
+  if (is_one_archive(files)) files = unpack(files.front().path, options, "inner");
+  if (is_one_archive(files)) throw InputError("the .nemo file holds another, and no adapter");
+
+  const AdapterFormat format = *adapter_format([&](const std::string& name) { return has(files, name); });
+  if (format >= AdapterFormat::kNemo && options.qkv_layout == QkvLayout::kConcatenated)
+    record_concatenated(files, options.scratch);
+  std::ranges::sort(files, {}, &ImportedFile::name);
+  if (format == AdapterFormat::kNemoExport) return split_by_key(files);
+  return {{"", std::move(files)}};
+}
+
+MappedAdapter::MappedAdapter(const ImportedAdapter& adapter) {
+  for (const auto& [name, path] : adapter.files)
+    files_.push_back({name, mappings_.emplace_back(path).bytes()});
+}
+
+}  // namespace lorafleet::model

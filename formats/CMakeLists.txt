@@ -1,0 +1,1 @@
+lorafleet_folder(formats PUBLIC lorafleet_base)

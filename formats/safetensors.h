@@ -1,0 +1,39 @@
+// Reads and validates the safetensors format, in place.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+
+namespace lorafleet::model {
+
+inline constexpr size_t kMaxDimensions = 8;
+
+using Shape = std::vector<int64_t>;
+
+struct StoredTensor {
+  std::string name;
+  std::string dtype;  // As the format spells it, such as "BF16".
+  Shape shape;
+  std::span<const std::byte> bytes;
+
+  // The last dimension is the columns, and all others the rows. Throws InputError for another shape than
+  // `expected`, or a type that is not a DType.
+  TensorView view(const Shape& expected) const;
+};
+
+// In the header's order. Throws InputError unless the tensors fill the file exactly, with no gap or overlap.
+std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file);
+
+inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+
+// The names of the files that a sharded checkpoint's index lists. They lie beside it.
+std::set<std::string> read_shard_index(std::span<const std::byte> index);
+
+}  // namespace lorafleet::model

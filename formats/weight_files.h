@@ -1,0 +1,20 @@
+// A model folder's safetensors files, one or sharded, mapped together.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "base/mapped_file.h"
+#include "formats/safetensors.h"
+
+namespace lorafleet::model {
+
+struct WeightFiles {
+  std::vector<MappedFile> files;
+  std::vector<StoredTensor> tensors;  // They point into `files`.
+};
+
+// Throws InputError, naming the file that is missing, damaged or at odds with the index.
+WeightFiles map_weight_files(const std::filesystem::path& folder);
+
+}  // namespace lorafleet::model

@@ -1,0 +1,213 @@
+// Screens requests and spreads them over the preparation threads.
+#include "gateway/dispatcher.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "gateway/api/json_text.h"
+#include "gateway/api/query.h"
+#include "gateway/openapi/document.h"
+#include "gateway/routes/table.h"
+#include "gateway/tenants/keyring.h"
+#include "gateway/tenants/request_log.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+constexpr size_t kLargeBodyBytes = 64 << 10;
+constexpr uint64_t kMaxQueuedBytes = uint64_t{256} << 20;
+constexpr const char* kClosedToRequests = "the gateway is shutting down";
+
+http::Response no_route(const http::Request& request) {
+  return ApiError(404, fmt::format("there is no route {} {}", clipped(request.method), clipped(request.path)))
+      .response();
+}
+
+bool covers(const Route& route, std::string_view path) {
+  return route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path;
+}
+
+const Route* find_route(const http::Request& request) {
+  const auto found = std::ranges::find_if(api_routes(), [&](const Route& route) {
+    return route.method == request.method && covers(route, request.path);
+  });
+  return found == api_routes().end() ? nullptr : &*found;
+}
+
+// A 405 if the path takes other methods, and otherwise a 404.
+http::Response unrouted(const http::Request& request) {
+  std::vector<std::string_view> allowed;
+  for (const Route& route : api_routes()) {
+    if (covers(route, request.path)) allowed.push_back(route.method);
+  }
+  if (allowed.empty()) return no_route(request);
+  const std::string methods = fmt::format("{}", fmt::join(allowed, ", "));
+  http::Response response = ApiError(405, fmt::format("{} takes {}, not {}", clipped(request.path), methods,
+                                                      clipped(request.method)))
+                                .response();
+  response.headers.emplace_back("Allow", methods);
+  return response;
+}
+
+bool streams_body(const http::Request& request) {
+  const Route* route = find_route(request);
+  return route != nullptr && route->streams_body;
+}
+
+// An operator who names a tenant keeps its role, and takes that tenant's names and terms.
+Caller acting_for(const Caller& holder, const http::Request& request, const Keyring& keys) {
+  const std::optional<std::string> tenant = Query(request).find("tenant");
+  if (!tenant) return holder;
+  if (holder.role != Role::kOperator) {
+    if (*tenant == holder.tenant) return holder;
+    throw ApiError(403, "only an operator's key may act for another tenant", "tenant");
+  }
+  if (!config::is_tenant_name(*tenant)) {
+    throw ApiError(
+        400, fmt::format("tenant must be {}, not {}", config::kTenantNameRule, json_string(clipped(*tenant))),
+        "tenant");
+  }
+  Caller caller = keys.caller_for(*tenant);
+  caller.role = Role::kOperator;
+  return caller;
+}
+
+// Counts bytes as queued for as long as it lives.
+class Queued {
+ public:
+  Queued(std::shared_ptr<std::atomic<uint64_t>> total, size_t bytes)
+      : total_(std::move(total)), bytes_(bytes) {
+    *total_ += bytes_;
+  }
+  Queued(const Queued&) = delete;
+  Queued& operator=(const Queued&) = delete;
+  ~Queued() { *total_ -= bytes_; }
+
+ private:
+  std::shared_ptr<std::atomic<uint64_t>> total_;
+  size_t bytes_;
+};
+
+http::Response refusal(int status, const std::string& message) {
+  return ApiError(status, message).response();
+}
+
+}  // namespace
+
+http::Handlers Dispatcher::api_handlers() {
+  return {.handle =
+              [this](http::Request request, std::shared_ptr<http::Exchange> exchange) {
+                dispatch({std::move(request), std::move(exchange), std::chrono::steady_clock::now()});
+              },
+          .screen =
+              [this](const http::Request& request) {
+                Caller caller;
+                return screen(request, caller);
+              },
+          .streams_body = streams_body,
+          .refusal = refusal};
+}
+
+http::Handlers Dispatcher::probe_handlers() {
+  return {.handle =
+              [this](http::Request request, std::shared_ptr<http::Exchange> exchange) {
+                const Call call{std::move(request), std::move(exchange), {}};
+                if (!serve_probe(services_, call)) call.exchange->reply(no_route(call.request));
+              },
+          .refusal = refusal};
+}
+
+void Dispatcher::start() {
+  const int threads = std::clamp<int>(std::thread::hardware_concurrency() / 2, 1, 8);
+  small_.queue.start(threads);
+  large_.queue.start(threads);
+}
+
+void Dispatcher::stop() {
+  stopping_ = true;
+  small_.queue.stop();
+  large_.queue.stop();
+}
+
+bool Dispatcher::is_probe(const http::Request& request) const {
+  const std::string& path = request.path;
+  return request.method == "GET" &&
+         (path == "/health" || path == "/ready" || (path == "/metrics" && !separate_metrics_));
+}
+
+// Its caller is set as soon as that is known, so that a refusal is logged with the tenant.
+void Dispatcher::admit(const http::Request& request, Caller& caller) const {
+  if (is_probe(request) && request.path != "/metrics") return;
+  if (request.path == kOpenapiPath) return;  // Tools that show it send no key.
+  caller = services_.keys.identify(request.header("authorization"));
+  const Route* route = find_route(request);
+  const Role needed = is_probe(request) ? Role::kOperator : route != nullptr ? route->role : Role::kUser;
+  if (caller.role < needed) {
+    throw ApiError(403, fmt::format("{} {} needs the key of {}", request.method, clipped(request.path),
+                                    needed == Role::kAdmin ? "an admin or an operator" : "an operator"));
+  }
+  caller = acting_for(caller, request, services_.keys);
+  if (!is_probe(request) && request.connected > turn_away_after_.load())
+    throw ApiError(503, kClosedToRequests);
+}
+
+std::optional<http::Response> Dispatcher::screen(const http::Request& request, Caller& caller) const {
+  try {
+    admit(request, caller);
+    return std::nullopt;
+  } catch (const ApiError& error) {
+    const std::string trace = trace_of(request);
+    if (!is_probe(request)) RequestLog(request, trace, caller.tenant).set_status(error.status());
+    http::Response response = error.response();
+    response.headers.emplace_back(kTraceHeader, trace);
+    return response;
+  }
+}
+
+void Dispatcher::dispatch(Call call) {
+  // The keys may have changed while the body was read.
+  if (const auto refused = screen(call.request, call.caller)) return call.exchange->reply(*refused);
+  if (is_probe(call.request) && serve_probe(services_, call)) return;
+  call.trace = trace_of(call.request);
+  call.log = {new RequestLog(call.request, call.trace, call.caller.tenant),
+              [last_active = last_active_](const RequestLog* ended) {
+                *last_active = Time::clock::now();
+                delete ended;
+              }};
+  call.exchange->add_header(kTraceHeader, call.trace);
+  call.exchange->on_status([log = call.log](int status) { log->set_status(status); });
+  const Route* route = find_route(call.request);
+  if (route == nullptr) return call.exchange->reply(unrouted(call.request));
+  const size_t bytes = call.request.body.size();
+  Lane& lane = bytes < kLargeBodyBytes ? small_ : large_;
+  if (*lane.queued_bytes > kMaxQueuedBytes) {
+    return call.exchange->reply(
+        refusal(429, fmt::format("over {} bytes of requests wait to be read", kMaxQueuedBytes)));
+  }
+  const auto resume =
+      [this, &lane, route, exchange = call.exchange,
+       queued = std::make_shared<const Queued>(lane.queued_bytes, bytes)](std::function<void()> task) {
+        if (stopping_) return run(*route, *exchange, task);
+        lane.queue.post([this, route, exchange, queued, task = std::move(task)] {
+          if (!exchange->closed()) run(*route, *exchange, task);
+        });
+      };
+  call.resume = resume;
+  resume([this, route, call = std::move(call)] { route->serve(services_, call); });
+}
+
+void Dispatcher::run(const Route& route, http::Exchange& exchange, const std::function<void()>& task) const {
+  try {
+    if (stopping_) throw ApiError(503, kClosedToRequests);
+    task();
+  } catch (const std::exception& cause) {
+    const ApiError error = ApiError::from(cause);
+    // Other messages may quote a prompt.
+    if (error.status() == 500) spdlog::error("{} failed: {}", route.path, error.what());
+    exchange.reply(error.response());
+  }
+}
+
+}  // namespace lorafleet::gateway

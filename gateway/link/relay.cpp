@@ -1,0 +1,308 @@
+// Keeps every live request's place across the epochs of the link to the scheduler.
+#include "gateway/link/relay.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "base/logging.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+using namespace messages;
+
+// For answers that have a fallback, and that probes and scrapes wait for.
+constexpr std::chrono::seconds kShortPatience{3};
+constexpr const char* kShuttingDown = "the gateway is shutting down";
+
+}  // namespace
+
+Relay::Relay(RelaySetup setup, Metrics& metrics)
+    : setup_(std::move(setup)), metrics_(metrics), catalog_(setup_.base_name), random_(setup_.canary_seed) {}
+
+void Relay::link_up(Epoch epoch) { epoch_ = epoch; }
+
+void Relay::link_down(Time now) {
+  linked_ = false;
+  status_.reset();
+  if (!unavailable_since_) unavailable_since_ = now;
+  end_calls(
+      "the link to the scheduler broke before it answered; /v1/adapters shows whether the change was made");
+}
+
+void Relay::receive(const Message& message, Time now) {
+  if (const auto* tokens = std::get_if<Tokens>(&message)) {
+    for (const Progress& progress : tokens->requests) on_progress(progress, now);
+  } else if (const auto* failure = std::get_if<Failure>(&message)) {
+    on_failure(*failure);
+  } else if (const auto* change = std::get_if<CatalogChange>(&message)) {
+    on_catalog(*change, now);
+  } else if (const auto* status = std::get_if<ClusterStatus>(&message)) {
+    on_status(*status, now);
+  } else if (const auto* reply = std::get_if<CallReply>(&message)) {
+    on_adapter_reply(*reply);
+  }
+}
+
+void Relay::start(const std::shared_ptr<Generation>& generation, Time now) {
+  if (generation->done()) return;
+  if (!takes_requests_) return fail(*generation, {503, kShuttingDown});
+  if (const std::optional<ApiError> refusal = accounts_.open(*generation, now))
+    return fail(*generation, *refusal);
+  if (linked_) return submit(generation, now);
+  park({.deadline = generation->arrival() + setup_.patience,
+        .run = [this, generation](Time then) { submit(generation, then); },
+        .give_up = [this, generation](const ApiError& error) { fail(*generation, error); },
+        .generation = generation,
+        .choices = generation->choice_count(),
+        .request_deadline = generation->origin().deadline});
+}
+
+void Relay::await_link(Done done, std::function<void(const ApiError&)> give_up,
+                       std::shared_ptr<const http::Exchange> client, Time arrival,
+                       std::optional<Time> deadline) {
+  if (linked_) return done();
+  park({.deadline = arrival + setup_.patience,
+        .run = [done = std::move(done)](Time) { done(); },
+        .give_up = std::move(give_up),
+        .choices = 1,
+        .client = std::move(client),
+        .request_deadline = deadline});
+}
+
+void Relay::park(Parked parked) {
+  if (parked_choices_ + parked.choices > setup_.max_parked) {
+    return parked.give_up(
+        {429, fmt::format("no scheduler is connected, and the limit of {} waiting requests is reached",
+                          setup_.max_parked)});
+  }
+  parked_choices_ += parked.choices;
+  parked_.push_back(std::move(parked));
+}
+
+ResolvedAdapters Relay::resolve(const ModelChoice& choice) {
+  return catalog_.resolve(choice, [this] { return std::uniform_real_distribution<double>()(random_); });
+}
+
+void Relay::abandon(Generation& generation) {
+  generation.abandon();
+  accounts_.update(generation);
+  cancel_choices(generation);
+  if (parked_.remove_if([&](const Parked& parked) { return parked.generation.get() == &generation; }) > 0) {
+    parked_choices_ -= generation.choice_count();
+  }
+}
+
+void Relay::call(AdapterCall call, OnAdapterReply on_reply, Time now) {
+  if (shut_down_) return on_reply({.status = 503, .message = kShuttingDown});
+  if (!linked_) {
+    parked_.push_back({.deadline = now + setup_.patience,
+                       .run = [this, call, on_reply](Time then) { this->call(call, on_reply, then); },
+                       .give_up =
+                           [on_reply](const ApiError& error) {
+                             on_reply({.status = error.status(), .message = error.what()});
+                           }});
+    return;
+  }
+  const CallId id{++last_number_};
+  adapter_calls_.emplace(id, std::move(on_reply));
+  std::visit(
+      [&](auto& message) {
+        message.call = id;
+        send(std::move(message));
+      },
+      call);
+}
+
+void Relay::refresh_status(Done done, Time now) {
+  if (!linked_) return done();
+  const CallId id{++last_number_};
+  status_calls_.emplace(id, StatusCall{now + kShortPatience, std::move(done)});
+  send(StatusQuery{id});
+}
+
+void Relay::await_catalog(Done done, Time now) {
+  if (linked_) return done();
+  parked_.push_back({.deadline = now + std::min<std::chrono::milliseconds>(kShortPatience, setup_.patience),
+                     .run = [done](Time) { done(); },
+                     .give_up = [done = std::move(done)](const ApiError&) { done(); }});
+}
+
+void Relay::tick(Time now) {
+  while (!status_calls_.empty() && status_calls_.begin()->second.deadline <= now) {
+    status_calls_.extract(status_calls_.begin()).mapped().done();
+  }
+  fail_late(now);
+  if (!parked_.empty()) give_up_parked(unavailable(), now);
+  const Time overdue = now - setup_.patience;
+  if (!running_.empty() && unavailable_since_ && *unavailable_since_ <= overdue)
+    fail_running(unavailable(), overdue);
+}
+
+void Relay::end_requests() {
+  takes_requests_ = false;
+  const ApiError error(503, kShuttingDown);
+  give_up_parked(error, Time::max());
+  fail_running(error, Time::max());
+}
+
+void Relay::shut_down() {
+  shut_down_ = true;
+  end_requests();
+  end_calls(kShuttingDown);
+}
+
+int Relay::ready_replicas() const {
+  return status_ ? std::ranges::count(status_->replicas, "ready", &ReplicaStatus::state) : 0;
+}
+
+int Relay::parked_choices() const { return parked_choices_ + (linked_ ? 0 : std::ssize(running_)); }
+
+void Relay::on_catalog(const CatalogChange& change, Time now) {
+  catalog_.apply(change);
+  if (std::exchange(linked_, true)) return;
+  resubmit_all(now);
+  parked_choices_ = 0;
+  for (const Parked& parked : std::exchange(parked_, {})) parked.run(now);
+}
+
+void Relay::on_status(const ClusterStatus& status, Time now) {
+  status_ = status;
+  if (ready_replicas() > 0) {
+    unavailable_since_.reset();
+  } else if (!unavailable_since_) {
+    unavailable_since_ = now;
+  }
+  if (const auto call = status_calls_.extract(status.call)) call.mapped().done();
+}
+
+void Relay::on_progress(const Progress& progress, Time now) {
+  const auto found = running_.find(progress.id);
+  if (found == running_.end()) return;  // Cancelled.
+  const Running running = found->second;
+  try {
+    running.generation->accept(running.choice, progress, now);
+  } catch (const std::exception& error) {
+    return fail(*running.generation, ApiError::from(error));
+  }
+  accounts_.update(*running.generation);
+  if (!running.generation->finished(running.choice)) return;
+  running_.erase(found);
+  // The scheduler knows nothing of stop strings.
+  if (progress.finish == Finish::kNone) send(Cancel{progress.id});
+}
+
+void Relay::on_failure(const Failure& failure) {
+  if (const auto failed = running_.extract(failure.id)) {
+    fail(*failed.mapped().generation, {failure.status, failure.message});
+  }
+}
+
+void Relay::on_adapter_reply(const CallReply& reply) {
+  if (const auto call = adapter_calls_.extract(reply.call)) call.mapped()(reply);
+}
+
+// It goes to the scheduler even if no replica is there, since waiting requests are what starts one.
+void Relay::submit(const std::shared_ptr<Generation>& generation, Time now) {
+  try {
+    generation->begin(now);
+  } catch (const std::exception& error) {
+    return fail(*generation, ApiError::from(error));
+  }
+  accounts_.update(*generation);
+  for (int choice = 0; choice < generation->choice_count(); ++choice) {
+    if (generation->finished(choice)) continue;
+    const Running running{generation, choice, ++last_number_};
+    running_.emplace(generation->id_of(choice), running);
+    send(submit_of(running, now));
+  }
+}
+
+Submit Relay::submit_of(const Running& running, Time now) {
+  Submit submit = running.generation->submit(running.choice);
+  stamp(submit, running.generation->origin(), now);
+  return submit;
+}
+
+void Relay::resubmit_all(Time now) {
+  std::map<uint64_t, const Running*> oldest_first;
+  for (const auto& [id, running] : running_) oldest_first.emplace(running.order, &running);
+  for (const auto& [order, running] : oldest_first) {
+    Submit submit = submit_of(*running, now);
+    submit.resumed = true;
+    send(std::move(submit));
+    metrics_.count_resumed();
+  }
+  if (!running_.empty()) spdlog::info("resumed {} requests", running_.size());
+}
+
+void Relay::fail(Generation& generation, const ApiError& error) {
+  if (error.status() == 500)
+    log_request(spdlog::level::err, generation.origin().trace, "failed: {}", error.what());
+  generation.fail(error);
+  accounts_.update(generation);
+  cancel_choices(generation);
+}
+
+// The caller keeps `generation` alive.
+void Relay::cancel_choices(const Generation& generation) {
+  for (int choice = 0; choice < generation.choice_count(); ++choice) {
+    const RequestId id = generation.id_of(choice);
+    if (running_.erase(id) > 0) send(Cancel{id});
+  }
+}
+
+// The scheduler ends them too, but it may be away.
+void Relay::fail_late(Time now) {
+  std::vector<std::shared_ptr<Generation>> late;
+  for (const auto& [id, running] : running_) {
+    if (running.generation->origin().deadline.value_or(Time::max()) <= now)
+      late.push_back(running.generation);
+  }
+  for (const auto& generation : late) fail(*generation, missed_deadline());
+  parked_.remove_if([&](const Parked& parked) {
+    if (parked.request_deadline.value_or(Time::max()) > now) return false;
+    parked_choices_ -= parked.choices;
+    parked.give_up(missed_deadline());
+    return true;
+  });
+}
+
+void Relay::fail_running(const ApiError& error, Time arrived_by) {
+  std::vector<std::shared_ptr<Generation>> failing;
+  for (const auto& [id, running] : running_) {
+    if (running.generation->arrival() <= arrived_by) failing.push_back(running.generation);
+  }
+  for (const auto& generation : failing) {
+    if (!generation->done()) fail(*generation, error);
+  }
+}
+
+void Relay::give_up_parked(const ApiError& error, Time due_by) {
+  parked_.remove_if([&](const Parked& parked) {
+    const bool left = parked.client && parked.client->closed();
+    if (parked.deadline > due_by && !left) return false;
+    parked_choices_ -= parked.choices;
+    parked.give_up(left ? ApiError(kClientClosed, "the client has left") : error);
+    return true;
+  });
+}
+
+void Relay::end_calls(const std::string& reason) {
+  for (const auto& [id, on_reply] : std::exchange(adapter_calls_, {})) on_reply({id, 503, reason});
+  for (const auto& [id, call] : std::exchange(status_calls_, {})) call.done();
+}
+
+void Relay::send(Message message) {
+  if (linked_) setup_.send(epoch_, std::move(message));
+}
+
+ApiError Relay::unavailable() const {
+  return {503,
+          fmt::format("no {} for {} ms", linked_ ? "replica has been ready" : "scheduler has been reachable",
+                      setup_.patience.count())};
+}
+
+}  // namespace lorafleet::gateway

@@ -1,0 +1,148 @@
+// Follows one choice from its prompt to its end.
+#include "gateway/reply/choice.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "gateway/api/error.h"
+#include "gateway/api/json_text.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+using messages::Finish;
+
+bool contains(const std::vector<model::Token>& tokens, model::Token token) {
+  return std::ranges::find(tokens, token) != tokens.end();
+}
+
+}  // namespace
+
+Choice::Choice(const GenerationRequest& request, const ServedModel& model, int index, uint64_t seed)
+    : request_(request),
+      model_(model),
+      prompt_(request.prompts[index / request.n]),
+      index_(index),
+      seed_(seed),
+      next_position_(request.score_prompt ? 1 : prompt_length()),
+      stop_strings_(request.text.stop_strings, request.text.keep_stop),
+      logprobs_(request, model),
+      text_(prompt_.echo),
+      characters_(count_characters(prompt_.echo)) {
+  if (model.tokenizer) {
+    const std::span context(prompt_.tokens.data(), request.text.continues_prompt ? prompt_.tokens.size() : 0);
+    detokenizer_.emplace(*model.tokenizer, request.text.skip_special, context);
+  }
+  if (request.structure.calls) message_.emplace(*request.structure.calls, request.reply.stream);
+  if (request.score_prompt) logprobs_.add_first(prompt_.tokens[0]);
+  if (next_position_ == prompt_length() + prompt_.max_tokens) finish_ = Finish::kLength;
+}
+
+messages::Submit Choice::submit() const {
+  messages::Submit submit{.tokens = prompt_.tokens,
+                          .prompt_length = prompt_length(),
+                          .max_tokens = prompt_.max_tokens,
+                          .score_from = next_position_ < prompt_length() ? next_position_ : 0,
+                          .priority = request_.priority,
+                          .open_ended = request_.open_ended,
+                          .sampling = request_.sampling,
+                          .cache_salt = request_.cache_salt,
+                          .constraint = request_.structure.constraint};
+  submit.tokens.insert(submit.tokens.end(), generated_.begin(), generated_.end());
+  submit.sampling.seed = seed_;
+  submit.sampling.choice = index_ % request_.n;
+  return submit;
+}
+
+// The choice finds its end from the tokens themselves, so it never resumes a request that has none left.
+void Choice::accept(const messages::Progress& progress) {
+  if (progress.position > next_position_ && !progress.tokens.empty()) {
+    throw ApiError(
+        500, fmt::format("the scheduler sent position {} before {}", progress.position, next_position_));
+  }
+  for (int i = std::max(next_position_ - progress.position, 0);
+       i < std::ssize(progress.tokens) && !finished(); ++i) {
+    if (next_position_ < prompt_length()) {
+      logprobs_.add(progress.tokens[i], prompt_.offsets[next_position_]);
+    } else {
+      add_generated(progress.tokens[i]);
+    }
+    if (++next_position_ == prompt_length() + prompt_.max_tokens) end(Finish::kLength);
+  }
+  if (progress.finish != Finish::kNone) end(progress.finish);
+}
+
+void Choice::add_generated(const model::ScoredToken& scored) {
+  generated_.push_back(scored.token);
+  logprobs_.add(scored, characters_);
+  const bool stops = contains(request_.sampling.stop_tokens, scored.token);
+  if (!stops || request_.text.keep_stop) add_text(decode(scored.token));
+  if (stops && !finished()) {
+    if (!contains(model_.end_tokens, scored.token)) stop_reason_ = std::to_string(scored.token);
+    end(Finish::kStop);
+  }
+  parse_calls();
+}
+
+// Grammars and the parser of calls take a marker for text, so it is never skipped as a special token.
+std::string Choice::decode(model::Token token) {
+  if (!detokenizer_ || !model_.tokenizer) return {};
+  const bool structured = message_ || request_.structure.exact_text;
+  return structured && text::is_tool_marker(model_.tokenizer->token_bytes(token))
+             ? detokenizer_->push_even_if_special(token)
+             : detokenizer_->push(token);
+}
+
+void Choice::parse_calls() {
+  if (!message_) return;
+  text::CallParser& parser = message_->parser();
+  parser.push(std::exchange(text_, {}));
+  if (parser.done() && !finished()) finish_ = Finish::kStop;
+  if (finished()) parser.finish();
+}
+
+void Choice::add_text(const std::string& piece) {
+  characters_ += count_characters(piece);
+  text_ += generated() > request_.sampling.min_tokens ? stop_strings_.push(piece) : stop_strings_.pass(piece);
+  if (const std::string* stop = stop_strings_.found()) {
+    stop_reason_ = json_string(*stop);
+    finish_ = Finish::kStop;
+  }
+}
+
+void Choice::end(Finish finish) {
+  if (finished()) return;
+  finish_ = finish;
+  if (detokenizer_ && !generated_.empty()) add_text(detokenizer_->finish());
+  text_ += stop_strings_.flush();
+  parse_calls();
+}
+
+std::string Choice::text_member() {
+  const std::string text = json_string(std::exchange(text_, {}));
+  if (request_.api == Api::kCompletions) return R"("text":)" + text;
+  return fmt::format(R"("{}":{{{}{}}})", request_.reply.stream ? "delta" : "message",
+                     taken_tokens_ == 0 ? R"("role":"assistant",)" : "",
+                     message_ ? message_->take_members() : R"("content":)" + text);
+}
+
+std::string_view Choice::finish_reason() const {
+  if (finish_ != Finish::kStop) return finish_ == Finish::kNone ? "null" : R"("length")";
+  return message_ && message_->has_calls() ? R"("tool_calls")" : R"("stop")";
+}
+
+std::string Choice::take_json() {
+  std::string json = fmt::format(R"({{"index":{},{},"logprobs":{},"finish_reason":{},"stop_reason":{})",
+                                 index_, text_member(), logprobs_.take(), finish_reason(), stop_reason_);
+  if (request_.reply.token_ids) {
+    json += fmt::format(R"(,"token_ids":[{}])",
+                        fmt::join(generated_.begin() + taken_tokens_, generated_.end(), ","));
+  }
+  taken_tokens_ = generated_.size();
+  json += '}';
+  return json;
+}
+
+}  // namespace lorafleet::gateway

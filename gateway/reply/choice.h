@@ -1,0 +1,67 @@
+// One choice of one prompt: the tokens that the gateway holds, and the text that they make.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gateway/reply/chat_message.h"
+#include "gateway/reply/logprobs.h"
+#include "gateway/reply/stop_strings.h"
+#include "gateway/request/request.h"
+#include "messages/requests.gen.h"
+#include "text/detokenizer.h"
+
+namespace lorafleet::gateway {
+
+class Choice {
+ public:
+  // `index` counts over all prompts, n to each. The request and the model outlive this.
+  Choice(const GenerationRequest& request, const ServedModel& model, int index, uint64_t seed);
+
+  // Starts the choice, or resumes it from what it holds. The caller adds the id and the adapters.
+  messages::Submit submit() const;
+
+  // Skips the positions that it holds already, and whatever follows its end. Throws a 500 for a gap.
+  void accept(const messages::Progress& progress);
+
+  // The JSON of what is new since the last call: an item of a reply's `choices`.
+  std::string take_json();
+  size_t untaken_bytes() const { return text_.size() + logprobs_.bytes(); }
+  // Nothing is sent before the first token, not even an echoed prompt.
+  bool has_news() const { return finished() || taken_tokens_ < generated_.size(); }
+
+  bool finished() const { return finish_ != messages::Finish::kNone; }
+  int generated() const { return std::ssize(generated_); }
+
+ private:
+  int prompt_length() const { return std::ssize(prompt_.tokens); }
+  void add_generated(const model::ScoredToken& scored);
+  std::string decode(model::Token token);
+  void add_text(const std::string& piece);
+  void end(messages::Finish finish);
+  void parse_calls();
+  std::string text_member();
+  std::string_view finish_reason() const;
+
+  const GenerationRequest& request_;
+  const ServedModel& model_;
+  const Prompt& prompt_;
+  int index_;
+  uint64_t seed_;
+
+  int next_position_;
+  std::vector<model::Token> generated_;
+  messages::Finish finish_ = messages::Finish::kNone;
+  std::string stop_reason_ = "null";  // As JSON.
+
+  std::optional<text::Detokenizer> detokenizer_;
+  StopStrings stop_strings_;
+  std::optional<ChatMessage> message_;  // If it may call tools. It then takes all of `text_`.
+  LogprobsWriter logprobs_;
+  std::string text_;  // Not yet taken.
+  int characters_;    // Decoded in all, the echo included.
+  size_t taken_tokens_ = 0;
+};
+
+}  // namespace lorafleet::gateway

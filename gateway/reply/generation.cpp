@@ -1,0 +1,154 @@
+// Gathers choices into a reply, or sends them as server-sent events.
+#include "gateway/reply/generation.h"
+
+#include <fmt/format.h>
+
+#include <ctime>
+#include <random>
+
+#include "gateway/api/json_text.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+// A reply that is not streamed is held whole, and log-probabilities take up to 2 KB a token.
+constexpr size_t kMaxHeldBytes = size_t{256} << 20;
+
+uint64_t random_bits(std::random_device& device) { return std::uniform_int_distribution<uint64_t>()(device); }
+
+std::string_view object_of(const GenerationRequest& request) {
+  if (request.api == Api::kCompletions) return "text_completion";
+  return request.reply.stream ? "chat.completion.chunk" : "chat.completion";
+}
+
+}  // namespace
+
+Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedModel> model,
+                       ResolvedAdapters adapters, std::shared_ptr<http::Exchange> exchange, Metrics& metrics,
+                       Time arrival, Origin origin)
+    : request_(std::move(request)),
+      model_(std::move(model)),
+      adapters_(std::move(adapters)),
+      exchange_(std::move(exchange)),
+      arrival_(arrival),
+      origin_(std::move(origin)),
+      meter_(metrics, {.tenant = origin_.caller.tenant,
+                       .versions = adapters_.versions,
+                       .background = origin_.background,
+                       .prompts = static_cast<int>(request_.prompts.size()),
+                       .choices_per_prompt = request_.n,
+                       .arrival = arrival}),
+      prompt_read_(request_.prompts.size()) {
+  std::random_device device;
+  first_id_ = random_bits(device);
+  choices_.reserve(request_.prompts.size() * request_.n);
+  for (const Prompt& prompt : request_.prompts) {
+    prompt_tokens_ += std::ssize(prompt.tokens);
+    const uint64_t seed = request_.seed ? *request_.seed : random_bits(device);
+    for (int i = 0; i < request_.n; ++i) choices_.emplace_back(request_, *model_, choice_count(), seed);
+  }
+  unfinished_ = choice_count();
+}
+
+void Generation::begin(Time now) {
+  const std::string id = (request_.api == Api::kChat ? "chatcmpl-" : "cmpl-") +
+                         request_.id.value_or(fmt::format("{:016x}", first_id_));
+  heading_ = fmt::format(R"("id":{},"object":"{}","created":{},"model":{},"adapter_versions":{})",
+                         json_string(id), object_of(request_), std::time(nullptr),
+                         json_string(request_.model), json_strings(adapters_.versions));
+  meter_.begin(prompt_tokens_);
+  for (Choice& choice : choices_) publish(choice, now);
+}
+
+messages::RequestId Generation::id_of(int choice) const { return messages::RequestId{first_id_ + choice}; }
+
+messages::Submit Generation::submit(int choice) const {
+  messages::Submit submit = choices_[choice].submit();
+  submit.id = id_of(choice);
+  submit.adapters = adapters_.adapters;
+  if (submit.constraint.kind != messages::Constraint::Kind::kNone && adapters_.alone &&
+      adapters_.alone->summary.own_tokens)
+    submit.constraint.tokenizer_digest = adapters_.alone->digest;
+  return submit;
+}
+
+void Generation::accept(int index, const messages::Progress& progress, Time now) {
+  Choice& choice = choices_[index];
+  const int before = choice.generated();
+  const size_t held_before = choice.untaken_bytes();
+  choice.accept(progress);
+  if (const int prompt = index / request_.n; !prompt_read_[prompt]) {
+    prompt_read_[prompt] = true;
+    read_tokens_ += std::ssize(request_.prompts[prompt].tokens);
+  }
+  const int added = choice.generated() - before;
+  generated_tokens_ += added;
+  meter_.on_progress(index, progress, added, now);
+  // A prompt counts once, however many choices it has.
+  if (before == 0 && added > 0 && index % request_.n == 0) cached_tokens_ += progress.cached_tokens;
+  if (!request_.reply.stream) held_bytes_ += choice.untaken_bytes() - held_before;
+  if (held_bytes_ > kMaxHeldBytes) {
+    throw ApiError(413, fmt::format("the reply is over the limit of {} bytes: stream it, or ask for less",
+                                    kMaxHeldBytes));
+  }
+  publish(choice, now);
+}
+
+void Generation::publish(Choice& choice, Time now) {
+  if (request_.reply.stream && choice.has_news()) {
+    send_event(envelope(choice.take_json(), request_.reply.continuous_usage));
+  }
+  if (choice.finished() && --unfinished_ == 0) complete(now);
+}
+
+void Generation::complete(Time now) {
+  status_ = 200;
+  meter_.succeed(now);
+  if (request_.reply.stream) {
+    if (request_.reply.final_usage) send_event(envelope("", true));
+    send_event("[DONE]");
+    exchange_->finish();
+    return;
+  }
+  std::string choices;
+  for (Choice& choice : choices_) append_item(choices, choice.take_json());
+  exchange_->reply(json_response(envelope(choices, true)));
+}
+
+void Generation::fail(const ApiError& error) {
+  if (done()) return;
+  status_ = error.status();
+  meter_.fail(status_);
+  if (!streaming_) return exchange_->reply(error.response());
+  send_event(error.json());
+  send_event("[DONE]");
+  exchange_->finish();
+}
+
+void Generation::abandon() {
+  if (done()) return;
+  status_ = kClientClosed;
+  meter_.fail(status_);
+}
+
+void Generation::send_event(const std::string& json) {
+  std::string event = "data: " + json + "\n\n";
+  if (std::exchange(streaming_, true)) return exchange_->write(event);
+  // The second header keeps nginx from holding events back.
+  exchange_->start_stream({.content_type = "text/event-stream; charset=utf-8",
+                           .body = std::move(event),
+                           .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
+}
+
+std::string Generation::envelope(const std::string& choices, bool with_usage) const {
+  std::string usage = request_.reply.final_usage ? R"(,"usage":null)" : "";
+  if (with_usage) {
+    usage =
+        fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                    R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+                    prompt_tokens_, generated_tokens_, prompt_tokens_ + generated_tokens_, cached_tokens_);
+  }
+  return fmt::format(R"({{{},"choices":[{}]{}}})", heading_, choices, usage);
+}
+
+}  // namespace lorafleet::gateway

@@ -1,0 +1,78 @@
+// One completion or chat request being answered: its choices, and the reply or stream that they make.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gateway/api/error.h"
+#include "gateway/metrics/metrics.h"
+#include "gateway/reply/choice.h"
+#include "gateway/tenants/origin.h"
+#include "http/exchange.h"
+
+namespace lorafleet::gateway {
+
+// Built on any thread, then used by the relay's alone.
+class Generation {
+ public:
+  // It keeps the adapters, whatever becomes of their names.
+  Generation(GenerationRequest request, std::shared_ptr<const ServedModel> model, ResolvedAdapters adapters,
+             std::shared_ptr<http::Exchange> exchange, Metrics& metrics, Time arrival, Origin origin = {});
+  Generation(const Generation&) = delete;  // The choices refer to `request_`.
+  Generation& operator=(const Generation&) = delete;
+
+  // It may be done at once, if it asks for nothing from the model.
+  void begin(Time now);
+
+  // Choices have consecutive request ids.
+  messages::RequestId id_of(int choice) const;
+  messages::Submit submit(int choice) const;
+  void accept(int choice, const messages::Progress& progress, Time now);
+
+  void fail(const ApiError& error);  // With its own status, unless the stream has started.
+  void abandon();                    // The client has left.
+
+  int choice_count() const { return std::ssize(choices_); }
+  bool finished(int choice) const { return choices_[choice].finished(); }
+  bool done() const { return status_ != 0; }
+  int status() const { return status_; }  // How it ended.
+  Time arrival() const { return arrival_; }
+  const Origin& origin() const { return origin_; }
+  const std::vector<std::string>& versions() const { return adapters_.versions; }
+  int64_t prompt_tokens() const { return prompt_tokens_; }
+  Tally tally() const {
+    return {status_ == 200 ? prompt_tokens_ : read_tokens_, cached_tokens_, generated_tokens_};
+  }
+
+ private:
+  void publish(Choice& choice, Time now);
+  void complete(Time now);
+  void send_event(const std::string& json);
+  std::string envelope(const std::string& choices, bool with_usage) const;
+
+  const GenerationRequest request_;
+  std::shared_ptr<const ServedModel> model_;
+  ResolvedAdapters adapters_;
+  std::shared_ptr<http::Exchange> exchange_;
+  Time arrival_;
+  Origin origin_;
+  RequestMeter meter_;
+  uint64_t first_id_ = 0;
+  std::string heading_;  // The members that every chunk repeats.
+
+  std::vector<Choice> choices_;
+  std::vector<bool> prompt_read_;
+  int unfinished_ = 0;
+  int64_t prompt_tokens_ = 0;
+  int64_t read_tokens_ = 0;  // Of the prompts that the scheduler has answered.
+  int64_t cached_tokens_ = 0;
+  int64_t generated_tokens_ = 0;
+  size_t held_bytes_ = 0;
+  bool streaming_ = false;
+  int status_ = 0;
+};
+
+}  // namespace lorafleet::gateway

@@ -1,0 +1,22 @@
+// Turns the forms that a prompt may take into tokens that fit the model.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "gateway/request/request.h"
+
+namespace lorafleet::gateway {
+
+// A completion's `prompt`: a string, token ids, or a list of either. With `echo`, each keeps its text.
+std::vector<Prompt> read_prompts(const Field& body, const ServedModel& model);
+
+Prompt chat_prompt(std::string_view rendered, const Field& body, const ServedModel& model);
+
+// The request's add_special_tokens. A rendered conversation holds its own, so chat adds none by default.
+text::AddSpecial read_add_special(Api api, const Field& body);
+
+// Where each token starts in the prompt's echoed text, in characters.
+std::vector<int> token_offsets(const Prompt& prompt, const ServedModel& model);
+
+}  // namespace lorafleet::gateway

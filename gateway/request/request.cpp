@@ -1,0 +1,171 @@
+// Reads the body of /v1/completions and /v1/chat/completions.
+#include "gateway/request/request.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "gateway/api/error.h"
+#include "gateway/request/conversation.h"
+#include "gateway/request/prompts.h"
+#include "gateway/request/sampling.h"
+#include "gateway/request/unsupported.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+constexpr int kDefaultCompletionTokens = 16;
+constexpr size_t kMaxStackedAdapters = 32;
+constexpr double kMaxStrength = 100;
+constexpr size_t kMaxStopStrings = 64;
+constexpr size_t kMaxStringBytes = 1024;
+
+std::vector<std::string> read_stop_strings(const Field& stop) {
+  const auto read_one = [](const Field& field) {
+    if (!field.is_string() || field.text(kMaxStringBytes)->empty())
+      field.expected("a string that is not empty");
+    return std::string(*field.text());
+  };
+  if (stop.is_string()) return {read_one(stop)};
+  if (stop.present() && !stop.is_list()) stop.expected("a string or a list of strings");
+  std::vector<std::string> strings(stop.size(kMaxStopStrings));
+  for (size_t i = 0; i < strings.size(); ++i) strings[i] = read_one(stop.item(i));
+  return strings;
+}
+
+TextOptions read_text_options(Api api, const Field& body, const ServedModel& model) {
+  TextOptions options{
+      .stop_strings = read_stop_strings(body["stop"]),
+      .keep_stop = body["include_stop_str_in_output"].flag().value_or(false),
+      .continues_prompt = api == Api::kCompletions || body["continue_final_message"].flag().value_or(false),
+      .skip_special = body["skip_special_tokens"].flag().value_or(true) ? text::SkipSpecial::kYes
+                                                                        : text::SkipSpecial::kNo};
+  if (!options.stop_strings.empty()) model.tokenizer_for("stop");
+  return options;
+}
+
+ReplyOptions read_reply_options(const Field& body) {
+  const Field stream_options = body["stream_options"];
+  ReplyOptions options{.stream = body["stream"].flag().value_or(false),
+                       .final_usage = stream_options["include_usage"].flag().value_or(false),
+                       .continuous_usage = stream_options["continuous_usage_stats"].flag().value_or(false),
+                       .token_ids = body["return_token_ids"].flag().value_or(false),
+                       .tokens_as_ids = body["return_tokens_as_token_ids"].flag().value_or(false)};
+  if (!options.stream && (options.final_usage || options.continuous_usage)) {
+    stream_options.refuse("needs stream to be true");
+  }
+  return options;
+}
+
+// Returns -1 for no log-probabilities.
+int read_top_logprobs(Api api, const Field& body) {
+  const Field top = body["top_logprobs"];
+  const int alternatives = top.integer(0, model::kMaxTopLogprobs).value_or(0);
+  if (api == Api::kChat) {
+    if (body["logprobs"].flag().value_or(false)) return alternatives;
+    if (alternatives > 0) top.refuse("needs logprobs to be true");
+    return -1;
+  }
+  if (alternatives > 0) top.refuse("is for chat; in a completion, logprobs is the number of alternatives");
+  return body["logprobs"].integer(0, model::kMaxTopLogprobs).value_or(-1);
+}
+
+int read_choice_count(const Field& body) {
+  const int n = body["n"].integer(1, kMaxChoicesPerPrompt).value_or(1);
+  const int best_of = body["best_of"].integer(1, INT_MAX).value_or(n);
+  if (best_of != n && best_of != 1) body["best_of"].expected(fmt::format("equal to n ({})", n));
+  return n;
+}
+
+int read_max_tokens(Api api, const Field& body, const ServedModel& model, int prompt_length) {
+  const int room = model.context_length - prompt_length;
+  const Field field = max_tokens_field(body);
+  const int fallback = model.default_max_tokens.value_or(api == Api::kChat ? room : kDefaultCompletionTokens);
+  const int min_tokens = body["min_tokens"].integer(0, INT_MAX).value_or(0);
+  const int max_tokens = field.integer(api == Api::kChat ? 1 : 0, INT_MAX)
+                             .value_or(std::max({std::min(fallback, room), min_tokens, 1}));
+  if (max_tokens > room) {
+    throw ApiError(
+        400,
+        fmt::format("the model's maximum context length is {} tokens, but the request needs {}: {} in "
+                    "the prompt and {} to generate",
+                    model.context_length, int64_t{prompt_length} + max_tokens, prompt_length, max_tokens),
+        field.name());
+  }
+  if (min_tokens > max_tokens)
+    body["min_tokens"].expected(fmt::format("at most {} ({})", field.name(), max_tokens));
+  return max_tokens;
+}
+
+void check_fan_out(const GenerationRequest& request) {
+  const int64_t choices = request.n * std::ssize(request.prompts);
+  if (choices > kMaxChoices) {
+    throw ApiError(
+        400, fmt::format("n times the number of prompts is {}, over the limit of {}", choices, kMaxChoices),
+        "n");
+  }
+  int64_t tokens = 0;
+  for (const Prompt& prompt : request.prompts) tokens += request.n * std::ssize(prompt.tokens);
+  if (tokens > kMaxSubmittedTokens) {
+    throw ApiError(
+        400,
+        fmt::format("n times the prompts' tokens is {}, over the limit of {}", tokens, kMaxSubmittedTokens),
+        "n");
+  }
+}
+
+}  // namespace
+
+ModelChoice read_model_choice(const Field& body, const std::string& base_name) {
+  ModelChoice choice{.model = std::string(body["model"].text(kMaxStringBytes).value_or(base_name))};
+  const Field adapters = body["adapters"];
+  for (size_t i = 0; i < adapters.size(kMaxStackedAdapters); ++i) {
+    const Field adapter = adapters.item(i);
+    choice.stack.push_back(
+        {std::string(*adapter["name"].required().text(kMaxStringBytes)),
+         static_cast<float>(adapter["strength"].number(-kMaxStrength, kMaxStrength).value_or(1))});
+  }
+  return choice;
+}
+
+Field max_tokens_field(const Field& body) {
+  return body[body["max_completion_tokens"].present() ? "max_completion_tokens" : "max_tokens"];
+}
+
+GenerationRequest read_request(Api api, const Field& body, const ServedModel& model) {
+  refuse_unsupported(body);
+  body["user"].text(kMaxStringBytes);  // It only labels a request.
+
+  GenerationRequest request{.api = api,
+                            .id = std::optional<std::string>(body["request_id"].text(kMaxStringBytes)),
+                            .model = read_model_choice(body, model.name).model,
+                            .n = read_choice_count(body),
+                            .priority = body["priority"].integer(INT_MIN, INT_MAX).value_or(0),
+                            .open_ended = !max_tokens_field(body).present(),
+                            .seed = body["seed"].bits(),
+                            .sampling = read_sampling(body, model),
+                            .text = read_text_options(api, body, model),
+                            .reply = read_reply_options(body),
+                            .cache_salt = std::string(body["cache_salt"].text(kMaxStringBytes).value_or(""))};
+  request.sampling.top_logprobs = read_top_logprobs(api, body);
+  request.structure = read_structure(api, body, model, request.sampling.stop_tokens);
+  if (request.structure.exact_text) request.text.continues_prompt = true;
+  const bool echo = body["echo"].flag().value_or(false);
+  request.score_prompt = echo && request.sampling.top_logprobs >= 0;
+
+  if (api == Api::kChat) {
+    if (echo) body["echo"].refuse("is not supported in chat");
+    request.prompts.push_back(chat_prompt(render_conversation(body, model), body, model));
+  } else {
+    request.prompts = read_prompts(body, model);
+  }
+  check_fan_out(request);
+  for (Prompt& prompt : request.prompts) {
+    prompt.max_tokens = read_max_tokens(api, body, model, std::ssize(prompt.tokens));
+    if (request.score_prompt) prompt.offsets = token_offsets(prompt, model);
+  }
+  return request;
+}
+
+}  // namespace lorafleet::gateway

@@ -1,0 +1,68 @@
+// A completion or chat request, checked and tokenized: nothing in it can upset the scheduler.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gateway/api/field.h"
+#include "gateway/models/catalog_mirror.h"
+#include "gateway/models/served_model.h"
+#include "gateway/request/tools.h"
+
+namespace lorafleet::gateway {
+
+inline constexpr int kMaxChoicesPerPrompt = 128;
+inline constexpr int kMaxChoices = 2048;
+inline constexpr int64_t kMaxSubmittedTokens = int64_t{1} << 22;  // n × the tokens of all prompts.
+
+enum class Api : uint8_t { kCompletions, kChat };
+
+struct Prompt {
+  std::vector<model::Token> tokens;
+  int max_tokens = 0;
+  std::string echo;          // The text that the reply starts with.
+  std::vector<int> offsets;  // Of each token in `echo`, in characters, if the prompt is scored.
+};
+
+struct ReplyOptions {
+  bool stream = false;
+  bool final_usage = false;
+  bool continuous_usage = false;
+  bool token_ids = false;
+  bool tokens_as_ids = false;  // Log-probabilities name tokens "token_id:N".
+};
+
+struct TextOptions {
+  std::vector<std::string> stop_strings;
+  bool keep_stop = false;
+  bool continues_prompt = true;  // If not, the first token loses the space that marks a word's start.
+  text::SkipSpecial skip_special = text::SkipSpecial::kYes;
+};
+
+struct GenerationRequest {
+  Api api = Api::kCompletions;
+  std::optional<std::string> id;
+  std::string model;  // As the client named it.
+  std::vector<Prompt> prompts;
+  int n = 1;
+  int priority = 0;
+  bool score_prompt = false;
+  bool open_ended = false;  // The client set no max_tokens.
+  std::optional<uint64_t> seed;
+  model::Sampling sampling;  // Each choice sets its own seed and index.
+  TextOptions text;
+  Structure structure;
+  ReplyOptions reply;
+  std::string cache_salt;
+};
+
+ModelChoice read_model_choice(const Field& body, const std::string& base_name);
+
+// max_completion_tokens if that is given, and otherwise max_tokens.
+Field max_tokens_field(const Field& body);
+
+// `model` is the one that the body's choice resolves to. Throws InputError.
+GenerationRequest read_request(Api api, const Field& body, const ServedModel& model);
+
+}  // namespace lorafleet::gateway

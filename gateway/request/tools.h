@@ -1,0 +1,28 @@
+// What a request's tools and structured-output fields ask of its reply, taken together.
+#pragma once
+
+#include <optional>
+
+#include "gateway/api/field.h"
+#include "gateway/models/served_model.h"
+#include "messages/requests.gen.h"
+#include "text/tools/call_parser.h"
+
+namespace lorafleet::gateway {
+
+enum class Api : uint8_t;
+
+struct Structure {
+  messages::Constraint constraint;        // With no tokenizer's digest yet.
+  std::optional<text::CallSyntax> calls;  // If the reply may hold tool calls.
+  bool exact_text = false;                // The text must be decoded just as the constraint saw it.
+};
+
+// `stop_tokens` are the request's. Throws InputError.
+Structure read_structure(Api api, const Field& body, const ServedModel& model,
+                         const std::vector<model::Token>& stop_tokens);
+
+// Checks `tools`, and returns their names.
+std::vector<std::string> read_tool_names(const Field& tools);
+
+}  // namespace lorafleet::gateway

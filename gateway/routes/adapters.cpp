@@ -1,0 +1,205 @@
+// Reads come from the gateway's mirror, which a change reaches before its reply does.
+#include "gateway/routes/adapters.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <climits>
+
+#include "gateway/api/json_text.h"
+#include "gateway/api/query.h"
+#include "gateway/link/transfers.h"
+#include "gateway/routes/adapters_json.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+using messages::CallReply;
+using messages::CatalogEntry;
+using Exchange = std::shared_ptr<http::Exchange>;
+
+std::string name_in(const Call& call) { return call.request.path.substr(kAdapterPrefix.size()); }
+
+const CatalogEntry& find_entry(const CatalogMirror& catalog, const std::string& tenant,
+                               std::string_view name) {
+  if (const CatalogEntry* entry = catalog.find(tenant, name)) return *entry;
+  throw ApiError(404, fmt::format("the adapter {} does not exist", json_string(clipped(name, 300))));
+}
+
+Residency residency_for(const Caller& caller, const Relay& relay) {
+  return caller.role == Role::kOperator ? Residency(relay.status()) : Residency();
+}
+
+// Answers on the relay's thread, once the replicas' status is fresh. Without a scheduler the mirror may be
+// empty or stale, so that is a 503.
+void answer_from_catalog(const Services& services, const Call& call,
+                         std::function<std::string(const CatalogMirror&, const Residency&)> json_of) {
+  services.link.post(
+      [exchange = call.exchange, caller = call.caller, json_of = std::move(json_of)](Relay& relay, Time now) {
+        const auto answer = [&relay, exchange, caller, json_of] {
+          try {
+            if (!relay.linked()) throw ApiError(503, "no scheduler is connected");
+            exchange->reply(json_response(json_of(relay.catalog(), residency_for(caller, relay))));
+          } catch (const std::exception& error) {
+            exchange->reply(ApiError::from(error).response());
+          }
+        };
+        relay.await_catalog([&relay, answer] { relay.refresh_status(answer, Time::clock::now()); }, now);
+      });
+}
+
+enum class Shown : uint8_t { kActive, kAdded };
+
+// The entries are read before the status is asked for, as another call may change them meanwhile.
+void reply_with_entry(Relay& relay, const Exchange& exchange, const Caller& caller, const CallReply& reply,
+                      Shown shown) {
+  if (reply.status != 200) return exchange->reply(ApiError(reply.status, reply.message).response());
+  const CatalogMirror::Entries& entries = relay.catalog().entries();
+  std::vector<std::string> added;
+  for (const std::string& name : reply.changed) {
+    const CatalogEntry& entry = entries.at({caller.tenant, name});
+    if (shown == Shown::kAdded) added.push_back(NamedVersion{entry, entry.versions.back()}.id());
+  }
+  const auto answer = [&relay, exchange, caller, shown, added,
+                       entry = entries.at({caller.tenant, reply.changed.at(0)})] {
+    const NamedVersion named{entry, shown == Shown::kAdded ? entry.versions.back() : default_version(entry)};
+    exchange->reply(json_response(adapter_json(named, residency_for(caller, relay), added)));
+  };
+  relay.refresh_status(answer, Time::clock::now());
+}
+
+void require_no_tenant(const Call& call) {
+  if (!call.caller.tenant.empty())
+    throw ApiError(400, "a backup holds the adapters of all tenants, so this takes no tenant", "tenant");
+}
+
+}  // namespace
+
+void list_adapters(const Services& services, const Call& call) {
+  const bool all = Query(call.request).flag("all", false);
+  if (all && call.caller.role != Role::kOperator)
+    throw ApiError(403, "all=true needs an operator's key", "all");
+  answer_from_catalog(
+      services, call,
+      [all, tenant = call.caller.tenant](const CatalogMirror& catalog, const Residency& residency) {
+        std::vector<const CatalogEntry*> entries;
+        if (all) {
+          for (const auto& [name, entry] : catalog.entries()) entries.push_back(&entry);
+        } else {
+          for (const std::string_view name : catalog.names_for(tenant))
+            entries.push_back(catalog.find(tenant, name));
+        }
+        return adapters_json(entries, residency);
+      });
+}
+
+void show_adapter(const Services& services, const Call& call) {
+  answer_from_catalog(services, call,
+                      [tenant = call.caller.tenant, name = name_in(call)](const CatalogMirror& catalog,
+                                                                          const Residency& residency) {
+                        const size_t at = name.find('@');
+                        const CatalogEntry& entry = find_entry(catalog, tenant, name.substr(0, at));
+                        return adapter_json(
+                            {entry, at == std::string::npos ? default_version(entry)
+                                                            : existing_version(entry, name.substr(at + 1))},
+                            residency);
+                      });
+}
+
+void upload_adapter(const Services& services, const Call& call) {
+  const Query query(call.request, {"activate", "qkv_layout"});
+  messages::BeginUpload begin{.name = name_in(call),
+                              .activate = query.flag("activate", true),
+                              .qkv_layout = query.text("qkv_layout"),
+                              .tenant = call.caller.tenant};
+  if (begin.name == services.model->name)
+    throw ApiError(400, fmt::format("the name {} is taken by the base model", json_string(begin.name)));
+  const std::string_view length = call.request.header("content-length");
+  std::from_chars(length.begin(), length.end(), begin.bytes);
+  send_body(services.link, call.exchange, std::move(begin),
+            [caller = call.caller](Relay& relay, const Exchange& exchange, const CallReply& reply) {
+              reply_with_entry(relay, exchange, caller, reply, Shown::kAdded);
+            });
+}
+
+void change_adapter(const Services& services, const Call& call) {
+  const Query none(call.request, {});  // A misspelt tenant would change the shared name.
+  const Field body = body_of(services, call);
+  const std::vector<std::string> keys = body.keys();
+  for (const std::string& key : keys)
+    require_known(key, {"active_version", "canary_version", "canary_share", "disabled"}, "field");
+  messages::ChangeAdapter change{.name = name_in(call),
+                                 .active = body["active_version"].integer(1, INT_MAX),
+                                 .canary = body["canary_version"].integer(1, INT_MAX),
+                                 .canary_share = body["canary_share"].number(0, 1),
+                                 .disabled = body["disabled"].flag(),
+                                 .tenant = call.caller.tenant};
+  if (!change.canary && std::ranges::count(keys, "canary_version") > 0) change.canary = 0;
+  services.link.post([exchange = call.exchange, caller = call.caller, change](Relay& relay, Time now) {
+    relay.call(
+        change,
+        [&relay, exchange, caller](const CallReply& reply) {
+          reply_with_entry(relay, exchange, caller, reply, Shown::kActive);
+        },
+        now);
+  });
+}
+
+void delete_adapter(const Services& services, const Call& call) {
+  const Query none(call.request, {});  // Such as ?version=2, which would otherwise delete every version.
+  services.link.post(
+      [exchange = call.exchange, tenant = call.caller.tenant, name = name_in(call)](Relay& relay, Time now) {
+        const auto on_reply = [exchange, name](const CallReply& reply) {
+          exchange->reply(reply.status == 200
+                              ? json_response(fmt::format(R"({{"object":"adapter","id":{},"deleted":true}})",
+                                                          json_string(name)))
+                              : ApiError(reply.status, reply.message).response());
+        };
+        relay.call(messages::RemoveAdapter{.name = name, .tenant = tenant}, on_reply, now);
+      });
+}
+
+void back_up(const Services& services, const Call& call) {
+  require_no_tenant(call);
+  stream_backup(services.link, call.exchange);
+}
+
+void restore(const Services& services, const Call& call) {
+  require_no_tenant(call);
+  const messages::BeginRestore begin{.replace = Query(call.request, {"replace"}).flag("replace", false)};
+  send_body(services.link, call.exchange, begin,
+            [](Relay&, const Exchange& exchange, const CallReply& reply) {
+              exchange->reply(
+                  json_response(fmt::format(R"({{"object":"restore","restored":{},"unchanged":{}}})",
+                                            json_strings(reply.changed), json_strings(reply.unchanged))));
+            });
+}
+
+void load_adapter(const Services& services, const Call& call) {
+  const Query none(call.request, {});  // A misspelt tenant would share the adapter.
+  const Field body = body_of(services, call);
+  const std::string name = read_line(body["lora_name"], kMaxNameBytes);
+  if (name.find_first_of(",@:") != std::string::npos)
+    body["lora_name"].expected("a name with no comma, @ or colon");
+  if (name == services.model->name)
+    body["lora_name"].refuse(json_string(name) + " is taken by the base model");
+  change_catalog(
+      services, call,
+      messages::AddAdapter{.name = name,
+                           .path = read_line(body["lora_path"], kMaxPathBytes),
+                           .replace = body["load_inplace"].flag().value_or(false),
+                           .private_gateway = services.is_private,
+                           .qkv_layout = std::string(body["qkv_layout"].text(kMaxNameBytes).value_or("")),
+                           .tenant = call.caller.tenant});
+}
+
+void unload_adapter(const Services& services, const Call& call) {
+  const Query none(call.request, {});
+  change_catalog(
+      services, call,
+      messages::RemoveAdapter{.name = read_line(body_of(services, call)["lora_name"], kMaxNameBytes),
+                              .tenant = call.caller.tenant});
+}
+
+}  // namespace lorafleet::gateway

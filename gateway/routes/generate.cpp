@@ -1,0 +1,120 @@
+// A request for an adapter visits the relay's thread for its digests and its text tools, and then comes back
+// to a preparation thread to be read.
+#include "gateway/routes/generate.h"
+
+#include "gateway/link/text_cache.h"
+#include "gateway/routes/tokenize.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+enum class Purpose : uint8_t {
+  kGenerate,  // Waits for a scheduler, may draw a canary, and is counted.
+  kTokenize,  // Makes do with the last known catalog.
+};
+
+using Use = std::function<void(const TextCache::Model&, const ResolvedAdapters&)>;
+
+// Runs `use` on a preparation thread, or answers with an error.
+void with_model(const Services& services, const Call& call, ModelChoice choice, Purpose purpose, Use use,
+                std::optional<Time> deadline = {}) {
+  choice.tenant = call.caller.tenant;
+  const auto fail = [&metrics = services.metrics, counted = purpose == Purpose::kGenerate && !call.background,
+                     tenant = choice.tenant, exchange = call.exchange](const ApiError& error) {
+    if (counted) metrics.count_request(error.status(), tenant);
+    exchange->reply(error.response());
+  };
+  const auto run = [fail, use = std::move(use)](const TextCache::Model& model,
+                                                const ResolvedAdapters& adapters) {
+    try {
+      use(model, adapters);
+    } catch (const InputError& error) {
+      fail(ApiError::from(error));
+    }
+  };
+  if (choice.model == services.model->name && choice.stack.empty()) return run(services.model, {});
+
+  const auto resolve = [&texts = services.texts, resume = call.resume, pinned = call.pinned,
+                        choice = std::move(choice), purpose, fail, run](Relay& relay) {
+    try {
+      const ResolvedAdapters adapters = pinned                          ? pinned(choice)
+                                        : purpose == Purpose::kGenerate ? relay.resolve(choice)
+                                                                        : relay.catalog().resolve(choice);
+      texts.get(relay, adapters, [resume, fail, run, adapters](const TextCache::Result& result) {
+        if (const auto* error = std::get_if<ApiError>(&result)) return fail(*error);
+        resume([run, adapters, model = std::get<TextCache::Model>(result)] { run(model, adapters); });
+      });
+    } catch (const std::exception& error) {
+      fail(ApiError::from(error));
+    }
+  };
+  services.link.post([resolve, fail, purpose, deadline, exchange = call.exchange, arrival = call.arrival](
+                         Relay& relay, Time now) {
+    if (relay.linked()) return resolve(relay);
+    const auto later = [&relay, resolve] { resolve(relay); };
+    if (purpose == Purpose::kTokenize) return relay.await_catalog(later, now);
+    relay.await_link(later, fail, exchange, arrival, deadline);
+  });
+}
+
+void start(RelayThread& link, http::Exchange& exchange, const std::shared_ptr<Generation>& generation) {
+  exchange.on_close([&link, weak = std::weak_ptr(generation)] {
+    link.post([weak](Relay& relay, Time) {
+      if (const auto left = weak.lock()) relay.abandon(*left);
+    });
+  });
+  link.post([generation](Relay& relay, Time now) { relay.start(generation, now); });
+}
+
+void generate(Api api, const Services& services, const Call& call) {
+  try {
+    const Field body = body_of(services, call);
+    const Origin origin = read_origin(call, body);
+    with_model(
+        services, call, read_model_choice(body, services.model->name), Purpose::kGenerate,
+        [api, body, origin, &services, exchange = call.exchange, arrival = call.arrival](
+            const TextCache::Model& model, const ResolvedAdapters& adapters) {
+          start(services.link, *exchange,
+                std::make_shared<Generation>(read_request(api, body, *model), model, adapters, exchange,
+                                             services.metrics, arrival, origin));
+        },
+        origin.deadline);
+  } catch (const std::exception& error) {
+    if (!call.background) services.metrics.count_request(ApiError::from(error).status(), call.caller.tenant);
+    throw;
+  }
+}
+
+void use_tokenizer(std::string (*json_of)(const Field&, const ServedModel&), const Services& services,
+                   const Call& call) {
+  const Field body = body_of(services, call);
+  with_model(
+      services, call, read_model_choice(body, services.model->name), Purpose::kTokenize,
+      [json_of, body, exchange = call.exchange](const TextCache::Model& model, const ResolvedAdapters&) {
+        exchange->reply(json_response(json_of(body, *model)));
+      });
+}
+
+}  // namespace
+
+void complete_text(const Services& services, const Call& call) {
+  generate(Api::kCompletions, services, call);
+}
+void complete_chat(const Services& services, const Call& call) { generate(Api::kChat, services, call); }
+void tokenize(const Services& services, const Call& call) { use_tokenizer(tokenize_json, services, call); }
+void detokenize(const Services& services, const Call& call) {
+  use_tokenizer(detokenize_json, services, call);
+}
+
+void show_tokenizer(const Services& services, const Call& call) {
+  ModelChoice choice{.model = services.model->name};
+  for (const auto& [name, value] : call.request.parameters()) {
+    if (name == "model") choice.model = value;
+  }
+  with_model(services, call, std::move(choice), Purpose::kTokenize,
+             [exchange = call.exchange](const TextCache::Model& model, const ResolvedAdapters&) {
+               exchange->reply(json_response(tokenizer_info_json(*model)));
+             });
+}
+
+}  // namespace lorafleet::gateway

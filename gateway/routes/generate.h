@@ -1,0 +1,15 @@
+// The routes that use a model's tokenizer. Names are resolved first, so that a request's tokens and its
+// weights are of one version.
+#pragma once
+
+#include "gateway/api/call.h"
+
+namespace lorafleet::gateway {
+
+void complete_text(const Services& services, const Call& call);
+void complete_chat(const Services& services, const Call& call);
+void tokenize(const Services& services, const Call& call);
+void detokenize(const Services& services, const Call& call);
+void show_tokenizer(const Services& services, const Call& call);
+
+}  // namespace lorafleet::gateway

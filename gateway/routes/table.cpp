@@ -1,0 +1,77 @@
+// Connects each route to the code that reads its body and writes its reply.
+#include "gateway/routes/table.h"
+
+#include "gateway/openapi/document.h"
+#include "gateway/routes/adapters.h"
+#include "gateway/routes/cluster.h"
+#include "gateway/routes/generate.h"
+#include "gateway/routes/jobs.h"
+#include "gateway/routes/models.h"
+#include "gateway/routes/usage.h"
+#include "monitoring/endpoint.h"
+#include "monitoring/exposition.h"
+
+namespace lorafleet::gateway {
+namespace {
+
+constexpr Route kRoutes[] = {
+    {"POST", "/v1/completions", complete_text},
+    {"POST", "/v1/chat/completions", complete_chat},
+    {"GET", "/v1/models", list_models},
+    {"GET", kModelPrefix, show_model},
+    {"GET", kOpenapiPath, show_openapi},
+    {"POST", "/tokenize", tokenize},
+    {"POST", "/detokenize", detokenize},
+    {"GET", "/tokenizer_info", show_tokenizer},
+    {"POST", "/v1/load_lora_adapter", load_adapter, Role::kAdmin},
+    {"POST", "/v1/unload_lora_adapter", unload_adapter, Role::kAdmin},
+    {"GET", "/v1/adapters", list_adapters},
+    {"GET", kAdapterPrefix, show_adapter},
+    {.method = "PUT",
+     .path = kAdapterPrefix,
+     .serve = upload_adapter,
+     .role = Role::kAdmin,
+     .streams_body = true},
+    {"PATCH", kAdapterPrefix, change_adapter, Role::kAdmin},
+    {"DELETE", kAdapterPrefix, delete_adapter, Role::kAdmin},
+    {"GET", "/v1/usage", show_usage},
+    {.method = "POST", .path = "/v1/files", .serve = upload_file, .streams_body = true},
+    {"GET", "/v1/files", list_files},
+    {"GET", kFilePrefix, show_file},
+    {"DELETE", kFilePrefix, delete_file},
+    {"POST", "/v1/batches", create_batch},
+    {"GET", "/v1/batches", list_batches},
+    {"GET", kBatchPrefix, show_batch},
+    {"POST", kBatchPrefix, cancel_batch},
+    {"GET", "/v1/backup", back_up, Role::kOperator},
+    {.method = "POST",
+     .path = "/v1/restore",
+     .serve = restore,
+     .role = Role::kOperator,
+     .streams_body = true},
+    {"GET", "/v1/cluster", show_cluster, Role::kOperator},
+    {"POST", "/v1/cluster/merge", merge_adapters, Role::kOperator},
+    {"POST", "/v1/cluster/unmerge", unmerge_adapters, Role::kOperator},
+    {"POST", "/v1/cluster/drain", drain_replica, Role::kOperator},
+};
+
+}  // namespace
+
+std::span<const Route> api_routes() { return kRoutes; }
+
+bool serve_probe(const Services& services, const Call& call) {
+  if (call.request.method != "GET") return false;
+  if (call.request.path == "/metrics") {
+    answer_after(&Relay::refresh_status, services, call, [&metrics = services.metrics](const Relay& relay) {
+      return http::Response{.content_type = monitoring::kExpositionType,
+                            .body = metrics.text(relay.status(), relay.catalog(), relay.parked_choices())};
+    });
+    return true;
+  }
+  const auto answer = monitoring::answer_probe(
+      call.request.path, {.ready = [&] { return !services.draining && services.link.ready_replicas() > 0; }});
+  if (answer) call.exchange->reply(*answer);
+  return answer.has_value();
+}
+
+}  // namespace lorafleet::gateway

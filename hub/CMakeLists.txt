@@ -1,0 +1,1 @@
+lorafleet_folder(hub PUBLIC lorafleet_adapter PRIVATE lorafleet_http)

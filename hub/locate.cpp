@@ -1,0 +1,115 @@
+// Which of a repository's files each role needs.
+#include "hub/locate.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "adapter/files.h"
+#include "adapter/import/nemo_export.h"
+#include "base/json.h"
+#include "base/mapped_file.h"
+#include "formats/safetensors.h"
+#include "hub/repository.h"
+#include "model/quantization/scheme.h"
+#include "model/spec.h"
+
+namespace lorafleet::model {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kConfigFile = "config.json";
+
+// A local path wins over an id of the same spelling, as in transformers.
+template <class Download>
+fs::path locate(const std::string& name, const Download& download) {
+  std::error_code error;
+  if (name.find('\0') == std::string::npos && fs::exists(name, error)) return name;
+  if (error == std::errc::permission_denied)
+    throw InputError(fmt::format("cannot read {}: {}", name, error.message()));
+  if (!is_repository_id(name)) {
+    throw NotFoundError(fmt::format("{} is neither a folder that exists nor a Hugging Face id",
+                                    name.size() > 4096 ? in_quotes(name) : name));
+  }
+  try {
+    return download(HubSettings::from_environment());
+  } catch (const fs::filesystem_error& failure) {
+    throw InputError(fmt::format("cannot keep {} in Hugging Face's cache, at {}: {}; HF_HOME moves the cache",
+                                 name, failure.path1().string(), failure.code().message()));
+  }
+}
+
+void fetch_weights(Repository& repository, const std::string& id) {
+  read_spec(repository.folder());  // Refuses an unsupported model before its gigabytes arrive.
+  if (repository.fetch(kWeightsFile)) return;
+  if (!repository.fetch(kWeightsIndexFile)) {
+    repository.refuse_if_offline(kWeightsFile);
+    const bool has_bin =
+        repository.has("pytorch_model.bin") || repository.has("pytorch_model.bin.index.json");
+    throw InputError(fmt::format("{} has neither {} nor {}{}", id, kWeightsFile, kWeightsIndexFile,
+                                 has_bin ? ": PyTorch's .bin weights are not supported; load them with "
+                                           "transformers and call save_pretrained"
+                                         : ""));
+  }
+  const fs::path index_path = repository.folder() / kWeightsIndexFile;
+  for (const std::string& shard :
+       within(index_path.string(), [&] { return read_shard_index(MappedFile(index_path).bytes()); })) {
+    repository.require(shard);
+  }
+}
+
+// Only NeMo's files have names that cannot be known, and so need a listing.
+std::vector<std::string> adapter_files_in(Repository& repository, const std::string& id) {
+  const auto has_file = [&](const std::string& file) { return repository.has(file); };
+  const std::optional<AdapterFormat> format = adapter_format(has_file);
+  std::vector<std::string> files;
+  if (!format) {
+    std::ranges::copy_if(repository.list(), std::back_inserter(files),
+                         [](const std::string& file) { return file.ends_with(".nemo"); });
+    if (files.size() == 1) return files;
+    if (files.size() > 1)
+      throw InputError(
+          fmt::format("{} holds {} .nemo files; download one, and give its path", id, files.size()));
+    repository.refuse_if_offline(kAdapterWeightsFile);
+  }
+  files = adapter_content(id, has_file);
+  if (format == AdapterFormat::kNemoExport)
+    std::ranges::copy_if(repository.list(), std::back_inserter(files), is_nemo_tensor_file);
+  return files;
+}
+
+}  // namespace
+
+fs::path locate_model(const std::string& name, const std::string& revision, ModelFiles files) {
+  fs::path folder = locate(name, [&](HubSettings settings) {
+    Repository repository(std::move(settings), name, revision, kConfigFile);
+    if (!repository.has(kConfigFile) && repository.has(kAdapterConfigFile)) {
+      throw InputError(
+          fmt::format("{0} is an adapter, not a model: serve its base model, with --adapter NAME={0}", name));
+    }
+    repository.require(kConfigFile);
+    repository.fetch(kGenerationConfigFile);
+    repository.fetch(kQuantizeConfigFile);
+    if (files == ModelFiles::kText) {
+      for (const char* file : kTokenizerFiles) repository.fetch(file);
+    }
+    if (files == ModelFiles::kWeights) fetch_weights(repository, name);
+    return repository.folder();
+  });
+  std::error_code ignored;
+  if (!is_directory(folder, ignored))
+    throw InputError(fmt::format("{} is a file; give the folder that holds {}", name, kConfigFile));
+  return folder;
+}
+
+fs::path locate_adapter(const std::string& name, uint64_t max_bytes) {
+  return locate(name, [&](HubSettings settings) {
+    Repository repository(std::move(settings), name, "main", kAdapterConfigFile, max_bytes);
+    for (const std::string& file : adapter_files_in(repository, name)) repository.require(file);
+    repository.record("main");
+    return repository.folder();
+  });
+}
+
+}  // namespace lorafleet::model

@@ -1,0 +1,216 @@
+// Splits a linear layer into tasks, and routes each panel's sums to its epilogue.
+#include "kernels/cpu/linear/linear.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "kernels/cpu/linear/epilogue.h"
+#include "kernels/cpu/linear/gemm.h"
+#include "kernels/cpu/linear/matrix_pack.h"
+
+namespace lorafleet::kernels::cpu {
+namespace {
+
+// Whole register blocks with every instruction set.
+constexpr int kTaskRowMultiple = 24;
+static_assert(kExtrasUnitRows <= kMaxTaskRows);
+
+bool needs_whole_rows(const Epilogue& epilogue) {
+  return std::holds_alternative<StoreKv>(epilogue) || std::holds_alternative<StoreLatents>(epilogue) ||
+         std::holds_alternative<Route>(epilogue);
+}
+
+int widest_whole_row(const model::ModelSpec& spec) {
+  const int queries = spec.latent.used() ? spec.latent.query_rank : spec.heads * spec.head_dim;
+  return std::max(queries + spec.kv_elements(), spec.experts.count);
+}
+
+void list_runs(std::span<const Segment> segments, std::vector<LoraRun>& runs) {
+  runs.clear();
+  for (const Segment& segment : segments)
+    runs.push_back({{segment.first_row, segment.rows}, segment.adapters});
+}
+
+}  // namespace
+
+std::unique_ptr<CpuRows> allocate_rows(int capacity, int cols) {
+  auto rows = std::make_unique<CpuRows>();
+  rows->capacity = capacity;
+  rows->cols = cols;
+  // An odd number of cache lines keeps neighbouring rows out of each other's cache sets.
+  rows->stride = round_up(cols, kLineCols) + kHalfLine;
+  rows->values = MappedArray<float>(capacity * rows->stride);
+  return rows;
+}
+
+LinearLayers::LinearLayers(Context& context)
+    : context_(context),
+      lora_(context, 1),
+      extras_(context),
+      logit_extras_(context),
+      whole_rows_(allocate_rows(context.setup.limits.max_rows, widest_whole_row(context.setup.spec))),
+      routes_(context.setup.spec.experts, context.setup.limits.max_rows) {}
+
+void LinearLayers::plan() {
+  extras_.plan(context_.step.batch().segments);
+  logit_extras_.plan(context_.step.batch().logit_segments);
+  list_runs(context_.step.batch().segments, runs_);
+  list_runs(context_.step.batch().logit_segments, logit_runs_);
+}
+
+void LinearLayers::embed(const EmbedArgs& args) {
+  const int rows = context_.step.batch().rows;
+  const RowNorms norms(extras_, args.norm);
+  const bool parallel = context_.setup.parallel();
+  if (parallel) {
+    for_each_row(context_.threads, rows, [&](int row) { look_up(args, row); });
+    add_up_ranks(*args.residual, rows);
+  }
+  for_each_row(context_.threads, rows, [&](int row) {
+    if (!parallel) look_up(args, row);
+    float* residual = unwrap(*args.residual).row(row);
+    multiply_by(args.multiplier, residual, context_.setup.spec.hidden);
+    normalize(norms.of(row), residual, unwrap(*args.out).row(row), context_.setup.spec.hidden);
+  });
+}
+
+// The rank that holds the token makes the row's whole residual, and the others zeros.
+void LinearLayers::look_up(const EmbedArgs& args, int row) const {
+  const BackendSetup& setup = context_.setup;
+  const RowPlace& place = context_.step.place(row);
+  float* residual = unwrap(*args.residual).row(row);
+  const Range own = vocab_slice(setup.spec.vocab, setup.spec.vocab, setup.tp_rank);
+  const auto id = static_cast<int>(place.slot->tokens[place.position] - own.begin);
+  if ((id < 0 && !setup.tp_rank.leads()) || (id >= own.size && !setup.tp_rank.is_last())) {
+    std::fill_n(residual, setup.spec.hidden, 0.0F);
+    return;
+  }
+  const bool is_extra = id >= own.size && extras_.of(row).any();
+  unpack_row(unwrap(*args.tokens), is_extra ? 0 : id, residual);
+  extras_.change_embedding(model::Embedding::kTokens, row, id, residual);
+  if (args.positions == nullptr) return;
+  float* position = unwrap(*args.out).row(row);
+  unpack_row(unwrap(*args.positions), place.position, position);
+  extras_.change_embedding(model::Embedding::kPositions, row, place.position, position);
+  for (int col = 0; col < setup.spec.hidden; ++col) residual[col] += position[col];
+}
+
+void LinearLayers::add_up_ranks(const Rows& residual, int rows) const {
+  const CpuRows& values = unwrap(residual);
+  context_.setup.collectives->all_reduce(values.row(0), rows * values.stride, DType::kFloat32, nullptr);
+}
+
+// Rank 0 alone brings the residual and the bias to a row-parallel layer's all-reduce.
+void LinearLayers::run(LinearArgs args) {
+  if (std::holds_alternative<AddAndNorm>(args.epilogue) && !context_.setup.tp_rank.leads())
+    args.bias = nullptr;
+  const Batch& batch = context_.step.batch();
+  const bool is_head = traits_of(args.linear).on_logit_rows;
+  const int rows = is_head ? static_cast<int>(batch.logit_rows.size()) : batch.rows;
+  if (rows == 0) return;
+  const CpuMatrix& weight = unwrap(*args.weight);
+  invariant(unwrap(*args.in).cols == weight.in, "a linear layer's input is as wide as its weights");
+  lora_.shrink(args.layer, args.linear, is_head ? logit_runs_ : runs_, unwrap(*args.in));
+
+  const int panels_per_task = weight.gated ? 2 : 1;
+  const int tasks_across = static_cast<int>(weight.panels.size()) / panels_per_task;
+  const int task_rows = round_up(ceil_div(rows, ceil_div(rows, kMaxTaskRows)), kTaskRowMultiple);
+  context_.threads.run(ceil_div(rows, task_rows) * tasks_across, [&](int task, int /*thread*/) {
+    const int first_row = task / tasks_across * task_rows;
+    compute_and_store(args, task % tasks_across * panels_per_task,
+                      {first_row, std::min(task_rows, rows - first_row)});
+  });
+  is_head ? add_extra_logits(args) : finish_rows(args, rows);
+}
+
+// The base's panels end with its vocabulary. These start again at the last whole one's end.
+void LinearLayers::add_extra_logits(const LinearArgs& args) {
+  const int base_vocab = unwrap(*args.weight).out;
+  const int first_col = base_vocab / kLineCols * kLineCols;
+  for (const ExtrasUnit& unit : logit_extras_.units()) {
+    const ExtrasReader own = logit_extras_.of(unit.first_row).extras(0);
+    const int vocab = own.entry(site_of(0, traits_of(args.linear).first)).size;
+    if (vocab <= base_vocab) continue;
+    const RowRange rows = {unit.first_row, unit.rows};
+    context_.threads.run(ceil_div(vocab - first_col, kLineCols), [&](int task, int /*thread*/) {
+      const int col = first_col + task * kLineCols;
+      const Panel panel = {.part_col = col, .col = col, .cols = std::min(kLineCols, vocab - col)};
+      alignas(64) PanelSums sums = {};
+      logit_extras_.change_panel(args, panel, rows, sums.data());
+      store_sums(sums.data(), {&unwrap(*args.out), rows, col, panel.cols});
+    });
+  }
+}
+
+void LinearLayers::compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const {
+  const CpuMatrix& weight = unwrap(*args.weight);
+  const Panel& outputs = weight.panels[panel];
+  std::fill_n(sums, rows.count * kLineCols, 0.0F);
+  if (const float* bias = values_of(args.bias)) {
+    for (int row = 0; row < rows.count; ++row)
+      std::copy_n(bias + outputs.col, outputs.cols, sums + row * kLineCols);
+  }
+  multiply_panel(rows_of(unwrap(*args.in), rows), weight, outputs, sums);
+  (traits_of(args.linear).on_logit_rows ? logit_extras_ : extras_).change_panel(args, outputs, rows, sums);
+  lora_.expand(outputs, rows, sums);
+}
+
+void LinearLayers::compute_and_store(const LinearArgs& args, int panel, RowRange rows) const {
+  alignas(64) PanelSums sums;
+  compute_panel(args, panel, rows, sums.data());
+  const Panel& outputs = unwrap(*args.weight).panels[panel];
+  const auto within = [&](const Rows& to) {
+    return Destination{&unwrap(to), rows, outputs.col, outputs.cols};
+  };
+
+  if (const auto* activate = std::get_if<Activate>(&args.epilogue)) {
+    const bool gated = unwrap(*args.weight).gated;
+    alignas(64) PanelSums up;
+    if (gated) compute_panel(args, panel + 1, rows, up.data());
+    store_activated(activate->activation, sums.data(), gated ? up.data() : nullptr, within(*args.out));
+  } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
+    multiply_by(add->multiplier, sums.data(), rows.count * kLineCols);
+    (context_.setup.tp_rank.leads() ? add_sums : store_sums)(sums.data(), within(*add->residual));
+  } else {
+    store_sums(sums.data(), within(needs_whole_rows(args.epilogue) ? *whole_rows_ : *args.out));
+  }
+}
+
+void LinearLayers::add_up_and_norm(const AddAndNorm& add, const CpuRows& out) const {
+  const int rows = context_.step.batch().rows;
+  if (context_.setup.parallel()) add_up_ranks(*add.residual, rows);
+  const RowNorms norms(extras_, add.norm);
+  for_each_row(context_.threads, rows, [&](int row) {
+    normalize(norms.of(row), unwrap(*add.residual).row(row), out.row(row), out.cols);
+  });
+}
+
+void LinearLayers::finish_rows(const LinearArgs& args, int rows) {
+  if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
+    add_up_and_norm(*add, unwrap(*args.out));
+  } else if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
+    const RowNorms query(extras_, kv->query_norm);
+    const RowNorms key(extras_, kv->key_norm);
+    for_each_row(context_.threads, rows, [&](int row) {
+      store_kv(context_, {query.of(row), key.of(row), kv->cache}, row, whole_rows_->row(row),
+               unwrap(*args.out).row(row));
+    });
+  } else if (const auto* latents = std::get_if<StoreLatents>(&args.epilogue)) {
+    const RowNorms query(extras_, latents->query_norm);
+    const RowNorms key(extras_, latents->kv_norm);
+    for_each_row(context_.threads, rows, [&](int row) {
+      store_latents(context_, {query.of(row), key.of(row), latents->cache}, row, whole_rows_->row(row),
+                    args.out ? unwrap(*args.out).row(row) : nullptr);
+    });
+  } else if (const auto* route = std::get_if<Route>(&args.epilogue)) {
+    for_each_row(context_.threads, rows,
+                 [&](int row) { routes_.choose(row, whole_rows_->row(row), values_of(route->choice_bias)); });
+  }
+}
+
+void LinearLayers::poison() const {
+  lora_.poison();
+  whole_rows_->values.poison();
+}
+
+}  // namespace lorafleet::kernels::cpu

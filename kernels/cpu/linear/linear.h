@@ -1,0 +1,58 @@
+// Linear layers with their adapters and epilogues, and the embedding.
+#pragma once
+
+#include "kernels/cpu/context.h"
+#include "kernels/cpu/experts/routing.h"
+#include "kernels/cpu/lora/extras.h"
+#include "kernels/cpu/lora/lora.h"
+
+namespace lorafleet::kernels::cpu {
+
+std::unique_ptr<CpuRows> allocate_rows(int capacity, int cols);
+
+template <class Body>
+void for_each_row(ThreadPool& threads, int rows, const Body& body) {
+  constexpr int kRowsPerTask = 4;
+  threads.run(ceil_div(rows, kRowsPerTask), [&](int task, int /*thread*/) {
+    const int end = std::min(rows, (task + 1) * kRowsPerTask);
+    for (int row = task * kRowsPerTask; row < end; ++row) body(row);
+  });
+}
+
+// A layer is at most three jobs: the shrink; a task a panel, for its product, expand and column-wise
+// epilogue; and whatever needs whole rows.
+class LinearLayers {
+ public:
+  explicit LinearLayers(Context& context);
+
+  // Once a step, before the two below.
+  void plan();
+  void embed(const EmbedArgs& args);
+  void run(LinearArgs args);
+  // Ends AddAndNorm, once each rank's share lies in its residual.
+  void add_up_and_norm(const AddAndNorm& add, const CpuRows& out) const;
+
+  const Extras& extras() const { return extras_; }
+  const Routes& routes() const { return routes_; }  // As the last router left them.
+  size_t scratch_bytes() const { return lora_.scratch_bytes() + whole_rows_->values.bytes(); }
+  void poison() const;
+
+ private:
+  void look_up(const EmbedArgs& args, int row) const;
+  void add_up_ranks(const Rows& residual, int rows) const;
+  void compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const;
+  void compute_and_store(const LinearArgs& args, int panel, RowRange rows) const;
+  void finish_rows(const LinearArgs& args, int rows);
+  void add_extra_logits(const LinearArgs& args);
+
+  Context& context_;
+  Lora lora_;
+  Extras extras_;
+  Extras logit_extras_;
+  std::vector<LoraRun> runs_;
+  std::vector<LoraRun> logit_runs_;
+  std::unique_ptr<CpuRows> whole_rows_;  // For the epilogues that need all of a row's outputs at once.
+  Routes routes_;
+};
+
+}  // namespace lorafleet::kernels::cpu

@@ -1,0 +1,163 @@
+// Multiplies by code - zero, which is exact in float32, and by the scale once a stretch of inputs. One block
+// of rows decodes in registers; several share a stretch decoded into the first-level cache. The bits are the
+// same.
+#include "kernels/cpu/linear/quantized.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/linear/quantized.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/device/register_block.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kStretchInputs = 128;
+constexpr int kAtOnce = InputGroups::kInputsAtOnce;
+constexpr size_t kPrefetchBytes = 4096;
+
+// Input `index` of the kAtOnce whose codes start at `codes`.
+template <Coding kCoding>
+struct CodedLine {
+  const std::byte* codes;
+  const Vec* zeros;  // [32 / kLanes]
+  int index;
+
+  HWY_INLINE VecPair at(int col) const { return {decode(col), decode(col + kHalfLine)}; }
+
+  HWY_INLINE Vec decode(int col) const {
+    if constexpr (kCoding == Coding::kFp8) {
+      // The sign, and below it the code's other bits, make a float16 that is 256 times too small.
+      const hn::Rebind<int16_t, Floats> halves;
+      const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(),
+                                   reinterpret_cast<const int8_t*>(codes) + index * kLineCols + col);
+      const auto bits = hn::AndNot(hn::Set(halves, 0x4000), hn::ShiftLeft<7>(hn::PromoteTo(halves, bytes)));
+      return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
+    } else {
+      // Under the exponent of 2^(23 - bit), a code at that bit of the mantissa counts whole numbers.
+      constexpr int kBits = code_bits(kCoding);
+      const int bit = index * kBits % 16;
+      auto words =
+          hn::LoadU(Words(), reinterpret_cast<const uint32_t*>(codes) + index * kBits / 32 * kLineCols + col);
+      if (index * kBits % 32 >= 16) words = hn::ShiftRight<16>(words);
+      const Vec power = splat(static_cast<float>(1 << (23 - bit)));
+      const auto biased =
+          hn::OrAnd(hn::BitCast(Words(), power), words, hn::Set(Words(), ((1U << kBits) - 1) << bit));
+      return hn::Sub(hn::BitCast(Floats(), biased), hn::Add(power, zeros[col / kLanes]));
+    }
+  }
+};
+
+// Up to kStretchInputs of one group.
+template <Coding kCoding>
+class Stretch {
+ public:
+  HWY_INLINE Stretch(const GroupHeader& header, const std::byte* codes, std::span<const int> inputs)
+      : header_(header), codes_(codes), inputs_(inputs) {}
+
+  template <int kRows>
+  HWY_INLINE void add_straight(const InputRows& in, float* sums) const {
+    if constexpr (kRows > 1) {
+      if (in.count < kRows) return add_straight<kRows - 1>(in, sums);
+    }
+    RegisterBlock<kRows> block;
+    for_each_line([&](int place, CodedLine<kCoding> line)
+                      HWY_ATTR { block.add(in.first + inputs_[place], in.stride, line); });
+    block.add_scaled_to(sums, header_.scales.data(), kUnit);
+  }
+
+  HWY_INLINE void add_decoded(const InputRows& in, float* sums) const {
+    alignas(64) float lines[kStretchInputs * kLineCols];
+    for_each_line([&](int place, CodedLine<kCoding> line) HWY_ATTR {
+#pragma GCC unroll 8
+      for (int col = 0; col < kLineCols; col += kLanes)
+        store(line.decode(col), lines + place * kLineCols + col);
+    });
+    for (int row = 0; row < in.count; row += kBlockRows)
+      add_block<kBlockRows>({in.first + row * in.stride, in.stride, in.count - row}, lines,
+                            sums + row * kLineCols);
+  }
+
+ private:
+  static constexpr float kUnit = kCoding == Coding::kFp8 ? 256 : 1;
+
+  template <class Body>
+  HWY_INLINE void for_each_line(const Body& body) const {
+    Vec zeros[kLineCols / kLanes];
+#pragma GCC unroll 8
+    for (int col = 0; col < kLineCols; col += kLanes) {
+      const auto bytes = hn::LoadU(hn::Rebind<uint8_t, Floats>(), &header_.zeros[col]);
+      zeros[col / kLanes] = hn::ConvertTo(Floats(), hn::PromoteTo(hn::RebindToSigned<Floats>(), bytes));
+    }
+    constexpr size_t kStep = code_bytes(kCoding, kAtOnce);
+    const std::byte* codes = codes_;
+    for (int first = 0; first < std::ssize(inputs_); first += kAtOnce, codes += kStep) {
+      prefetch_run(codes + kPrefetchBytes, kStep);
+#pragma GCC unroll 8
+      for (int index = 0; index < kAtOnce; ++index) body(first + index, {codes, zeros, index});
+    }
+  }
+
+  template <int kRows>
+  HWY_INLINE void add_block(const InputRows& in, const float* lines, float* sums) const {
+    if constexpr (kRows > 1) {
+      if (in.count < kRows) return add_block<kRows - 1>(in, lines, sums);
+    }
+    RegisterBlock<kRows> block;
+    for (const int input : inputs_) {
+      block.add(in.first + input, in.stride, WholeLine<float>{lines});
+      lines += kLineCols;
+    }
+    block.add_scaled_to(sums, header_.scales.data(), kUnit);
+  }
+
+  const GroupHeader& header_;
+  const std::byte* codes_;
+  std::span<const int> inputs_;
+};
+
+template <Coding kCoding>
+HWY_NOINLINE void multiply(const InputRows in, const Panel& panel, float* sums) {
+  // With more, the sums and the decoding's constants no longer fit the registers.
+  constexpr int kStraightRows = std::max(1, kBlockRows / 2);
+  const std::byte* next = panel.data;
+  int first = 0;
+  for (const int end : panel.groups->ends) {
+    const auto& header = *reinterpret_cast<const GroupHeader*>(next);
+    prefetch_run(next + kPrefetchBytes, sizeof(GroupHeader));
+    next += sizeof(GroupHeader);
+    while (first < end) {
+      const int count = std::min(kStretchInputs, end - first);
+      const Stretch<kCoding> stretch(header, next, std::span(panel.groups->inputs).subspan(first, count));
+      in.count <= kStraightRows ? stretch.template add_straight<kStraightRows>(in, sums)
+                                : stretch.add_decoded(in, sums);
+      next += code_bytes(kCoding, count);
+      first += count;
+    }
+  }
+}
+
+void multiply_quantized(const InputRows& in, const Panel& panel, float* sums) {
+  if (panel.coding == Coding::kFp8) return multiply<Coding::kFp8>(in, panel, sums);
+  if (panel.coding == Coding::kInt8) return multiply<Coding::kInt8>(in, panel, sums);
+  multiply<Coding::kInt4>(in, panel, sums);
+}
+
+}  // namespace
+}  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lorafleet::kernels::cpu {
+
+HWY_EXPORT(multiply_quantized);
+
+void multiply_quantized(const InputRows& in, const Panel& panel, float* sums) {
+  HWY_DYNAMIC_DISPATCH(multiply_quantized)(in, panel, sums);
+}
+
+}  // namespace lorafleet::kernels::cpu
+#endif

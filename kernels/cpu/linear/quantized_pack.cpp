@@ -1,0 +1,69 @@
+// Sorts a quantized matrix's inputs by group, and packs its codes into panels.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "kernels/cpu/linear/quantized.h"
+
+namespace lorafleet::kernels::cpu {
+namespace {
+
+// `place` counts within the group.
+void put_code(Coding coding, std::byte* codes, int place, int output, uint8_t code) {
+  if (coding == Coding::kFp8) {
+    codes[place * kLineCols + output] = std::byte{code};
+    return;
+  }
+  const int bit = place * code_bits(coding);
+  codes[(bit / 32 * kLineCols + output) * sizeof(uint32_t) + bit % 32 / 8] |= std::byte{code} << bit % 8;
+}
+
+}  // namespace
+
+InputGroups group_inputs(const TensorView& part) {
+  std::vector<int> group_of(part.cols);
+  for (int input = 0; input < part.cols; ++input)
+    group_of[input] = part.quantized->group_of(part.first_col + input);
+  std::vector<int> sorted(part.cols);
+  std::iota(sorted.begin(), sorted.end(), 0);
+  std::ranges::stable_sort(sorted, {}, [&](int input) { return group_of[input]; });
+
+  InputGroups groups;
+  for (size_t i = 0; i < sorted.size(); ++i) {
+    groups.inputs.push_back(sorted[i]);
+    if (i + 1 < sorted.size() && group_of[sorted[i + 1]] == group_of[sorted[i]]) continue;
+    groups.ends.push_back(round_up(static_cast<int>(groups.inputs.size()), InputGroups::kInputsAtOnce));
+    groups.inputs.resize(groups.ends.back());
+  }
+  return groups;
+}
+
+void pack_quantized(const TensorView& rows, const Panel& panel) {
+  const QuantizedMatrix& matrix = *rows.quantized;
+  const std::vector<int>& inputs = panel.groups->inputs;
+  std::vector<uint8_t> codes(matrix.in);
+  std::vector<float> scales(matrix.groups());
+  std::vector<uint8_t> zeros(matrix.groups());
+  for (int output = 0; output < rows.rows; ++output) {
+    matrix.read(rows.first_row + output, codes, scales, zeros);
+    std::byte* next = panel.data;
+    int begin = 0;
+    for (const int end : panel.groups->ends) {
+      const int group = matrix.group_of(rows.first_col + inputs[begin]);
+      auto& header = *reinterpret_cast<GroupHeader*>(next);
+      header.scales[output] = scales[group];
+      header.zeros[output] = zeros[group];
+      next += sizeof(GroupHeader);
+      for (int place = begin; place < end; ++place) {
+        // A group's inputs ascend, so input 0 is padding anywhere but at the start.
+        const bool is_padding = place > begin && inputs[place] == 0;
+        put_code(panel.coding, next, place - begin, output,
+                 is_padding ? zeros[group] : codes[rows.first_col + inputs[place]]);
+      }
+      next += code_bytes(panel.coding, end - begin);
+      begin = end;
+    }
+  }
+}
+
+}  // namespace lorafleet::kernels::cpu

@@ -1,0 +1,218 @@
+// The loop that both attention kernels share: an online softmax over tiles of 64 keys.
+//
+// A warp holds 16 queries. Heads are padded with zeros to Dim. Keys and values take turns in a ring of three
+// tiles, so that two are always on their way. Positions that the unit does not see are never read, since they
+// may be NaN.
+#pragma once
+
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/device/instructions.cuh"
+#include "kernels/cuda/device/launch.cuh"
+
+namespace lorafleet::kernels::cuda {
+
+inline constexpr int kAttentionWarps = 4;
+inline constexpr int kAttentionThreads = kAttentionWarps * kWarpSize;
+inline constexpr int kChunkKeys = 16;  // What one warp copies of a tile. It lies within one page.
+inline constexpr int kTileKeys = kAttentionWarps * kChunkKeys;
+inline constexpr float kNoScore = -1e30F;  // Finite, so that differences of two are never NaN.
+inline constexpr float kLog2OfE = 1.44269504F;
+
+constexpr int ring_bytes(int dim) { return 3 * kTileKeys * dim * 2; }
+
+// Calls `body` with the number type, and the padded head size as a constant.
+template <class Body>
+void with_type_and_dim(const Queue& queue, int head_dim, Body body) {
+  with_type(queue, [&](auto type) {
+    if (head_dim <= 64) return body(type, std::integral_constant<int, 64>{});
+    if (head_dim <= 128) return body(type, std::integral_constant<int, 128>{});
+    return body(type, std::integral_constant<int, kMaxHeadDim>{});
+  });
+}
+
+// A block's view of its unit.
+struct AttentionBlock {
+  const AttentionCall& call;
+  AttentionUnit unit;
+  int kv_head;
+
+  __device__ int group() const { return call.kv.heads / call.kv.kv_heads; }
+  __device__ int position_of(int query) const {
+    return unit.position + (unit.first_query + min(query, unit.queries - 1)) / group();
+  }
+  __device__ int first_key_of(int position) const {
+    return call.window > 0 ? max(0, position + 1 - call.window) : 0;
+  }
+  // In the queries and in the output.
+  __device__ int64_t offset_of(int query) const {
+    const int index = unit.first_query + query;
+    const int64_t row = unit.first_row + index / group();
+    return (row * call.kv.heads + kv_head * group() + index % group()) * call.kv.head_dim;
+  }
+};
+
+// Of a lane's two queries, g and g + 8: the highest score, and the sums weighted by 2^(score - highest).
+template <int Dim>
+struct Attended {
+  float out[Dim / 8][4] = {};
+  float highest[2] = {kNoScore, kNoScore};
+  float weight[2] = {};
+};
+
+__device__ inline float max_of_quad(float value) {
+  value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, 1));
+  return fmaxf(value, __shfl_xor_sync(kAllLanes, value, 2));
+}
+
+__device__ inline float sum_of_quad(float value) {
+  value += __shfl_xor_sync(kAllLanes, value, 1);
+  return value + __shfl_xor_sync(kAllLanes, value, 2);
+}
+
+// Vector `vector` of key `key` in a tile. The swizzle spreads eight keys over all banks.
+template <int Dim>
+__device__ inline int tile_index(int key, int vector) {
+  return key * (Dim / 8) + (vector ^ (key % 8));
+}
+
+// Copies this warp's chunk of a tile; its keys [begin, end) are live.
+template <int Dim>
+__device__ inline void fetch_chunk(uint4* chunk, const uint16_t* from, int head_dim, int begin, int end) {
+  constexpr int kVectors = Dim / 8, kKeysAtOnce = kWarpSize / kVectors;
+  const int lane = threadIdx.x % kWarpSize, vector = lane % kVectors;
+  if (8 * vector >= head_dim) end = 0;
+  from += lane / kVectors * head_dim + 8 * vector;
+#pragma unroll
+  for (int i = 0; i < kChunkKeys; i += kKeysAtOnce) {
+    const int key = i + lane / kVectors;
+    copy_async(chunk + tile_index<Dim>(key, vector), reinterpret_cast<const uint4*>(from + i * head_dim),
+               key >= begin && key < end);
+  }
+}
+
+// Turns a tile's scores into weights, and rescales what `attended` holds to the new highest score.
+template <int Dim, int Blocks>
+__device__ inline void weigh_scores(float (&scores)[Blocks][4], Attended<Dim>& attended) {
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    float highest = attended.highest[h];
+#pragma unroll
+    for (int n = 0; n < Blocks; ++n) highest = fmaxf(highest, fmaxf(scores[n][2 * h], scores[n][2 * h + 1]));
+    highest = max_of_quad(highest);
+    const float fade = power_of_two(attended.highest[h] - highest);
+    attended.highest[h] = highest;
+    attended.weight[h] *= fade;
+#pragma unroll
+    for (int i = 0; i < 2 * Blocks; ++i) {
+      float& score = scores[i / 2][2 * h + i % 2];
+      score = power_of_two(score - highest);
+      attended.weight[h] += score;
+    }
+#pragma unroll
+    for (int i = 0; i < Dim / 4; ++i) attended.out[i / 2][2 * h + i % 2] *= fade;
+  }
+}
+
+// Attends queries [first_query, first_query + 16) to keys [begin, end). With Chunks = 4 the warp takes every
+// key of a tile; with 1, only those that it copied. It calls await_inputs().
+template <class T, int Dim, int Chunks>
+__device__ inline void attend(const AttentionBlock& block, int first_query, int begin, int end, uint4* ring,
+                              Attended<Dim>& attended) {
+  constexpr int kTileVectors = kTileKeys * Dim / 8, kChunkVectors = kChunkKeys * Dim / 8;
+  const AttentionCall& call = block.call;
+  const KvView& kv = call.kv;
+  const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize, g = lane / 4, t = lane % 4;
+  const int own_key = warp * kChunkKeys, first_tile = begin / kChunkKeys * kChunkKeys;
+  const auto meet = [] { Chunks == 1 ? __syncwarp() : __syncthreads(); };
+
+  const int* pages = call.slots.pages + static_cast<int64_t>(block.unit.slot) * call.slots.max_pages;
+  const auto page_of = [&](int tile) {
+    return tile + own_key < end ? pages[(tile + own_key) >> kv.page_shift] : 0;
+  };
+  const auto fetch = [&](int tile, int page, int head, int turn) {
+    if (tile < end) {
+      const int key = tile + own_key, token = (head << kv.page_shift) + (key & ((1 << kv.page_shift) - 1));
+      fetch_chunk<Dim>(ring + turn * kTileVectors + warp * kChunkVectors,
+                       kv.layer + page * kv.page_elements + token * kv.head_dim, kv.head_dim, begin - key,
+                       end - key);
+    }
+    end_copy_group();
+  };
+  const int first_page = page_of(first_tile);
+  int next_page = page_of(first_tile + kTileKeys);
+  await_inputs();
+  fetch(first_tile, first_page, block.kv_head, 0);
+  fetch(first_tile, first_page, kv.kv_heads + block.kv_head, 1);
+
+  unsigned queries[Dim / 8][2];
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const int query = first_query + g + 8 * h, live_cols = query < block.unit.queries ? kv.head_dim : 0;
+    const auto* from = reinterpret_cast<const unsigned*>(call.queries + block.offset_of(query)) + t;
+#pragma unroll
+    for (int i = 0; i < Dim / 8; ++i) queries[i][h] = 8 * i < live_cols ? from[4 * i] : 0;
+  }
+  const int positions[2] = {block.position_of(first_query + g), block.position_of(first_query + g + 8)};
+  const unsigned window = call.window > 0 ? call.window : INT32_MAX;
+  // All the warp's queries see keys [plain_begin, plain_end).
+  const int plain_begin = max(begin, block.first_key_of(block.position_of(first_query + 15)));
+  const int plain_end = min(end, block.position_of(first_query) + 1);
+  const float scale = call.scale * kLog2OfE;
+  const int first_key = Chunks == 1 ? own_key : 0;
+
+  for (int tile = first_tile, turn = 0; tile < end; tile += kTileKeys, turn = (turn + 2) % 3) {
+    const int page = next_page;
+    next_page = page_of(tile + 2 * kTileKeys);
+    await_copies<1>();
+    meet();
+    fetch(tile + kTileKeys, page, block.kv_head, (turn + 2) % 3);
+
+    float scores[2 * Chunks][4] = {};
+    const uint4* keys = ring + turn * kTileVectors + first_key * (Dim / 8);
+#pragma unroll
+    for (int i = 0; i < Dim / 16; ++i) {
+      const uint4 q = {queries[2 * i][0], queries[2 * i][1], queries[2 * i + 1][0], queries[2 * i + 1][1]};
+#pragma unroll
+      for (int c = 0; c < Chunks; ++c) {
+        const uint4 k = load_fragments(keys + c * kChunkVectors +
+                                       tile_index<Dim>(lane / 16 * 8 + lane % 8, 2 * i + lane / 8 % 2));
+        multiply_16<T>(scores[2 * c], q, k.x, k.y);
+        multiply_16<T>(scores[2 * c + 1], q, k.z, k.w);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 8 * Chunks; ++i) scores[i / 4][i % 4] *= scale;
+    if (tile + first_key < plain_begin || tile + first_key + Chunks * kChunkKeys > plain_end) {
+#pragma unroll
+      for (int i = 0; i < 8 * Chunks; ++i) {
+        const int key = tile + first_key + i / 4 * 8 + 2 * t + i % 2;
+        const bool seen =
+            key >= begin && key < end && static_cast<unsigned>(positions[i / 2 % 2] - key) < window;
+        if (!seen) scores[i / 4][i % 4] = -INFINITY;
+      }
+    }
+    weigh_scores(scores, attended);
+
+    await_copies<1>();
+    meet();
+    fetch(tile + kTileKeys, page, kv.kv_heads + block.kv_head, turn);
+    const uint4* values = ring + (turn + 1) % 3 * kTileVectors + first_key * (Dim / 8);
+#pragma unroll
+    for (int c = 0; c < Chunks; ++c) {
+      const float (&low)[4] = scores[2 * c], (&high)[4] = scores[2 * c + 1];
+      const uint4 weights = {pack_pair<T>(low[0], low[1]), pack_pair<T>(low[2], low[3]),
+                             pack_pair<T>(high[0], high[1]), pack_pair<T>(high[2], high[3])};
+#pragma unroll
+      for (int i = 0; i < Dim / 16; ++i) {
+        const uint4 v = load_fragments_transposed(values + c * kChunkVectors +
+                                                  tile_index<Dim>(lane % 16, 2 * i + lane / 16));
+        multiply_16<T>(attended.out[2 * i], weights, v.x, v.y);
+        multiply_16<T>(attended.out[2 * i + 1], weights, v.z, v.w);
+      }
+    }
+  }
+#pragma unroll
+  for (float& weight : attended.weight) weight = sum_of_quad(weight);
+}
+
+}  // namespace lorafleet::kernels::cuda

@@ -1,0 +1,43 @@
+// Attention for prefill: a block's four warps each take 16 queries, and share every tile of keys.
+#include "kernels/cuda/attention/attention.cuh"
+
+namespace lorafleet::kernels::cuda {
+namespace {
+
+template <class T, int Dim>
+__global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
+    attend_queries(const __grid_constant__ AttentionCall call) {
+  uint4* ring = dynamic_shared();
+  const AttentionBlock block = {call, call.units[blockIdx.x / call.kv.kv_heads],
+                                static_cast<int>(blockIdx.x % call.kv.kv_heads)};
+  const int first_query = threadIdx.x / kWarpSize * 16, lane = threadIdx.x % kWarpSize;
+  Attended<Dim> attended;
+  attend<T, Dim, kAttentionWarps>(block, first_query, block.first_key_of(block.position_of(0)),
+                                  block.position_of(kWideQueries - 1) + 1, ring, attended);
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const int query = first_query + lane / 4 + 8 * h;
+    if (query >= block.unit.queries) break;
+    auto* to = reinterpret_cast<unsigned*>(call.out + block.offset_of(query)) + lane % 4;
+    const float scale = 1 / attended.weight[h];
+#pragma unroll
+    for (int i = 0; i < Dim / 8; ++i) {
+      if (8 * i >= call.kv.head_dim) break;
+      to[4 * i] = pack_pair<T>(attended.out[i][2 * h] * scale, attended.out[i][2 * h + 1] * scale);
+    }
+  }
+}
+
+}  // namespace
+
+void attend_wide(const Queue& queue, const AttentionCall& call, int units) {
+  with_type_and_dim(queue, call.kv.head_dim, [&]<class T, int Dim>(T, std::integral_constant<int, Dim>) {
+    const Grid grid = {.blocks = dim3(units * call.kv.kv_heads),
+                       .threads = kAttentionThreads,
+                       .shared_bytes = ring_bytes(Dim),
+                       .start = Start::kEarly};
+    launch(queue, attend_queries<T, Dim>, grid, call);
+  });
+}
+
+}  // namespace lorafleet::kernels::cuda

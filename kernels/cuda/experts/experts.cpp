@@ -1,0 +1,86 @@
+// Orders the experts' kernels.
+#include "kernels/cuda/experts/experts.h"
+
+#include <algorithm>
+
+namespace lorafleet::kernels::cuda {
+
+Experts::Experts(const BackendSetup& setup, const BaseProducts& products)
+    : spec_(setup.spec),
+      products_(products),
+      lora_lists_(setup, modules_in(spec_, model::Product::kExperts)),
+      choices_(static_cast<size_t>(setup.limits.max_rows) * spec_.experts.active),
+      pairs_(choices_.size()),
+      units_(choices_.size()),
+      unit_count_(1),
+      y_(choices_.size() * std::max(2 * spec_.experts.intermediate, spec_.hidden)),
+      inner_(std::max(choices_.size() * spec_.experts.intermediate,
+                      static_cast<size_t>(setup.limits.max_rows) * spec_.hidden)) {}
+
+void Experts::stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload) {
+  loras_ = lora_lists_.stage(batch.segments, step.bucket, forms, step.pool->data(), upload);
+}
+
+// A unit holds twice the mean of an expert's pairs, so that few experts are read twice.
+UnitRows Experts::unit_rows(int bucket) const {
+  const int wanted = std::min(bucket, divide_up(2 * bucket * spec_.experts.active, spec_.experts.count));
+  if (wanted <= static_cast<int>(UnitRows::kFew)) return UnitRows::kFew;
+  return wanted <= 2 * static_cast<int>(UnitRows::kSome) ? UnitRows::kSome : UnitRows::kMany;
+}
+
+void Experts::route(const StepView& step, const LinearResult& logits, const Route& route) const {
+  const model::Experts& experts = spec_.experts;
+  route_rows(step.queue, step.slots, step.bucket, logits,
+             {experts.count, experts.active, experts.groups, experts.active_groups, experts.scoring,
+              experts.normalize, experts.scale, values_of(route.choice_bias), choices_.data()});
+  sort_pairs(step.queue,
+             {choices_.data(), step.bucket * experts.active, experts.count,
+              static_cast<int>(unit_rows(step.bucket)), pairs_.data(), units_.data(), unit_count_.data()});
+}
+
+uint16_t* Experts::run(const StepView& step, const ExpertsArgs& args) const {
+  const model::Experts& experts = spec_.experts;
+  const Pairs pairs = {choices_.data(), step.bucket, experts.active};
+  run_linear(step, *args.gate_up.weight,
+             {table_entry(experts.count, args.layer, traits_of(args.gate_up.linear).first), 2,
+              rows_of(args.in).numbers(), spec_.hidden, experts.active, experts.intermediate, y_.data()});
+  activate_pairs(step.queue, pairs, args.activation, y_.data(), experts.intermediate, inner_.data());
+  run_linear(step, *args.down.weight,
+             {table_entry(experts.count, args.layer, traits_of(args.down.linear).first), 1, inner_.data(),
+              experts.intermediate, 1, spec_.hidden, y_.data()});
+  add_up_pairs(step.queue, pairs, y_.data(),
+               args.shared != nullptr ? rows_of(args.shared).numbers() : nullptr, spec_.hidden,
+               inner_.data());
+  return inner_.data();
+}
+
+void Experts::run_linear(const StepView& step, const Matrix& weight, const ExpertLinear& linear) const {
+  const model::Experts& experts = spec_.experts;
+  const auto& packed = dynamic_cast<const PackedMatrix&>(weight);
+  invariant(std::ssize(packed.parts) == experts.count * linear.modules && packed.most_rows == linear.outs &&
+                packed.in_cols == linear.in_cols,
+            "a matrix has its experts' shapes");
+  const UnitRows form = unit_rows(step.bucket);
+  const int rows = static_cast<int>(form);
+  const int pair_count = step.bucket * experts.active;
+  // An expert's first pair opens a unit, and so does every `rows`-th after it.
+  const int used = std::min(experts.count, pair_count);
+  products_.run(step.queue, packed,
+                {.unit_rows = form,
+                 .rows = (used + (pair_count - used) / rows) * rows,
+                 .sorted = {units_.data(), unit_count_.data(), pairs_.data(), linear.pairs_per_row},
+                 .parts = linear.modules,
+                 .in = linear.in,
+                 .in_stride = linear.in_cols,
+                 .out = linear.y,
+                 .out_stride = linear.modules * linear.outs});
+  if (loras_.rows != nullptr)
+    add_expert_loras(step.queue, {choices_.data(), step.bucket, experts.active}, loras_, linear);
+}
+
+void Experts::poison(cudaStream_t stream) const {
+  y_.poison(stream);
+  inner_.poison(stream);
+}
+
+}  // namespace lorafleet::kernels::cuda

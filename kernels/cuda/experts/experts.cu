@@ -1,0 +1,77 @@
+// What follows the experts' grouped products: the LoRAs, the activation and the weighted sum.
+#include "kernels/cuda/experts/experts.h"
+#include "kernels/cuda/linear/epilogue.cuh"
+#include "kernels/cuda/lora/row_loras.cuh"
+
+namespace lorafleet::kernels::cuda {
+namespace {
+
+constexpr int kLoraThreads = 256;
+constexpr int kThreads = 128;
+
+// The grid is (pairs, modules).
+template <class T>
+__global__ void __launch_bounds__(kLoraThreads)
+    add_pair_loras(const Pairs pairs, const __grid_constant__ RowLoras loras, const ExpertLinear linear) {
+  const int pair = blockIdx.x, expert = pairs.choices[pair].expert;
+  if (expert < 0) return;
+  add_row_loras<T>(
+      loras, pair / pairs.active, linear.first_entry + model::kModulesPerExpert * expert + blockIdx.y,
+      linear.in + static_cast<int64_t>(pair / linear.pairs_per_row) * linear.in_cols, linear.in_cols, 0,
+      linear.outs, linear.y + (static_cast<int64_t>(pair) * linear.modules + blockIdx.y) * linear.outs);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) activate_pair(const Pairs pairs, model::Activation activation,
+                                                          const uint16_t* y, int cols, uint16_t* out) {
+  const int pair = blockIdx.x, col = 8 * (blockIdx.y * kThreads + threadIdx.x);
+  if (col >= cols || pairs.choices[pair].expert < 0) return;
+  Floats values = unpack<T>(eight_at(y, pair, 2 * cols, col));
+  const Floats up = unpack<T>(eight_at(y, pair, 2 * cols, cols + col));
+#pragma unroll
+  for (int i = 0; i < 8; ++i) values.at[i] = activated(activation, values.at[i]) * up.at[i];
+  eight_at(out, pair, cols, col) = pack<T>(values);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    add_up_row(const Pairs pairs, const uint16_t* y, const uint16_t* shared, int cols, uint16_t* out) {
+  release_next();
+  const int row = blockIdx.x, first = row * pairs.active, col = 8 * (blockIdx.y * kThreads + threadIdx.x);
+  if (col >= cols || pairs.choices[first].expert < 0) return;
+  Floats sums = unpack<T>(shared != nullptr ? eight_at(shared, row, cols, col) : uint4{});
+#pragma unroll 4
+  for (int pair = first; pair < first + pairs.active; ++pair) {
+    const Floats values = unpack<T>(eight_at(y, pair, cols, col));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums.at[i] += pairs.choices[pair].weight * values.at[i];
+  }
+  eight_at(out, row, cols, col) = pack<T>(sums);
+}
+
+Grid grid_of(int rows, int cols) {
+  return {.blocks = dim3(rows, divide_up(cols, 8 * kThreads)), .threads = kThreads};
+}
+
+}  // namespace
+
+void add_expert_loras(const Queue& queue, const Pairs& pairs, const RowLoras& loras,
+                      const ExpertLinear& linear) {
+  const Grid grid = {.blocks = dim3(pairs.rows * pairs.active, linear.modules), .threads = kLoraThreads};
+  with_type(queue, [&]<class T>(T) { launch(queue, add_pair_loras<T>, grid, pairs, loras, linear); });
+}
+
+void activate_pairs(const Queue& queue, const Pairs& pairs, model::Activation activation, const uint16_t* y,
+                    int cols, uint16_t* out) {
+  const Grid grid = grid_of(pairs.rows * pairs.active, cols);
+  with_type(queue,
+            [&]<class T>(T) { launch(queue, activate_pair<T>, grid, pairs, activation, y, cols, out); });
+}
+
+void add_up_pairs(const Queue& queue, const Pairs& pairs, const uint16_t* y, const uint16_t* shared, int cols,
+                  uint16_t* out) {
+  const Grid grid = grid_of(pairs.rows, cols);
+  with_type(queue, [&]<class T>(T) { launch(queue, add_up_row<T>, grid, pairs, y, shared, cols, out); });
+}
+
+}  // namespace lorafleet::kernels::cuda

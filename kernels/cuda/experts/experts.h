@@ -1,0 +1,64 @@
+// A layer's experts. Every launch depends on the step's bucket alone, so a graph can record them.
+#pragma once
+
+#include "kernels/cuda/experts/routing.h"
+#include "kernels/cuda/linear/base_products.h"
+#include "kernels/cuda/lora/row_loras.h"
+#include "kernels/cuda/step_view.h"
+
+namespace lorafleet::kernels::cuda {
+
+// Rows of inputs and outputs are pairs, as routing.h numbers them.
+struct Pairs {
+  const ExpertChoice* choices = nullptr;
+  int rows = 0;
+  int active = 0;
+};
+
+// One of an expert's two linear layers. Its modules have `outs` outputs each, side by side in y.
+struct ExpertLinear {
+  int first_entry = 0;  // In an adapter's table, for expert 0.
+  int modules = 0;
+  const uint16_t* in = nullptr;
+  int in_cols = 0;
+  int pairs_per_row = 0;  // Of `in`.
+  int outs = 0;
+  uint16_t* y = nullptr;
+};
+
+void add_expert_loras(const Queue& queue, const Pairs& pairs, const RowLoras& loras,
+                      const ExpertLinear& linear);
+// y is [pairs, 2 × cols].
+void activate_pairs(const Queue& queue, const Pairs& pairs, model::Activation activation, const uint16_t* y,
+                    int cols, uint16_t* out);
+// out[row] = shared[row], unless that is null, + weight × y[pair] for each of its pairs in turn.
+void add_up_pairs(const Queue& queue, const Pairs& pairs, const uint16_t* y, const uint16_t* shared, int cols,
+                  uint16_t* out);
+
+class Experts {
+ public:
+  Experts(const BackendSetup& setup, const BaseProducts& products);
+
+  void stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload);
+  void route(const StepView& step, const LinearResult& logits, const Route& route) const;
+  // Returns this rank's share of y, [bucket, hidden].
+  uint16_t* run(const StepView& step, const ExpertsArgs& args) const;
+  void poison(cudaStream_t stream) const;
+
+ private:
+  UnitRows unit_rows(int bucket) const;
+  void run_linear(const StepView& step, const Matrix& weight, const ExpertLinear& linear) const;
+
+  const model::ModelSpec& spec_;
+  const BaseProducts& products_;
+  RowLoraLists lora_lists_;
+  RowLoras loras_;
+  DeviceArray<ExpertChoice> choices_;
+  DeviceArray<int> pairs_;
+  DeviceArray<PairUnit> units_;
+  DeviceArray<int> unit_count_;
+  DeviceArray<uint16_t> y_;      // Of gate and up, and then of down.
+  DeviceArray<uint16_t> inner_;  // Down's inputs, and then the rows' sums.
+};
+
+}  // namespace lorafleet::kernels::cuda

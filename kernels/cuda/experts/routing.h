@@ -1,0 +1,45 @@
+// Chooses each row's experts, and sorts the (row, expert) pairs by expert. Pair p is choice p % active of row
+// p / active.
+#pragma once
+
+#include "kernels/cuda/linear/epilogue.h"
+#include "kernels/cuda/linear/product.h"
+
+namespace lorafleet::kernels::cuda {
+
+struct alignas(8) ExpertChoice {
+  int expert = 0;  // -1 in a row that only pads the step.
+  float weight = 0;
+};
+
+// model::Experts, without what a kernel cannot take.
+struct RouteArgs {
+  int count = 0;
+  int active = 0;
+  int groups = 0;
+  int active_groups = 0;
+  model::Scoring scoring = model::Scoring::kSoftmax;
+  bool normalize = false;
+  float scale = 0;
+  const float* choice_bias = nullptr;  // Or null.
+  ExpertChoice* choices = nullptr;     // [rows, active], the best first.
+};
+
+// `result` is in float32.
+void route_rows(const Queue& queue, const SlotsView& slots, int rows, const LinearResult& result,
+                const RouteArgs& args);
+
+struct SortArgs {
+  const ExpertChoice* choices = nullptr;
+  int pair_count = 0;
+  int experts = 0;
+  int unit_rows = 0;
+  int* pairs = nullptr;
+  PairUnit* units = nullptr;
+  int* unit_count = nullptr;
+};
+
+// The order among one expert's pairs is not fixed. No bit of a pair's result depends on its place.
+void sort_pairs(const Queue& queue, const SortArgs& args);
+
+}  // namespace lorafleet::kernels::cuda

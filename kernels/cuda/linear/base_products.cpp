@@ -1,0 +1,85 @@
+// Few rows go through the packed codes. Many go through cuBLASLt, a stretch of dequantized outputs at a time.
+#include "kernels/cuda/linear/base_products.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace lorafleet::kernels::cuda {
+namespace {
+
+// Each unit of rows reads the codes again, which past this costs more than writing the weights out once.
+constexpr int kMostPackedRows = 64;
+// cuBLASLt takes every matrix to start at a multiple of 256 bytes.
+constexpr int kStretchUnit = 128;
+constexpr int kMostStretchOuts = 1 << 16;
+
+// 64 MiB at 8,192 rows, or else 1,024 rows of the matrix with the most inputs.
+size_t scratch_elements_of(const BackendSetup& setup) {
+  int widest = 0;
+  for (const model::Linear linear : linears_of(setup.spec))
+    widest = std::max(widest, shape_of(setup.spec, modules_of(setup.spec, linear).front()).in);
+  return std::max(size_t{4096} * std::min(setup.limits.max_rows, 8192),
+                  size_t{1024} * (widest + kPackedCols));
+}
+
+}  // namespace
+
+BaseProducts::BaseProducts(const BackendSetup& setup)
+    : gemm_(setup.pages.dtype), scratch_elements_(scratch_elements_of(setup)) {}
+
+void BaseProducts::admit(const PackedMatrix& matrix, int parts_per_row) {
+  if (static_cast<size_t>(UnitRows::kMany) * parts_per_row * matrix.ordered_cols > scratch_elements_) {
+    throw InputError(
+        fmt::format("the CUDA back end pads each quantization group to {} inputs, and has no room for the {} "
+                    "that {} become",
+                    kStepCols, matrix.ordered_cols, matrix.in_cols));
+  }
+  if (scratch_.size() == 0) scratch_ = DeviceArray<uint16_t>(scratch_elements_);
+}
+
+void BaseProducts::run(const Queue& queue, const GemmShape& shape, const uint16_t* in, const Matrix& weight,
+                       void* out) {
+  if (const auto* plain = dynamic_cast<const CudaMatrix*>(&weight)) {
+    invariant(plain->rows == shape.out_cols && plain->cols == shape.in_cols,
+              "a matrix has its linear layer's shape");
+    return gemm_.run(queue.stream, shape, in, plain->values.data(), out);
+  }
+  const auto& packed = dynamic_cast<const PackedMatrix&>(weight);
+  invariant(packed.parts.back().first_out + packed.parts.back().rows == shape.out_cols &&
+                packed.in_cols == shape.in_cols,
+            "a matrix has its linear layer's shape");
+  if (shape.rows <= kMostPackedRows) {
+    return run(
+        queue, packed,
+        {.unit_rows = shape.rows <= static_cast<int>(UnitRows::kFew) ? UnitRows::kFew : UnitRows::kSome,
+         .rows = shape.rows,
+         .parts = static_cast<int>(packed.parts.size()),
+         .in = in,
+         .in_stride = shape.in_cols,
+         .out = out,
+         .out_stride = shape.out_stride,
+         .out_in_float32 = shape.out_type == DType::kFloat32});
+  }
+  const int at_once = std::min(
+      kMostStretchOuts, static_cast<int>(scratch_.size() / shape.in_cols) / kStretchUnit * kStretchUnit);
+  for (int first = 0; first < shape.out_cols; first += at_once) {
+    GemmShape stretch = shape;
+    stretch.out_cols = std::min(at_once, shape.out_cols - first);
+    dequantize(queue, packed, first, stretch.out_cols, scratch_.data());
+    gemm_.run(queue.stream, stretch, in, scratch_.data(),
+              static_cast<std::byte*>(out) + first * size_of(shape.out_type));
+  }
+}
+
+void BaseProducts::run(const Queue& queue, const PackedMatrix& matrix, const ProductArgs& args) const {
+  multiply_packed(queue, matrix, args, {scratch_.data(), scratch_.size()});
+}
+
+void BaseProducts::poison(cudaStream_t stream) const {
+  if (scratch_.size() > 0) scratch_.poison(stream);
+}
+
+}  // namespace lorafleet::kernels::cuda

@@ -1,0 +1,28 @@
+// W in, by whichever kernel suits the matrix and the rows.
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/cuda/linear/gemm.h"
+#include "kernels/cuda/linear/product.h"
+
+namespace lorafleet::kernels::cuda {
+
+class BaseProducts {
+ public:
+  explicit BaseProducts(const BackendSetup& setup);
+
+  // For each packed matrix, when it is made. Throws InputError if the scratch space is too small for it.
+  void admit(const PackedMatrix& matrix, int parts_per_row);
+
+  void run(const Queue& queue, const GemmShape& shape, const uint16_t* in, const Matrix& weight, void* out);
+  void run(const Queue& queue, const PackedMatrix& matrix, const ProductArgs& args) const;
+  void poison(cudaStream_t stream) const;
+
+ private:
+  Gemm gemm_;
+  size_t scratch_elements_;
+  // Dequantized weights, or inputs in a part's order. Taken with the first packed matrix.
+  DeviceArray<uint16_t> scratch_;
+};
+
+}  // namespace lorafleet::kernels::cuda

@@ -1,0 +1,213 @@
+// The weights are the left operand, 16 outputs at a time, and the rows the right one, 8 at a time. Both hold
+// inputs [8t, 8t + 8) of a step in lane 4g + t, which only reorders the sum.
+#include <algorithm>
+
+#include "base/error.h"
+#include "kernels/cuda/linear/matrix_pack.cuh"
+#include "kernels/cuda/linear/product.h"
+
+namespace lorafleet::kernels::cuda {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarpSize;
+
+// The block's warps either split the inputs, so that even a small matrix fills the GPU, or the outputs, so
+// that they share the rows in the cache.
+template <UnitRows Rows>
+struct Form {
+  static constexpr int kRows = static_cast<int>(Rows);
+  static constexpr int kProducts = kRows / 8;
+  static constexpr int kTiles = Rows == UnitRows::kFew ? 1 : 2;  // Of a warp.
+  static constexpr int kSplits = Rows == UnitRows::kMany ? 1 : kWarps;
+  static constexpr int kBlockTiles = kTiles * kWarps / kSplits;
+  static constexpr int kVectorsAtOnce = 4 / kTiles;  // Of a lane, for each tile.
+  using Sums = float[kTiles][kProducts][4];
+};
+
+// The grid is (units, outputs, parts).
+struct Product {
+  ProductArgs args;
+  const PackedPart* parts;
+  int in_cols;
+  int first_unit;
+  uint16_t* ordered;  // [the grid's units, parts, unit_rows, ordered_cols]
+  int ordered_cols;
+
+  // Its count is 0 past the last.
+  __device__ PairUnit unit() const {
+    const int index = first_unit + blockIdx.x, most = static_cast<int>(args.unit_rows);
+    if (args.sorted.units == nullptr) return {0, index * most, min(most, args.rows - index * most)};
+    return index < *args.sorted.unit_count ? args.sorted.units[index] : PairUnit{};
+  }
+  __device__ PackedPart part_of(const PairUnit& unit) const {
+    return parts[unit.expert * args.parts + blockIdx.z];
+  }
+  __device__ int pair_of(const PairUnit& unit, int row) const {
+    return args.sorted.units != nullptr ? args.sorted.pairs[unit.first + row] : unit.first + row;
+  }
+  __device__ const uint16_t* inputs_of(const PairUnit& unit, int row) const {
+    return args.in + static_cast<int64_t>(pair_of(unit, row) / args.sorted.pairs_per_row) * args.in_stride +
+           blockIdx.z * args.in_part_stride;
+  }
+  __device__ uint16_t* ordered_inputs_of(int row) const {
+    const int64_t first_row = (blockIdx.x * args.parts + blockIdx.z) * static_cast<int>(args.unit_rows);
+    return ordered + (first_row + row) * ordered_cols;
+  }
+};
+
+// Here blockIdx.y is a row of the unit.
+__global__ void __launch_bounds__(kThreads) order_inputs(const __grid_constant__ Product product) {
+  const PairUnit unit = product.unit();
+  if (static_cast<int>(blockIdx.y) >= unit.count) return;
+  const PackedPart part = product.part_of(unit);
+  if (part.order == nullptr) return;
+  const uint16_t* from = product.inputs_of(unit, blockIdx.y);
+  uint16_t* to = product.ordered_inputs_of(blockIdx.y);
+#pragma unroll 4
+  for (int col = threadIdx.x; col < part.chunks * kPackedCols; col += kThreads) {
+    const int input = part.order[col];
+    to[col] = input >= 0 ? from[input] : 0;
+  }
+}
+
+// The rows that a lane reads: row g of every eight, or null. Past `cols` they count as zeros.
+template <class F>
+struct LaneRows {
+  const uint16_t* at[F::kProducts];
+  int count;  // The unit's.
+  int cols;
+};
+
+template <class T, class F, Coding C>
+__device__ void add_step(const PackedChunk<T, C> (&chunks)[F::kTiles], int step, int col,
+                         const LaneRows<F>& rows, typename F::Sums& sums) {
+  uint4 weights[F::kTiles][2];
+#pragma unroll
+  for (int i = 0; i < 2 * F::kTiles; ++i) weights[i / 2][i % 2] = chunks[i / 2].values(step, i % 2);
+#pragma unroll
+  for (int n = 0; n < F::kProducts; ++n) {
+    if (n > 0 && 8 * n >= rows.count) break;
+    const bool live = rows.at[n] != nullptr && col < rows.cols;
+    const uint4 x = live ? *reinterpret_cast<const uint4*>(rows.at[n] + col) : uint4{};
+#pragma unroll
+    for (int tile = 0; tile < F::kTiles; ++tile) {
+      const uint4 &low = weights[tile][0], &high = weights[tile][1];
+      float unscaled[4] = {};
+      float (&c)[4] = C == Coding::kFloat ? sums[tile][n] : unscaled;
+      multiply_16<T>(c, {low.x, high.x, low.y, high.y}, x.x, x.y);
+      multiply_16<T>(c, {low.z, high.z, low.w, high.w}, x.z, x.w);
+      if constexpr (C != Coding::kFloat) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[tile][n][i] += chunks[tile].scale(step, i / 2) * unscaled[i];
+      }
+    }
+  }
+}
+
+// All the loads of several chunks start before any is used. Past the part's end, they repeat its last.
+template <class T, class F, Coding C>
+__device__ void add_chunks(const PackedPart& part, int first_tile, const LaneRows<F>& rows,
+                           typename F::Sums& sums) {
+  constexpr int kAtOnce = std::max(1, F::kVectorsAtOnce / words_per_eight(C));
+  const int last_tile = (part.rows - 1) / kPackedRows;
+  for (int first = threadIdx.x / kWarpSize % F::kSplits; first < part.chunks; first += kAtOnce * F::kSplits) {
+    PackedChunk<T, C> chunks[kAtOnce][F::kTiles];
+#pragma unroll
+    for (int i = 0; i < kAtOnce * F::kTiles; ++i) {
+      chunks[i / F::kTiles][i % F::kTiles].load(part, min(first_tile + i % F::kTiles, last_tile),
+                                                min(first + i / F::kTiles * F::kSplits, part.chunks - 1));
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce * kChunkSteps; ++i) {
+      const int chunk = first + i / kChunkSteps * F::kSplits, step = i % kChunkSteps;
+      const int col = chunk * kPackedCols + step * kStepCols + threadIdx.x % 4 * 8;
+      if (chunk < part.chunks) add_step<T, F, C>(chunks[i / kChunkSteps], step, col, rows, sums);
+    }
+  }
+}
+
+template <class T, class F>
+__global__ void __launch_bounds__(kThreads) multiply_unit(const __grid_constant__ Product product) {
+  release_next();
+  const PairUnit unit = product.unit();
+  if (unit.count == 0) return;
+  const PackedPart part = product.part_of(unit);
+  const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
+  const int first_tile = blockIdx.y * F::kBlockTiles + warp / F::kSplits * F::kTiles;
+  if (first_tile * kPackedRows >= part.rows) return;
+
+  LaneRows<F> rows = {{}, unit.count, part.order != nullptr ? part.chunks * kPackedCols : product.in_cols};
+#pragma unroll
+  for (int n = 0; n < F::kProducts; ++n) {
+    const int row = 8 * n + lane / 4;
+    if (row < unit.count)
+      rows.at[n] = part.order != nullptr ? product.ordered_inputs_of(row) : product.inputs_of(unit, row);
+  }
+  typename F::Sums sums = {};
+  with_coding(part.coding,
+              [&](auto coding) { add_chunks<T, F, decltype(coding)::value>(part, first_tile, rows, sums); });
+
+  constexpr int kSums = F::kTiles * F::kProducts * 4;
+  const auto sum_at = [&](int i) { return sums[i / 4 / F::kProducts][i / 4 % F::kProducts][i % 4]; };
+  const auto store = [&](int i, float value) {
+    const int out = (first_tile + i / 4 / F::kProducts) * kPackedRows + i % 4 / 2 * 8 + lane / 4;
+    const int row = i / 4 % F::kProducts * 8 + lane % 4 * 2 + i % 2;
+    if (out >= part.rows || row >= unit.count) return;
+    const ProductArgs& args = product.args;
+    const int64_t index =
+        static_cast<int64_t>(product.pair_of(unit, row)) * args.out_stride + part.first_out + out;
+    if (args.out_in_float32) {
+      static_cast<float*>(args.out)[index] = value;
+    } else {
+      static_cast<uint16_t*>(args.out)[index] = static_cast<uint16_t>(pack_pair<T>(value, 0));
+    }
+  };
+  if constexpr (F::kSplits == 1) {
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) store(i, sum_at(i));
+  } else {
+    __shared__ float split_sums[kWarps][kSums][kWarpSize];
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) split_sums[warp][i][lane] = sum_at(i);
+    __syncthreads();
+    for (int i = warp; i < kSums; i += kWarps) {
+      float total = 0;
+#pragma unroll
+      for (const auto& split : split_sums) total += split[i][lane];
+      store(i, total);
+    }
+  }
+}
+
+template <class F>
+void launch_units(const Queue& queue, const PackedMatrix& matrix, const Product& product, int units) {
+  const int parts = product.args.parts;
+  if (matrix.ordered_cols > 0)
+    launch(queue, order_inputs, {.blocks = dim3(units, F::kRows, parts), .threads = kThreads}, product);
+  const Grid grid = {.blocks = dim3(units, divide_up(matrix.most_rows, F::kBlockTiles * kPackedRows), parts),
+                     .threads = kThreads,
+                     .carve_out = kLinearCarveOut};
+  with_type(queue, [&]<class T>(T) { launch(queue, multiply_unit<T, F>, grid, product); });
+}
+
+}  // namespace
+
+void multiply_packed(const Queue& queue, const PackedMatrix& matrix, const ProductArgs& args,
+                     std::span<uint16_t> scratch) {
+  const int unit_rows = static_cast<int>(args.unit_rows), units = divide_up(args.rows, unit_rows);
+  const size_t unit_inputs = static_cast<size_t>(args.parts) * unit_rows * matrix.ordered_cols;
+  const int at_once = unit_inputs == 0 ? units : static_cast<int>(scratch.size() / unit_inputs);
+  invariant(at_once > 0, "the scratch space holds a unit's inputs");
+  const auto launch_form = args.unit_rows == UnitRows::kFew    ? launch_units<Form<UnitRows::kFew>>
+                           : args.unit_rows == UnitRows::kSome ? launch_units<Form<UnitRows::kSome>>
+                                                               : launch_units<Form<UnitRows::kMany>>;
+  for (int first = 0; first < units; first += at_once) {
+    launch_form(
+        queue, matrix,
+        {args, matrix.device_parts.data(), matrix.in_cols, first, scratch.data(), matrix.ordered_cols},
+        std::min(at_once, units - first));
+  }
+}
+
+}  // namespace lorafleet::kernels::cuda

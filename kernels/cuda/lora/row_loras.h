@@ -1,0 +1,36 @@
+// Each row's adapters, for kernels in which a block takes one row: those of experts and of kv_up.
+#pragma once
+
+#include <span>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/device/upload.h"
+#include "kernels/cuda/lora/lora.h"
+
+namespace lorafleet::kernels::cuda {
+
+struct RowLoras {
+  const void* pool = nullptr;
+  int tiles_per_page = 0;
+  int table_entries = 0;
+  const LoraTerm* terms = nullptr;
+  const TermRange* rows = nullptr;  // Null if no kernel need look.
+};
+
+// The lists keep their addresses, so graphs can name them.
+class RowLoraLists {
+ public:
+  RowLoraLists(const BackendSetup& setup, std::vector<model::Module> modules);
+
+  // With narrow forms only, the result depends on nothing but whether the step has any adapter.
+  RowLoras stage(std::span<const Segment> segments, int bucket, Forms forms, const void* pool,
+                 Upload& upload) const;
+
+ private:
+  const BackendSetup& setup_;
+  std::vector<model::Module> modules_;
+  DeviceArray<LoraTerm> terms_;
+  DeviceArray<TermRange> rows_;
+};
+
+}  // namespace lorafleet::kernels::cuda

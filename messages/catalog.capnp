@@ -1,0 +1,135 @@
+# Messages about the catalog, between a gateway and the scheduler. An CallReply answers each call.
+#
+# A `tenant` field says whose name it is, and is empty for a shared name.
+@0xf1c86a2d7e4b9353;
+
+using Cxx = import "/capnp/c++.capnp";
+using Gen = import "/messages/wire/annotations.capnp";
+$Cxx.namespace("lorafleet::wire");
+
+# ---- Scheduler to gateway
+
+# What checking an adapter's files against the model showed.
+struct ContentSummary {
+  bytes @0 :UInt64;
+  ranks @1 :List(Int32);
+  targets @2 :List(Text);
+  vocab @3 :Int32;
+  runsAlone @4 :Text;        # Why it cannot be scaled or combined with others; empty if it can.
+  textFiles @5 :List(Text);  # Its tokenizer and template files that differ from the base's.
+  textDigest @6 :Text;       # Of those files; empty if there are none.
+  ownTokens @7 :Bool;        # They hold a tokenizer of its own, not only a template or end tokens.
+  warnings @8 :List(Text);
+  error @9 :Text;  # Why it is stored but cannot be served.
+}
+
+struct AdapterVersion {
+  number @0 :Int32;
+  digest @1 :Text;
+  source @2 :Text;     # The path that it was loaded from, or "upload".
+  createdS @3 :Int64;  # Unix time.
+  summary @4 :ContentSummary;
+}
+
+# One name. Version numbers count from 1, so 0 is none.
+struct CatalogEntry {
+  name @0 :Text;
+  versions @1 :List(AdapterVersion);  # Oldest first; never empty.
+  active @2 :Int32;
+  canary @3 :Int32;
+  canaryShare @4 :Float64;
+  disabled @5 :Bool;
+  lastIssued @6 :Int32;  # That version may have been deleted since.
+  tenant @7 :Text;
+}
+
+struct TenantName $Gen.ordered {
+  tenant @0 :Text;
+  name @1 :Text;
+}
+
+# The first message of each epoch is one of these with `whole` set.
+struct CatalogChange {
+  whole @0 :Bool;                # Forget all earlier entries.
+  added @1 :List(CatalogEntry);  # Each replaces any entry of its name.
+  removed @2 :List(Text);        # Shared names.
+  removedPrivate @3 :List(TenantName);
+}
+
+# ---- Gateway to scheduler
+
+# Loads by path.
+struct AddAdapter {
+  call @0 :UInt64 $Gen.id("CallId");
+  name @1 :Text;
+  path @2 :Text;
+  replace @3 :Bool;
+  privateGateway @4 :Bool;  # It listens on loopback and has no keys.
+  qkvLayout @5 :Text;
+  tenant @6 :Text;
+}
+
+struct RemoveAdapter {
+  call @0 :UInt64 $Gen.id("CallId");
+  name @1 :Text;  # Or NAME@VERSION.
+  tenant @2 :Text;
+}
+
+struct BoxedInt $Gen.box { value @0 :Int32; }
+struct BoxedFloat $Gen.box { value @0 :Float64; }
+struct BoxedBool $Gen.box { value @0 :Bool; }
+
+# What is not given stays.
+struct ChangeAdapter {
+  call @0 :UInt64 $Gen.id("CallId");
+  name @1 :Text;
+  active @2 :BoxedInt $Gen.optional;
+  canary @3 :BoxedInt $Gen.optional;  # 0 ends it.
+  canaryShare @4 :BoxedFloat $Gen.optional;
+  disabled @5 :BoxedBool $Gen.optional;
+  tenant @6 :Text;
+}
+
+# A transfer is known by the call that began it, and ends with its epoch or with a refusal. It sends a chunk only
+# once the one before is answered, so tokens and heartbeats wait for one chunk at most.
+struct BeginUpload {
+  call @0 :UInt64 $Gen.id("CallId");
+  name @1 :Text;
+  activate @2 :Bool = true;
+  qkvLayout @3 :Text;
+  bytes @4 :UInt64;  # 0 if unknown.
+  tenant @5 :Text;
+}
+
+struct BeginRestore {
+  call @0 :UInt64 $Gen.id("CallId");
+  replace @1 :Bool;
+}
+
+# Of an upload or a restore. The answer to the last tells what was committed.
+struct UploadChunk {
+  call @0 :UInt64 $Gen.id("CallId");
+  transfer @1 :UInt64 $Gen.id("CallId");
+  bytes @2 :Data;
+  last @3 :Bool;
+}
+
+# Answered with the next bytes, or with none at the end.
+struct ReadBackup {
+  call @0 :UInt64 $Gen.id("CallId");
+  transfer @1 :UInt64 $Gen.id("CallId");  # 0 begins one.
+}
+
+# The client has left.
+struct AbandonTransfer {
+  call @0 :UInt64 $Gen.id("CallId");
+  transfer @1 :UInt64 $Gen.id("CallId");
+}
+
+# Answered with kChunkBytes of one of an adapter's files, or with fewer at its end.
+struct ReadFile {
+  call @0 :UInt64 $Gen.id("CallId");
+  digest @1 :Text;
+  name @2 :Text;
+  offset @3 :UInt64;
+}

@@ -1,0 +1,171 @@
+# Messages between the scheduler and a worker: registration, steps, and adapters on their way to the pool.
+#
+# A ResidentId names one stay of an adapter in a replica's pool, and a ConstraintId one request's constraint there.
+# Neither is ever 0, or reused within an epoch.
+@0xd47f19b3c6e2a85b;
+
+using Cxx = import "/capnp/c++.capnp";
+using Gen = import "/messages/wire/annotations.capnp";
+using Model = import "/messages/sampling.capnp";
+using Requests = import "/messages/requests.capnp";
+$Cxx.namespace("lorafleet::wire");
+
+$Gen.includes(["base/tensor.h"]);
+
+enum DType $Gen.existing("DType") { float32 @0; bfloat16 @1; float16 @2; }
+
+# A worker's first message in each epoch. Its pool is empty then.
+struct Register {
+  name @0 :Text;
+  device @1 :Text;
+  dtype @2 :DType;
+  pages @3 :Int32;
+  pageTokens @4 :Int32;
+  maxRows @5 :Int32;
+  maxLogitRows @6 :Int32;
+  maxSlots @7 :Int32;
+  maxModelLen @8 :Int32;
+  maxRowGroups @9 :Int32;
+  merge @10 :Text;  # --merge. Its weights are the base's until it is sent a MergeAdapters.
+  tp @11 :Int32 = 1;
+  fullySharded @12 :Bool;
+  drained @13 :Bool;  # It was drained in an earlier epoch, and takes no request.
+}
+
+struct SlotOpening {
+  slot @0 :Int32;
+  tokens @1 :List(Int32);
+  promptLength @2 :Int32;
+  longRope @3 :Bool;
+  sampling @4 :Model.Sampling;
+  constraint @5 :UInt64 $Gen.id("ConstraintId");  # One that is prepared, or 0.
+  trace @6 :Text;                                 # The request's, for the log.
+}
+
+struct PageChange {
+  slot @0 :Int32;
+  index @1 :Int32;
+  page @2 :Int32;
+  group @3 :Int32;  # The cache group.
+}
+
+# Consecutive positions of one slot. It names no token: those lie on the device.
+struct Run {
+  slot @0 :Int32;
+  incarnation @1 :UInt64;  # Changes each time a request is admitted.
+  position @2 :Int32;
+  rows @3 :Int32;
+  scoredRows @4 :Int32;  # So many rows report the token that follows them. They come just before those that draw.
+  drawnRows @5 :Int32;   # So many of the last rows draw a token.
+}
+
+struct SegmentAdapter {
+  resident @0 :UInt64 $Gen.id("ResidentId");
+  strength @1 :Float32 = 1;
+}
+
+struct Segment {
+  runs @0 :Int32;  # It covers so many of the step's runs, after those of the segments before it.
+  adapters @1 :List(SegmentAdapter);
+}
+
+struct Step {
+  number @0 :UInt64;
+  openings @1 :List(SlotOpening);
+  pageChanges @2 :List(PageChange);
+  runs @3 :List(Run);
+  segments @4 :List(Segment);
+}
+
+struct RunResult {
+  incarnation @0 :UInt64;
+  tokens @1 :List(Model.ScoredToken);  # The scored ones, then the drawn ones.
+}
+
+struct StepResult {
+  number @0 :UInt64;
+  runs @1 :List(RunResult);  # One for each of the step's.
+}
+
+struct PlaceAdapter {
+  resident @0 :UInt64 $Gen.id("ResidentId");
+  digest @1 :Text;
+  pages @2 :List(Int32);
+}
+
+# Where a worker found an adapter.
+enum Tier { host @0; disk @1; store @2; }
+
+struct AdapterPlaced {
+  resident @0 :UInt64 $Gen.id("ResidentId");
+  error @1 :Text;  # Empty if the adapter now lies in its pages.
+  tier @2 :Tier;
+}
+
+# No step in flight reads the adapter.
+struct EvictAdapter {
+  resident @0 :UInt64 $Gen.id("ResidentId");
+}
+
+# A waiting request will need the adapter: bring it as far as the host cache. Nothing answers it.
+struct PrefetchAdapter {
+  digest @0 :Text;
+}
+
+# Makes the weights the base's plus these, which may be none. No step is in flight, or sent before the answer.
+struct MergeAdapters {
+  adapters @0 :List(Requests.AdapterChoice);
+}
+
+struct AdaptersMerged {
+  error @0 :Text;  # If there is one, the weights are the base's.
+}
+
+# Compiles apart from the steps. No slot is opened with the constraint before the answer.
+struct PrepareConstraint {
+  id @0 :UInt64 $Gen.id("ConstraintId");
+  constraint @1 :Requests.Constraint;
+  stopTokens @2 :List(Int32);
+}
+
+struct ConstraintPrepared {
+  id @0 :UInt64 $Gen.id("ConstraintId");
+  error @1 :Text;  # Empty if slots may use it.
+}
+
+# No later slot is opened with it; open ones keep it. It may not be prepared yet.
+struct DropConstraint {
+  id @0 :UInt64 $Gen.id("ConstraintId");
+}
+
+# The worker is about to stop, and asks that its requests be moved. SetDrained answers it.
+struct Leave {}
+
+# The replica has no request and will get none, or is back at work.
+struct SetDrained {
+  drained @0 :Bool = true;
+}
+
+# On a member link, in either direction. group.capnp has its bodies.
+struct GroupMessage {
+  body @0 :Data;
+}
+
+# On the content link. An adapter's files travel end to end, as one run of bytes.
+struct FetchChunk {
+  digest @0 :Text;
+  offset @1 :UInt64;
+}
+
+struct ContentFile {
+  name @0 :Text;
+  size @1 :UInt64;
+}
+
+struct Chunk {
+  digest @0 :Text;
+  offset @1 :UInt64;
+  files @2 :List(ContentFile);
+  bytes @3 :Data;
+  error @4 :Text;
+}

@@ -1,0 +1,103 @@
+// Reads config.json into a ModelSpec, as transformers would read it.
+#include <fmt/format.h>
+#include <strings.h>
+
+#include <array>
+
+#include "base/json.h"
+#include "base/mapped_file.h"
+#include "model/config/parts.h"
+#include "model/family.h"
+#include "model/quantization/scheme.h"
+#include "model/spec.h"
+
+namespace lorafleet::model {
+namespace {
+
+const Family& family_of(const Json& config) {
+  const Json* architectures = config.get("architectures");
+  const auto find = [&]() -> const Family* { return &family_named(config.at("model_type").as_text()); };
+  if (architectures == nullptr) return *find();
+
+  const Family& family = *within("the architecture " + architectures->shown(), find);
+  for (const Json& architecture : architectures->as_one_or_list()) {
+    // Early Llama checkpoints say LLaMAForCausalLM.
+    const auto is = [&](std::string_view name) {
+      return strcasecmp(architecture.as_text().c_str(), std::string(name).c_str()) == 0;
+    };
+    if (is(family.architecture) || is(family.headless_architecture)) continue;
+    throw InputError(fmt::format("the architecture {} is not supported; a {} model must be a {}",
+                                 architecture.shown(), family.model_type, family.architecture));
+  }
+  return family;
+}
+
+void refuse_unsupported_settings(const Json& config) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kUnsupported = {{
+      {"quantization", "MLX's quantized weights"},
+      {"add_cross_attention", "cross-attention layers"},
+      {"pruned_heads", "pruned attention heads"},
+      {"per_layer_config", "settings for single layers"},
+      {"transformers_weights", "weight files under other names"},
+  }};
+  for (const auto& [key, what] : kUnsupported) {
+    if (!config.is_set(key)) continue;
+    throw InputError(fmt::format("{} are not supported: {} is {}", what, key, config.at(key).shown()));
+  }
+  if (!config.flag("is_causal", true))
+    throw InputError("attention both ways is not supported: is_causal is false");
+}
+
+DType stored_dtype_of(const Json& config) {
+  const std::string stated = config.text("dtype").value_or(config.text("torch_dtype").value_or(""));
+  for (const DType dtype : {DType::kBfloat16, DType::kFloat16}) {
+    if (stated == name_of(dtype)) return dtype;
+  }
+  return DType::kFloat32;
+}
+
+ModelSpec spec_of(const Json& config) {
+  const Family& family = family_of(config);
+  refuse_unsupported_settings(config);
+  ModelSpec spec = family.read(config);
+  spec.family = family.model_type;
+  for (const BiasSwitch& bias : family.bias_switches) {
+    if (config.flag(bias.key)) set_biases(spec, bias.modules());
+  }
+  check_layer_types(config, spec);
+  // A window as long as the context hides nothing.
+  for (LayerSpec& layer : spec.layers) {
+    if (layer.window >= spec.max_positions) layer.window = 0;
+  }
+  spec.stored_dtype = stored_dtype_of(config);
+  const bool is_early = !config.is_set("quantization_config");
+  if (const Json* settings = config.get(is_early ? "compression_config" : "quantization_config");
+      settings != nullptr && settings->is_set()) {
+    spec.quantization = within(settings->key(), [&] {
+      return read_quantization(*settings, is_early ? "compressed-tensors" : "", spec);
+    });
+  }
+  return spec;
+}
+
+}  // namespace
+
+ModelSpec read_spec(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "config.json";
+  std::error_code ignored;
+  if (!exists(path, ignored) && exists(folder / "adapter_config.json", ignored)) {
+    throw InputError(
+        fmt::format("{} holds an adapter, not a model: serve its base model, with --adapter NAME={}",
+                    folder.string(), folder.string()));
+  }
+  const MappedFile file(path);
+  ModelSpec spec = within(path.string(), [&] { return spec_of(Json::parse(file.bytes())); });
+  const std::filesystem::path apart = folder / kQuantizeConfigFile;
+  if (spec.quantization.scheme || !exists(apart, ignored)) return spec;
+  const MappedFile settings(apart);
+  spec.quantization =
+      within(apart.string(), [&] { return read_quantization(Json::parse(settings.bytes()), "gptq", spec); });
+  return spec;
+}
+
+}  // namespace lorafleet::model

@@ -1,0 +1,349 @@
+// Admission, the growth of running requests, and preemption.
+#include "scheduler/batcher/admitter.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "scheduler/batcher/row_budget.h"
+#include "scheduler/batcher/task.h"
+#include "scheduler/memory/prefix_match.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+// Bounds the work of one admission pass, however long the queue is.
+constexpr int kMostPassedOver = 64;
+// The number of waiting requests, from the first in line, whose adapters are prefetched.
+constexpr int kMostPrefetched = 32;
+// Admission keeps spare pages for the running requests, or the new request would be preempted at once.
+constexpr int kRequestsPerSparePage = 4;
+// A throttled lane leaves 1/kHeadroom of the slots and pages free for others, because a preemption takes a
+// step or two to free them.
+constexpr int kHeadroom = 16;
+// A busy lane starts no adapter load while this many are under way. The worker loads in order, so another
+// lane's adapter would wait for all of them.
+constexpr int kMostLoads = 8;
+
+// A lane's place in one admission pass.
+struct Cursor {
+  Lane* lane = nullptr;
+  Lane::Waiting::iterator next;
+
+  // Admitted prompts count already, or one lane would take all the room before its rows were served.
+  auto rank() const {
+    return std::tuple(lane->background, !next->second.interrupted,
+                      lane->served + lane->prompt_rows / lane->share);
+  }
+};
+
+}  // namespace
+
+Admitter::Admitter(Capacity capacity, BatcherPolicy policy)
+    : capacity_(std::move(capacity)),
+      policy_(policy),
+      pool_(capacity_.replica.pages, capacity_.tiles_per_page, capacity_.split()),
+      fair_share_(capacity_.replica.max_rows),
+      free_slots_(capacity_.replica.max_slots) {
+  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+}
+
+Waiter& Admitter::enqueue(Lane& lane, const Place& place, Request request, Time since) {
+  PrefixKeys keys({.adapters = request.submit.adapters,
+                   .merged = merged_,
+                   .tenant = request.submit.tenant,
+                   .salt = request.submit.cache_salt,
+                   .long_rope = capacity_.needs_long_rope(request.length())},
+                  capacity_.replica.page_tokens);
+  return lane.waiting.emplace(place, Waiter{std::move(request), since, std::move(keys)}).first->second;
+}
+
+void Admitter::review(Time now) {
+  fair_share_.review(now);
+  grow_leases(now);
+  admit(now);
+}
+
+// ---- Running requests
+
+void Admitter::grow_leases(Time now) {
+  for (Lane* lane : fair_share_.in_order()) {
+    for (auto running = lane->running.begin(); running != lane->running.end();) {
+      Admission& admission = running->second;
+      if (outgrew_short_rope(admission)) {
+        const auto outgrown = running++;
+        if (admission.unconfirmed == 0) requeue(*lane, outgrown, now);
+        continue;
+      }
+      const int positions = positions_wanted(admission.request, admission.unconfirmed);
+      for (int group = 0; group < capacity_.groups(); ++group) {
+        PageTable& table = admission.reservation.tables[group];
+        while (table.end() < wanted_end(table, group, positions) && find_room(admission, now)) {
+          table.pages.push_back(pool_.take_kv_page());
+          ++lane->pages;
+        }
+      }
+      ++running;
+    }
+  }
+}
+
+// A group with a window takes a long prompt's pages only as it frees earlier ones.
+int Admitter::wanted_end(const PageTable& table, int group, int positions) const {
+  return std::min(capacity_.pages_for(positions), table.first + capacity_.most_pages(group));
+}
+
+// Preempts until `asker` can have a page. Returns false if it must wait for one.
+bool Admitter::find_room(const Admission& asker, Time now) {
+  while (pool_.room() == 0) {
+    // Either pages are about to be freed, or the asker is itself next to be preempted. It keeps its pages
+    // while it waits, unless another request needs them.
+    if (!given_up_.empty()) return false;
+    Lane& lane = fair_share_.greediest();
+    if (&lane.running.rbegin()->second == &asker) return false;
+    preempt(lane, now);
+  }
+  return true;
+}
+
+int Admitter::runnable_rows(const Admission& admission) const {
+  const auto placed = [this](messages::ResidentId id) { return pool_.placed(id); };
+  if (outgrew_short_rope(admission) || !std::ranges::all_of(admission.reservation.residents, placed))
+    return 0;
+  int rows = admission.open_rows();
+  for (const PageTable& table : admission.reservation.tables)
+    rows = std::min(rows, table.end() * capacity_.replica.page_tokens - admission.scheduled);
+  return rows;
+}
+
+// LongRoPE rotates all of a sequence by other frequencies once it passes a length, so its KV must be redone.
+bool Admitter::outgrew_short_rope(const Admission& admission) const {
+  return !admission.long_rope &&
+         capacity_.needs_long_rope(admission.request.length() + admission.unconfirmed);
+}
+
+void Admitter::on_step_ended(uint64_t step) {
+  last_ended_step_ = step;
+  release_ended_leases();
+}
+
+// Full pages go to the prefix cache, and a group with a window lets go of those that no later row reads.
+void Admitter::on_computed(Lane& lane, Admission& admission, int positions) {
+  const Request& request = admission.request;
+  const int full_pages = std::min(positions, request.length()) / capacity_.replica.page_tokens;
+  for (int group = 0; group < capacity_.groups(); ++group) {
+    PageTable& table = admission.reservation.tables[group];
+    for (int index = admission.pages_offered; policy_.prefix_cache && index < full_pages; ++index)
+      pool_.publish_prefix(admission.keys.of_page(index, group, request.submit.tokens),
+                           table.pages[index - table.first]);
+    const int passed = capacity_.first_page_read(group, positions) - table.first;
+    if (passed == 0) continue;
+    pool_.release(std::span(table.pages).first(passed), {});
+    table.pages.erase(table.pages.begin(), table.pages.begin() + passed);
+    table.first += passed;
+    lane.pages -= passed;
+  }
+  admission.pages_offered = std::max(admission.pages_offered, full_pages);
+}
+
+Request Admitter::give_up(Lane& lane, Lane::Running::iterator running) {
+  auto node = lane.running.extract(running);
+  lane.pages -= node.mapped().reservation.size();
+  given_up_.push_back(std::move(node.mapped().reservation));
+  release_ended_leases();
+  return std::move(node.mapped().request);
+}
+
+void Admitter::release_ended_leases() {
+  std::erase_if(given_up_, [this](const Reservation& reservation) {
+    if (reservation.last_step > last_ended_step_) return false;
+    pool_.release(pages_of(reservation.tables), reservation.residents);
+    free_slots_.push_back(reservation.slot);
+    return true;
+  });
+}
+
+// ---- Waiting requests
+
+void Admitter::admit(Time now) {
+  std::vector<Cursor> cursors;
+  for (Lane* lane : fair_share_.in_order()) {
+    if (!lane->waiting.empty()) cursors.push_back({lane, lane->waiting.begin()});
+  }
+  int passed_over = 0;
+  bool interactive_waits = false;
+  while (!cursors.empty()) {
+    const auto cursor = std::ranges::min_element(cursors, {}, &Cursor::rank);
+    Lane& lane = *cursor->lane;
+    if (lane.background && interactive_waits) return;
+    const auto waiter = cursor->next++;
+    const Attempt attempt = try_to_admit(lane, waiter, now);
+    if (attempt == Attempt::kRoomIsComing) return;
+    if (attempt == Attempt::kNoRoom && overdue(waiter->second, now)) return;
+    const bool admitted = attempt == Attempt::kAdmitted;
+    if (!admitted && attempt != Attempt::kHeldBack && ++passed_over == kMostPassedOver) return;
+    interactive_waits = interactive_waits || (!admitted && !lane.background);
+    if (cursor->next == lane.waiting.end() || attempt == Attempt::kHeldBack ||
+        (!admitted && free_slots_.empty()))
+      cursors.erase(cursor);
+  }
+}
+
+Admitter::Attempt Admitter::try_to_admit(Lane& lane, Lane::Waiting::iterator place, Time now) {
+  Waiter& waiter = place->second;
+  const Request& request = waiter.request;
+  const bool throttled = lane.throttled && !lane.running.empty() && (lane.background || !waiter.interrupted);
+  if (throttled && would_queue_up(lane, request)) return Attempt::kHeldBack;
+  if (pool_.copies() >= kMostLoads && std::ssize(lane.running) >= kMostLoads && needs_load(request))
+    return Attempt::kLoaderIsBusy;
+  if (free_slots_.empty() && fair_share_.in_order().size() == 1) return Attempt::kNoRoom;
+
+  const bool leaves_room = throttled && lane.owed_rows == 0;
+  const int spare_slots = leaves_room ? std::max(1, capacity_.replica.max_slots / kHeadroom) : 0;
+  const int spare_pages = leaves_room ? capacity_.replica.pages / kHeadroom : 0;
+  const int positions = positions_wanted(request, 0);
+  while (true) {
+    std::vector<PageTable> cached = cached_prefix_of(waiter);
+    int new_pages = 0;
+    for (int group = 0; group < capacity_.groups(); ++group)
+      new_pages += wanted_end(cached[group], group, positions) - cached[group].end();
+    int lacking_slots = 1 + spare_slots - static_cast<int>(free_slots_.size());
+    int lacking_pages = new_pages + spare_pages + running() / kRequestsPerSparePage -
+                        pool_.room_beside(request, pages_of(cached));
+    if (lacking_slots <= 0 && lacking_pages <= 0) {
+      auto node = lane.waiting.extract(place);
+      start(lane, node.key(), std::move(node.mapped()), std::move(cached), now);
+      return Attempt::kAdmitted;
+    }
+    Lane* victim = victim_for(lane, waiter, now);
+    if (victim == nullptr) return leaves_room ? Attempt::kHeldBack : Attempt::kNoRoom;
+    for (const Reservation& reservation : given_up_) {
+      --lacking_slots;
+      lacking_pages -= reservation.size();
+    }
+    if (lacking_slots <= 0 && lacking_pages <= 0) return Attempt::kRoomIsComing;
+    preempt(*victim, now);
+    waiter.since =
+        std::min(waiter.since, now - policy_.overdue);  // So that the victim cannot take its room back.
+  }
+}
+
+// Whether the request's prompt or adapters would wait behind others, and another lane's then behind them.
+bool Admitter::would_queue_up(const Lane& lane, const Request& request) const {
+  return lane.prompt_rows >= short_step_rows(capacity_.replica.max_rows) + lane.owed_rows ||
+         (pool_.copies() > 0 && needs_load(request));
+}
+
+bool Admitter::needs_load(const Request& request) const {
+  return !std::ranges::all_of(request.submit.adapters,
+                              [this](const auto& choice) { return pool_.holds(choice.digest); });
+}
+
+// A line of a job gives way to any interactive request. Another tenant's request does if that tenant is not
+// behind with its tokens, and would still hold more of the replica after the exchange.
+Lane* Admitter::victim_for(const Lane& asker, const Waiter& waiter, Time now) const {
+  const auto holding = [this](const Lane& lane, int more_slots, int more_pages) {
+    return std::max(1.0 * (std::ssize(lane.running) + more_slots) / capacity_.replica.max_slots,
+                    1.0 * (lane.pages + more_pages) / capacity_.replica.pages) /
+           lane.share;
+  };
+  const Request& request = waiter.request;
+  const double wanted = holding(
+      asker, 1, capacity_.kv_pages(capacity_.pages_for(request.length())) + capacity_.adapter_pages(request));
+  // Finishing requests balance two backlogged lanes without a preemption, so wait for that first.
+  const bool may_claim = !asker.backlogged || overdue(waiter, now);
+  const double least_lead = (asker.backlogged ? 1 : -1) * fair_share_.credit_of(asker);
+
+  Lane* victim = nullptr;
+  std::pair<bool, double> greatest;
+  for (Lane* lane : fair_share_.in_order()) {
+    if (lane == &asker || lane->running.empty()) continue;
+    const double kept = holding(*lane, -1, -lane->running.rbegin()->second.reservation.size());
+    const bool yields = lane->background != asker.background
+                            ? lane->background
+                            : may_claim && lane->served - asker.served >= least_lead && kept >= wanted;
+    if (!yields || (victim != nullptr && std::pair(lane->background, kept) <= greatest)) continue;
+    victim = lane;
+    greatest = {lane->background, kept};
+  }
+  return victim;
+}
+
+// A row that goes through the head must be computed, so the pages end before the first such row.
+std::vector<PageTable> Admitter::cached_prefix_of(Waiter& waiter) const {
+  const Request& request = waiter.request;
+  const int most = policy_.prefix_cache ? (request.next_position() - 1) / capacity_.replica.page_tokens : 0;
+  return match_prefix(pool_, capacity_, waiter.keys, request.submit.tokens, most);
+}
+
+void Admitter::start(Lane& lane, const Place& place, Waiter waiter, std::vector<PageTable> cached, Time now) {
+  Request& request = waiter.request;
+  const int hits = cached.front().end();
+  const int hit_tokens = hits * capacity_.replica.page_tokens;
+  if (!request.first_admission) {
+    const int64_t queued_us = (now - request.arrival) / std::chrono::microseconds(1);
+    request.first_admission = {.cached_tokens = std::min(hit_tokens, request.submit.prompt_length),
+                               .queued_us = static_cast<int>(std::min<int64_t>(queued_us, INT32_MAX))};
+    prefix_hit_tokens_ += request.first_admission->cached_tokens;
+  }
+  stage_changes_.push_back({request.ticket, Stage::kRunning});
+  Admission admission{.request = std::move(request),
+                      .incarnation = ++incarnations_,
+                      .scheduled = hit_tokens,
+                      .keys = std::move(waiter.keys),
+                      .pages_offered = hits};
+  admission.long_rope = outgrew_short_rope(admission);
+  Reservation& reservation = admission.reservation;
+  reservation.slot = free_slots_.back();
+  free_slots_.pop_back();
+  // Pin the cached prefix first, or making room for the rest could evict it.
+  pool_.pin_prefix(pages_of(cached));
+  reservation.residents = pool_.pin_adapters(admission.request);
+  reservation.adapter_pages = capacity_.adapter_pages(admission.request);
+  reservation.tables = std::move(cached);
+  for (int group = 0; group < capacity_.groups(); ++group) {
+    PageTable& table = reservation.tables[group];
+    const int end = wanted_end(table, group, positions_wanted(admission.request, 0));
+    while (table.end() < end) table.pages.push_back(pool_.take_kv_page());
+  }
+  lane.pages += reservation.size();
+  if (admission.open_rows() > 1) lane.prompt_rows += admission.open_rows();
+  lane.running.emplace(place, std::move(admission));
+}
+
+void Admitter::preempt(Lane& lane, Time now) {
+  ++preemptions_;
+  requeue(lane, std::prev(lane.running.end()), now);
+}
+
+// Resume-from-tokens: the request keeps its confirmed tokens and its place in line, and nothing else.
+void Admitter::requeue(Lane& lane, Lane::Running::iterator running, Time now) {
+  const Place place = running->first;
+  Request request = give_up(lane, running);
+  stage_changes_.push_back({request.ticket, Stage::kWaiting});
+  // It counts as overdue at once, so that a newer request does not take the pages that it freed.
+  enqueue(lane, place, std::move(request), now - policy_.overdue);
+}
+
+void Admitter::prefetch(std::vector<messages::Message>& to_worker, std::vector<Touch>& touches) {
+  int seen = 0;
+  for (Lane* lane : fair_share_.in_order()) {
+    for (auto& [place, waiter] : lane->waiting) {
+      if (++seen > kMostPrefetched) return;
+      if (std::exchange(waiter.prefetched, true)) continue;
+      for (const messages::AdapterChoice& choice : waiter.request.submit.adapters) {
+        if (pool_.holds(choice.digest)) continue;
+        to_worker.emplace_back(messages::PrefetchAdapter{choice.digest});
+        touches.push_back({waiter.request.ticket, true});
+      }
+    }
+  }
+}
+
+void Admitter::describe(messages::ReplicaStatus& status) const {
+  status.running = running();
+  status.preemptions = preemptions_;
+  status.prefix_hit_tokens = prefix_hit_tokens_;
+  pool_.describe(status);
+}
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,245 @@
+// How requests come to a replica and leave it, the steps in flight, and the confirmation of their tokens.
+#include "scheduler/batcher/batcher.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "model/constraint_failure.h"
+#include "scheduler/batcher/row_budget.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+constexpr Ticket kProbe{};
+
+}  // namespace
+
+Batcher::Batcher(Capacity capacity, BatcherPolicy policy)
+    : steps_in_flight_(policy.steps_in_flight), admitter_(std::move(capacity), policy) {
+  const messages::Register& replica = admitter_.capacity().replica;
+  status_ = {.id = replica.name,
+             .state = "ready",
+             .device = replica.device,
+             .dtype = std::string(name_of(replica.dtype)),
+             .page_tokens = replica.page_tokens,
+             .tp = replica.tp,
+             .max_running = replica.max_slots};
+}
+
+void Batcher::take(Order order, Time now) {
+  if (auto* request = std::get_if<Request>(&order)) {
+    add(std::move(*request), now);
+  } else if (const auto* withdraw = std::get_if<Withdraw>(&order)) {
+    cancel(withdraw->ticket);
+  } else if (const auto* retired = std::get_if<Retire>(&order)) {
+    retire(retired->digest);
+  } else if (const auto* drain = std::get_if<Drain>(&order)) {
+    drain_order_ = *drain;
+  } else if (auto* merging = std::get_if<messages::MergeAdapters>(&order)) {
+    merge(std::move(*merging));
+  } else if (auto* hot = std::get_if<messages::PrefetchAdapter>(&order);
+             !admitter_.pool().holds(hot->digest)) {
+    to_worker_.emplace_back(std::move(*hot));
+  }
+}
+
+void Batcher::receive(messages::Message message, Time now) {
+  if (auto* result = std::get_if<messages::StepResult>(&message)) {
+    on_result(std::move(*result));
+  } else if (const auto* placed = std::get_if<messages::AdapterPlaced>(&message)) {
+    on_placed(*placed);
+  } else if (const auto* prepared = std::get_if<messages::ConstraintPrepared>(&message)) {
+    on_prepared(*prepared, now);
+  } else if (auto* merged = std::get_if<messages::AdaptersMerged>(&message)) {
+    on_merged(std::move(*merged));
+  } else if (std::holds_alternative<messages::Leave>(message)) {
+    report_.leaving = true;
+  }
+}
+
+void Batcher::add(Request request, Time now) {
+  request.submit.max_tokens = admitter_.capacity().max_tokens_for(request);
+  if (request.implicated)
+    return not_ready_.hold(std::move(request), std::max(status_.steps, admitter_.last_ended_step() + 1));
+  join_line(std::move(request), now);
+}
+
+void Batcher::join_line(Request request, Time now) {
+  if (NotReady::must_prepare(request)) {
+    report_.touches.push_back({request.ticket, true});
+    to_worker_.emplace_back(not_ready_.prepare(std::move(request)));
+    return;
+  }
+  const Place place{request.submit.priority, !request.submit.resumed, request.arrival, request.ticket};
+  Lane& lane = admitter_.lanes().lane_for(request.submit, now);
+  positions_.emplace(request.ticket, Position{&lane, place});
+  const bool interrupted = request.interrupted();
+  admitter_.enqueue(lane, place, std::move(request), now).interrupted = interrupted;
+}
+
+void Batcher::on_prepared(const messages::ConstraintPrepared& reply, Time now) {
+  std::optional<Request> request = not_ready_.take_prepared(reply.id);
+  if (!request) return;
+  report_.touches.push_back({request->ticket, false});
+  if (reply.error.empty()) return join_line(std::move(*request), now);
+  report_.failures.push_back(
+      {request->ticket, {request->submit.id, 400, "cannot compile the constraint: " + reply.error}});
+  drop_constraint(*request);
+}
+
+void Batcher::drop_constraint(const Request& request) {
+  if (request.constraint != messages::ConstraintId{})
+    to_worker_.emplace_back(messages::DropConstraint{request.constraint});
+}
+
+// An idle worker shows that it is sound by computing one row of the base.
+void Batcher::probe(Time now) {
+  if (!not_ready_.awaits_step() || !in_flight_.empty() || positions_.contains(kProbe)) return;
+  join_line(
+      {.ticket = kProbe,
+       .submit = {.tokens = {0}, .prompt_length = 1, .max_tokens = 1, .resumed = true, .background = true},
+       .arrival = now},
+      now);
+  send_step(now);
+}
+
+void Batcher::end_drain() {
+  if (!drain_order_ || (!drain_order_->undo && !in_flight_.empty())) return;
+  const Drain drain = *std::exchange(drain_order_, std::nullopt);
+  to_worker_.emplace_back(messages::SetDrained{!drain.undo});
+  report_.drained = !drain.undo;
+}
+
+bool Batcher::send_step(Time now) {
+  // Admission does not wait for a free place in the pipeline, so that adapters are copied while steps run.
+  admitter_.review(now);
+  std::ranges::move(admitter_.pool().take_orders(), std::back_inserter(to_worker_));
+  if (std::ssize(in_flight_) >= steps_in_flight_) return false;
+
+  StepBuilder builder(status_.steps + 1, admitter_.capacity().replica);
+  fill_step(builder, admitter_, !in_flight_.empty());
+  if (builder.empty()) return false;
+  admitter_.lanes().on_step();
+  status_.rows += builder.rows();
+  StepBuilder::Built built = std::move(builder).build();
+  status_.segments += built.step.segments.size();
+  in_flight_.push_back({++status_.steps, std::move(built.runs)});
+  to_worker_.emplace_back(std::move(built.step));
+  return true;
+}
+
+void Batcher::merge(messages::MergeAdapters order) {
+  cancel(kProbe);
+  invariant(positions_.empty() && not_ready_.size() == 0, "weights change only under no request");
+  admitter_.set_merged(order.adapters);
+  merge_order_ = std::move(order);
+}
+
+void Batcher::on_merged(messages::AdaptersMerged reply) {
+  if (!reply.error.empty()) admitter_.set_merged({});
+  report_.merged = std::move(reply);
+}
+
+void Batcher::cancel(Ticket ticket) {
+  if (const std::optional<Request> request = not_ready_.take(ticket)) return drop_constraint(*request);
+  const auto position = positions_.find(ticket);
+  if (position == positions_.end()) return;
+  const auto [lane, place] = position->second;
+  if (const auto waiter = lane->waiting.extract(place)) {
+    drop_constraint(waiter.mapped().request);
+    positions_.erase(position);
+  } else {
+    remove(*lane, lane->running.find(place));
+  }
+}
+
+void Batcher::on_result(messages::StepResult result) {
+  if (in_flight_.empty() || result.number != in_flight_.front().number) return;
+  const std::vector<StepBuilder::Scheduled> runs = std::move(in_flight_.front().runs);
+  in_flight_.pop_front();
+  admitter_.on_step_ended(result.number);
+  invariant(result.runs.size() == runs.size(), "a result has one entry a run");
+  for (size_t i = 0; i < runs.size(); ++i) {
+    // A request that has stopped, or was cancelled or preempted since, leaves a surplus token here.
+    const auto position = positions_.find(runs[i].ticket);
+    if (position == positions_.end()) continue;
+    Lane& lane = *position->second.lane;
+    const auto running = lane.running.find(position->second.place);
+    if (running == lane.running.end() || running->second.incarnation != result.runs[i].incarnation) continue;
+    admitter_.on_computed(lane, running->second, runs[i].end);
+    if (!result.runs[i].tokens.empty()) confirm(lane, running, std::move(result.runs[i].tokens));
+  }
+}
+
+void Batcher::confirm(Lane& lane, Lane::Running::iterator running, std::vector<model::ScoredToken> tokens) {
+  Admission& admission = running->second;
+  Request& request = admission.request;
+  for (const model::ScoredToken& scored : tokens) {
+    const std::string_view failure = model::constraint_failure(scored.token);
+    if (!failure.empty()) return fail(lane, running, 400, std::string(failure));
+  }
+  if (std::ranges::count(tokens, model::kNoToken, &model::ScoredToken::token) > 0) {
+    const bool adapted = !request.submit.adapters.empty() || !admitter_.merged().empty();
+    fail(lane, running, adapted ? 400 : 500,
+         std::string("the logits are not finite: ") +
+             (adapted ? "the adapter, at this strength," : "the model") + " overflows " + status_.dtype);
+    return;
+  }
+  const int position = request.next_position();
+  for (const model::ScoredToken& scored : tokens) {
+    if (!request.scoring()) --admission.unconfirmed;
+    request.confirm(scored.token);
+  }
+  const messages::Finish finish = request.finish();
+  report_.progress.push_back({request.ticket,
+                              {.id = request.submit.id,
+                               .position = position,
+                               .tokens = std::move(tokens),
+                               .finish = finish,
+                               .cached_tokens = request.first_admission->cached_tokens,
+                               .queued_us = request.first_admission->queued_us}});
+  if (finish != messages::Finish::kNone) remove(lane, running);
+}
+
+void Batcher::on_placed(const messages::AdapterPlaced& reply) {
+  admitter_.pool().on_placed(reply);
+  if (reply.error.empty()) return;
+  for (Lane* lane : admitter_.lanes().in_order()) {
+    for (auto next = lane->running.begin(); next != lane->running.end();) {
+      const auto running = next++;
+      if (std::ranges::count(running->second.reservation.residents, reply.resident) > 0)
+        fail(*lane, running, 400, "the adapter cannot be loaded: " + reply.error);
+    }
+  }
+}
+
+Batcher::Actions Batcher::advance(Time now) {
+  for (Request& request : not_ready_.release(admitter_.last_ended_step())) join_line(std::move(request), now);
+  while (send_step(now)) {
+  }
+  probe(now);
+  admitter_.prefetch(to_worker_, report_.touches);
+  if (merge_order_ && in_flight_.empty()) to_worker_.emplace_back(*std::exchange(merge_order_, {}));
+  end_drain();
+  admitter_.describe(status_);
+  status_.waiting = static_cast<int>(positions_.size()) - status_.running + not_ready_.size();
+  report_.stages = admitter_.take_stage_changes();
+  Actions actions{std::exchange(to_worker_, {}), std::exchange(report_, {})};
+  actions.report.status = status_;
+  actions.report.residences = admitter_.pool().take_residences();
+  return actions;
+}
+
+void Batcher::fail(Lane& lane, Lane::Running::iterator running, int status, std::string message) {
+  const Request& request = running->second.request;
+  report_.failures.push_back({request.ticket, {request.submit.id, status, std::move(message)}});
+  remove(lane, running);
+}
+
+void Batcher::remove(Lane& lane, Lane::Running::iterator running) {
+  const Request request = admitter_.give_up(lane, running);
+  drop_constraint(request);
+  positions_.erase(request.ticket);
+}
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,101 @@
+// Chunked prefill under three budgets: rows, logit rows, and rows × LoRA ranks.
+#include "scheduler/batcher/step_builder.h"
+
+#include <algorithm>
+
+#include "scheduler/batcher/task.h"
+
+namespace lorafleet::scheduler {
+
+int Reservation::size() const {
+  int pages = adapter_pages;
+  for (const PageTable& table : tables) pages += static_cast<int>(table.pages.size());
+  return pages;
+}
+
+int Admission::open_rows() const { return positions_wanted(request, unconfirmed) - scheduled; }
+
+StepBuilder::StepBuilder(uint64_t number, const messages::Register& limits)
+    : limits_(limits),
+      step_{.number = number},
+      rows_left_(limits.max_rows),
+      logit_rows_left_(limits.max_logit_rows),
+      row_groups_left_(limits.max_row_groups) {}
+
+messages::Run StepBuilder::fit_run(const Admission& admission, int most) const {
+  const Request& request = admission.request;
+  const int begin = admission.scheduled;
+  const int groups = request.row_groups();
+  int rows = std::min({admission.open_rows(), rows_left_, most});
+  if (groups > 0) rows = std::min(rows, row_groups_left_ / groups);
+
+  const HeadRows head = head_rows(request, admission.unconfirmed);
+  const int first_logit = std::max(begin, head.first_scored);
+  const int end = std::min(begin + rows, first_logit + logit_rows_left_);
+  const int drawn = std::max(0, end - head.first_drawn);
+  return {.slot = admission.reservation.slot,
+          .incarnation = admission.incarnation,
+          .position = begin,
+          .rows = end - begin,
+          .scored_rows = std::max(0, end - first_logit) - drawn,
+          .drawn_rows = drawn};
+}
+
+int StepBuilder::add(Admission& admission, int most) {
+  const messages::Run run = fit_run(admission, most);
+  if (run.rows == 0) return 0;
+  const Request& request = admission.request;
+  send_changes(admission);
+  admission.scheduled += run.rows;
+  admission.unconfirmed += run.drawn_rows;
+  admission.reservation.last_step = step_.number;
+  rows_left_ -= run.rows;
+  logit_rows_left_ -= run.scored_rows + run.drawn_rows;
+  row_groups_left_ -= run.rows * request.row_groups();
+
+  Entry& entry = entries_.emplace_back(Entry{.run = run, .ticket = request.ticket});
+  for (size_t i = 0; i < admission.reservation.residents.size(); ++i) {
+    entry.adapters.push_back({admission.reservation.residents[i], request.submit.adapters[i].strength});
+  }
+  return run.rows;
+}
+
+void StepBuilder::send_changes(Admission& admission) {
+  Reservation& reservation = admission.reservation;
+  const messages::Submit& submit = admission.request.submit;
+  if (reservation.last_step == 0) {
+    step_.openings.push_back({.slot = reservation.slot,
+                              .tokens = submit.tokens,
+                              .prompt_length = submit.prompt_length,
+                              .long_rope = admission.long_rope,
+                              .sampling = submit.sampling,
+                              .constraint = admission.request.constraint,
+                              .trace = submit.trace});
+  }
+  for (int group = 0; group < std::ssize(reservation.tables); ++group) {
+    for (PageTable& table = reservation.tables[group]; table.sent < table.end(); ++table.sent)
+      step_.page_changes.push_back(
+          {reservation.slot, table.sent, table.pages[table.sent - table.first], group});
+  }
+}
+
+StepBuilder::Built StepBuilder::build() && {
+  std::ranges::stable_sort(entries_, [](const Entry& a, const Entry& b) {
+    return std::ranges::lexicographical_compare(a.adapters, b.adapters, [](const auto& x, const auto& y) {
+      return std::pair(x.resident, x.strength) < std::pair(y.resident, y.strength);
+    });
+  });
+  Built built{.step = std::move(step_)};
+  std::vector<messages::Segment>& segments = built.step.segments;
+  for (Entry& entry : entries_) {
+    if (segments.empty() || segments.back().adapters != entry.adapters) {
+      segments.push_back({.adapters = std::move(entry.adapters)});
+    }
+    ++segments.back().runs;
+    built.step.runs.push_back(entry.run);
+    built.runs.push_back({entry.ticket, entry.run.position + entry.run.rows});
+  }
+  return built;
+}
+
+}  // namespace lorafleet::scheduler

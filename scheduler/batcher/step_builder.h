@@ -1,0 +1,80 @@
+// Fills one step with runs, within the replica's budgets, and groups them into LoRA segments.
+#pragma once
+
+#include <vector>
+
+#include "messages/steps.gen.h"
+#include "scheduler/memory/page_table.h"
+#include "scheduler/memory/prefix_cache.h"
+#include "scheduler/request.h"
+
+namespace lorafleet::scheduler {
+
+// What a request holds on a replica from its admission on.
+struct Reservation {
+  int slot = 0;
+  std::vector<PageTable> tables;                // By cache group.
+  std::vector<messages::ResidentId> residents;  // Pinned; one for each of the request's adapters.
+  uint64_t last_step = 0;                       // The last that reads any of this; 0 before the first.
+  int adapter_pages = 0;
+
+  int size() const;  // In pages.
+};
+
+// An admitted request. Its scheduled tokens are counted apart from its confirmed ones.
+struct Admission {
+  Request request;
+  Reservation reservation;
+  uint64_t incarnation = 0;
+  bool long_rope = false;
+  int scheduled = 0;    // Positions that were cached, or that a step has computed or will.
+  int unconfirmed = 0;  // Tokens that steps in flight will draw.
+  PrefixKeys keys;
+  int pages_offered = 0;  // To the prefix cache, or taken from it.
+
+  // Rows that could be scheduled now, given their pages.
+  int open_rows() const;
+};
+
+class StepBuilder {
+ public:
+  StepBuilder(uint64_t number, const messages::Register& limits);
+
+  // Schedules as many of the open rows as the budgets and `most` allow, and returns how many. Their pages
+  // must be in the reservation.
+  int add(Admission& admission, int most);
+
+  uint64_t number() const { return step_.number; }
+  bool empty() const { return entries_.empty(); }
+  bool full() const { return rows_left_ == 0; }
+  int rows() const { return limits_.max_rows - rows_left_; }
+
+  struct Scheduled {
+    Ticket ticket = {};
+    int end = 0;  // The position after the run.
+  };
+  struct Built {
+    messages::Step step;
+    std::vector<Scheduled> runs;
+  };
+  Built build() &&;
+
+ private:
+  struct Entry {
+    std::vector<messages::SegmentAdapter> adapters;
+    messages::Run run;
+    Ticket ticket = {};
+  };
+
+  messages::Run fit_run(const Admission& admission, int most) const;
+  void send_changes(Admission& admission);
+
+  const messages::Register& limits_;
+  messages::Step step_;
+  std::vector<Entry> entries_;
+  int rows_left_;
+  int logit_rows_left_;
+  int row_groups_left_;
+};
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,81 @@
+// Keys made of tagged fields, and the readers of each cached page.
+#include "scheduler/memory/prefix_cache.h"
+
+#include <fmt/format.h>
+
+#include "base/sha.h"
+
+namespace lorafleet::scheduler {
+namespace {
+
+// Each field has a tag and a length, so two different keys never hash the same bytes.
+void add_field(Sha& sha, std::string_view tag, std::string_view value) {
+  sha.add(fmt::format("{} {}:", tag, value.size())).add(value);
+}
+
+void add_stack(Sha& sha, std::string_view tag, std::span<const messages::AdapterChoice> stack) {
+  for (const auto& [digest, strength] : stack) {
+    add_field(sha, tag, digest);
+    add_field(sha, "strength", fmt::format("{:a}", strength));
+  }
+}
+
+}  // namespace
+
+PrefixKeys::PrefixKeys(const PrefixScope& scope, int page_tokens) : page_tokens_(page_tokens) {
+  Sha sha(Sha::Kind::kSha256);
+  add_stack(sha, "adapter", scope.adapters);
+  add_stack(sha, "merged", scope.merged);
+  add_field(sha, "tenant", scope.tenant);
+  add_field(sha, "salt", scope.salt);
+  add_field(sha, "rope", scope.long_rope ? "long" : "short");
+  chain_.push_back(sha.finish());
+}
+
+std::string PrefixKeys::of_page(int index, int cache_group, std::span<const model::Token> tokens) {
+  while (std::ssize(chain_) <= index + 1) {
+    const auto page = tokens.subspan((chain_.size() - 1) * page_tokens_, page_tokens_);
+    chain_.push_back(Sha(Sha::Kind::kSha256).add(chain_.back()).add(std::as_bytes(page)).finish());
+  }
+  return chain_[index + 1] + std::to_string(cache_group);
+}
+
+std::optional<int> PrefixCache::find(const std::string& key) const {
+  const auto found = pages_.find(key);
+  return found == pages_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void PrefixCache::publish(const std::string& key, int page) {
+  if (pages_.contains(key)) return;
+  pages_.emplace(entries_.emplace(page, Entry{.key = key}).first->second.key, page);
+}
+
+void PrefixCache::acquire(int page) {
+  Entry& entry = entries_.at(page);
+  if (entry.readers++ == 0) idle_.erase(entry.idle_place);
+}
+
+bool PrefixCache::release(int page, uint64_t time) {
+  const auto found = entries_.find(page);
+  if (found == entries_.end()) return false;
+  Entry& entry = found->second;
+  if (--entry.readers == 0) {
+    entry.released = time;
+    entry.idle_place = idle_.insert(idle_.end(), page);
+  }
+  return true;
+}
+
+std::optional<uint64_t> PrefixCache::oldest_time() const {
+  return idle_.empty() ? std::nullopt : std::optional(entries_.at(idle_.front()).released);
+}
+
+int PrefixCache::evict_oldest() {
+  const int page = idle_.front();
+  idle_.pop_front();
+  pages_.erase(entries_.at(page).key);
+  entries_.erase(page);
+  return page;
+}
+
+}  // namespace lorafleet::scheduler

@@ -1,0 +1,81 @@
+// The JSON of OpenAI's /v1/files and /v1/batches.
+#include <fstream>
+
+#include "sdk/json.h"
+#include "sdk/wire.h"
+
+namespace lorafleet::sdk {
+namespace {
+
+constexpr const char* kChatRoute = "/v1/chat/completions";
+constexpr const char* kCompletionsRoute = "/v1/completions";
+
+File file_from(const Json& json) {
+  File file{.id = json.at("id").get<std::string>(), .json = text_of(json)};
+  take(json, "filename", file.filename);
+  take(json, "purpose", file.purpose);
+  take(json, "bytes", file.bytes);
+  take(json, "created_at", file.created_s);
+  return file;
+}
+
+Job job_from(const Json& json) {
+  Job job{.id = json.at("id").get<std::string>(),
+          .status = json.at("status").get<std::string>(),
+          .json = text_of(json)};
+  take(json, "endpoint", job.endpoint);
+  take(json, "input_file_id", job.input_file_id);
+  take(json, "output_file_id", job.output_file_id);
+  take(json, "error_file_id", job.error_file_id);
+  take(json, "created_at", job.created_s);
+  take(json, "metadata", job.metadata);
+  const Json& counts = member(json, "request_counts");
+  take(counts, "total", job.total);
+  take(counts, "completed", job.completed);
+  take(counts, "failed", job.failed);
+  for (const Json& error : member(member(json, "errors"), "data"))
+    take(error, "message", job.errors.emplace_back());
+  return job;
+}
+
+template <class Item, Item (*ItemFrom)(const Json&)>
+std::optional<Page<Item>> read_page(std::string_view body) {
+  return read(body, [](const Json& json) {
+    Page<Item> page;
+    for (const Json& item : json.at("data")) page.items.push_back(ItemFrom(item));
+    take(json, "has_more", page.has_more);
+    return page;
+  });
+}
+
+}  // namespace
+
+std::optional<File> read_file_entry(std::string_view body) { return read(body, file_from); }
+std::optional<Job> read_job(std::string_view body) { return read(body, job_from); }
+
+std::optional<Page<File>> read_files(std::string_view body) { return read_page<File, file_from>(body); }
+std::optional<Page<Job>> read_jobs(std::string_view body) { return read_page<Job, job_from>(body); }
+
+std::string write_job(const std::string& file_id, const JobOptions& options) {
+  Json json = {{"input_file_id", file_id},
+               {"endpoint", options.endpoint.empty() ? kChatRoute : options.endpoint},
+               {"completion_window", options.completion_window}};
+  if (!options.metadata.empty()) json["metadata"] = options.metadata;
+  return text_of(json);
+}
+
+// A bad line is for the server to report, so it is passed over.
+std::string endpoint_in(const std::filesystem::path& lines) {
+  std::ifstream file(lines, std::ios::binary);
+  for (std::string line; std::getline(file, line);) {
+    const Json json = Json::parse(line, nullptr, false);
+    const Json& url = member(json, "url");
+    if (url == kChatRoute || url == kCompletionsRoute) return url.get<std::string>();
+    const Json& body = member(json, "body");
+    if (url.is_null() && body.contains("messages")) return kChatRoute;
+    if (url.is_null() && body.contains("prompt")) return kCompletionsRoute;
+  }
+  return kChatRoute;
+}
+
+}  // namespace lorafleet::sdk

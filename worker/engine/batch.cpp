@@ -1,0 +1,64 @@
+// Expands runs into rows and logit rows, and gathers tokens back into runs.
+#include "worker/engine/batch.h"
+
+#include "base/error.h"
+
+namespace lorafleet::worker {
+namespace {
+
+int logit_rows_of(const messages::Run& run) { return run.scored_rows + run.drawn_rows; }
+
+void add_run(kernels::Batch& batch, const messages::Run& run) {
+  batch.runs.push_back({.slot = run.slot, .position = run.position, .rows = run.rows});
+  for (int i = run.rows - logit_rows_of(run); i < run.rows; ++i) {
+    const bool samples = i >= run.rows - run.drawn_rows;
+    batch.logit_rows.push_back({.row = batch.rows + i,
+                                .slot = run.slot,
+                                .position = run.position + i,
+                                .use = samples ? kernels::LogitUse::kSample : kernels::LogitUse::kScore});
+  }
+  batch.rows += run.rows;
+}
+
+}  // namespace
+
+kernels::Batch batch_of(const messages::Step& step, const Residents& residents) {
+  kernels::Batch batch;
+  for (const messages::SlotOpening& opening : step.openings) {
+    batch.openings.push_back(
+        {opening.slot, opening.tokens, opening.prompt_length, opening.long_rope, opening.sampling});
+  }
+  for (const messages::PageChange& change : step.page_changes) {
+    batch.page_changes.push_back({change.slot, change.index, change.page, change.group});
+  }
+  for (const messages::Segment& segment : step.segments) {
+    std::vector<kernels::WeightedAdapter> adapters;
+    for (const messages::SegmentAdapter& adapter : segment.adapters) {
+      const auto resident = residents.find(adapter.resident);
+      invariant(resident != residents.end(), "a step names only adapters that lie in the pool");
+      adapters.push_back({resident->second, adapter.strength});
+    }
+    const int first_row = batch.rows;
+    const int first_logit_row = static_cast<int>(batch.logit_rows.size());
+    for (int i = 0; i < segment.runs; ++i) add_run(batch, step.runs.at(batch.runs.size()));
+    if (const int rows = static_cast<int>(batch.logit_rows.size()) - first_logit_row; rows > 0) {
+      batch.logit_segments.push_back({first_logit_row, rows, adapters});
+    }
+    batch.segments.push_back({first_row, batch.rows - first_row, std::move(adapters)});
+  }
+  invariant(batch.runs.size() == step.runs.size(), "segments cover a step's runs");
+  return batch;
+}
+
+messages::StepResult result_of(const messages::Step& step, std::vector<model::ScoredToken> tokens) {
+  messages::StepResult result{.number = step.number};
+  auto next = std::make_move_iterator(tokens.begin());
+  for (const messages::Run& run : step.runs) {
+    const auto end = next + logit_rows_of(run);
+    result.runs.push_back({.incarnation = run.incarnation, .tokens = {next, end}});
+    next = end;
+  }
+  return result;
+}
+
+}  // namespace lorafleet::worker

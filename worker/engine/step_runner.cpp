@@ -1,0 +1,74 @@
+// The next step is queued on each device while the last one runs.
+#include "worker/engine/step_runner.h"
+
+#include <fmt/format.h>
+
+#include "worker/engine/batch.h"
+
+namespace lorafleet::worker {
+namespace {
+
+struct RunningStep {
+  messages::Step step;
+  StepRunner::OnResult on_result;
+  std::atomic<int> ranks_left;
+  std::vector<model::ScoredToken> tokens;  // The first rank's.
+};
+
+}  // namespace
+
+StepRunner::StepRunner(RankDevices& shards, std::chrono::milliseconds step_timeout, const OnFatal& on_fatal)
+    : leads_(shards.first().setup.tp_rank.leads()) {
+  for (int index = 0; index < shards.count(); ++index)
+    ranks_.emplace_back(shards[index].decoder.value(), on_fatal);
+  watchdog_ = watch(
+      step_timeout, [this] { return progress(); },
+      [=] {
+        on_fatal(
+            fmt::format("a step made no progress for {} ms (--step-timeout-ms): a device or a rank hangs",
+                        step_timeout.count()));
+      });
+}
+
+void StepRunner::run(messages::Step step, std::vector<kernels::Batch> batches, OnResult on_result) {
+  ++steps_given_;
+  const auto running = std::make_shared<RunningStep>(std::move(step), std::move(on_result), count());
+  for (int index = 0; index < count(); ++index) {
+    Rank& rank = ranks_[index];
+    rank.launcher.post([this, &rank, index, running, batch = std::move(batches[index])] {
+      const std::shared_ptr<kernels::PendingStep> pending = rank.decoder.run(batch);
+      rank.waiter.post([this, index, running, pending] {
+        std::vector<model::ScoredToken> tokens = pending->wait();
+        if (index == 0) running->tokens = std::move(tokens);
+        if (--running->ranks_left > 0) return;
+        ++steps_ended_;
+        running->on_result(leads_ ? result_of(running->step, std::move(running->tokens))
+                                  : messages::StepResult{.number = running->step.number});
+      });
+    });
+  }
+}
+
+void StepRunner::after_steps(std::function<void()> then) {
+  const auto ranks_left = std::make_shared<std::atomic<int>>(count());
+  // Always on the first rank's thread, so that two such calls never overlap.
+  const auto arrive = [this, ranks_left, then = std::move(then)] {
+    if (--*ranks_left == 0) ranks_.front().launcher.post(then);
+  };
+  for (Rank& rank : ranks_) rank.launcher.post([&rank, arrive] { rank.waiter.post(arrive); });
+}
+
+// On the CPU a long step takes its time layer by layer. A GPU is handed all layers at once.
+Progress StepRunner::progress() const {
+  const uint64_t ended = steps_ended_;
+  if (steps_given_ == ended) return std::nullopt;
+  return ended + ranks_.front().decoder.layers_started();
+}
+
+void StepRunner::stop() {
+  watchdog_ = {};
+  for (Rank& rank : ranks_) rank.launcher.abandon();
+  for (Rank& rank : ranks_) rank.waiter.abandon();
+}
+
+}  // namespace lorafleet::worker
