@@ -25,6 +25,7 @@ const Family& family_named(std::string_view model_type) {
       FAMILY(kQwen3Moe),
       FAMILY(kDeepseekV2),
       FAMILY(kDeepseekV3),
+      FAMILY(kGranite),
   };
   // clang-format on
   for (const Family* family : families) {

@@ -81,6 +81,16 @@ RECIPES = {
             "rope_parameters": LONG_ROPE,
         },
     ),
+    "granite": Recipe(
+        "granite",
+        {
+            **SHAPES,
+            "embedding_multiplier": 3.0,
+            "attention_multiplier": 0.09,
+            "residual_multiplier": 0.6,
+            "logits_scaling": 1.25,
+        },
+    ),
     "gpt2": Recipe("gpt2", {"n_layer": 2, "n_embd": 320, "n_head": 5, "n_positions": 512}),
 }
 

@@ -17,6 +17,7 @@ CHANGES: dict[str, tuple[str, dict[str, int]]] = {
     "mistral": ("mistral", NARROW),
     "qwen2": ("qwen2", NARROW | {"num_key_value_heads": 4}),
     "qwen3": ("qwen3", NARROW),
+    "granite": ("granite", NARROW),
     "phi3": ("phi3", {"intermediate_size": 1184}),  # A rank's slice still spans several tiles.
     "gpt2": ("gpt2", {"n_embd": 96, "n_head": 4}),  # Fully sharded, one of 4 ranks gets no columns.
     "sixteen-heads": (
