@@ -136,7 +136,7 @@ fi
 parts=()
 for part in "$@"; do
   case $part in
-    first) for part in "${first_parts[@]}"; do parts+=("$part:$((${first_seconds[$part]} * ${TIME_FACTOR:-1}))"); done ;;
+    first) for one in "${first_parts[@]}"; do parts+=("$one:$((${first_seconds[$one]} * ${TIME_FACTOR:-1}))"); done ;;
     spread | kernels | server | nccl | parity | sanitize | bench) parts+=("$part") ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && exit 2 ;;

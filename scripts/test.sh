@@ -6,8 +6,9 @@ cd "$(dirname "$0")/.." || exit
 
 status=0
 ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
-# A file's tests share servers, so they stay in one process.
-python -m pytest --numprocesses "$(nproc)" --maxprocesses 8 --dist loadfile "$@" || status=1
+# A file's tests share servers, so they stay in one process. In the folders' order the emulator's few long
+# tests start early; by default they would run last, beside an idle core.
+python -m pytest --numprocesses "$(nproc)" --maxprocesses 8 --dist loadfile --no-loadscope-reorder "$@" || status=1
 
 # ctest sees one test a program, so GoogleTest's own skips are only in its log.
 skipped=$(sed -nE 's|^\[  SKIPPED \] ([^ ]+\.[^ ]+) \([0-9]+ ms\)$|\1|p' build/Testing/Temporary/LastTest.log)

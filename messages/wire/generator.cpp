@@ -34,7 +34,7 @@ std::string own_name(Node node) {
   return capitalized(node.getDisplayName().cStr() + node.getDisplayNamePrefixLength());
 }
 
-std::string header_of(std::string schema) {
+std::string header_of(const std::string& schema) {
   return schema.substr(schema.starts_with('/') ? 1 : 0,
                        schema.rfind('.') - (schema.starts_with('/') ? 1 : 0)) +
          ".gen.h";
