@@ -179,7 +179,8 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, 
   const SavedAdapter saved = open_saved_adapter(spec, files);
   const Json& config = saved.config;
   const BaseWeights weights(spec, base);
-  Adapter adapter{.warnings = within(saved.config_file, [&] { return check_features(config); })};
+  Adapter adapter{.warnings = within(saved.config_file,
+                                     [&] { return check_features(config, saved.ignore_unknown_keys); })};
   const Targeting targeting =
       within(saved.config_file, [&] { return Targeting(config, family_named(spec.family)); });
   Inventory inventory = within(saved.weights_file, [&] { return take_inventory(spec, saved.tensors); });

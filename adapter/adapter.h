@@ -91,6 +91,8 @@ struct AdapterBase {
   // unset or gives null, as with dummy weights, every tensor is kept.
   std::function<const Checkpoint*()> weights;
   int max_extra_vocab = 0;
+  // If set, it is called instead where WeightPart::kEnds will do, which may spare a download.
+  std::function<const Checkpoint*()> ends;
 };
 
 // Throws InputError with the reason for a refusal. Weights that are not finite are one.

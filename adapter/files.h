@@ -24,10 +24,16 @@ inline constexpr const char* kNemoExportFile = "lora_weights.json";  // Its tens
 inline constexpr const char* kQkvLayoutFile = "qkv_layout";
 inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 
+// Ours: with it, unknown keys of adapter_config.json get a warning and no refusal.
+inline constexpr const char* kUnknownKeysFile = "ignore_unknown_keys";
+// transformers saves the template for requests with tools in a folder. An adapter's content has no folders.
+inline constexpr const char* kToolTemplatePath = "additional_chat_templates/tool_use.jinja";
+inline constexpr const char* kToolTemplateFile = "tool_use.jinja";
+
 // A tokenizer and its chat template, which trainers often save beside an adapter.
-inline constexpr std::array<const char*, 6> kTokenizerFiles = {
-    "added_tokens.json",       "chat_template.jinja", "chat_template.json",
-    "special_tokens_map.json", "tokenizer.json",      "tokenizer_config.json"};
+inline constexpr std::array<const char*, 7> kTokenizerFiles = {
+    kToolTemplatePath,         "added_tokens.json", "chat_template.jinja",  "chat_template.json",
+    "special_tokens_map.json", "tokenizer.json",    "tokenizer_config.json"};
 
 enum class AdapterFormat : uint8_t { kPeft, kPeftTorch, kMlx, kNemo, kNemoExport };
 
@@ -58,7 +64,7 @@ inline const FormatFiles* find_format(const HasFile& has_file) {
 
 // The sorted names of those of the format's files that are there, but for the tensors of kNemoExport.
 inline std::vector<std::string> files_at_hand(const FormatFiles& format, const HasFile& has_file) {
-  std::set<std::string> names = {format.weights, format.config, kGenerationConfigFile};
+  std::set<std::string> names = {format.weights, format.config, kGenerationConfigFile, kUnknownKeysFile};
   names.insert(kTokenizerFiles.begin(), kTokenizerFiles.end());
   if (format.format == AdapterFormat::kNemo || format.format == AdapterFormat::kNemoExport)
     names.insert(kQkvLayoutFile);

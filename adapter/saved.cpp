@@ -8,6 +8,7 @@
 #include "adapter/files.h"
 #include "adapter/import/mlx.h"
 #include "adapter/import/nemo.h"
+#include "adapter/import/tinker.h"
 #include "base/signature.h"
 #include "config/values.h"
 #include "formats/torch_file.h"
@@ -88,6 +89,8 @@ SavedAdapter open_saved_adapter(const ModelSpec& spec, SavedFiles files) {
                        : format == AdapterFormat::kNemoExport
                            ? open_nemo_export(spec, files, *buffers)
                            : open_peft_or_mlx(spec, files, names.weights, *buffers);
+  saved.ignore_unknown_keys = has_file(kUnknownKeysFile);
+  translate_tinker(spec, saved);
   saved.config_file = names.config;
   saved.weights_file = names.weights;
   saved.storage = buffers;

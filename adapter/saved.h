@@ -14,6 +14,7 @@ struct SavedAdapter {
   std::vector<StoredTensor> tensors;  // Their bytes lie in the files, or in `storage`.
   std::shared_ptr<const void> storage;
   std::vector<std::string> warnings;
+  bool ignore_unknown_keys = false;
 };
 
 // Throws InputError.

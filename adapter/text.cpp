@@ -51,7 +51,7 @@ void require_stated_ids(const text::Files& own, const text::Tokenizer& tokenizer
 // Its own template, or special tokens that fill the base's otherwise.
 bool template_differs(const AdapterText& own, const AdapterText& base) {
   if (!base.chat_template) return own.chat_template.has_value();
-  const std::string_view source = effective_source(*base.chat_template);
+  const std::string source = effective_source(*base.chat_template);
   if (own.chat_template && effective_source(*own.chat_template) != source) return true;
   std::vector<std::pair<std::string, std::string>> changed;
   std::ranges::set_symmetric_difference(own.special_tokens, base.special_tokens, std::back_inserter(changed));
@@ -85,13 +85,15 @@ void require_within(int vocab, const AdapterText& own, const std::optional<text:
 }  // namespace
 
 // Jinja drops one last line end.
-std::string_view effective_source(const text::ChatTemplate& chat) {
-  const std::string_view source = chat.source();
-  return source.substr(0, source.size() - static_cast<size_t>(source.ends_with('\n')));
+std::string effective_source(const text::ChatTemplate& chat) {
+  const auto trimmed = [](const std::string& source) {
+    return source.substr(0, source.size() - (source.ends_with('\n') ? 1 : 0));
+  };
+  return trimmed(chat.source()) + '\0' + trimmed(chat.source_with_tools());
 }
 
 bool is_text_file(const AdapterFile& file) {
-  return file.name == kGenerationConfigFile ||
+  return file.name == kGenerationConfigFile || file.name == kToolTemplateFile ||
          std::ranges::find(kTokenizerFiles, file.name) != kTokenizerFiles.end();
 }
 
@@ -101,7 +103,8 @@ AdapterText load_adapter_text(const fs::path& base, std::span<const AdapterFile>
   text::Files both(base);
   for (const auto& [name, bytes] : files) {
     for (text::Files* into : {&own, &both})
-      into->put(name, std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+      into->put(name == kToolTemplateFile ? kToolTemplatePath : name,
+                std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
   }
   // These two are read as one, so they come from one side.
   if (own.has(kConfig) != own.has(kSpecialTokens)) both.hide(own.has(kConfig) ? kSpecialTokens : kConfig);

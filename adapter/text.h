@@ -69,7 +69,7 @@ class TextChecker {
 };
 
 // Equal for a template and a copy of it that was saved again.
-std::string_view effective_source(const text::ChatTemplate& chat);
+std::string effective_source(const text::ChatTemplate& chat);
 
 bool is_text_file(const AdapterFile& file);
 

@@ -132,7 +132,12 @@ std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file) {
   return tensors;
 }
 
-std::set<std::string> read_shard_index(std::span<const std::byte> index) {
+// Only a layer's tensors have a number in their names.
+bool is_in(WeightPart part, std::string_view tensor_name) {
+  return part == WeightPart::kAll || tensor_name.find_first_of("0123456789") == tensor_name.npos;
+}
+
+std::set<std::string> read_shard_index(std::span<const std::byte> index, WeightPart part) {
   const Json json = Json::parse(index);
   std::set<std::string> files;
   for (const Json& entry : json.at("weight_map").as_members()) {
@@ -140,7 +145,7 @@ std::set<std::string> read_shard_index(std::span<const std::byte> index) {
     const bool is_plain =
         std::ranges::none_of(file, [](unsigned char c) { return c < ' ' || c == '/' || c == '\\'; });
     if (!is_plain || !file.ends_with(".safetensors")) entry.refuse("in a safetensors file beside the index");
-    files.insert(file);
+    if (is_in(part, entry.key())) files.insert(file);
   }
   return files;
 }

@@ -33,7 +33,12 @@ std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file);
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 
-// The names of the files that a sharded checkpoint's index lists. They lie beside it.
-std::set<std::string> read_shard_index(std::span<const std::byte> index);
+// kEnds is what lies outside the layers: the embeddings, the last norm and the head.
+enum class WeightPart : uint8_t { kAll, kEnds };
+
+bool is_in(WeightPart part, std::string_view tensor_name);
+
+// The names of the files in which a sharded checkpoint's index has that part. They lie beside it.
+std::set<std::string> read_shard_index(std::span<const std::byte> index, WeightPart part = WeightPart::kAll);
 
 }  // namespace lorafleet::model

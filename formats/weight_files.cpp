@@ -17,9 +17,9 @@ std::vector<StoredTensor> map_file(const fs::path& path, std::vector<MappedFile>
   return within(path.string(), [&] { return read_safetensors(file.bytes()); });
 }
 
-WeightFiles map_shards(const fs::path& index_path) {
+WeightFiles map_shards(const fs::path& index_path, WeightPart part) {
   const MappedFile index_file(index_path);
-  const auto shards = within(index_path.string(), [&] { return read_shard_index(index_file.bytes()); });
+  const auto shards = within(index_path.string(), [&] { return read_shard_index(index_file.bytes(), part); });
   WeightFiles weights;
   for (const std::string& shard : shards) {
     const fs::path path = index_path.parent_path() / shard;
@@ -53,15 +53,17 @@ WeightFiles map_shards(const fs::path& index_path) {
 
 }  // namespace
 
-WeightFiles map_weight_files(const fs::path& folder) {
+WeightFiles map_weight_files(const fs::path& folder, WeightPart part) {
   std::error_code ignored;
+  WeightFiles weights;
   if (exists(folder / kWeightsFile, ignored)) {
-    WeightFiles weights;
     weights.tensors = map_file(folder / kWeightsFile, weights.files);
-    return weights;
+  } else {
+    if (!exists(folder / kWeightsIndexFile, ignored)) refuse_folder(folder);
+    weights = map_shards(folder / kWeightsIndexFile, part);
   }
-  if (!exists(folder / kWeightsIndexFile, ignored)) refuse_folder(folder);
-  return map_shards(folder / kWeightsIndexFile);
+  std::erase_if(weights.tensors, [part](const StoredTensor& tensor) { return !is_in(part, tensor.name); });
+  return weights;
 }
 
 }  // namespace lorafleet::model

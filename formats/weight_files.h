@@ -15,6 +15,6 @@ struct WeightFiles {
 };
 
 // Throws InputError, naming the file that is missing, damaged or at odds with the index.
-WeightFiles map_weight_files(const std::filesystem::path& folder);
+WeightFiles map_weight_files(const std::filesystem::path& folder, WeightPart part = WeightPart::kAll);
 
 }  // namespace lorafleet::model

@@ -3,9 +3,11 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
 #include <chrono>
 #include <cstdio>
 #include <thread>
@@ -74,21 +76,19 @@ class PartialFile {
 
 void get_the_rest(http::Downloader& downloader, const RemoteFile& file, PartialFile& partial,
                   ProgressLine& progress) {
-  const int status =
-      downloader
-          .get(file.source, partial.size(),
-               [&](std::span<const std::byte> bytes) {
-                 if (partial.size() + bytes.size() > file.size) {
-                   throw InputError(fmt::format("the hub sent more of {} than the {} bytes that it announced",
-                                                file.name, file.size));
-                 }
-                 partial.append(bytes);
-                 show_progress(progress, partial.size(), file.size);
-               })
-          .status;
+  const http::DownloadReply reply =
+      downloader.get(file.source, partial.size(), [&](std::span<const std::byte> bytes) {
+        if (partial.size() + bytes.size() > file.size) {
+          throw InputError(fmt::format("the hub sent more of {} than the {} bytes that it announced",
+                                       file.name, file.size));
+        }
+        partial.append(bytes);
+        show_progress(progress, partial.size(), file.size);
+      });
+  const int status = reply.status;
   if (status != 200 && status != 206) {
     const std::string message = fmt::format("the hub answered {} for {}", status, file.name);
-    if (is_passing_fault(status)) throw http::NetworkError(message);
+    if (is_passing_fault(status)) throw BusyError(message, reply);
     throw InputError(message);
   }
   if (partial.size() < file.size)
@@ -129,15 +129,33 @@ bool matches_checksum(const fs::path& path, const std::string& etag) {
 
 }  // namespace
 
+BusyError::BusyError(const std::string& message, const http::DownloadReply& reply) : NetworkError(message) {
+  std::string wait = reply.header("retry-after");
+  // Such as: "resolvers";r=0;t=55
+  if (const std::string limit = reply.header("ratelimit");
+      wait.empty() && reply.status == 429 && limit.find(";t=") != limit.npos)
+    wait = limit.substr(limit.find(";t=") + 3);
+  int seconds = 0;
+  if (std::from_chars(wait.data(), wait.data() + wait.size(), seconds).ec == std::errc() && seconds >= 0)
+    wait_s = seconds;
+}
+
 void with_retries(const std::function<void()>& attempt) {
-  for (const auto pause : {200ms, 1000ms}) {
+  constexpr int kBusyRetries = 5;
+  constexpr int kLongestWaitS = 310;  // The hub counts requests over five minutes.
+  for (int busy = 0, silent = 0;;) {
     try {
       return attempt();
+    } catch (const BusyError& error) {
+      const int wait_s = error.wait_s.value_or(std::min(1 << busy, 8));
+      if (++busy > kBusyRetries || wait_s > kLongestWaitS) throw;
+      spdlog::warn("{}; trying again in {} s", error.what(), wait_s);
+      std::this_thread::sleep_for(std::chrono::seconds(wait_s));
     } catch (const http::NetworkError&) {
-      std::this_thread::sleep_for(pause);
+      if (++silent > 2) throw;
+      std::this_thread::sleep_for(silent == 1 ? 200ms : 1000ms);
     }
   }
-  attempt();
 }
 
 void download_blob(http::Downloader& downloader, const RemoteFile& file, const fs::path& path) {

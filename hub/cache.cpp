@@ -87,7 +87,7 @@ void RepositoryCache::link(const std::string& commit, const std::string& file,
   const fs::path temporary = temporary_beside(blob(etag));
   create_directories(path.parent_path());
   std::error_code no_links;
-  create_symlink(fs::path("../../blobs") / etag, temporary, no_links);
+  create_symlink(blob(etag).lexically_relative(path.parent_path()), temporary, no_links);
   if (no_links) copy_file(blob(etag), temporary);
   rename(temporary, path);
 }
@@ -99,7 +99,7 @@ bool RepositoryCache::is_known_absent(const std::string& commit, const std::stri
 // It only saves a request, so a cache that is read-only goes without.
 void RepositoryCache::record_absent(const std::string& commit, const std::string& file) const {
   std::error_code ignored;
-  create_directories(folder_ / ".no_exist" / commit, ignored);
+  create_directories((folder_ / ".no_exist" / commit / file).parent_path(), ignored);
   const std::ofstream marker(folder_ / ".no_exist" / commit / file);
 }
 

@@ -23,12 +23,12 @@ constexpr const char* kConfigFile = "config.json";
 
 // A local path wins over an id of the same spelling, as in transformers.
 template <class Download>
-fs::path locate(const std::string& name, const Download& download) {
+fs::path locate(const std::string& name, bool is_id, const Download& download) {
   std::error_code error;
   if (name.find('\0') == std::string::npos && fs::exists(name, error)) return name;
   if (error == std::errc::permission_denied)
     throw InputError(fmt::format("cannot read {}: {}", name, error.message()));
-  if (!is_repository_id(name)) {
+  if (!is_id) {
     throw NotFoundError(fmt::format("{} is neither a folder that exists nor a Hugging Face id",
                                     name.size() > 4096 ? in_quotes(name) : name));
   }
@@ -40,7 +40,7 @@ fs::path locate(const std::string& name, const Download& download) {
   }
 }
 
-void fetch_weights(Repository& repository, const std::string& id) {
+void fetch_weights(Repository& repository, const std::string& id, WeightPart part) {
   read_spec(repository.folder());  // Refuses an unsupported model before its gigabytes arrive.
   if (repository.fetch(kWeightsFile)) return;
   if (!repository.fetch(kWeightsIndexFile)) {
@@ -54,18 +54,51 @@ void fetch_weights(Repository& repository, const std::string& id) {
   }
   const fs::path index_path = repository.folder() / kWeightsIndexFile;
   for (const std::string& shard :
-       within(index_path.string(), [&] { return read_shard_index(MappedFile(index_path).bytes()); })) {
+       within(index_path.string(), [&] { return read_shard_index(MappedFile(index_path).bytes(), part); })) {
     repository.require(shard);
   }
 }
 
+struct AdapterId {
+  std::string repository;
+  std::string revision = "main";
+  std::string subfolder;  // Empty, or it ends in a slash.
+};
+
+// OWNER/NAME[/FOLDER][@REVISION], or OWNER/NAME@REVISION/FOLDER as in Hugging Face's own paths.
+std::optional<AdapterId> parse_adapter_id(const std::string& name) {
+  const auto slash_after = [](const std::string& text, int count) {
+    size_t at = text.find('/');
+    while (--count > 0 && at != text.npos) at = text.find('/', at + 1);
+    return std::min(at, text.size());
+  };
+  const std::string path = name.substr(0, name.find('@'));
+  AdapterId id{.repository = path.substr(0, slash_after(path, 2))};
+  id.subfolder = path.substr(id.repository.size());
+  if (path.size() < name.size()) id.revision = name.substr(path.size() + 1);
+  if (id.subfolder.empty()) {
+    const size_t end = slash_after(id.revision, id.revision.starts_with("refs/") ? 3 : 1);
+    id.subfolder = id.revision.substr(end);
+    id.revision.resize(end);
+  }
+  if (id.subfolder.ends_with('/') && id.subfolder.size() > 1) id.subfolder.pop_back();
+  if (!is_repository_id(id.repository)) return std::nullopt;
+  if (id.subfolder.empty()) return id;
+  id.subfolder.erase(0, 1);
+  // A revision's rules also keep a folder inside the snapshot.
+  if (!is_revision(id.subfolder)) return std::nullopt;
+  id.subfolder += '/';
+  return id;
+}
+
 // Only NeMo's files have names that cannot be known, and so need a listing.
-std::vector<std::string> adapter_files_in(Repository& repository, const std::string& id) {
-  const auto has_file = [&](const std::string& file) { return repository.has(file); };
+std::vector<std::string> adapter_files_in(Repository& repository, const std::string& id,
+                                          const std::string& subfolder) {
+  const auto has_file = [&](const std::string& file) { return repository.has(subfolder + file); };
   const std::optional<AdapterFormat> format = adapter_format(has_file);
   std::vector<std::string> files;
   if (!format) {
-    std::ranges::copy_if(repository.list(), std::back_inserter(files),
+    std::ranges::copy_if(repository.list(subfolder), std::back_inserter(files),
                          [](const std::string& file) { return file.ends_with(".nemo"); });
     if (files.size() == 1) return files;
     if (files.size() > 1)
@@ -75,14 +108,14 @@ std::vector<std::string> adapter_files_in(Repository& repository, const std::str
   }
   files = adapter_content(id, has_file);
   if (format == AdapterFormat::kNemoExport)
-    std::ranges::copy_if(repository.list(), std::back_inserter(files), is_nemo_tensor_file);
+    std::ranges::copy_if(repository.list(subfolder), std::back_inserter(files), is_nemo_tensor_file);
   return files;
 }
 
 }  // namespace
 
 fs::path locate_model(const std::string& name, const std::string& revision, ModelFiles files) {
-  fs::path folder = locate(name, [&](HubSettings settings) {
+  fs::path folder = locate(name, is_repository_id(name), [&](HubSettings settings) {
     Repository repository(std::move(settings), name, revision, kConfigFile);
     if (!repository.has(kConfigFile) && repository.has(kAdapterConfigFile)) {
       throw InputError(
@@ -91,10 +124,12 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
     repository.require(kConfigFile);
     repository.fetch(kGenerationConfigFile);
     repository.fetch(kQuantizeConfigFile);
+    repository.fetch(kModelOptConfigFile);
     if (files == ModelFiles::kText) {
       for (const char* file : kTokenizerFiles) repository.fetch(file);
     }
-    if (files == ModelFiles::kWeights) fetch_weights(repository, name);
+    if (files == ModelFiles::kEnds) fetch_weights(repository, name, WeightPart::kEnds);
+    if (files == ModelFiles::kWeights) fetch_weights(repository, name, WeightPart::kAll);
     return repository.folder();
   });
   std::error_code ignored;
@@ -104,11 +139,15 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
 }
 
 fs::path locate_adapter(const std::string& name, uint64_t max_bytes) {
-  return locate(name, [&](HubSettings settings) {
-    Repository repository(std::move(settings), name, "main", kAdapterConfigFile, max_bytes);
-    for (const std::string& file : adapter_files_in(repository, name)) repository.require(file);
-    repository.record("main");
-    return repository.folder();
+  const std::optional<AdapterId> id = parse_adapter_id(name);
+  return locate(name, id.has_value(), [&](HubSettings settings) {
+    const auto& [repository_id, revision, subfolder] = *id;
+    Repository repository(std::move(settings), repository_id, revision, subfolder + kAdapterConfigFile,
+                          max_bytes);
+    for (const std::string& file : adapter_files_in(repository, name, subfolder))
+      repository.require(subfolder + file);
+    repository.record(revision);
+    return subfolder.empty() ? repository.folder() : (repository.folder() / subfolder).parent_path();
   });
 }
 

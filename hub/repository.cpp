@@ -19,10 +19,10 @@ constexpr std::string_view kLinkedSize = "x-linked-size";
 constexpr std::string_view kErrorCode = "x-error-code";
 constexpr size_t kMaxListingBytes = 16 << 20;
 
-std::string percent_encoded(std::string_view text) {
+std::string percent_encoded(std::string_view text, char kept = '.') {
   std::string encoded;
   for (const unsigned char c : text) {
-    const bool is_plain = std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-';
+    const bool is_plain = std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-' || c == kept;
     encoded += is_plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
   }
   return encoded;
@@ -124,7 +124,7 @@ bool Repository::fall_back_to_cache(const std::string& revision, const std::stri
 http::DownloadSource Repository::source_of(const std::string& revision, const std::string& file,
                                            int timeout_s) const {
   return {fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, percent_encoded(revision),
-                      percent_encoded(file)),
+                      percent_encoded(file, '/')),
           settings_.token, timeout_s};
 }
 
@@ -132,18 +132,26 @@ http::DownloadReply Repository::look_up(const std::string& revision, const std::
   http::DownloadReply reply =
       downloader_.head(source_of(revision, file, settings_.lookup_timeout_s), kLinkedSize);
   if (is_passing_fault(reply.status)) {
-    throw http::NetworkError(
-        fmt::format("{} answers {} for {} of {}", settings_.endpoint, reply.status, file, id_));
+    throw BusyError(fmt::format("{} answers {} for {} of {}", settings_.endpoint, reply.status, file, id_),
+                    reply);
   }
   return reply;
 }
 
 // A failure here is never taken for absence: the model would be served without, say, its chat template.
 std::optional<RemoteFile> Repository::find_remote(const std::string& file) {
-  if (!offline_reason_.empty() || cache_.is_known_absent(commit_, file)) return std::nullopt;
+  if (settings_.offline || cache_.is_known_absent(commit_, file)) return std::nullopt;
   if (found_.contains(file)) return found_.at(file);
   http::DownloadReply reply;
-  with_retries([&] { reply = look_up(commit_, file); });
+  try {
+    with_retries([&] { reply = look_up(commit_, file); });
+  } catch (const http::NetworkError& error) {
+    if (offline_reason_.empty()) throw;
+    throw InputError(fmt::format(
+        "{} of {} is not in the cache, and the hub cannot say whether it exists ({}); set HF_HUB_OFFLINE=1 "
+        "to go on with the cache as it is",
+        file, id_, error.what()));
+  }
   if (reply.status == 404) {
     if (reply.header(kErrorCode) == "EntryNotFound") cache_.record_absent(commit_, file);
     return std::nullopt;
@@ -186,7 +194,7 @@ void Repository::count_bytes(const std::string& file, uint64_t size) {
   sizes_[file] = size;
 }
 
-std::vector<std::string> Repository::list() {
+std::vector<std::string> Repository::list(const std::string& subfolder) {
   std::vector<std::byte> listing;
   http::DownloadReply reply;
   const http::DownloadSource source{
@@ -199,21 +207,24 @@ std::vector<std::string> Repository::list() {
       listing.insert(listing.end(), bytes.begin(), bytes.end());
     });
     if (is_passing_fault(reply.status))
-      throw http::NetworkError(
-          fmt::format("{} answers {} for the files of {}", settings_.endpoint, reply.status, id_));
+      throw BusyError(fmt::format("{} answers {} for the files of {}", settings_.endpoint, reply.status, id_),
+                      reply);
   };
   if (offline_reason_.empty()) with_retries(download);
 
   std::vector<std::string> names;
   if (reply.status != 200) {
     std::error_code ignored;
-    for (const auto& entry : std::filesystem::directory_iterator(folder(), ignored))
+    for (const auto& entry : std::filesystem::directory_iterator(folder() / subfolder, ignored))
       names.push_back(entry.path().filename());
     return names;
   }
   within("the hub's list of files", [&] {
     const Json info = Json::parse(listing);
-    for (const Json& file : info.at("siblings").as_list()) names.push_back(file.at("rfilename").as_text());
+    for (const Json& file : info.at("siblings").as_list()) {
+      const std::string& path = file.at("rfilename").as_text();
+      if (path.starts_with(subfolder)) names.push_back(path.substr(subfolder.size()));
+    }
   });
   std::erase_if(names, [](const std::string& name) {
     return name.starts_with('.') ||

@@ -19,8 +19,8 @@ namespace lorafleet::model {
 
 class Repository {
  public:
-  // Finds the revision's commit by asking for the file `first`. If the hub cannot say, it works from the
-  // cache alone. The files fetched may have `max_bytes` in all.
+  // Finds the revision's commit by asking for the file `first`. If the hub cannot say, it takes the
+  // commit in the cache. The files fetched may have `max_bytes` in all.
   Repository(HubSettings settings, std::string id, const std::string& revision, const std::string& first,
              uint64_t max_bytes = std::numeric_limits<uint64_t>::max());
 
@@ -29,8 +29,9 @@ class Repository {
   bool has(const std::string& file);      // Downloads nothing.
   bool fetch(const std::string& file);    // Into folder(). False if there is no such file.
   void require(const std::string& file);  // Fetches, or throws InputError.
-  // The files at its top, or those in the cache if the hub does not list them.
-  std::vector<std::string> list();
+  // The names of the files in a folder, which is empty or ends in a slash. If the hub does not list them,
+  // those in the cache.
+  std::vector<std::string> list(const std::string& subfolder);
   // Lets the revision be found offline though the repository lacks `first`. Call it once all is fetched.
   void record(const std::string& revision) const { cache_.record_commit(revision, commit_); }
   // Throws InputError if only the cache is at hand, in which case a file that it lacks may still exist.

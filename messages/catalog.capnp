@@ -99,6 +99,7 @@ struct BeginUpload {
   qkvLayout @3 :Text;
   bytes @4 :UInt64;  # 0 if unknown.
   tenant @5 :Text;
+  ignoreUnknownKeys @6 :Bool;
 }
 
 struct BeginRestore {

@@ -173,8 +173,9 @@ struct Checkpoint::State {
     }
   }
 
-  void take_norms(Unclaimed& tensors, const ModelSpec& spec) {
+  void take_norms(Unclaimed& tensors, const ModelSpec& spec, WeightPart part) {
     for (const auto& [path, layer, site, size] : stored_norms(spec)) {
+      if (!is_in(part, path)) continue;
       Parameters& norm = norms[{layer, site}];
       norm.weight = tensors.take(path + ".weight", {size});
       if (spec.norm == NormKind::kLayer) norm.bias = tensors.take(path + ".bias", {size});
@@ -182,22 +183,24 @@ struct Checkpoint::State {
   }
 };
 
-Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spec)
+Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spec, WeightPart part)
     : state_(std::make_unique<State>()) {
-  state_->weights = map_weight_files(folder);
+  state_->weights = map_weight_files(folder, part);
   within(folder.string(), [&] {
     const WeightNames& names = family_named(spec.family).names;
     Unclaimed tensors = by_stored_name(state_->weights.tensors, spec);
     state_->take_ends(tensors, spec, names);
     for (int layer = 0; layer < spec.layer_count(); ++layer) {
-      if (spec.layers[layer].has_experts()) state_->take_expert_block(tensors, spec, names, layer);
+      if (part == WeightPart::kAll && spec.layers[layer].has_experts())
+        state_->take_expert_block(tensors, spec, names, layer);
     }
     for (const StoredLinear& linear : stored_linears(spec)) {
+      if (!is_in(part, linear.path)) continue;
       if (!state_->linears.contains({linear.layer, linear.parts.front().module, linear.expert}))
         state_->take_linear(tensors, spec, names, linear);
       if (spec.quantization.at_load) state_->round(spec, linear);
     }
-    state_->take_norms(tensors, spec);
+    state_->take_norms(tensors, spec, part);
     tensors.refuse_the_rest();
     state_->layer_bytes = bytes_by_layer(state_->weights.tensors, spec);
   });

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "formats/safetensors.h"
 #include "model/spec.h"
 
 namespace lorafleet::model {
@@ -12,7 +13,8 @@ namespace lorafleet::model {
 class Checkpoint {
  public:
   // Maps the files. Throws InputError, naming a cut file or a missing, unexplained or wrong-shaped tensor.
-  Checkpoint(const std::filesystem::path& folder, const ModelSpec& spec);
+  // Only `part` may be asked for, and only its shards need exist.
+  Checkpoint(const std::filesystem::path& folder, const ModelSpec& spec, WeightPart part = WeightPart::kAll);
   ~Checkpoint();
 
   // Views are whole (unsharded) and live as long as this object.

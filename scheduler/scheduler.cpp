@@ -16,13 +16,18 @@ BaseModel base_model(const config::RoleSettings& role, const model::ModelSpec& s
   const auto folder = [role](model::ModelFiles files) {
     return model::locate_model(role.model, role.revision, files);
   };
-  const auto weights = [folder, spec, opened = std::make_shared<std::optional<model::Checkpoint>>()] {
-    if (*opened) (*opened)->release_pages();
-    return *opened ? &**opened : &opened->emplace(folder(model::ModelFiles::kWeights), spec);
+  const auto opener = [&](model::ModelFiles files, model::WeightPart part) {
+    return [folder, spec, files, part, opened = std::make_shared<std::optional<model::Checkpoint>>()] {
+      if (*opened) (*opened)->release_pages();
+      return *opened ? &**opened : &opened->emplace(folder(files), spec, part);
+    };
   };
   return {.spec = spec,
           .revision = role.revision,
-          .adapters = {.name = role.model, .weights = weights, .max_extra_vocab = role.max_extra_vocab},
+          .adapters = {.name = role.model,
+                       .weights = opener(model::ModelFiles::kWeights, model::WeightPart::kAll),
+                       .max_extra_vocab = role.max_extra_vocab,
+                       .ends = opener(model::ModelFiles::kEnds, model::WeightPart::kEnds)},
           .text_folder = [folder] { return folder(model::ModelFiles::kText); }};
 }
 

@@ -54,7 +54,8 @@ struct UploadFile {
 
 struct UploadOptions {
   bool activate = true;
-  std::string qkv_layout;  // Of a NeMo adapter: "grouped" or "concatenated". Empty for the default.
+  std::string qkv_layout;            // Of a NeMo adapter: "grouped" or "concatenated". Empty for the default.
+  bool ignore_unknown_keys = false;  // Of adapter_config.json. They then get a warning and no refusal.
 };
 
 struct RestoreOptions {

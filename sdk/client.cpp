@@ -34,6 +34,7 @@ http::Call upload_call(const std::string& name, http::BodySource& body, const Up
                        const Progress& progress) {
   std::string target = fmt::format("{}?activate={}", adapter_route(name), options.activate);
   add_parameter(target, "qkv_layout", options.qkv_layout);
+  add_parameter(target, "ignore_unknown_keys", options.ignore_unknown_keys ? "true" : "");
   return {.method = "PUT", .target = target, .body = &body, .progress = progress};
 }
 

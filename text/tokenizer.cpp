@@ -66,7 +66,9 @@ const std::optional<SpecialToken>& Tokenizer::eos() const { return pipeline_->eo
 bool Tokenizer::works_like(const Tokenizer& other, std::optional<int32_t> except) const {
   const Pipeline& ours = *pipeline_;
   const Pipeline& theirs = *other.pipeline_;
-  if (ours.splitting != theirs.splitting || !ours.model.merges_like(theirs.model)) return false;
+  const bool same_class = !ours.own_splitting.empty() && ours.own_splitting == theirs.own_splitting;
+  if ((!same_class && ours.splitting != theirs.splitting) || !ours.model.merges_like(theirs.model))
+    return false;
   const auto agree_on = [&](const std::string& probe) {
     const std::vector<int32_t> ids = encode(probe, AddSpecial::kYes);
     return ids == other.encode(probe, AddSpecial::kYes) &&

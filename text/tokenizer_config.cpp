@@ -85,6 +85,11 @@ TokenizerConfig TokenizerConfig::load(const Files& files) {
   }
 
   TokenizerConfig config;
+  for (const char* name : {"GPT2Tokenizer", "Qwen2Tokenizer"}) {
+    if (file["tokenizer_class"].string_or("").starts_with(name))
+      config.own_splitting =
+          std::string(name) + (file["add_prefix_space"].flag_or(false) ? " with a space" : "");
+  }
   config.added = read_added_tokens(file["added_tokens_decoder"]);
   for (const auto& [role, token] : roles) config.roles[role] = token.content;
   for (const std::string_view role : kStandardRoles) {

@@ -16,6 +16,8 @@ struct TokenizerConfig {
   std::vector<AddedToken> added;             // From added_tokens_decoder, in the order of their ids.
   std::vector<AddedToken> special;           // Those with a role, then the extra ones.
   std::map<std::string, std::string> roles;  // Such as "eos_token" to "</s>".
+  // Set if transformers ignores how tokenizer.json splits text, and saves its class's own way instead.
+  std::string own_splitting;
 };
 
 }  // namespace lorafleet::text

@@ -58,8 +58,10 @@ Files unpack(const fs::path& file, const ImportOptions& options, const char* scr
   if (is_torch_file && !has_weights(listing.at(folder)))
     throw InputError(
         "the file holds only weights, from torch.save; give the adapter's whole folder, or pack it");
-  const std::vector<std::string> names = choose_names(
-      listing.at(folder), folder.empty() ? "the archive" : in_quotes(folder) + " in the archive");
+  Names at_hand = listing.at(folder);
+  if (archive.entries().contains(folder + kToolTemplatePath)) at_hand.insert(kToolTemplatePath);
+  const std::vector<std::string> names =
+      choose_names(at_hand, folder.empty() ? "the archive" : in_quotes(folder) + " in the archive");
 
   std::vector<std::string> paths;
   paths.reserve(names.size());
@@ -85,7 +87,9 @@ Files gather(const fs::path& top, const ImportOptions& options) {
   const fs::path folder = inner.empty() ? top : (top / inner).parent_path();
   Files files;
   uint64_t bytes = 0;
-  for (const std::string& name : choose_names(listing.at(inner), folder.string())) {
+  Names at_hand = listing.at(inner);
+  if (std::error_code ignored; exists(folder / kToolTemplatePath, ignored)) at_hand.insert(kToolTemplatePath);
+  for (const std::string& name : choose_names(at_hand, folder.string())) {
     files.push_back({name, folder / name});
     if (options.check_readable) options.check_readable(files.back().path);
     bytes += size_of_regular(files.back().path);
@@ -97,10 +101,10 @@ Files gather(const fs::path& top, const ImportOptions& options) {
   return files;
 }
 
-void record_concatenated(Files& files, const fs::path& scratch) {
-  std::erase_if(files, [](const ImportedFile& file) { return file.name == kQkvLayoutFile; });
-  files.push_back({kQkvLayoutFile, scratch / kQkvLayoutFile});
-  if (!(std::ofstream(files.back().path) << kConcatenated << std::flush))
+void add_own_file(Files& files, const fs::path& scratch, const char* name, std::string_view content) {
+  std::erase_if(files, [&](const ImportedFile& file) { return file.name == name; });
+  files.push_back({name, scratch / name});
+  if (!(std::ofstream(files.back().path) << content << std::flush))
     throw fs::filesystem_error("cannot write", files.back().path,
                                std::error_code(errno, std::generic_category()));
 }
@@ -149,8 +153,13 @@ std::vector<ImportedAdapter> import_adapters(const fs::path& source, const Impor
   if (is_one_archive(files)) throw InputError("the .nemo file holds another, and no adapter");
 
   const AdapterFormat format = *adapter_format([&](const std::string& name) { return has(files, name); });
-  if (format >= AdapterFormat::kNemo && options.qkv_layout == QkvLayout::kConcatenated)
-    record_concatenated(files, options.scratch);
+  const bool is_nemo = format == AdapterFormat::kNemo || format == AdapterFormat::kNemoExport;
+  if (is_nemo && options.qkv_layout == QkvLayout::kConcatenated)
+    add_own_file(files, options.scratch, kQkvLayoutFile, kConcatenated);
+  if (options.ignore_unknown_keys) add_own_file(files, options.scratch, kUnknownKeysFile, "true");
+  for (ImportedFile& file : files) {
+    if (file.name == kToolTemplatePath) file.name = kToolTemplateFile;
+  }
   std::ranges::sort(files, {}, &ImportedFile::name);
   if (format == AdapterFormat::kNemoExport) return split_by_key(files);
   return {{"", std::move(files)}};

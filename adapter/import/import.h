@@ -30,6 +30,7 @@ class AdapterTooLargeError : public InputError {
 
 struct ImportOptions {
   QkvLayout qkv_layout = QkvLayout::kGrouped;
+  bool ignore_unknown_keys = false;
   uint64_t max_bytes = std::numeric_limits<uint64_t>::max();
   std::filesystem::path scratch;  // An empty folder, which the caller removes when done with the files.
   // If set, it is called before anything outside `scratch` is read. What it throws passes through.

@@ -79,6 +79,7 @@ OutputFolder::~OutputFolder() {
 }
 
 OutputFile OutputFolder::create(const std::string& name) const {
+  writing_to(destination_, [&] { fs::create_directories((staging_ / name).parent_path()); });
   return {staging_ / name, (destination_ / name).string()};
 }
 

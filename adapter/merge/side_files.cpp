@@ -66,6 +66,7 @@ FileContents laid_over(FileContents base, FileContents own) {
   if (own.contains(kTemplate) || own.contains(kOlderTemplate) || !template_within(own).is_null()) {
     base.erase(kTemplate);
     base.erase(kOlderTemplate);
+    base.erase(kToolTemplatePath);
   } else if (const auto config = own.find(kTokenizerConfig);
              config != own.end() && !template_within(base).is_null()) {
     ordered_json with_template = parsed(config->first, config->second);
@@ -89,7 +90,9 @@ FileContents side_files(const std::filesystem::path& model, const ModelSpec& mer
   for (const std::string& name : names) {
     std::error_code ignored;
     if (exists(model / name, ignored)) of_base[name] = text_of(MappedFile(model / name).bytes());
-    if (const auto file = std::ranges::find(own, name, &AdapterFile::name); file != own.end())
+    if (const auto file =
+            std::ranges::find(own, name == kToolTemplatePath ? kToolTemplateFile : name, &AdapterFile::name);
+        file != own.end())
       of_adapter[name] = text_of(file->bytes);
   }
   FileContents files = laid_over(std::move(of_base), std::move(of_adapter));

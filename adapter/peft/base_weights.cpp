@@ -35,18 +35,20 @@ Likeness compare_values(const TensorView& saved, const TensorView& base) {
 
 bool BaseWeights::tied_head() const {
   if (!spec_.tied_head) return false;
-  const Checkpoint* weights = checkpoint();
+  const Checkpoint* weights = ends();
   return weights == nullptr || weights->tied_head();
 }
 
 std::optional<TensorView> BaseWeights::end(ModuleKind kind) const {
-  const Checkpoint* weights = checkpoint();
+  const Checkpoint* weights = ends();
   if (weights == nullptr) return std::nullopt;
   return kind == ModuleKind::kHead ? weights->weight(0, Module::kHead) : weights->token_embedding();
 }
 
 Likeness BaseWeights::compare(const SavedModule& module, Parameter parameter, const TensorView& saved) const {
-  const Checkpoint* weights = checkpoint();
+  const bool is_last_norm = module.kind == ModuleKind::kNorm && module.site == NormSite::kFinal;
+  const Checkpoint* weights =
+      module.is_end() || module.kind == ModuleKind::kPositions || is_last_norm ? ends() : checkpoint();
   if (weights == nullptr) return Likeness::kDifferent;
   const bool is_bias = parameter == Parameter::kBias;
   if (module.is_end()) return compare_values(saved, *end(module.kind));

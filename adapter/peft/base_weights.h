@@ -26,6 +26,7 @@ class BaseWeights {
 
  private:
   const Checkpoint* checkpoint() const { return base_.weights ? base_.weights() : nullptr; }
+  const Checkpoint* ends() const { return base_.ends ? base_.ends() : checkpoint(); }
 
   const ModelSpec& spec_;
   const AdapterBase& base_;

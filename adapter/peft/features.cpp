@@ -151,7 +151,7 @@ void check_variants(const Json& config) {
 
 }  // namespace
 
-std::vector<std::string> check_features(const Json& config) {
+std::vector<std::string> check_features(const Json& config, bool ignore_unknown_keys) {
   std::vector<std::string> warnings;
   check_type(config);
   check_task(config, warnings);
@@ -168,9 +168,15 @@ std::vector<std::string> check_features(const Json& config) {
     if (!is_on || is_among(kReadKeys, key) || is_among(kInertKeys, key) || reasons.size() == kMaxReasons)
       continue;
     const Named* feature = find_among(kUnsupportedKeys, key);
+    if (feature == nullptr && (ignore_unknown_keys || key.starts_with("unsloth_"))) {
+      if (warnings.size() < kMaxReasons)
+        warnings.push_back(fmt::format("the key {} is not PEFT's, and has no effect", in_quotes(key)));
+      continue;
+    }
     reasons.push_back(feature != nullptr
                           ? fmt::format("{} ({} {}) is not supported", feature->name, key, member.shown())
-                          : fmt::format("the unknown key {} is set to {}, and may change the arithmetic",
+                          : fmt::format("the unknown key {} is set to {}, and may change the arithmetic; if "
+                                        "it does not, upload with ignore_unknown_keys",
                                         in_quotes(key), member.shown()));
   }
   if (!reasons.empty()) throw InputError(fmt::to_string(fmt::join(reasons, "; ")));

@@ -9,6 +9,6 @@
 namespace lorafleet::model {
 
 // Throws InputError naming all that the config asks for and is not computed. Returns warnings.
-std::vector<std::string> check_features(const Json& config);
+std::vector<std::string> check_features(const Json& config, bool ignore_unknown_keys);
 
 }  // namespace lorafleet::model

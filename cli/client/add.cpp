@@ -145,7 +145,9 @@ class Uploader {
 
   sdk::Adapter upload(sdk::Client& client, const std::string& name,
                       const std::vector<sdk::UploadFile>& files) {
-    const sdk::UploadOptions upload{.activate = !options_.stage, .qkv_layout = options_.qkv_layout};
+    const sdk::UploadOptions upload{.activate = !options_.stage,
+                                    .qkv_layout = options_.qkv_layout,
+                                    .ignore_unknown_keys = options_.ignore_unknown_keys};
     const sdk::Progress progress = sources_.size() == 1 ? progress_.bytes() : nullptr;
     for (int attempt = 1;; ++attempt) {
       try {

@@ -172,6 +172,8 @@ config::Table make_table(Options& options) {
       {{"qkv-layout",
         parsed(options.qkv_layout, ValueKind::kText, "LAYOUT", options.qkv_layout, config::parse_qkv_layout),
         "A NeMo adapter's row order: grouped or concatenated"},
+       {"ignore-unknown-keys", toggle(options.ignore_unknown_keys),
+        "Accept config keys that lorafleet does not know"},
        {"max-adapter-bytes", size(options.max_adapter_bytes), "The largest adapter"}});
   add({kChat}, chat_settings(options));
   add({kDrain}, {{"undo", toggle(options.undo), "Put the replica back to work"}});

@@ -23,6 +23,7 @@ struct Options {
   int max_extra_vocab = config::RoleSettings().max_extra_vocab;
   uint64_t max_adapter_bytes = config::SchedulerSettings().max_adapter_bytes;
   std::string qkv_layout = "grouped";
+  bool ignore_unknown_keys = false;
   std::string all;
 
   // add

@@ -38,6 +38,7 @@ OpenSource::OpenSource(const std::string& path, const Options& options, Scratch&
   const fs::path local = model::locate_adapter(path, options.max_adapter_bytes);
   try {
     adapters_ = model::import_adapters(local, {.qkv_layout = model::parse_qkv_layout(options.qkv_layout),
+                                               .ignore_unknown_keys = options.ignore_unknown_keys,
                                                .max_bytes = options.max_adapter_bytes,
                                                .scratch = folder_});
   } catch (const fs::filesystem_error& error) {

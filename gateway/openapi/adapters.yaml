@@ -99,7 +99,7 @@ paths:
       tags: [Adapters]
       operationId: upload_adapter
       summary: Upload the next version
-      query: {activate: {type: boolean, default: true}, qkv_layout: *layout}
+      query: {activate: {type: boolean, default: true}, qkv_layout: *layout, ignore_unknown_keys: {type: boolean, default: false}}
       requestBody:
         required: true
         description: "A tar or zip of the adapter's folder, or a .nemo file."

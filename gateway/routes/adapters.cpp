@@ -108,11 +108,12 @@ void show_adapter(const Services& services, const Call& call) {
 }
 
 void upload_adapter(const Services& services, const Call& call) {
-  const Query query(call.request, {"activate", "qkv_layout"});
+  const Query query(call.request, {"activate", "qkv_layout", "ignore_unknown_keys"});
   messages::BeginUpload begin{.name = name_in(call),
                               .activate = query.flag("activate", true),
                               .qkv_layout = query.text("qkv_layout"),
                               .tenant = call.caller.tenant};
+  begin.ignore_unknown_keys = query.flag("ignore_unknown_keys", false);
   if (begin.name == services.model->name)
     throw ApiError(400, fmt::format("the name {} is taken by the base model", json_string(begin.name)));
   const std::string_view length = call.request.header("content-length");

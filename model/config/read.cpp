@@ -92,6 +92,12 @@ ModelSpec read_spec(const std::filesystem::path& folder) {
   }
   const MappedFile file(path);
   ModelSpec spec = within(path.string(), [&] { return spec_of(Json::parse(file.bytes())); });
+  if (!spec.quantization.scheme && exists(folder / kModelOptConfigFile, ignored)) {
+    throw InputError(
+        fmt::format("{} has {}: ModelOpt's quantized checkpoints are not supported; use an FP8, GPTQ, AWQ or "
+                    "compressed-tensors one",
+                    folder.string(), kModelOptConfigFile));
+  }
   const std::filesystem::path apart = folder / kQuantizeConfigFile;
   if (spec.quantization.scheme || !exists(apart, ignored)) return spec;
   const MappedFile settings(apart);

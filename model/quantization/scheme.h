@@ -13,6 +13,7 @@ namespace lorafleet::model {
 
 // AutoGPTQ wrote its settings there before config.json had a place for them.
 inline constexpr const char* kQuantizeConfigFile = "quantize_config.json";
+inline constexpr const char* kModelOptConfigFile = "hf_quant_config.json";
 
 class QuantizationScheme {
  public:

@@ -102,7 +102,9 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::UploadChunk& chunk) 
     if (transfer.bytes == 0) throw InputError("the request's body is empty");
     Prepared prepared{.call = chunk.call, .failure = transfer.failure, .scratch = transfer.scratch};
     if (upload != nullptr) {
-      const auto adapters = model::import_adapters(body, import_options(prepared, upload->qkv_layout));
+      model::ImportOptions options = import_options(prepared, upload->qkv_layout);
+      options.ignore_unknown_keys = upload->ignore_unknown_keys;
+      const auto adapters = model::import_adapters(body, options);
       fs::remove(body);
       prepare_versions(prepared, upload->name, adapters,
                        {.tenant = upload->tenant, .source = kBody, .activate = upload->activate});

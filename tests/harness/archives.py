@@ -10,7 +10,11 @@ Files = Mapping[str, bytes]
 
 
 def files_of(folder: Path) -> dict[str, bytes]:
-    return {file.name: file.read_bytes() for file in sorted(folder.iterdir())}
+    return {
+        str(file.relative_to(folder)): file.read_bytes()
+        for file in sorted(folder.rglob("*"))
+        if file.is_file()
+    }
 
 
 def tar_of(files: Files | Path, compression: str = "") -> bytes:

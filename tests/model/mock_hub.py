@@ -55,7 +55,9 @@ class Handler(BaseHTTPRequestHandler):
         )
         commit = {"X-Repo-Commit": hub.commit}
         if fault := hub.faults.get(name):
-            self.reply(fault[0], {"X-Error-Code": fault[1]})
+            self.reply(fault[0], {"X-Error-Code": fault[1], "Retry-After": 0})
+        elif hub.waits.get(name):
+            self.reply(429, {"Retry-After": hub.waits[name].pop(0)})
         elif self.path == f"/api/models/{REPOSITORY}/revision/{hub.commit}" and hub.lists_files:
             self.send_file(json.dumps({"siblings": [{"rfilename": file} for file in hub.files]}).encode(), {})
         elif repository == "former/name":
@@ -98,6 +100,7 @@ class MockHub:
         self.commit = "a" * 40
         self.requests = []
         self.faults = {}  # From a file's name to a status and an error code.
+        self.waits = {}  # From a file's name to the seconds that its next requests are told to wait.
         self.breaks = []  # The bytes at which the next large downloads break off.
         self.alter = lambda content: content  # What a GET sends instead.
         self.knows_ranges = True

@@ -10,6 +10,9 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
+from tests.harness.archives import tar_of
+from tests.harness.client import wait_for
+from tests.harness.cluster import Cluster
 from tests.model.mock_hub import REPOSITORY, MockHub, etag_of
 
 WEIGHTS = "model.safetensors"
@@ -43,7 +46,9 @@ def hub(monkeypatch, cache):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+    return {
+        str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()
+    }
 
 
 def partial_weights(cache, content):
@@ -182,6 +187,63 @@ def test_the_cache_stands_in_for_a_hub_that_is_down(hub, probe):
 def test_a_failure_is_not_taken_for_a_missing_file(hub, probe):
     hub.faults["chat_template.jinja"] = (500, "")
     assert "500 for chat_template.jinja" in probe.refusal("text", REPOSITORY)
+
+
+def test_a_busy_hub_is_asked_again_after_the_wait_that_it_names(hub, probe):
+    hub.files = ADAPTER | {"chat_template.jinja": b"own"}
+    hub.waits = {"adapter_config.json": [0] * 5, "chat_template.jinja": [1]}
+    result = probe.run("locate-adapter", REPOSITORY, 2000)
+    assert "trying again in 1 s" in result.stderr and not any(hub.waits.values())
+    assert contents(probe("locate-adapter", REPOSITORY, 2000)) == hub.files
+
+
+def test_a_partial_cache_does_not_stand_in_for_a_hub_that_is_down(hub, probe):
+    probe("config", REPOSITORY)
+    hub.faults = dict.fromkeys(FILES, (429, ""))
+    assert "tokenizer.json of owner/name is not in the cache" in probe.refusal("text", REPOSITORY)
+
+
+def test_the_template_for_tools_is_fetched(hub, probe):
+    hub.files["additional_chat_templates/tool_use.jinja"] = b"tools"
+    assert contents(probe("text", REPOSITORY))["additional_chat_templates/tool_use.jinja"] == b"tools"
+
+
+def test_a_modelopt_checkpoint_is_refused_before_its_weights_are_fetched(hub, probe):
+    hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "FP8"}}'
+    assert "ModelOpt" in probe.refusal("weights", REPOSITORY)
+    assert not hub.downloads(WEIGHTS)
+
+
+@pytest.mark.parametrize("suffix", ["/run/2", "/run/2@refs/pr/1", "@main/run/2", "@refs/pr/1/run/2"])
+def test_an_adapters_id_takes_a_folder_and_a_revision(hub, probe, suffix):
+    hub.files = {f"run/2/{name}": content for name, content in ADAPTER.items()} | {
+        "tokenizer_config.json": b"{}"
+    }
+    assert contents(probe("locate-adapter", REPOSITORY + suffix, 2000)) == ADAPTER
+    assert "no revision v9" in probe.refusal("locate-adapter", REPOSITORY + "/run/2@v9", 2000, not_found=True)
+    assert "neither" in probe.refusal("locate-adapter", REPOSITORY + "/../x", 2000, not_found=True)
+
+
+def test_the_scheduler_fetches_only_the_shards_that_it_compares(hub, launcher, checkpoints, adapters):
+    llama = checkpoints("llama3")
+    hub.files = contents(llama)
+    shards = json.loads(hub.files[WEIGHTS + ".index.json"])["weight_map"]
+    cluster = Cluster(launcher, REPOSITORY, workers=0)
+    wait_for(lambda: cluster.gateway.http.get("/v1/adapters").is_success, "the scheduler")
+
+    def fetched_for(name, **options):
+        cluster.gateway.upload(
+            name, tar_of(adapters(llama, name, 2, ["q_proj"], **options))
+        ).raise_for_status()
+        return {shard for shard in shards.values() if hub.downloads(shard)}
+
+    assert fetched_for("plain") == set()
+    ends = {shard for tensor, shard in shards.items() if ".layers." not in tensor}
+    assert fetched_for("head", modules_to_save=["lm_head"]) == ends != set(shards.values())
+    cluster.scheduler.stop()
+    cluster.restart_scheduler()
+    wait_for(lambda: cluster.gateway.http.get("/v1/adapters").is_success, "the scheduler")
+    assert fetched_for("norms", modules_to_save=["input_layernorm"]) == set(shards.values())
 
 
 def test_each_refusal_names_its_cause(hub, probe):

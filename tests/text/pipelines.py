@@ -112,6 +112,8 @@ PIPELINES: dict[str, Callable[[], Tokenizer]] = {
     "phi4": lambda: with_flagged_tokens(byte_level([pre.Split(Regex(PHI4), "removed", invert=True)])),
     "deepseek2": lambda: byte_level([*DEEPSEEK2, pre.Digits(individual_digits=True)]),
     "deepseek3": lambda: byte_level(list(DEEPSEEK3), normalizer=normalizers.Sequence([])),
+    "falcon": lambda: byte_level([pre.Punctuation("contiguous"), pre.Digits()]),
+    "punctuation": lambda: byte_level([pre.Punctuation()]),
     "prefix_space": lambda: byte_level(
         [], pre_tokenizer=pre.Sequence([pre.Digits(), pre.ByteLevel()]), post_processor=framed("<s> $A </s>")
     ),

@@ -52,6 +52,7 @@ Tokenizer::Pipeline::Pipeline(const JsonNode& file, const TokenizerConfig& confi
       pre_tokenizer(file["pre_tokenizer"]),
       splitting(settings_of(file["normalizer"], "normalizers") +
                 settings_of(file["pre_tokenizer"], "pretokenizers")),
+      own_splitting(config.own_splitting),
       frame(Frame::parse(file["post_processor"])),
       decoder(file["decoder"]),
       tokens(model.vocabulary().size()) {

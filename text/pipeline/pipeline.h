@@ -33,7 +33,8 @@ struct Tokenizer::Pipeline {
   Bpe model;
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
-  std::string splitting;  // The settings of those two stages, without what has no effect.
+  std::string splitting;      // The settings of those two stages, without what has no effect.
+  std::string own_splitting;  // TokenizerConfig's.
   Frame frame;
   Decoder decoder;
   Vocabulary added;

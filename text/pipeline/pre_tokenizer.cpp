@@ -1,4 +1,4 @@
-// Split, Digits, ByteLevel and Metaspace, each as one or more small steps.
+// Split, Digits, Punctuation, ByteLevel and Metaspace, each as one or more small steps.
 #include "text/pipeline/pre_tokenizer.h"
 
 #include "base/utf8.h"
@@ -80,6 +80,10 @@ void add_steps(const JsonNode& node, std::vector<SplitStep>& steps) {
   } else if (type == "Digits") {
     const bool individual = node["individual_digits"].flag_or(false);
     steps.push_back(split_by(Regex(R"(\p{N})"), individual ? Behavior::kIsolated : Behavior::kContiguous));
+  } else if (type == "Punctuation") {
+    const Behavior behavior =
+        node["behavior"].present() ? parse_behavior(node["behavior"]) : Behavior::kIsolated;
+    steps.push_back(split_by(Regex(R"([\p{P}$+<=>^`|~])"), behavior));
   } else if (type == "ByteLevel") {
     if (node["add_prefix_space"].flag_or(true)) steps.push_back(mark_spaces(" ", PrependScheme::kAlways));
     if (node["use_regex"].flag_or(true)) steps.push_back(split_by(Regex(kGpt2Pattern), Behavior::kIsolated));

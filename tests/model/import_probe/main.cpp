@@ -57,7 +57,8 @@ int main(int argc,
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on the size of files stands in for a full disk.
   try {
     const ModelSpec spec = read_spec(argv[1]);
-    const ImportOptions options{parse_qkv_layout(argv[4]), std::stoull(argv[5]), argv[3]};
+    const ImportOptions options{
+        .qkv_layout = parse_qkv_layout(argv[4]), .max_bytes = std::stoull(argv[5]), .scratch = argv[3]};
     for (const ImportedAdapter& imported : import_adapters(argv[2], options)) print(spec, imported);
     return 0;
   } catch (const AdapterTooLargeError& error) {

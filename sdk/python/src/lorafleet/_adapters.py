@@ -47,6 +47,7 @@ class Adapters(Resource[AnyClient]):
         tokenizer: Pretrained | None = None,
         peft_adapter: str | None = None,
         qkv_layout: Literal["grouped", "concatenated"] = "grouped",
+        ignore_unknown_keys: bool = False,
     ) -> Adapter:
         """Makes the next version of `name` from a folder, a tar, zip or .nemo file, or a PEFT model.
 
@@ -57,7 +58,11 @@ class Adapters(Resource[AnyClient]):
         with tempfile.TemporaryDirectory(prefix="lorafleet-") as scratch:
             body = await self._off_loop(lambda: body_of(source, Path(scratch), tokenizer, peft_adapter))
             options: RequestOptions = {
-                "params": {"activate": not stage, "qkv_layout": qkv_layout},
+                "params": {
+                    "activate": not stage,
+                    "qkv_layout": qkv_layout,
+                    "ignore_unknown_keys": ignore_unknown_keys,
+                },
                 "headers": {"Content-Type": "application/octet-stream", "Content-Length": str(body.size)},
                 # After any failure but a 429 the version may exist, and a second upload would make another.
                 "max_retries": 0,

@@ -15,9 +15,11 @@ CONFIGS = ("adapter_config.json", "model_config.yaml", NEMO_EXPORT)
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapters.safetensors", "model_weights.ckpt")
 BESIDE_THEM = (
     "added_tokens.json",
+    "additional_chat_templates/tool_use.jinja",
     "chat_template.jinja",
     "chat_template.json",
     "generation_config.json",
+    "ignore_unknown_keys",
     "qkv_layout",
     "special_tokens_map.json",
     "tokenizer.json",
@@ -81,10 +83,10 @@ def content_of(folder: Path) -> list[Path]:
     return weights + [folder / name for name in CONFIGS + BESIDE_THEM if (folder / name).is_file()]
 
 
-def tar_of(files: list[Path]) -> Body:
+def tar_of(folder: Path) -> Body:
     parts: list[bytes | Stretch] = []
-    for file in files:
-        header = tarfile.TarInfo(file.name)
+    for file in content_of(folder):
+        header = tarfile.TarInfo(file.relative_to(folder).as_posix())
         header.size = file.stat().st_size
         parts += [header.tobuf(), Stretch(file, header.size), bytes(-header.size % tarfile.BLOCKSIZE)]
     return Body([part for part in parts if part] + [bytes(2 * tarfile.BLOCKSIZE)])
@@ -112,12 +114,12 @@ def body_of(source: Source, scratch: Path, tokenizer: Pretrained | None, peft_ad
         folder = save_model(source, scratch, peft_adapter)
         if tokenizer is not None:
             tokenizer.save_pretrained(str(folder))
-        return tar_of(content_of(folder))
+        return tar_of(folder)
     if tokenizer is not None or peft_adapter is not None:
         raise ValueError("tokenizer= and peft_adapter= go with a model, not with a path")
     if not os.fspath(source):
         raise ValueError("the adapter's path is empty")
     path = Path(source).expanduser()
     if path.is_dir():
-        return tar_of(content_of(find_adapter(path)))
+        return tar_of(find_adapter(path))
     return Body([Stretch(path, path.stat().st_size)])
