@@ -15,7 +15,8 @@ enum class Device { kAuto, kCpu, kCuda };
 enum class DTypeChoice { kAuto, kFloat32, kBfloat16, kFloat16 };
 enum class LoadFormat { kAuto, kDummy };
 enum class Rounding { kNone, kFp8, kInt8, kInt4 };
-enum class ToolFormat { kAuto, kHermes, kLlama3, kMistral };
+enum class ToolFormat { kAuto, kHermes, kLlama3, kMistral, kQwenXml, kDeepseekV3, kDeepseekV31, kPythonic };
+enum class ReasoningFormat { kAuto, kNone, kThinkTags, kMistral, kGemma };
 
 // What all roles share.
 struct RoleSettings {
@@ -43,6 +44,7 @@ struct GatewaySettings {
   std::optional<std::string> api_key;
   std::optional<std::filesystem::path> api_keys;
   ToolFormat tool_format = ToolFormat::kAuto;
+  ReasoningFormat reasoning_format = ReasoningFormat::kAuto;
   uint64_t max_schema_bytes = uint64_t{64} << 10;
   uint64_t max_batch_bytes = uint64_t{200} << 20;
   int max_batch_lines = 50000;

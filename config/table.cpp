@@ -181,8 +181,19 @@ Table shared_settings(RoleSettings& role) {
 
 Table gateway_settings(GatewaySettings& gateway) {
   using enum ToolFormat;
-  const Words<ToolFormat> tool_formats = {
-      {"auto", kAuto}, {"hermes", kHermes}, {"llama3_json", kLlama3}, {"mistral", kMistral}};
+  const Words<ToolFormat> tool_formats = {{"auto", kAuto},
+                                          {"hermes", kHermes},
+                                          {"llama3_json", kLlama3},
+                                          {"mistral", kMistral},
+                                          {"qwen3_coder", kQwenXml},
+                                          {"deepseek_v3", kDeepseekV3},
+                                          {"deepseek_v31", kDeepseekV31},
+                                          {"pythonic", kPythonic}};
+  const Words<ReasoningFormat> reasoning_formats = {{"auto", ReasoningFormat::kAuto},
+                                                    {"none", ReasoningFormat::kNone},
+                                                    {"qwen3", ReasoningFormat::kThinkTags},
+                                                    {"mistral", ReasoningFormat::kMistral},
+                                                    {"gemma4", ReasoningFormat::kGemma}};
   // vLLM needs it before it parses tool calls, which here need no flag.
   const Binding needless{ValueKind::kSwitch, "", "", [](const std::string& value) { parse_switch(value); }};
   return {
@@ -194,8 +205,18 @@ Table gateway_settings(GatewaySettings& gateway) {
       {"api-keys", text(gateway.api_keys, "FILE"), "Keys, each with a tenant and a role"},
       {"tool-call-parser",
        choice(gateway.tool_format, tool_formats,
-              {{"llama3", kLlama3}, {"qwen", kHermes}, {"qwen25", kHermes}}),
+              {{"llama3", kLlama3},
+               {"qwen", kHermes},
+               {"qwen25", kHermes},
+               {"qwen3_xml", kQwenXml},
+               {"llama4_pythonic", kPythonic}}),
        "How the model writes tool calls; auto asks the chat template"},
+      {"reasoning-parser",
+       choice(gateway.reasoning_format, reasoning_formats,
+              {{"deepseek_r1", ReasoningFormat::kThinkTags},
+               {"deepseek_v3", ReasoningFormat::kThinkTags},
+               {"glm45", ReasoningFormat::kThinkTags}}),
+       "How the model marks its thinking; auto asks the chat template"},
       {"enable-auto-tool-choice", needless, "vLLM's flag; that is always on"},
       {"max-schema-bytes", size(gateway.max_schema_bytes, 1), "The largest schema, regex or grammar"},
       {"max-batch-bytes", size(gateway.max_batch_bytes, 1), "The largest file of a batch job"},

@@ -57,7 +57,8 @@ struct Reply {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;  // Of the prompt's.
   int64_t completion_tokens = 0;
-  std::string json;  // As the server sent it, with every choice and log-probability; empty for a stream.
+  std::string json;       // As the server sent it, with every choice and log-probability; empty for a stream.
+  std::string reasoning;  // What the model thought before `text`.
 
   // To go on with the conversation.
   Message message() const { return {"assistant", text, tool_calls, ""}; }

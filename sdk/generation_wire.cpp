@@ -87,6 +87,9 @@ std::string gather(const Json& json, Reply& reply) {
     const Json& message = member(choice, choice.contains("delta") ? "delta" : "message");
     take(choice, "text", text);
     take(message, "content", text);
+    std::string thought;
+    take(message, "reasoning", thought);
+    reply.reasoning += thought;
     take(choice, "finish_reason", reply.finish_reason);
     gather_tool_calls(member(message, "tool_calls"), reply.tool_calls);
   }

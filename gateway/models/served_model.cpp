@@ -49,8 +49,8 @@ void load_defaults(const fs::path& folder, ServedModel& model) {
   if (model.end_tokens.empty()) {
     with_config(folder / "config.json",
                 [&](const Field& config) { model.end_tokens = end_tokens_of(config); });
-    if (model.tokenizer && model.tokenizer->eos()) model.end_tokens.push_back(model.tokenizer->eos()->id);
   }
+  if (model.tokenizer && model.tokenizer->eos()) model.end_tokens.push_back(model.tokenizer->eos()->id);
 }
 
 void set_tokenizer(const text::Tokenizer& tokenizer, ServedModel& model) {
@@ -90,9 +90,22 @@ std::optional<text::CallFormat> call_format_of(const ServedModel& model, config:
       model.chat_template ? text::call_format_of(model.chat_template->source_with_tools()) : std::nullopt;
   if (given == config::ToolFormat::kHermes) return CallFormat::kHermes;
   if (given == config::ToolFormat::kLlama3) return CallFormat::kLlama3;
+  if (given == config::ToolFormat::kQwenXml) return CallFormat::kQwenXml;
+  if (given == config::ToolFormat::kDeepseekV3) return CallFormat::kDeepseekV3;
+  if (given == config::ToolFormat::kDeepseekV31) return CallFormat::kDeepseekV31;
+  if (given == config::ToolFormat::kPythonic) return CallFormat::kPythonic;
   if (given == config::ToolFormat::kMistral && written != CallFormat::kMistralNamed)
     return CallFormat::kMistral;
   return written;
+}
+
+std::optional<text::ThinkingFormat> thinking_format_of(const ServedModel& model,
+                                                       config::ReasoningFormat given) {
+  if (given == config::ReasoningFormat::kThinkTags) return text::kThinkTags;
+  if (given == config::ReasoningFormat::kMistral) return text::kMistralThinking;
+  if (given == config::ReasoningFormat::kGemma) return text::kGemmaThinking;
+  if (!model.splits_thinking || !model.chat_template) return std::nullopt;
+  return text::thinking_format_of(model.chat_template->source() + model.chat_template->source_with_tools());
 }
 
 }  // namespace
@@ -119,6 +132,8 @@ ServedModel load_served_model(const config::RoleSettings& role, const config::Ga
   load_chat_template(folder, settings.chat_template, model);
   load_defaults(folder, model);
   model.call_format = call_format_of(model, settings.tool_format);
+  model.splits_thinking = settings.reasoning_format != config::ReasoningFormat::kNone;
+  model.thinking_format = thinking_format_of(model, settings.reasoning_format);
   model.max_schema_bytes = settings.max_schema_bytes;
   return with_vocab(std::move(model), spec.vocab);
 }
@@ -136,7 +151,12 @@ ServedModel with_text(ServedModel base, const model::AdapterText& own) {
   ends.insert(ends.end(), own.end_tokens.begin(), own.end_tokens.end());
   if (own.chat_template && model::effective_source(*own.chat_template) != base.base_template) {
     base.chat_template = own.chat_template;
-    if (const auto format = call_format_of(base, config::ToolFormat::kAuto)) base.call_format = format;
+    // A template that writes calls in an unknown way was not trained on the base's format either.
+    const auto format = call_format_of(base, config::ToolFormat::kAuto);
+    if (format || base.chat_template->source_with_tools().find("tool_call") != std::string::npos)
+      base.call_format = format;
+    if (const auto own_format = thinking_format_of(base, config::ReasoningFormat::kAuto))
+      base.thinking_format = own_format;
   }
   if (base.chat_template) base.chat_template = base.chat_template->with_special_tokens(own.special_tokens);
   return base;

@@ -37,6 +37,8 @@ struct ServedModel {
   std::string why_no_chat_template;
   std::string base_template;  // The model's own, even if --chat-template replaces it.
   std::optional<text::CallFormat> call_format;
+  std::optional<text::ThinkingFormat> thinking_format;
+  bool splits_thinking = true;  // False with --reasoning-parser none, for every adapter too.
   size_t max_schema_bytes = 0;
 
   // Throws a 400 that blames the field `param` if the model has none.

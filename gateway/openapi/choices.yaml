@@ -15,6 +15,9 @@ anchors:
     token: {type: string}
     logprob: {type: number, maximum: 0}
     bytes: {type: array, items: {type: integer}}
+  - &thought
+    reasoning: {type: [string, "null"], description: What the model thought before it answered.}
+    reasoning_content: {type: [string, "null"], description: The same.}
   - &scores {anyOf: [{is: ChatLogprobs}, {type: "null"}]}
 
 schemas:
@@ -63,13 +66,14 @@ schemas:
                 message:
                   always: {role: {const: assistant}, content: {type: [string, "null"]}}
                   maybe:
-                    tool_calls:
-                      type: array
-                      items:
-                        always:
-                          id: {type: string}
-                          type: {const: function}
-                          function: {always: {name: {type: string}, arguments: {type: string}}}
+                    - *thought
+                    - tool_calls:
+                        type: array
+                        items:
+                          always:
+                            id: {type: string}
+                            type: {const: function}
+                            function: {always: {name: {type: string}, arguments: {type: string}}}
             maybe: *ids
   ChatChunk:
     always:
@@ -83,15 +87,16 @@ schemas:
               - logprobs: *scores
                 delta:
                   maybe:
-                    role: {const: assistant}
-                    content: {type: string}
-                    tool_calls:
-                      type: array
-                      description: A call's first delta has its id and name, and later ones add to its arguments.
-                      items:
-                        always:
-                          index: {type: integer}
-                          function: {always: {arguments: {type: string}}, maybe: {name: {type: string}}}
-                        maybe: {id: {type: string}, type: {const: function}}
+                    - *thought
+                    - role: {const: assistant}
+                      content: {type: [string, "null"]}
+                      tool_calls:
+                        type: array
+                        description: A call's first delta has its id and name, and later ones add to its arguments.
+                        items:
+                          always:
+                            index: {type: integer}
+                            function: {always: {arguments: {type: string}}, maybe: {name: {type: string}}}
+                          maybe: {id: {type: string}, type: {const: function}}
             maybe: *ids
     maybe: {usage: {is: TokenUsage}}

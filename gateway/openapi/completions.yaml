@@ -52,7 +52,13 @@ anchors:
     deadline_ms: {type: integer, minimum: 1, format: int32, description: The request fails with 504 after this long.}
     cache_salt: {type: string, maxLength: 1024, description: Only requests with the same one share cached prefixes.}
     request_id: {type: string, maxLength: 1024}
-    user: {type: string, maxLength: 1024}
+    user: &label {type: string, maxLength: 1024, description: A label; it changes nothing.}
+    safety_identifier: *label
+    prompt_cache_key: *label
+    prompt_cache_retention: *label
+    verbosity: *label
+    metadata: {type: object, description: Labels; they change nothing.}
+    store: {type: boolean, description: Nothing is stored.}
   - &schema {anyOf: [{type: object}, {type: string}], description: "A JSON schema, or a string that holds one."}
   - &choices {type: array, minItems: 1, items: {type: string}}
   - &structure
@@ -82,6 +88,7 @@ anchors:
     documents: {type: array, items: {type: object}}
     add_generation_prompt: {type: boolean}
     continue_final_message: {type: boolean, default: false}
+    reasoning_effort: {type: string, enum: [none, minimal, low, medium, high, xhigh, max]}
   - &tokens {type: array, items: {type: integer, minimum: 0}}
 
 schemas:
@@ -95,7 +102,11 @@ schemas:
       content:
         anyOf:
           - {type: string}
-          - {type: array, items: {always: {type: {const: text}, text: {type: string}}}}
+          - type: array
+            items:
+              always: {type: {type: string, enum: [text, input_text, output_text, refusal, thinking]}}
+              maybe: {text: {type: string}, refusal: {type: string}, thinking: {type: string}}
+      reasoning: {type: string, description: What the assistant thought. Also read as reasoning_content.}
       name: {type: string}
       tool_call_id: {type: string}
       tool_calls:
@@ -138,6 +149,8 @@ schemas:
       - *model
       - logprobs: {type: boolean, default: false}
         top_logprobs: {type: integer, minimum: 0, maximum: 20}
+        include_reasoning: {type: boolean, default: true}
+        thinking_token_budget: {type: integer, minimum: -1, format: int32, description: -1 sets no limit.}
         parallel_tool_calls: {type: boolean, default: true}
         tool_choice:
           anyOf:

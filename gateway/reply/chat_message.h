@@ -1,31 +1,34 @@
-// The assistant's message of a choice that may call tools, as a whole or as deltas.
+// The assistant's message of a choice that may think or call tools, as a whole or as deltas.
 #pragma once
 
 #include <string>
 #include <string_view>
 
-#include "text/tools/call_parser.h"
+#include "gateway/request/request.h"
 
 namespace lorafleet::gateway {
 
 class ChatMessage {
  public:
-  // `syntax` outlives this.
-  ChatMessage(const text::CallSyntax& syntax, bool streamed)
-      : parser_(syntax), mistral_(is_mistral(syntax.format)), streamed_(streamed) {}
+  explicit ChatMessage(const GenerationRequest& request);  // It outlives this.
 
-  text::CallParser& parser() { return parser_; }
-  bool has_calls() const { return !parser_.reply().calls.empty(); }
+  // Returns what the piece adds to the answer: the text after any thinking, calls included.
+  std::string push(std::string_view piece, bool last);
+  bool done() const { return parser_ && parser_->done(); }
+  std::span<const text::ToolCall> calls() const;
 
-  // The members `content` and, if a call has changed, `tool_calls`: what is new since the last call.
+  // The members of the message, with what is new since the last call.
   std::string take_members();
 
  private:
   std::string new_id() const;
+  std::string take_thought();
+  std::string take_calls();
 
-  text::CallParser parser_;
-  bool mistral_;
-  bool streamed_;
+  const GenerationRequest& request_;
+  std::optional<text::ThinkingSplitter> splitter_;
+  std::optional<text::CallParser> parser_;
+  std::string content_;  // Not yet taken. With a parser, that holds the text instead.
   size_t taken_text_ = 0;
   size_t taken_calls_ = 0;
   size_t taken_arguments_ = 0;  // Of the last of those.

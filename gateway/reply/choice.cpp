@@ -30,12 +30,15 @@ Choice::Choice(const GenerationRequest& request, const ServedModel& model, int i
       stop_strings_(request.text.stop_strings, request.text.keep_stop),
       logprobs_(request, model),
       text_(prompt_.echo),
+      delivered_(text_.size()),
       characters_(count_characters(prompt_.echo)) {
   if (model.tokenizer) {
     const std::span context(prompt_.tokens.data(), request.text.continues_prompt ? prompt_.tokens.size() : 0);
     detokenizer_.emplace(*model.tokenizer, request.text.skip_special, context);
+    if (request.structure.exact_text)
+      detokenizer_->finish();  // Drops a character that the prompt left unfinished.
   }
-  if (request.structure.calls) message_.emplace(*request.structure.calls, request.reply.stream);
+  if (request.structure.calls || request.structure.thinking) message_.emplace(request);
   if (request.score_prompt) logprobs_.add_first(prompt_.tokens[0]);
   if (next_position_ == prompt_length() + prompt_.max_tokens) finish_ = Finish::kLength;
 }
@@ -78,34 +81,68 @@ void Choice::add_generated(const model::ScoredToken& scored) {
   generated_.push_back(scored.token);
   logprobs_.add(scored, characters_);
   const bool stops = contains(request_.sampling.stop_tokens, scored.token);
-  if (!stops || request_.text.keep_stop) add_text(decode(scored.token));
+  const size_t before = text_.size();
+  if (!stops || request_.text.keep_stop) add_token_text(scored.token);
   if (stops && !finished()) {
+    if (request_.text.keep_stop) stop_token_bytes_ = text_.size() - before;
     if (!contains(model_.end_tokens, scored.token)) stop_reason_ = std::to_string(scored.token);
-    end(Finish::kStop);
+    return end(Finish::kStop);
   }
-  parse_calls();
+  deliver();
 }
 
-// Grammars and the parser of calls take a marker for text, so it is never skipped as a special token.
-std::string Choice::decode(model::Token token) {
-  if (!detokenizer_ || !model_.tokenizer) return {};
+// Grammars and parsers take a marker for text, so it is never skipped as a special token.
+void Choice::add_token_text(model::Token token) {
+  if (!detokenizer_) return;
   const bool structured = message_ || request_.structure.exact_text;
-  return structured && text::is_tool_marker(model_.tokenizer->token_bytes(token))
-             ? detokenizer_->push_even_if_special(token)
-             : detokenizer_->push(token);
+  const std::string_view bytes = model_.tokenizer->token_bytes(token);
+  const bool is_skipped =
+      request_.text.skip_special == text::SkipSpecial::kYes && model_.tokenizer->is_special(token);
+  if (is_skipped && structured && text::is_marker(bytes))
+    return add_text(detokenizer_->push_even_if_special(token));
+  if (is_skipped && generated() > request_.sampling.min_tokens) text_ += stop_strings_.push_hidden(bytes);
+  add_text(detokenizer_->push(token));
 }
 
-void Choice::parse_calls() {
-  if (!message_) return;
-  text::CallParser& parser = message_->parser();
-  parser.push(std::exchange(text_, {}));
-  if (parser.done() && !finished()) finish_ = Finish::kStop;
-  if (finished()) parser.finish();
+// Passes the new text on to the message and to the checks.
+void Choice::deliver() {
+  const std::string piece =
+      message_ ? message_->push(std::exchange(text_, {}), finished()) : text_.substr(delivered_);
+  delivered_ = text_.size();
+  if (request_.structure.answer_schema) answer_ += piece;
+  if (message_ && message_->done() && !finished()) finish_ = Finish::kStop;
+  if (finish_ == Finish::kStop && stop_strings_.found() == nullptr) check_schemas();
+}
+
+void Choice::check_schemas() const {
+  const Structure& structure = request_.structure;
+  const auto require = [](const text::Validator& schema, std::string_view json, const std::string& what,
+                          const char* param) {
+    if (const std::optional<std::string> fault = schema.fault_in(json)) {
+      throw ApiError(
+          400,
+          fmt::format(
+              "{} that the model wrote failed its schema, {}; say the rule in the prompt, or try again", what,
+              clipped(*fault, 300)),
+          param);
+    }
+  };
+  const std::span<const text::ToolCall> calls =
+      message_ ? message_->calls() : std::span<const text::ToolCall>();
+  if (calls.empty() && structure.answer_schema)
+    require(*structure.answer_schema, std::string_view(answer_).substr(0, answer_.size() - stop_token_bytes_),
+            "the answer", "response_format");
+  for (const auto& [name, arguments] : calls) {
+    if (const auto schema = structure.argument_schemas.find(name); schema != structure.argument_schemas.end())
+      require(schema->second, arguments, "the call of " + name, "tools");
+  }
 }
 
 void Choice::add_text(const std::string& piece) {
   characters_ += count_characters(piece);
-  text_ += generated() > request_.sampling.min_tokens ? stop_strings_.push(piece) : stop_strings_.pass(piece);
+  if (stop_strings_.found() == nullptr)
+    text_ +=
+        generated() > request_.sampling.min_tokens ? stop_strings_.push(piece) : stop_strings_.pass(piece);
   if (const std::string* stop = stop_strings_.found()) {
     stop_reason_ = json_string(*stop);
     finish_ = Finish::kStop;
@@ -117,10 +154,11 @@ void Choice::end(Finish finish) {
   finish_ = finish;
   if (detokenizer_ && !generated_.empty()) add_text(detokenizer_->finish());
   text_ += stop_strings_.flush();
-  parse_calls();
+  deliver();
 }
 
 std::string Choice::text_member() {
+  delivered_ = 0;
   const std::string text = json_string(std::exchange(text_, {}));
   if (request_.api == Api::kCompletions) return R"("text":)" + text;
   return fmt::format(R"("{}":{{{}{}}})", request_.reply.stream ? "delta" : "message",
@@ -130,7 +168,8 @@ std::string Choice::text_member() {
 
 std::string_view Choice::finish_reason() const {
   if (finish_ != Finish::kStop) return finish_ == Finish::kNone ? "null" : R"("length")";
-  return message_ && message_->has_calls() ? R"("tool_calls")" : R"("stop")";
+  return message_ && !message_->calls().empty() && stop_strings_.found() == nullptr ? R"("tool_calls")"
+                                                                                    : R"("stop")";
 }
 
 std::string Choice::take_json() {

@@ -22,7 +22,8 @@ class Choice {
   // Starts the choice, or resumes it from what it holds. The caller adds the id and the adapters.
   messages::Submit submit() const;
 
-  // Skips the positions that it holds already, and whatever follows its end. Throws a 500 for a gap.
+  // Skips the positions that it holds already, and whatever follows its end. Throws a 500 for a gap, and a
+  // 400 for a finished reply that breaks its schema.
   void accept(const messages::Progress& progress);
 
   // The JSON of what is new since the last call: an item of a reply's `choices`.
@@ -37,10 +38,11 @@ class Choice {
  private:
   int prompt_length() const { return std::ssize(prompt_.tokens); }
   void add_generated(const model::ScoredToken& scored);
-  std::string decode(model::Token token);
+  void add_token_text(model::Token token);
   void add_text(const std::string& piece);
   void end(messages::Finish finish);
-  void parse_calls();
+  void deliver();
+  void check_schemas() const;
   std::string text_member();
   std::string_view finish_reason() const;
 
@@ -57,10 +59,13 @@ class Choice {
 
   std::optional<text::Detokenizer> detokenizer_;
   StopStrings stop_strings_;
-  std::optional<ChatMessage> message_;  // If it may call tools. It then takes all of `text_`.
+  std::optional<ChatMessage> message_;  // If it may think or call tools. It then takes all of `text_`.
   LogprobsWriter logprobs_;
-  std::string text_;  // Not yet taken.
-  int characters_;    // Decoded in all, the echo included.
+  std::string text_;             // Not yet taken.
+  std::string answer_;           // All of it, if a schema is to check it.
+  size_t delivered_ = 0;         // The bytes of `text_` that `answer_` has.
+  size_t stop_token_bytes_ = 0;  // At the end of `answer_`.
+  int characters_;               // Decoded in all, the echo included.
   size_t taken_tokens_ = 0;
 };
 

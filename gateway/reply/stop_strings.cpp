@@ -20,8 +20,17 @@ std::string StopStrings::push(std::string_view piece) {
     }
   }
   if (found_ == nullptr) return release();
-  held_.resize(keep_stop_ ? end : end - found_->size());
-  return flush();
+  const std::string before = take(end - found_->size());
+  flush();
+  return keep_stop_ ? before + *found_ : before;
+}
+
+std::string StopStrings::push_hidden(std::string_view token) {
+  const auto holds_token = [&](const std::string& stop) { return stop.find(token) != stop.npos; };
+  if (std::ranges::none_of(stops_, holds_token)) return "";
+  hidden_.resize(held_.size());
+  hidden_.resize(held_.size() + token.size(), true);
+  return push(token);
 }
 
 std::string StopStrings::pass(std::string_view piece) {
@@ -29,7 +38,7 @@ std::string StopStrings::pass(std::string_view piece) {
   return release();
 }
 
-std::string StopStrings::flush() { return std::exchange(held_, {}); }
+std::string StopStrings::flush() { return take(held_.size()); }
 
 // A stop string starts with a whole character, so the cut never splits one.
 std::string StopStrings::release() {
@@ -41,8 +50,16 @@ std::string StopStrings::release() {
     };
     if (std::ranges::any_of(stops_, may_follow)) break;
   }
-  std::string text = held_.substr(0, safe);
-  held_.erase(0, safe);
+  return take(safe);
+}
+
+std::string StopStrings::take(size_t bytes) {
+  std::string text;
+  for (size_t i = 0; i < bytes; ++i) {
+    if (i >= hidden_.size() || !hidden_[i]) text += held_[i];
+  }
+  held_.erase(0, bytes);
+  hidden_.erase(hidden_.begin(), hidden_.begin() + std::min(bytes, hidden_.size()));
   return text;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lorafleet::gateway {
 
@@ -14,7 +15,10 @@ class StopStrings {
 
   // Returns the text that is safe to show. The stop string that ends first wins, and of those the longest.
   std::string push(std::string_view piece);
-  // The same, but a stop string that ends in `piece` is ordinary text.
+  // The same for a special token that is skipped: its text can be part of a stop string, but is otherwise not
+  // shown.
+  std::string push_hidden(std::string_view token);
+  // The same as push(), but a stop string that ends in `piece` is ordinary text.
   std::string pass(std::string_view piece);
   // What is held back, once no more text follows.
   std::string flush();
@@ -23,10 +27,12 @@ class StopStrings {
 
  private:
   std::string release();
+  std::string take(size_t bytes);
 
   std::span<const std::string> stops_;
   bool keep_stop_;
   std::string held_;
+  std::vector<bool> hidden_;  // By byte of `held_`, up to the last that is hidden.
   const std::string* found_ = nullptr;
 };
 

@@ -55,22 +55,22 @@ void find_in_structured_outputs(const Field& outputs, std::vector<Asked>& asked)
     outputs.refuse("needs one of json, json_object, regex, choice and grammar");
 }
 
-std::string schema_text(const Json& schema, bool fixed_spacing) {
+AnswerShape schema_shape(const Json& schema, bool fixed_spacing) {
   Json screened = Json::object();
   if (fixed_spacing) screened[text::kFixedSpacing] = true;
   screened.update(text::screen_schema(schema).whole());
-  return screened.dump();
+  return {GrammarKind::kJsonSchema, screened.dump(), text::Validator(schema)};
 }
 
-std::string read_schema(const Field& field, bool fixed_spacing) {
-  if (!field.is_string()) return schema_text(field.json(), fixed_spacing);
+AnswerShape read_schema(const Field& field, bool fixed_spacing) {
+  if (!field.is_string()) return schema_shape(field.json(), fixed_spacing);
   std::optional<Field> parsed;
   try {
     parsed = Field::parse_object(*field.text(), kMaxSchemaTextDepth);
   } catch (const ApiError&) {
     field.expected("a JSON schema, or a string that holds one");
   }
-  return schema_text(parsed->json(), fixed_spacing);
+  return schema_shape(parsed->json(), fixed_spacing);
 }
 
 std::vector<std::string> read_choices(const Field& field) {
@@ -82,14 +82,12 @@ std::vector<std::string> read_choices(const Field& field) {
 
 AnswerShape read_shape(const Asked& asked, bool fixed_spacing) {
   const Field& field = asked.field;
-  if (asked.kind == "json_object")
-    return {GrammarKind::kJsonSchema, schema_text({{"type", "object"}}, fixed_spacing)};
-  if (asked.kind == "json") return {GrammarKind::kJsonSchema, read_schema(field, fixed_spacing)};
+  if (asked.kind == "json_object") return schema_shape({{"type", "object"}}, fixed_spacing);
+  if (asked.kind == "json") return read_schema(field, fixed_spacing);
   if (asked.kind == "choice") return {GrammarKind::kGrammar, text::choice_grammar(read_choices(field))};
   const std::string_view source = *field.text();
   if (source.empty()) field.refuse("is empty");
-  if (asked.kind == "regex")
-    return {GrammarKind::kRegex, text::screen_pattern(source, text::PatternUse::kWholeText)};
+  if (asked.kind == "regex") return {GrammarKind::kRegex, text::screen_pattern(source)};
   text::screen_grammar(source);
   return {GrammarKind::kGrammar, std::string(source)};
 }

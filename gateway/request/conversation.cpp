@@ -1,15 +1,16 @@
-// Checks chat messages and gives them the shape that templates expect.
+// A trial with a mark in place of each text shows in which shape the template takes the messages whole.
 #include "gateway/request/conversation.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
+#include <charconv>
+#include <climits>
 
-#include "base/utf8.h"
 #include "gateway/api/error.h"
 #include "gateway/api/json_text.h"
+#include "gateway/request/messages.h"
 #include "gateway/request/tools.h"
 
 namespace lorafleet::gateway {
@@ -17,122 +18,150 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr size_t kMaxMessages = 1 << 14;
-constexpr size_t kMaxRoleBytes = 64;
-constexpr int kMaxArgumentsDepth = 64;
-constexpr size_t kMistralIdBytes = 9;
-constexpr std::array<std::string_view, 4> kRoles = {"system", "user", "assistant", "tool"};
+constexpr size_t kMaxDocuments = 1 << 14;
+constexpr std::string_view kMark = "7391046285";  // Digits, which no filter of case or escapes changes.
+constexpr int kMarkDigits = 8;
 
-std::string read_role(const Field& field, const std::string& source) {
-  std::string role(*field.required().text(kMaxRoleBytes));
-  if (std::ranges::find(kRoles, role) != kRoles.end()) return role;
-  const auto names_role = [&](char quote) { return source.find(quote + role + quote) != std::string::npos; };
-  if (!role.empty() && (names_role('\'') || names_role('"'))) return role;
-  if (role == "developer") return "system";
-  field.expected("system, developer, user, assistant, tool or a role that the chat template names");
+struct Effort {
+  std::string_view name;
+  std::optional<int> budget;  // For a template that does not read reasoning_effort itself.
+};
+
+constexpr std::array<Effort, 7> kEfforts = {
+    {{"none", 0}, {"minimal", 256}, {"low", 1024}, {"medium", 4096}, {"high"}, {"xhigh"}, {"max"}}};
+
+const Effort* read_effort(const Field& field) {
+  if (!field.present()) return nullptr;
+  const auto* effort = std::ranges::find(kEfforts, *field.text(), &Effort::name);
+  if (effort == kEfforts.end()) field.expected("none, minimal, low, medium, high, xhigh or max");
+  return effort;
 }
 
-// Parts are joined by line ends, as vLLM joins them.
-std::string read_content(const Field& content) {
-  if (content.is_string()) return std::string(*content.text());
-  if (!content.is_list()) content.expected("a string or a list of parts");
-  std::string text;
-  for (size_t i = 0; i < content.size(kMaxMessages); ++i) {
-    const Field part = content.item(i);
-    if (i > 0) text += '\n';
-    if (!part.is_string() && part["type"].required().text() != "text") {
-      part["type"].expected(R"("text", since the model takes text alone)");
-    }
-    text += *(part.is_string() ? part : part["text"]).required().text();
-  }
-  return text;
-}
-
-// Mistral's templates raise an error for a longer id, such as one that another model made.
-std::string read_call_id(const Field& field, const ServedModel& model) {
-  const std::string_view id = *field.text();
-  const bool cut = model.call_format && is_mistral(*model.call_format) && id.size() > kMistralIdBytes;
-  return cut ? repair_utf8(id.substr(id.size() - kMistralIdBytes)) : std::string(id);
-}
-
-// OpenAI's API has them as a string, and templates as an object. A model's own broken JSON stays a string.
-Json read_arguments(const Field& field) {
-  if (!field.is_string()) return field.keys().empty() ? Json::object() : field.json();
-  if (field.text()->empty()) return Json::object();
-  try {
-    return Field::parse_object(*field.text(), kMaxArgumentsDepth).json();
-  } catch (const ApiError&) {
-    return field.json();
-  }
-}
-
-Json read_tool_calls(const Field& field, const ServedModel& model) {
-  Json calls = Json::array();
-  for (size_t i = 0; i < field.size(kMaxMessages); ++i) {
-    const Field call = field.item(i);
-    const Field function = call["function"].required();
-    Json copy = Json::object();
-    if (call["id"].present()) copy["id"] = read_call_id(call["id"], model);
-    copy["type"] = "function";
-    copy["function"] = {{"name", *function["name"].required().text()},
-                        {"arguments", read_arguments(function["arguments"])}};
-    calls.push_back(std::move(copy));
-  }
-  return calls;
-}
-
-Json read_messages(const Field& field, const ServedModel& model, const std::string& source) {
-  if (field.required().size(kMaxMessages) == 0) field.expected("a list of at least one message");
-  Json messages = Json::array();
-  for (size_t i = 0; i < field.size(kMaxMessages); ++i) {
-    const Field message = field.item(i);
-    const std::string role = read_role(message["role"], source);
-    const Field content = message["content"];
-    Json copy = {{"role", role}, {"content", ""}};
-    if (content.present() || role != "assistant") copy["content"] = read_content(content.required());
-    // Clients send replies back with their unused members null, and templates test whether those exist.
-    for (const std::string& key : message.keys()) {
-      if (key != "role" && key != "content" && message[key].present()) copy[key] = message[key].json();
-    }
-    if (message["tool_call_id"].present())
-      copy["tool_call_id"] = read_call_id(message["tool_call_id"], model);
-    copy["tool_calls"] = read_tool_calls(message["tool_calls"], model);
-    if (copy["tool_calls"].empty()) copy.erase("tool_calls");
-    messages.push_back(std::move(copy));
-  }
-  return messages;
-}
-
-Json read_variables(const Field& body) {
+Json read_variables(const Field& body, const Effort* effort) {
   const Field kwargs = body["chat_template_kwargs"];
   Json variables = kwargs.keys().empty() ? Json::object() : kwargs.json();
-  if (body["documents"].size(kMaxMessages) > 0) variables["documents"] = body["documents"].json();
+  if (body["documents"].size(kMaxDocuments) > 0) variables["documents"] = body["documents"].json();
+  if (effort != nullptr) variables.emplace("reasoning_effort", effort->name);
+  if (effort != nullptr && !variables.contains("enable_thinking") && !variables.contains("thinking"))
+    variables["enable_thinking"] = variables["thinking"] = effort->budget != 0;
   return variables;
+}
+
+// Messages with a numbered mark in place of each text.
+class Trial {
+ public:
+  explicit Trial(Json messages) : messages_(std::move(messages)) {
+    for (size_t index = 0; index < messages_.size(); ++index) {
+      Json& message = messages_[index];
+      if (!message.contains("content")) continue;
+      // Many templates leave out the text beside a call, and their models were trained so.
+      const int owner = message.contains("tool_calls") ? -1 : static_cast<int>(index);
+      mark(message["content"], owner);
+      for (Json& part : message["content"]) {
+        if (part.contains("text")) mark(part["text"], owner);
+      }
+    }
+  }
+
+  const Json& messages() const { return messages_; }
+
+  // The first message that the prompt lacks, or that it shows as a list of parts in Python's or JSON's
+  // spelling.
+  std::optional<int> first_lost(std::string_view prompt) const {
+    std::vector<bool> found(owners_.size());
+    for (size_t at = prompt.find(kMark); at != prompt.npos; at = prompt.find(kMark, at + 1)) {
+      const std::string_view digits = prompt.substr(at + kMark.size(), kMarkDigits);
+      size_t number = SIZE_MAX;
+      std::from_chars(digits.data(), digits.data() + digits.size(), number);
+      if (number >= found.size()) continue;
+      const std::string_view before = prompt.substr(0, at);
+      if (before.ends_with("'text': '") || before.ends_with(R"("text": ")"))
+        return std::max(owners_[number], 0);
+      found[number] = true;
+    }
+    for (size_t number = 0; number < found.size(); ++number) {
+      if (!found[number] && owners_[number] >= 0) return owners_[number];
+    }
+    return std::nullopt;
+  }
+
+ private:
+  void mark(Json& text, int owner) {
+    if (!text.is_string() || text.get_ref<const std::string&>().empty()) return;
+    text = fmt::format("{}{:0{}}", kMark, owners_.size(), kMarkDigits);
+    owners_.push_back(owner);
+  }
+
+  Json messages_;
+  std::vector<int> owners_;  // By mark, the message that needs it; -1 for none.
+};
+
+// If the template fails on every shape, the real messages are left to give the error.
+MessageShape choose_shape(const Json& messages, const text::ChatTemplate& chat, text::ChatOptions options) {
+  options.continue_final_message = false;
+  const Trial trial(messages);
+  std::optional<int> lost;
+  for (const MessageShape& shape : shapes_for(messages)) {
+    try {
+      const std::optional<int> own =
+          trial.first_lost(chat.render(reshaped(trial.messages(), shape), options));
+      if (!own) return shape;
+      lost = std::max(lost, own);
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): another shape may suit it.
+    }
+  }
+  if (!lost) return {.content = MessageShape::Content::kText};
+  throw ApiError(
+      400,
+      fmt::format("the chat template leaves messages[{}], of the role {}, out of the prompt; move its text "
+                  "into another message",
+                  *lost, json_string(messages[*lost]["role"].get<std::string>())),
+      "messages");
+}
+
+std::string final_text(const Json& messages) {
+  return reshaped(Json::array({messages.back()}), {MessageShape::Content::kText, true})[0]["content"];
 }
 
 }  // namespace
 
-std::string render_conversation(const Field& body, const ServedModel& model) {
+Conversation render_conversation(const Field& body, const ServedModel& model) {
   if (!model.chat_template) {
     throw ApiError(400,
                    model.why_no_chat_template + ": use /v1/completions, or start with --chat-template FILE",
                    "messages");
   }
-  const Json messages = read_messages(body["messages"], model, model.chat_template->source());
-  const Json variables = read_variables(body);
-  const Json* tools = read_tool_names(body["tools"]).empty() ? nullptr : &body["tools"].json();
+  const text::ChatTemplate& chat = *model.chat_template;
+  const Json messages = read_messages(body["messages"], model);
+  const Effort* effort = read_effort(body["reasoning_effort"]);
+  const Json variables = read_variables(body, effort);
   const bool continues = body["continue_final_message"].flag().value_or(false);
-  const bool opens_reply = body["add_generation_prompt"].flag().value_or(!continues);
-  if (continues && opens_reply)
+  const text::ChatOptions options{
+      .tools = read_tool_names(body["tools"]).empty() ? nullptr : &body["tools"].json(),
+      .kwargs = &variables,
+      .add_generation_prompt = body["add_generation_prompt"].flag().value_or(!continues),
+      .continue_final_message = continues};
+  if (continues && options.add_generation_prompt)
     body["continue_final_message"].refuse("cannot be combined with add_generation_prompt");
+  const MessageShape shape = choose_shape(messages, chat, options);
+  Conversation conversation;
   try {
-    return model.chat_template->render(messages, {.tools = tools,
-                                                  .kwargs = &variables,
-                                                  .add_generation_prompt = opens_reply,
-                                                  .continue_final_message = continues});
+    conversation.prompt = chat.render(reshaped(messages, shape), options);
   } catch (const InputError& error) {
     throw ApiError(400, clipped(error.what(), 1000), "messages");
   }
+
+  const int budget = body["thinking_token_budget"].integer(-1, INT_MAX).value_or(-1);
+  if (!model.thinking_format) return conversation;
+  conversation.thinking =
+      thinking_after(*model.thinking_format, conversation.prompt, continues ? final_text(messages) : "");
+  if (!conversation.thinking) return conversation;
+  if (budget >= 0) {
+    conversation.thinking->budget = budget;
+  } else if (effort != nullptr && chat.source().find("reasoning_effort") == std::string::npos) {
+    conversation.thinking->budget = effort->budget;
+  }
+  return conversation;
 }
 
 }  // namespace lorafleet::gateway

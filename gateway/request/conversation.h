@@ -5,10 +5,17 @@
 
 #include "gateway/api/field.h"
 #include "gateway/models/served_model.h"
+#include "text/tools/thinking.h"
 
 namespace lorafleet::gateway {
 
-// Reads messages, tools, documents, chat_template_kwargs, add_generation_prompt and continue_final_message.
-std::string render_conversation(const Field& body, const ServedModel& model);
+struct Conversation {
+  std::string prompt;
+  std::optional<text::Thinking> thinking;  // If the reply may hold any.
+};
+
+// Reads messages, tools, documents, chat_template_kwargs, add_generation_prompt, continue_final_message,
+// reasoning_effort and thinking_token_budget. Throws a 400 if the template would leave a message out.
+Conversation render_conversation(const Field& body, const ServedModel& model);
 
 }  // namespace lorafleet::gateway

@@ -36,9 +36,7 @@ class PromptReader {
     const text::Tokenizer& tokenizer = model_.tokenizer_for(field.name());
     // Spares the seconds that megabytes would take to tokenize.
     if (!keep_ && text.size() > model_.longest_token_bytes * model_.context_length) {
-      field.refuse(
-          fmt::format("has {} bytes of text, more than fit the model's maximum context length of {} tokens",
-                      text.size(), model_.context_length));
+      refuse_length(model_, field.name(), fmt::format("{} has {} bytes of text", field.name(), text.size()));
     }
     Prompt prompt{.tokens = tokenizer.encode(text, add_special_), .echo = std::string(echo_ ? text : "")};
     const auto unknown =
@@ -59,8 +57,7 @@ class PromptReader {
     }
     if (tokens.empty()) field.refuse("is empty: the model needs at least one token");
     if (std::ssize(tokens) > model_.context_length) {
-      field.refuse(fmt::format("has {} tokens, but the model's maximum context length is {}", tokens.size(),
-                               model_.context_length));
+      refuse_length(model_, field.name(), fmt::format("{} has {} tokens", field.name(), tokens.size()));
     }
     if (echo_ && prompt.echo.empty() && model_.tokenizer) {
       prompt.echo = model_.tokenizer->decode(tokens, text::SkipSpecial::kNo);

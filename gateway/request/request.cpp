@@ -51,6 +51,7 @@ ReplyOptions read_reply_options(const Field& body) {
                        .final_usage = stream_options["include_usage"].flag().value_or(false),
                        .continuous_usage = stream_options["continuous_usage_stats"].flag().value_or(false),
                        .token_ids = body["return_token_ids"].flag().value_or(false),
+                       .reasoning = body["include_reasoning"].flag().value_or(true),
                        .tokens_as_ids = body["return_tokens_as_token_ids"].flag().value_or(false)};
   if (!options.stream && (options.final_usage || options.continuous_usage)) {
     stream_options.refuse("needs stream to be true");
@@ -86,16 +87,22 @@ int read_max_tokens(Api api, const Field& body, const ServedModel& model, int pr
   const int max_tokens = field.integer(api == Api::kChat ? 1 : 0, INT_MAX)
                              .value_or(std::max({std::min(fallback, room), min_tokens, 1}));
   if (max_tokens > room) {
-    throw ApiError(
-        400,
-        fmt::format("the model's maximum context length is {} tokens, but the request needs {}: {} in "
-                    "the prompt and {} to generate",
-                    model.context_length, int64_t{prompt_length} + max_tokens, prompt_length, max_tokens),
-        field.name());
+    refuse_length(model, field.name(),
+                  fmt::format("the request needs {}: {} in the prompt and {} to generate",
+                              int64_t{prompt_length} + max_tokens, prompt_length, max_tokens));
   }
   if (min_tokens > max_tokens)
     body["min_tokens"].expected(fmt::format("at most {} ({})", field.name(), max_tokens));
   return max_tokens;
+}
+
+// These only label a request, or ask for what has no meaning here.
+void check_labels(const Field& body) {
+  for (const char* name :
+       {"user", "safety_identifier", "prompt_cache_key", "prompt_cache_retention", "verbosity"})
+    body[name].text(kMaxStringBytes);
+  body["metadata"].keys();
+  body["store"].flag();
 }
 
 void check_fan_out(const GenerationRequest& request) {
@@ -129,13 +136,20 @@ ModelChoice read_model_choice(const Field& body, const std::string& base_name) {
   return choice;
 }
 
+void refuse_length(const ServedModel& model, const std::string& param, std::string_view need) {
+  throw ApiError(
+      400,
+      fmt::format("This model's maximum context length is {} tokens, but {}", model.context_length, need),
+      param);
+}
+
 Field max_tokens_field(const Field& body) {
   return body[body["max_completion_tokens"].present() ? "max_completion_tokens" : "max_tokens"];
 }
 
 GenerationRequest read_request(Api api, const Field& body, const ServedModel& model) {
   refuse_unsupported(body);
-  body["user"].text(kMaxStringBytes);  // It only labels a request.
+  check_labels(body);
 
   GenerationRequest request{.api = api,
                             .id = std::optional<std::string>(body["request_id"].text(kMaxStringBytes)),
@@ -149,14 +163,17 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
                             .reply = read_reply_options(body),
                             .cache_salt = std::string(body["cache_salt"].text(kMaxStringBytes).value_or(""))};
   request.sampling.top_logprobs = read_top_logprobs(api, body);
-  request.structure = read_structure(api, body, model, request.sampling.stop_tokens);
+  if (api != Api::kChat && body["thinking_token_budget"].integer(-1, INT_MAX).value_or(-1) >= 0)
+    body["thinking_token_budget"].refuse("is for chat");
+  const Conversation conversation = api == Api::kChat ? render_conversation(body, model) : Conversation{};
+  request.structure = read_structure(api, body, model, request.sampling.stop_tokens, conversation.thinking);
   if (request.structure.exact_text) request.text.continues_prompt = true;
   const bool echo = body["echo"].flag().value_or(false);
   request.score_prompt = echo && request.sampling.top_logprobs >= 0;
 
   if (api == Api::kChat) {
     if (echo) body["echo"].refuse("is not supported in chat");
-    request.prompts.push_back(chat_prompt(render_conversation(body, model), body, model));
+    request.prompts.push_back(chat_prompt(conversation.prompt, body, model));
   } else {
     request.prompts = read_prompts(body, model);
   }

@@ -30,6 +30,7 @@ struct ReplyOptions {
   bool final_usage = false;
   bool continuous_usage = false;
   bool token_ids = false;
+  bool reasoning = true;
   bool tokens_as_ids = false;  // Log-probabilities name tokens "token_id:N".
 };
 
@@ -58,6 +59,9 @@ struct GenerationRequest {
 };
 
 ModelChoice read_model_choice(const Field& body, const std::string& base_name);
+
+// The 400 for a request that is too long. Clients know it by its first words.
+[[noreturn]] void refuse_length(const ServedModel& model, const std::string& param, std::string_view need);
 
 // max_completion_tokens if that is given, and otherwise max_tokens.
 Field max_tokens_field(const Field& body);

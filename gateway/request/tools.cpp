@@ -61,43 +61,45 @@ ToolChoice read_tool_choice(const Field& field, const std::vector<std::string>& 
 }
 
 // Takes the schema's size from `room`.
-text::ScreenedSchema screen_arguments(const Field& parameters, size_t index, size_t& room) {
-  Json schema = {{"type", "object"}, {"properties", Json::object()}};
-  if (!parameters.keys().empty()) {
-    const size_t bytes = parameters.json().dump().size();
-    if (bytes > room) throw InputError("takes the tools' schemas over the limit of --max-schema-bytes");
-    room -= bytes;
-    schema = parameters.json();
-    if (schema.value("type", Json("object")) != "object") throw InputError(R"(must have the type "object")");
-    schema["type"] = "object";
-  }
-  return text::screen_schema(schema, fmt::format("t{}_", index));
+Json arguments_schema(const Field& parameters, size_t& room) {
+  if (parameters.keys().empty()) return {{"type", "object"}, {"properties", Json::object()}};
+  const size_t bytes = parameters.json().dump().size();
+  if (bytes > room) throw InputError("takes the tools' schemas over the limit of --max-schema-bytes");
+  room -= bytes;
+  Json schema = parameters.json();
+  if (schema.value("type", Json("object")) != "object") throw InputError(R"(must have the type "object")");
+  schema["type"] = "object";
+  return schema;
 }
 
 // A grammar fixes the order of properties, which can cost a model an optional argument. So a tool that is not
-// strict is held to its schema only if it must be called, and only where that can be done.
-std::vector<text::Callable> read_callables(const Field& tools, const ToolChoice& choice, size_t room) {
+// strict is held to its schema only if it must be called, and only where that can be done. The strict ones
+// come first, so that they get their share of `room`.
+std::vector<text::Callable> read_callables(const Field& tools, const ToolChoice& choice, size_t room,
+                                           Structure& structure) {
+  const bool needs_types = spelling_of(structure.calls->format).body == text::CallBody::kXml;
+  size_t room_for_types = 4 * room;
+  const Json any_arguments = text::any_object();
   std::vector<text::Callable> callables;
-  std::vector<std::pair<size_t, Field>> loose;
-  for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
-    const Field function = tools.item(i)["function"];
-    const std::string name(*function["name"].text());
-    if (std::ranges::count(choice.names, name) == 0) continue;
-    callables.push_back({name, {{{"type", "object"}}, Json::object()}});
-    if (!function["strict"].flag().value_or(false)) {
-      if (choice.mode == Mode::kRequired) loose.emplace_back(callables.size() - 1, function["parameters"]);
-      continue;
-    }
-    try {
-      callables.back().arguments = screen_arguments(function["parameters"], callables.size() - 1, room);
-    } catch (const InputError& error) {
-      function["parameters"].refuse(error.what());
-    }
-  }
-  for (const auto& [index, parameters] : loose) {
-    try {
-      callables[index].arguments = screen_arguments(parameters, index, room);
-    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): its arguments stay any object.
+  for (const bool strict : {true, false}) {
+    for (size_t i = 0; i < tools.size(kMaxTools); ++i) {
+      const Field function = tools.item(i)["function"];
+      const std::string name(*function["name"].text());
+      if (function["strict"].flag().value_or(false) != strict || std::ranges::count(choice.names, name) == 0)
+        continue;
+      callables.push_back({name, {any_arguments, Json::object()}});
+      const bool enforced = strict || choice.mode == Mode::kRequired;
+      if (!enforced && !needs_types) continue;
+      try {
+        const Json schema = arguments_schema(function["parameters"], enforced ? room : room_for_types);
+        text::ScreenedSchema screened = text::screen_schema(schema, fmt::format("t{}_", i));
+        if (needs_types) structure.calls->text_parameters[name] = screened.text_properties();
+        if (!enforced) continue;
+        callables.back().arguments = std::move(screened);
+        structure.argument_schemas.emplace(name, schema);
+      } catch (const InputError& error) {
+        if (strict) function["parameters"].refuse(error.what());
+      }
     }
   }
   return callables;
@@ -116,8 +118,10 @@ void require_stop_token(const Field& body, const std::vector<model::Token>& stop
   body["stop_token_ids"].refuse("is needed for structured output, since the model has no end-of-text token");
 }
 
-Structure with_calls(const Field& body, const ServedModel& model, const ToolChoice& choice,
-                     const std::optional<AnswerShape>& answer) {
+// Fills in what the structure says of calls, and returns the format of the reply.
+Json format_with_calls(const Field& body, const ServedModel& model, const ToolChoice& choice,
+                       const std::optional<AnswerShape>& answer, std::string_view barred,
+                       Structure& structure) {
   if (!model.call_format && choice.mode == Mode::kAuto) {
     body["tools"].refuse(R"(needs a chat template that writes tool calls in a known format: start with )"
                          R"(--tool-call-parser, or set tool_choice to "required", "none" or a function)");
@@ -125,13 +129,12 @@ Structure with_calls(const Field& body, const ServedModel& model, const ToolChoi
   // Bare JSON is what a model with no format of its own writes most readily.
   const text::CallFormat format = model.call_format.value_or(text::CallFormat::kLlama3);
   const bool only_one = choice.named || !body["parallel_tool_calls"].flag().value_or(true);
-  const auto count = only_one ? text::CallCount::kOne : text::CallCount::kSeveral;
-  const std::vector<text::Callable> tools = read_callables(body["tools"], choice, model.max_schema_bytes);
-  const Json tag = choice.mode == Mode::kRequired ? text::only_calls(format, tools, count)
-                   : answer ? text::answer_or_calls(answer->kind, answer->text, format, tools, count)
-                            : text::text_or_calls(format, tools, count);
-  return {.constraint = {Kind::kStructuralTag, text::structural_tag(tag)},
-          .calls = text::CallSyntax{format, choice.names, only_one, answer.has_value()}};
+  structure.calls = text::CallSyntax{format, choice.names, only_one, answer.has_value()};
+  const text::CallOptions calls{
+      format, read_callables(body["tools"], choice, model.max_schema_bytes, structure), only_one};
+  if (choice.mode == Mode::kRequired) return only_calls(calls);
+  return answer ? answer_or_calls(answer_format(answer->kind, answer->text), calls)
+                : text_or_calls(calls, barred);
 }
 
 }  // namespace
@@ -158,22 +161,33 @@ std::vector<std::string> read_tool_names(const Field& tools) {
 }
 
 Structure read_structure(Api api, const Field& body, const ServedModel& model,
-                         const std::vector<model::Token>& stop_tokens) {
+                         const std::vector<model::Token>& stop_tokens,
+                         const std::optional<text::Thinking>& thinking) {
   const std::optional<AnswerShape> answer = read_answer_shape(body, model.max_schema_bytes);
   const std::vector<std::string> names = read_tool_names(body["tools"]);
   if (api != Api::kChat && !names.empty()) body["tools"].refuse("is for chat");
   const ToolChoice choice = read_tool_choice(body["tool_choice"], names);
   body["parallel_tool_calls"].flag();
 
-  Structure structure;
+  Structure structure{.thinking = thinking, .answer_schema = answer ? answer->validator : std::nullopt};
+  const bool has_budget = thinking && thinking->budget;
+  // Otherwise thinking could pass for free text, which has no budget.
+  const std::string_view barred = has_budget ? thinking->format.opening : "";
+  Json format;
   if (choice.mode != Mode::kNone) {
-    structure = with_calls(body, model, choice, answer);
-  } else if (answer) {
+    format = format_with_calls(body, model, choice, answer, barred, structure);
+  } else if (answer && !thinking) {
     structure.constraint = constraint_of(*answer);
+  } else if (answer) {
+    format = answer_format(answer->kind, answer->text);
   } else if (!names.empty() && model.call_format) {
-    structure.constraint = {Kind::kStructuralTag,
-                            text::structural_tag(text::text_without_calls(*model.call_format))};
+    format = text_without_calls(*model.call_format, names, barred);
+  } else if (has_budget) {
+    format = text::any_text(barred);
   }
+  if (!format.is_null())
+    structure.constraint = {Kind::kStructuralTag,
+                            text::structural_tag(thinking ? after_thinking(*thinking, format) : format)};
   if (structure.constraint.kind != Kind::kNone) model.tokenizer_for(answer ? "response_format" : "tools");
   if (answer || choice.mode == Mode::kRequired) require_stop_token(body, stop_tokens);
   structure.exact_text = answer.has_value();

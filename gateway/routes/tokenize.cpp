@@ -24,7 +24,8 @@ std::string tokenize_json(const Field& body, const ServedModel& model) {
   const bool chat = body["messages"].present();
   if (chat == body["prompt"].present()) throw ApiError(400, "give either prompt or messages", "prompt");
   const text::Tokenizer& tokenizer = model.tokenizer_for(chat ? "messages" : "prompt");
-  const std::string text = chat ? render_conversation(body, model) : std::string(*body["prompt"].text());
+  const std::string text =
+      chat ? render_conversation(body, model).prompt : std::string(*body["prompt"].text());
   const auto tokens = tokenizer.encode(text, read_add_special(chat ? Api::kChat : Api::kCompletions, body));
   return fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", tokens.size(),
                      model.context_length, fmt::join(tokens, ","));

@@ -48,9 +48,9 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const fuzz::Files files = fuzz::split_files(data, size);
   if (files.contains("schema")) fuzz::refusing([&] { text::screen(fuzz::text_of(files, "schema")); });
   fuzz::refusing([&] { text::screen_grammar(fuzz::text_of(files, "grammar")); });
-  for (const auto use : {text::PatternUse::kWholeText, text::PatternUse::kJsonString})
-    fuzz::refusing([&] { text::screen_pattern(fuzz::text_of(files, "pattern"), use); });
-  for (const auto format : {kHermes, kLlama3, kMistral})
+  fuzz::refusing([&] { text::screen_pattern(fuzz::text_of(files, "pattern")); });
+  for (const auto format :
+       {kHermes, kLlama3, kMistral, kMistralNamed, kQwenXml, kDeepseekV3, kDeepseekV31, kPythonic})
     text::parse_calls({format, {"f", "g"}, size % 3 == 0, size % 5 == 0}, fuzz::text_of(files, "reply"));
   return 0;
 }

@@ -3,6 +3,7 @@
 import json
 
 from tests.harness.client import BASE
+from tests.harness.scripted import PROMPT_TOKENS
 
 PROMPT = "The user asks and the assistant"
 MESSAGES = [{"role": "user", "content": "Which adapters share one batch?"}]
@@ -60,3 +61,37 @@ def metrics(server):
     lines = server.http.get("/metrics").raise_for_status().text.splitlines()
     samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
     return {series: float(value) for series, value in samples}
+
+
+ON_SCRIPT = {
+    "truncate_prompt_tokens": PROMPT_TOKENS,
+    "truncation_side": "left",
+    "ignore_eos": False,
+    "max_tokens": None,
+}
+
+
+def said(server, **fields):
+    """A scripted model's chat reply, once its stream is known to add up to the same."""
+    whole = choice(server, CHAT, **ON_SCRIPT | fields)
+    message = whole["message"]
+    streamed = [chunk["choices"][0] for chunk in chunks(server, CHAT, **ON_SCRIPT | fields)]
+    deltas = [one["delta"] for one in streamed]
+    for key in ("content", "reasoning", "reasoning_content"):
+        assert "".join(delta.get(key) or "" for delta in deltas) == (message.get(key) or "")
+    calls = {}
+    for call in (call for delta in deltas for call in delta.get("tool_calls", [])):
+        function = calls.setdefault(call["index"], call["function"] | {"arguments": ""})
+        function["arguments"] += call["function"]["arguments"]
+    assert list(calls.values()) == [call["function"] for call in message.get("tool_calls", [])]
+    assert streamed[-1]["finish_reason"] == whole["finish_reason"]
+    return message | {"finish_reason": whole["finish_reason"]}
+
+
+def calls_in(message):
+    functions = [call["function"] for call in message.get("tool_calls", [])]
+    return [(function["name"], json.loads(function["arguments"])) for function in functions]
+
+
+def tool(name, parameters, **others):
+    return {"type": "function", "function": {"name": name, "parameters": parameters} | others}

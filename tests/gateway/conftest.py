@@ -7,6 +7,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.harness.processes import Launcher, adapter_flags
+from tests.harness.scripted import save_script
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +35,15 @@ def client(server):
 @pytest.fixture(scope="session")
 def tokenizer(llama):
     return AutoTokenizer.from_pretrained(llama)
+
+
+@pytest.fixture
+def scripted(launcher, tmp_path_factory):
+    """scripted(reply, *flags, template=, special=) is a server that gives that reply to calls.said."""
+
+    def serve(reply, *flags, **options):
+        return launcher.serve(
+            save_script(tmp_path_factory.mktemp("script"), [reply], **options).folder, *flags
+        )
+
+    return serve

@@ -75,18 +75,11 @@ def multiplying(levels):
 
 # Each with a part of its error message.
 REFUSED = [
-    (record(tags={"type": "array", "uniqueItems": True}), "#/properties/tags: uniqueItems"),
-    ({"not": {"type": "null"}}, "not is not supported"),
-    ({"if": FLAG, "then": FLAG}, "if is not supported"),
-    ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
-    ({"type": "string", "format": "iban"}, "iban"),
-    ({"type": "string", "pattern": "a+", "maxLength": 3}, "only one of pattern"),
-    ({"type": "string", "pattern": "(?=a)b"}, "lookaround"),
-    ({"type": "string", "pattern": 'a"b'}, "quote"),
-    ({"type": "string", "pattern": "((a{99}){99}){99}"}, "repetitions"),
+    (record(code={"type": "string", "pattern": "(a"}), "#/properties/code: the pattern"),
+    ({"$dynamicRef": "#a"}, "$dynamicRef"),
+    ({"type": "number", "multipleOf": 0}, "multipleOf"),
     ({"type": "array", "minItems": 2_000_000_000}, "over the limit"),
-    ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "may overlap"),
-    ({"enum": ["abc"], "maxLength": 2}, "maxLength"),
+    ({"enum": ["abc"], "maxLength": 2}, "other keywords"),
     ({"type": "text"}, "no type"),
     ({"properties": []}, "must be an object"),
     ({"$ref": "other.json"}, "$ref"),

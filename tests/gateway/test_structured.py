@@ -93,6 +93,9 @@ def test_log_probabilities_stay_the_models_own(server, ending):
         ("regex", r'^(?P<x>[a-c]{3})\-"\d+" é\n[^a]{2}$', r'[a-c]{3}-"\d+" é\n[^a]{2}'),
         ("choice", ["yes", 'no, "never"\n', "C:\\é"], 'yes|no, "never"\n|C:\\\\é'),
         ("grammar", 'root ::= "SELECT " name ("," name)?\nname ::= [x-z]{2}', "SELECT [x-z]{2}(,[x-z]{2})?"),
+        ("choice", ["größe", "année"], "größe|année"),
+        ("regex", "größe|année", "größe|année"),
+        ("grammar", 'root ::= "größe"', "größe"),
         ("grammar", 'start: "go " WAY\nWAY: "left" | "right"', "go (left|right)"),
     ],
 )

@@ -152,7 +152,7 @@ def test_parse_gives_typed_arguments_or_a_typed_answer(client, biased, model):
     message = called.choices[0].message
     assert isinstance(message.tool_calls[0].function.parsed_arguments, Forecast)
     result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "rain"}
-    unwilling = {MARKER_ID: -100, "<": -100, "n": -100}
+    unwilling = {MARKER_ID: -100, "<": -100, "n": -100, "t": -100}
     answered = client.chat.completions.parse(
         **biased(model, unwilling, messages=[*MESSAGES, message, result], **fields)
     )
@@ -189,13 +189,13 @@ def test_hundreds_of_tools_that_are_not_strict_can_each_be_called(client, biased
 
 
 def test_only_a_strict_tool_is_refused_for_its_schema(client, server, biased):
-    function = {"name": "f", "parameters": record(tags={"type": "array", "uniqueItems": True})}
+    function = {"name": "f", "parameters": record(tags={"$ref": "other.json"})}
     loose = biased("hermes", tools=[{"type": "function", "function": function}], tool_choice="required")
     (call, *_) = client.chat.completions.create(**loose).choices[0].message.tool_calls
     assert isinstance(json.loads(call.function.arguments), dict)
     function["strict"] = True
     error = error_of(post(server, CHAT, **loose, ignore_eos=False), 400)
-    assert error["param"] == "tools[0].function.parameters" and "uniqueItems" in error["message"]
+    assert error["param"] == "tools[0].function.parameters" and "$ref" in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ class Cluster:
         *flags: Argument,
         workers: int = 1,
         scheduler_flags: Sequence[Argument] = (),
+        gateway_flags: Sequence[Argument] = (),
     ) -> None:
         self._launcher = launcher
         self._model = model
@@ -27,7 +28,9 @@ class Cluster:
         self.workers: list[Process] = []
         for _ in range(workers):
             self.add_worker()
-        self.gateway = Server(launcher.start("gateway", model, "--scheduler", self.endpoint, *flags))
+        self.gateway = Server(
+            launcher.start("gateway", model, "--scheduler", self.endpoint, *flags, *gateway_flags)
+        )
         if workers:
             self.gateway.wait_until_ready(workers)
 

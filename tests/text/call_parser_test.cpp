@@ -92,6 +92,34 @@ TEST(CallParserTest, MistralCallsAreAListOrNamed) {
   expect(kMistralNamed, R"(Sure.[TOOL_CALLS]f[ARGS]{"a": 1}[TOOL_CALLS]g[CALL_ID]a1b2c3d4e[ARGS]{})", both);
 }
 
+TEST(CallParserTest, XmlValuesAreTextOrJson) {
+  expect(kQwenXml,
+         "So.\n<tool_call>\n<function=f>\n<parameter=a>\n1\n</parameter>\n<parameter=b>\n\"x\" "
+         "<\né\n</parameter>\n"
+         "</function>\n</tool_call>\n<tool_call>\n<function=g>\n</function>\n</tool_call>",
+         {"So.", {{"f", R"({"a": 1, "b": "\"x\" <\né"})"}, {"g", "{}"}}});
+}
+
+TEST(CallParserTest, DeepseekCallsShareOneSection) {
+  const ParsedReply both = {"", {{"f", R"({"a": 1})"}, {"g", "{}"}}};
+  expect(
+      kDeepseekV3,
+      "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{\"a\": "
+      "1}\n```<｜tool▁call▁end｜>\n"
+      "<｜tool▁call▁begin｜>function<｜tool▁sep｜>g\n```json\n{}\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+      both);
+  expect(kDeepseekV31,
+         "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{\"a\": 1}<｜tool▁call▁end｜>"
+         "<｜tool▁call▁begin｜>g<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+         both);
+}
+
+TEST(CallParserTest, PythonCallsBecomeJson) {
+  expect(kPythonic, R"x([f(a='it\'s ")', b=[True, None]), g()])x",
+         {"", {{"f", R"x({"a": "it's \")", "b": [true, null]})x"}, {"g", "{}"}}});
+  for (const char* text : {"[1, 2]", "[other(a=1)]", "See [f(1)]"}) expect_text(kPythonic, text);
+}
+
 TEST(CallParserTest, OnlyOneCallOrOnlyAtTheStart) {
   constexpr std::string_view kCall = R"(<tool_call>{"name": "f", "arguments": {}}</tool_call>)";
   expect({.only_one = true}, std::string(kCall) + "more" + std::string(kCall), {"", {{"f", "{}"}}});
@@ -103,7 +131,8 @@ TEST(CallParserTest, ATemplateTellsItsFormat) {
   EXPECT_EQ(call_format_of("Environment: ipython \"parameters\": "), kLlama3);
   EXPECT_EQ(call_format_of("[TOOL_CALLS] ["), kMistral);
   EXPECT_EQ(call_format_of("[TOOL_CALLS]{{ name }}[ARGS]"), kMistralNamed);
-  EXPECT_EQ(call_format_of("<tool_call><function={{ name }}>"), std::nullopt);
+  EXPECT_EQ(call_format_of("<tool_call><function={{ name }}>"), kQwenXml);
+  EXPECT_EQ(call_format_of("<tool_call>{{ name }}<arg_key>"), std::nullopt);
   EXPECT_EQ(call_format_of("{{ messages }}"), std::nullopt);
 }
 

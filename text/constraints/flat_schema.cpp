@@ -59,13 +59,6 @@ constexpr Keyword kKeywords[] = {
     {"exclusiveMinimum", Holds::kNumber, "number"},
     {"exclusiveMaximum", Holds::kNumber, "number"},
     {"multipleOf", Holds::kNumber, "number"},
-    {"not", Holds::kUnsupported},
-    {"if", Holds::kUnsupported},
-    {"contains", Holds::kUnsupported},
-    {"uniqueItems", Holds::kUnsupported},
-    {"dependencies", Holds::kUnsupported},
-    {"dependentRequired", Holds::kUnsupported},
-    {"dependentSchemas", Holds::kUnsupported},
     {"$dynamicRef", Holds::kUnsupported},
     {"$recursiveRef", Holds::kUnsupported},
 };
@@ -127,22 +120,8 @@ Json common_types(const Json& first, const Json& second) {
 
 Json type_of(const Json& value) { return is_whole(value) ? "integer" : value.type_name(); }
 
-// These keywords mean "those that this very schema does not name", so more names would change them.
-void require_same_reach(const Json& closed, const Json& other, const std::string& place) {
-  if (closed.contains("items") && other.contains("prefixItems"))
-    refuse_schema(place, "items cannot be combined with another schema's prefixItems");
-  if (closed.value("additionalProperties", Json(true)) == true) return;
-  const Json named = closed.value("properties", Json::object());
-  const Json others = other.value("properties", Json::object());
-  bool reaches = other.contains("patternProperties");
-  for (const auto& [name, schema] : others.items()) reaches = reaches || !named.contains(name);
-  if (reaches)
-    refuse_schema(place, "additionalProperties cannot be combined with another schema's properties");
-}
-
-void merge_into(Json& flat, const Json& other, const std::string& place) {
-  require_same_reach(flat, other, place);
-  require_same_reach(other, flat, place);
+// Where two values of a keyword cannot be merged, the first stays, which admits more.
+void merge_into(Json& flat, const Json& other) {
   const auto both = [](const Json& first, const Json& second) {
     return Json{{"allOf", Json::array({first, second})}};
   };
@@ -163,26 +142,15 @@ void merge_into(Json& flat, const Json& other, const std::string& place) {
     } else if (keyword == "items") {
       own = both(own, value);
     } else if (keyword.starts_with("min") || keyword == "exclusiveMinimum") {
-      own = std::max(own.get<double>(), value.get<double>());
+      own = std::max(own, value);
     } else if (keyword.starts_with("max") || keyword == "exclusiveMaximum") {
-      own = std::min(own.get<double>(), value.get<double>());
-    } else {
-      refuse_schema(place, fmt::format("two different values of {} cannot be combined", keyword));
+      own = std::min(own, value);
+    } else if (keyword == "enum") {
+      own.erase(
+          std::remove_if(own.begin(), own.end(), [&](const Json& item) { return !has(other["enum"], item); }),
+          own.end());
     }
   }
-}
-
-std::string without_percent_escapes(std::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = 0;
-    const bool escaped =
-        text[i] == '%' && i + 2 < text.size() &&
-        std::from_chars(&text[i + 1], text.data() + i + 3, byte, 16).ptr == text.data() + i + 3;
-    plain += escaped ? static_cast<char>(byte) : text[i];
-    if (escaped) i += 2;
-  }
-  return plain;
 }
 
 bool values_differ(const Json& own, const Json& other) {
@@ -201,6 +169,20 @@ void refuse_schema(const std::string& place, const std::string& why) {
   throw InputError(fmt::format("at {}: {}", repair_utf8(place.substr(0, kMaxPlaceBytes)), why));
 }
 
+std::string pointer_in(std::string_view reference) {
+  const std::string_view text = reference.substr(1);
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    unsigned char byte = 0;
+    const bool escaped =
+        text[i] == '%' && i + 2 < text.size() &&
+        std::from_chars(&text[i + 1], text.data() + i + 3, byte, 16).ptr == text.data() + i + 3;
+    plain += escaped ? static_cast<char>(byte) : text[i];
+    if (escaped) i += 2;
+  }
+  return plain;
+}
+
 bool is_assertion(const std::string& keyword) { return find_keyword(keyword) != nullptr; }
 
 void Flattener::charge(size_t bytes) {
@@ -212,7 +194,7 @@ void Flattener::charge(size_t bytes) {
 const Json& Flattener::resolve(const std::string& reference, const std::string& place) const {
   if (!reference.starts_with('#')) refuse_schema(place, "$ref must point into the schema itself, with #");
   try {
-    return document_.at(Json::json_pointer(without_percent_escapes(reference.substr(1))));
+    return document_.at(Json::json_pointer(pointer_in(reference)));
   } catch (const Json::exception&) {
     refuse_schema(place, fmt::format("$ref points to {}, which does not exist",
                                      repair_utf8(reference.substr(0, kMaxPlaceBytes))));
@@ -230,7 +212,9 @@ Json Flattener::flatten(const Json& schema, const std::string& place, int depth)
   for (const auto& [name, value] : schema.items()) {
     charge(name.size() + 16);
     const Keyword* keyword = find_keyword(name);
-    if (keyword == nullptr || (name == "uniqueItems" && value == false)) continue;
+    // These may ask for properties that the schema does not name.
+    if (name == "if" || name.starts_with("dependen")) flat[kMayNeedOthers] = true;
+    if (keyword == nullptr) continue;
     check_value(*keyword, value, place);
     // An ordered object finds its members by linear search.
     charge(value.dump().size() + value.size() * value.size() / 16);
@@ -241,11 +225,10 @@ Json Flattener::flatten(const Json& schema, const std::string& place, int depth)
     flat["prefixItems"] = std::move(tuple);
     flat["items"] = flat.value("additionalItems", Json(false));
   }
-  if (schema.contains("$ref"))
-    merge_into(flat, flatten(resolve(schema["$ref"], place), place, depth + 1), place);
+  if (schema.contains("$ref")) merge_into(flat, flatten(resolve(schema["$ref"], place), place, depth + 1));
   for (const Json& part : schema.value("allOf", Json::array())) {
     charge(flat.dump().size());
-    merge_into(flat, flatten(part, place, depth + 1), place);
+    merge_into(flat, flatten(part, place, depth + 1));
   }
   return flat;
 }

@@ -1,4 +1,4 @@
-// Schemas whose top level has only keywords that assert something, and no $ref or allOf.
+// Schemas whose top level has only keywords that a grammar can use, and no $ref or allOf.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -9,6 +9,12 @@ namespace lorafleet::text {
 
 // Throws InputError: "at PLACE: WHY".
 [[noreturn]] void refuse_schema(const std::string& place, const std::string& why);
+
+// The JSON pointer of a $ref that starts with #.
+std::string pointer_in(std::string_view reference);
+
+// A member of a flat schema whose objects may need other properties than it names.
+inline constexpr const char* kMayNeedOthers = "mayNeedOthers";
 
 // Makes flat schemas from the parts of one document.
 class Flattener {
@@ -28,7 +34,7 @@ class Flattener {
   size_t charged_ = 0;
 };
 
-// Whether the keyword restricts values, as `title` and unknown ones do not.
+// Whether a grammar can use the keyword.
 bool is_assertion(const std::string& keyword);
 
 // The types that are generated for a flat schema. Without `type`, its keywords say what was meant.

@@ -10,8 +10,9 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "text/constraints/utf8_masks.h"
+#include "text/constraints/value_rules.h"
 #include "text/tokenizer.h"
-#include "text/tools/markers.h"
+#include "text/tools/call_rules.h"
 
 // xgrammar leaves its logging to these two. It warns when it ignores a part of its input.
 namespace xgrammar {
@@ -53,23 +54,15 @@ Value value_of(std::variant<Value, Errors> result) {
       std::visit([](const auto& error) -> std::string { return error.what(); }, std::get<1>(result)));
 }
 
-// xgrammar lets a string of bounded length hold raw control characters, which JSON forbids.
-xgrammar::Grammar without_raw_controls(const xgrammar::Grammar& grammar) {
-  constexpr std::string_view kLoose = R"([^\"\\\r\n])";
-  const std::string rules = grammar.ToString();
-  if (rules.find(kLoose) == rules.npos) return grammar;
-  return xgrammar::Grammar::FromEBNF(replace_all(rules, kLoose, R"([^\"\\\0-\x1f])"));
-}
-
-xgrammar::Grammar parse(GrammarKind kind, const std::string& text) {
-  using xgrammar::Grammar;
-  if (kind == GrammarKind::kRegex) return Grammar::FromRegex(text);
-  if (kind == GrammarKind::kGrammar) return is_ebnf(text) ? Grammar::FromEBNF(text) : Grammar::FromLark(text);
-  if (kind == GrammarKind::kStructuralTag)
-    return without_raw_controls(value_of(Grammar::FromStructuralTag(text)));
-  const bool any_white_space = !text.starts_with(fmt::format(R"({{"{}")", kFixedSpacing));
-  return without_raw_controls(Grammar::FromJSONSchema(text, any_white_space, std::nullopt, std::nullopt,
-                                                      /*strict_mode=*/true, kMaxWhiteSpace));
+// Given a parsed grammar, the compiler prints it and reads it again, which joins an escape such as \xdf with
+// a hex digit after it. So it gets the source.
+xgrammar::CompiledGrammar compile_source(xgrammar::GrammarCompiler& compiler, GrammarKind kind,
+                                         const std::string& text) {
+  if (kind == GrammarKind::kRegex) return compiler.CompileRegex(text);
+  if (kind == GrammarKind::kGrammar)
+    return is_ebnf(text) ? compiler.CompileGrammar(text) : compiler.CompileLark(text);
+  if (kind == GrammarKind::kStructuralTag) return compiler.CompileStructuralTag(expand_tag(text));
+  return compiler.CompileGrammar(schema_grammar(nlohmann::ordered_json::parse(text)));
 }
 
 }  // namespace
@@ -78,8 +71,7 @@ std::vector<std::string> spell_tokens(const Tokenizer& tokenizer) {
   std::vector<std::string> tokens(tokenizer.vocabulary_size());
   for (int32_t id = 0; id < std::ssize(tokens); ++id) {
     const std::string_view bytes = tokenizer.token_bytes(id);
-    if (bytes.size() <= kMaxTokenBytes && (!tokenizer.is_special(id) || is_tool_marker(bytes)))
-      tokens[id] = bytes;
+    if (bytes.size() <= kMaxTokenBytes && (!tokenizer.is_special(id) || is_marker(bytes))) tokens[id] = bytes;
   }
   return tokens;
 }
@@ -108,16 +100,11 @@ GrammarCompiler::GrammarCompiler(const TokenTable& table)
 GrammarCompiler::~GrammarCompiler() = default;
 
 std::string GrammarCompiler::compile(GrammarKind kind, const std::string& text) {
-  const auto refuse_warning = [] {
-    if (const std::string warning = std::exchange(xgrammar::last_warning(), {}); !warning.empty())
-      throw InputError("a part of it would not be enforced: " + warning);
-  };
   try {
     xgrammar::last_warning().clear();
-    const xgrammar::Grammar grammar = parse(kind, text);
-    refuse_warning();
-    const xgrammar::CompiledGrammar compiled = parts_->compiler.CompileGrammar(grammar);
-    refuse_warning();
+    const xgrammar::CompiledGrammar compiled = compile_source(parts_->compiler, kind, text);
+    if (!xgrammar::last_warning().empty())
+      throw InputError("a part of it would not be enforced: " + xgrammar::last_warning());
     return compiled.SerializeJSON();
   } catch (const std::bad_alloc&) {
     throw InputError("it needs too much memory");
@@ -157,7 +144,9 @@ Matcher::~Matcher() = default;
 bool Matcher::accept(int32_t token) {
   if (!parts_->matcher.AcceptToken(token)) return false;
   std::string& unfinished = parts_->unfinished;
-  unfinished += parts_->table.tokens()[token];
+  const std::string& bytes = parts_->table.tokens()[token];
+  if (!bytes.empty() && (bytes[0] & 0xC0) != 0x80) unfinished.clear();
+  unfinished += bytes;
   unfinished.erase(0, valid_utf8_prefix(unfinished));
   return true;
 }
@@ -165,8 +154,9 @@ bool Matcher::accept(int32_t token) {
 bool Matcher::stopped() const { return parts_->matcher.IsTerminated(); }
 
 bool Matcher::fill(std::vector<uint32_t>& mask) {
-  const std::vector<uint32_t>& well_formed = parts_->table.parts_->utf8.after(parts_->unfinished);
-  mask.resize(well_formed.size());
+  const Utf8Masks& utf8 = parts_->table.parts_->utf8;
+  const std::vector<uint32_t>* well_formed = &utf8.after(parts_->unfinished);
+  mask.resize(well_formed->size());
   int64_t words = std::ssize(mask);
   DLTensor tensor{.data = mask.data(),
                   .device = {kDLCPU, 0},
@@ -174,8 +164,13 @@ bool Matcher::fill(std::vector<uint32_t>& mask) {
                   .dtype = xgrammar::GetBitmaskDLType(),
                   .shape = &words};
   parts_->matcher.FillNextTokenBitmask(&tensor);
-  std::ranges::transform(mask, well_formed, mask.begin(), std::bit_and());
-  return std::ranges::any_of(mask, [](uint32_t word) { return word != 0; });
+  const auto allows_any = [&] {
+    return !std::ranges::equal(mask, *well_formed, [](uint32_t a, uint32_t b) { return (a & b) == 0; });
+  };
+  // A budget may end free text in the middle of a character.
+  if (!allows_any()) well_formed = &utf8.after("");
+  std::ranges::transform(mask, *well_formed, mask.begin(), std::bit_and());
+  return allows_any();
 }
 
 }  // namespace lorafleet::text

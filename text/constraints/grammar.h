@@ -16,12 +16,13 @@ enum class GrammarKind : uint8_t { kJsonSchema, kRegex, kGrammar, kStructuralTag
 // A grammar is in EBNF, or else in Lark's syntax.
 inline bool is_ebnf(std::string_view grammar) { return grammar.find("::=") != grammar.npos; }
 
-// As the first member of a JSON schema, this asks for one space after each comma and colon, and no other.
+// As a member of a screened schema, this asks for one space after each comma and colon, and no other.
 inline constexpr std::string_view kFixedSpacing = "x-fixed-spacing";
 // Otherwise a run of white space in JSON ends here, so that no model loops in it.
 inline constexpr int kMaxWhiteSpace = 32;
 
-// The bytes of each token, by id. A special token has none, and no grammar allows it.
+// The bytes of each token, by id. A special token has none, so no grammar allows it, unless it is a marker of
+// calls or thinking.
 std::vector<std::string> spell_tokens(const Tokenizer& tokenizer);
 
 // Immutable, and copies share their tables.

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "text/constraints/ebnf.h"
 
 namespace lorafleet::text {
 namespace {
@@ -33,7 +34,7 @@ std::optional<uint64_t> count_at(std::string_view text) {
 
 class PatternScreen {
  public:
-  PatternScreen(std::string_view pattern, PatternUse use) : rest_(pattern), use_(use) {}
+  explicit PatternScreen(std::string_view pattern) : rest_(pattern) {}
 
   std::string run() {
     while (!rest_.empty()) step();
@@ -65,8 +66,8 @@ class PatternScreen {
     if (next == '*' || next == '+' || next == '?') return repeat(1, 1);
     if (next == '[') {
       copy_class();
-    } else if (!copy_character() && use_ == PatternUse::kJsonString) {
-      refuse_escaped();
+    } else {
+      copy_character();
     }
     at_start_ = false;
     last_ = {.places = 1};
@@ -121,17 +122,13 @@ class PatternScreen {
   }
 
   void copy_class() {
-    const bool negated = rest_.starts_with("[^");
-    copy(negated ? 2 : 1);
-    bool plain = negated;
-    while (!rest_.empty() && rest_[0] != ']') plain |= copy_character();
+    copy(rest_.starts_with("[^") ? 2 : 1);
+    while (!rest_.empty() && rest_[0] != ']') copy_character();
     if (rest_.empty()) throw InputError("has a [ that is not closed");
-    if (!plain && use_ == PatternUse::kJsonString) refuse_escaped();
     copy(1);
   }
 
-  // Returns whether it can match something that JSON writes without an escape.
-  bool copy_character() {
+  void copy_character() {
     size_t length = 0;
     char32_t character = next_character(rest_, length);
     if (character == '\\' && rest_.size() > 1) {
@@ -140,17 +137,15 @@ class PatternScreen {
     } else if (character == '\\') {
       throw InputError("ends in a backslash");
     }
-    // xgrammar keeps quotes out of a JSON string only if its pattern is printable ASCII.
     if (character < ' ' || character > '~') {
       output_ += fmt::format("\\u{{{:X}}}", uint32_t{character});
       rest_.remove_prefix(length);
     } else {
       copy(length);
     }
-    return character >= ' ' && character != '"';
   }
 
-  bool copy_escape(char letter) {
+  void copy_escape(char letter) {
     const auto among = [letter](std::string_view letters) { return letters.find(letter) != letters.npos; };
     const bool is_word = std::isalnum(static_cast<unsigned char>(letter)) != 0;
     if ((is_word && !among("dDwWsSnrtfvxu0")) || letter < ' ' || letter > '~')
@@ -159,7 +154,7 @@ class PatternScreen {
       // xgrammar knows only some escaped punctuation by name.
       output_ += is_word ? std::string{'\\', letter} : fmt::format("\\u{{{:X}}}", int{letter});
       rest_.remove_prefix(2);
-      return !among("nrtfv0\"\\");
+      return;
     }
     const bool braced = rest_.substr(2).starts_with('{');
     const std::string_view digits =
@@ -173,7 +168,6 @@ class PatternScreen {
     }
     output_ += fmt::format("\\u{{{:X}}}", code);
     rest_.remove_prefix(length);
-    return code >= ' ' && code != '"' && code != '\\';
   }
 
   void add_places(uint64_t places) {
@@ -188,12 +182,7 @@ class PatternScreen {
     rest_.remove_prefix(length);
   }
 
-  [[noreturn]] static void refuse_escaped() {
-    throw InputError("asks for a quote, a backslash or a control character, which is not supported in JSON");
-  }
-
   std::string_view rest_;
-  PatternUse use_;
   std::string output_;
   std::vector<Group> groups_ = {{}};
   Group last_;  // What a repetition would repeat.
@@ -212,9 +201,9 @@ size_t literal_length(std::string_view text) {
 
 }  // namespace
 
-std::string screen_pattern(std::string_view pattern, PatternUse use) {
+std::string screen_pattern(std::string_view pattern) {
   require_utf8(pattern, "the pattern");
-  return PatternScreen(pattern, use).run();
+  return PatternScreen(pattern).run();
 }
 
 void screen_grammar(std::string_view grammar) {
@@ -233,18 +222,12 @@ void screen_grammar(std::string_view grammar) {
 }
 
 std::string choice_grammar(std::span<const std::string> choices) {
-  std::string grammar;
+  std::vector<std::string> literals;
   for (const std::string& choice : choices) {
-    grammar += grammar.empty() ? "root ::= \"" : " | \"";
-    for (const char byte : choice) {
-      if (byte == '\0') throw InputError("holds a NUL character");
-      if (byte == '"' || byte == '\\') grammar += '\\';
-      grammar +=
-          static_cast<unsigned char>(byte) < ' ' ? fmt::format("\\u{:04x}", int{byte}) : std::string(1, byte);
-    }
-    grammar += '"';
+    if (choice.find('\0') != choice.npos) throw InputError("holds a NUL character");
+    literals.push_back(literal(choice));
   }
-  return grammar;
+  return Ebnf().text(either(literals));
 }
 
 }  // namespace lorafleet::text

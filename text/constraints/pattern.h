@@ -7,10 +7,8 @@
 
 namespace lorafleet::text {
 
-enum class PatternUse { kWholeText, kJsonString };
-
 // Returns the same pattern without the anchors that a whole match implies, and with plain groups.
-std::string screen_pattern(std::string_view pattern, PatternUse use);
+std::string screen_pattern(std::string_view pattern);
 
 // EBNF or Lark. Only its nesting and counts are checked: its syntax is, when it is compiled.
 void screen_grammar(std::string_view grammar);

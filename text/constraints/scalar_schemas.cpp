@@ -1,13 +1,11 @@
-// The formats and limits here are those of the xgrammar that cmake/xgrammar.cmake names.
+// A known format becomes one more pattern. Any other is an annotation.
 #include "text/constraints/scalar_schemas.h"
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
-
 #include "base/error.h"
 #include "text/constraints/flat_schema.h"
+#include "text/constraints/validator.h"
 
 namespace lorafleet::text {
 namespace {
@@ -15,91 +13,104 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr int kMaxLength = 100'000;
-constexpr double kMaxBound = 9007199254740991;  // Doubles hold every whole number up to here.
-constexpr double kMaxDivisor = 1024;
-constexpr double kMaxRangeOfMultiples = 9999;
-constexpr std::string_view kFormats[] = {
-    "date", "time", "date-time", "duration",      "email",        "hostname",     "ipv4",
-    "ipv6", "uuid", "uri",       "uri-reference", "uri-template", "json-pointer", "relative-json-pointer"};
 
-// A bound that lies beyond the limit is drawn in, which leaves only valid numbers.
-void copy_bound(const Json& flat, const std::string& keyword, bool whole, const std::string& place,
-                Json& to) {
-  if (!flat.contains(keyword)) return;
-  const bool lower = keyword.ends_with("inimum");
-  double bound = flat[keyword].get<double>();
-  if ((lower ? bound : -bound) >= kMaxBound)
-    refuse_schema(place, fmt::format("{} is beyond the limit of {:.0f}", keyword, kMaxBound));
-  bound = std::clamp(bound, -kMaxBound, kMaxBound);
-  if (!whole) {
-    to[keyword] = bound;
-    return;
+// RFC 3986's forms, which differ in how many groups follow the "::".
+std::string ipv6_pattern(const std::string& ipv4) {
+  const std::string group = "[0-9a-fA-F]{1,4}";
+  const std::string last_two = fmt::format("({0}:{0}|{1})", group, ipv4);
+  std::string pattern = fmt::format("({}:){{6}}{}", group, last_two);
+  for (int after = 0; after <= 7; ++after) {
+    pattern += after == 7 ? "|::" : fmt::format("|(({0}:){{0,{1}}}{0})?::", group, 6 - after);
+    pattern +=
+        after < 2 ? (after == 1 ? group : "") : fmt::format("({}:){{{}}}{}", group, after - 2, last_two);
   }
-  const bool exclusive = keyword.starts_with("exclusive");
-  const auto inclusive = static_cast<int64_t>(lower ? (exclusive ? std::floor(bound) + 1 : std::ceil(bound))
-                                                    : (exclusive ? std::ceil(bound) - 1 : std::floor(bound)));
-  const char* name = lower ? "minimum" : "maximum";
-  const int64_t earlier = to.value(name, inclusive);
-  to[name] = lower ? std::max(earlier, inclusive) : std::min(earlier, inclusive);
+  return pattern;
+}
+
+// The shapes alone: 2031-02-30 passes for a date.
+const std::map<std::string, std::string>& format_patterns() {
+  static const std::string date = R"(\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01]))";
+  static const std::string time =
+      R"(([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
+  static const std::string clock = R"(T(\d+H(\d+M)?(\d+(\.\d+)?S)?|\d+M(\d+(\.\d+)?S)?|\d+(\.\d+)?S))";
+  static const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+  static const std::string ipv4 = octet + R"((\.)" + octet + "){3}";
+  static const std::string host =
+      R"([a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?(\.[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?)*)";
+  static const std::string word = "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+";
+  static const std::string reference = R"(([a-zA-Z0-9._~:/?#@!$&'()*+,;=\[\]-]|%[0-9a-fA-F]{2})*)";
+  static const std::string pointer = "(/([^/~]|~[01])*)*";
+  static const std::string uuid =
+      "[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-V[0-9a-fA-F]{3}-W[0-9a-fA-F]{3}-[0-9a-fA-F]{12}";
+  const auto uuid_with = [](const char* version, const char* variant) {
+    return std::string(uuid).replace(uuid.find('W'), 1, variant).replace(uuid.find('V'), 1, version);
+  };
+  static const std::map<std::string, std::string> patterns = {
+      {"date", date},
+      {"time", time},
+      {"date-time", date + "T" + time},
+      {"duration", R"(P((\d+Y(\d+M)?(\d+D)?|\d+M(\d+D)?|\d+D)()" + clock + ")?|" + clock + R"(|\d+W))"},
+      {"email", word + R"((\.)" + word + ")*@" + host},
+      {"hostname", host},
+      {"ipv4", ipv4},
+      {"ipv6", ipv6_pattern(ipv4)},
+      {"uuid", uuid_with("[0-9a-fA-F]", "[0-9a-fA-F]")},
+      {"uuid4", uuid_with("4", "[89abAB]")},
+      {"uri", "[a-zA-Z][a-zA-Z0-9+.-]*:" + reference},
+      {"uri-reference", reference},
+      {"uri-template", R"(([^\x00-\x20"'%<>\\^`{|}\x7f]|%[0-9a-fA-F]{2}|\{[+#./;?&]?[a-zA-Z0-9_.%,:*]+\})*)"},
+      {"json-pointer", pointer},
+      {"relative-json-pointer", R"((0|[1-9]\d*)(#|)" + pointer + ")"}};
+  return patterns;
+}
+
+// Of an inclusive and an exclusive bound, the stricter stays.
+void copy_bound(const Json& flat, const char* inclusive, const char* exclusive, int sign, Json& to) {
+  const bool excludes = flat.contains(exclusive) &&
+                        (!flat.contains(inclusive) ||
+                         sign * flat[exclusive].get<double>() >= sign * flat[inclusive].get<double>());
+  const char* keyword = excludes ? exclusive : inclusive;
+  if (flat.contains(keyword)) to[keyword] = flat[keyword];
 }
 
 }  // namespace
 
 void copy_counts(const Json& flat, const std::string& noun, int limit, const std::string& place, Json& to) {
-  for (const std::string& keyword : {"min" + noun, "max" + noun}) {
-    if (!flat.contains(keyword)) continue;
-    if (flat[keyword].get<double>() > limit)
-      refuse_schema(place,
-                    fmt::format("{} is {}, over the limit of {}", keyword, flat[keyword].dump(), limit));
-    if (flat[keyword] != 0 || keyword.starts_with("max")) to[keyword] = flat[keyword].get<int>();
-  }
-  if (to.value("min" + noun, 0) > to.value("max" + noun, limit))
-    refuse_schema(place, fmt::format("min{0} is greater than max{0}", noun));
-}
-
-std::string screen_json_pattern(const std::string& pattern, const std::string& place) {
-  try {
-    return screen_pattern(pattern, PatternUse::kJsonString);
-  } catch (const InputError& error) {
-    refuse_schema(place, fmt::format("the pattern {}", error.what()));
-  }
+  const double least = flat.value("min" + noun, 0.0);
+  const double most = flat.value("max" + noun, HUGE_VAL);
+  if (least > limit)
+    refuse_schema(place, fmt::format("min{} is {:.0f}, over the limit of {}", noun, least, limit));
+  if (least > most) refuse_schema(place, fmt::format("min{0} is greater than max{0}", noun));
+  if (least > 0) to["min" + noun] = static_cast<int>(least);
+  if (most <= limit) to["max" + noun] = static_cast<int>(most);
 }
 
 Json screen_string(const Json& flat, const std::string& place) {
   Json screened = {{"type", "string"}};
   copy_counts(flat, "Length", kMaxLength, place, screened);
-  const bool has_length = screened.size() > 1;
-  if (int{has_length} + int{flat.contains("pattern")} + int{flat.contains("format")} > 1)
-    refuse_schema(place, "only one of pattern, format and minLength or maxLength can be enforced");
-  if (flat.contains("pattern")) screened["pattern"] = screen_json_pattern(flat["pattern"], place);
-  if (flat.contains("format")) {
-    if (std::ranges::count(kFormats, flat["format"].get<std::string>()) == 0)
-      refuse_schema(place,
-                    fmt::format("the format {:.40} is not supported", flat["format"].dump(-1, ' ', true)));
-    screened["format"] = flat["format"];
+  if (flat.contains("pattern")) {
+    try {
+      require_pattern(flat["pattern"]);
+    } catch (const InputError& error) {
+      refuse_schema(place, fmt::format("the pattern cannot be used: {}", error.what()));
+    }
+    screened["patterns"].push_back(flat["pattern"]);
   }
+  if (const auto format = format_patterns().find(flat.value("format", "")); format != format_patterns().end())
+    screened["patterns"].push_back("^(" + format->second + ")$");
   return screened;
 }
 
 Json screen_number(const Json& flat, const std::string& type, const std::string& place) {
-  const bool whole = type == "integer";
   Json screened = {{"type", type}};
-  for (const char* keyword : {"minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"})
-    copy_bound(flat, keyword, whole, place, screened);
-  const double lowest =
-      std::max(screened.value("minimum", -kMaxBound), screened.value("exclusiveMinimum", -kMaxBound));
-  const double highest =
-      std::min(screened.value("maximum", kMaxBound), screened.value("exclusiveMaximum", kMaxBound));
-  if (lowest > highest) refuse_schema(place, "its minimum is greater than its maximum");
+  copy_bound(flat, "minimum", "exclusiveMinimum", 1, screened);
+  copy_bound(flat, "maximum", "exclusiveMaximum", -1, screened);
+  if (screened.value("minimum", screened.value("exclusiveMinimum", -HUGE_VAL)) >
+      screened.value("maximum", screened.value("exclusiveMaximum", HUGE_VAL)))
+    refuse_schema(place, "its minimum is greater than its maximum");
   if (!flat.contains("multipleOf")) return screened;
-
-  const auto divisor = flat["multipleOf"].get<double>();
-  if (!whole || divisor != std::floor(divisor) || divisor < 1 || divisor > kMaxDivisor)
-    refuse_schema(place, fmt::format("multipleOf is supported only for integers, from 1 to {}", kMaxDivisor));
-  if (screened.size() > 1 && highest - lowest > kMaxRangeOfMultiples)
-    refuse_schema(place, fmt::format("multipleOf needs no bounds, or two within {} of each other",
-                                     kMaxRangeOfMultiples));
-  screened["multipleOf"] = static_cast<int>(divisor);
+  if (flat["multipleOf"] <= 0) refuse_schema(place, "multipleOf must be above 0");
+  screened["multipleOf"] = flat["multipleOf"];
   return screened;
 }
 

@@ -1,11 +1,8 @@
-// The strings and numbers that xgrammar can hold to their schemas. All take a flat schema, and throw
-// InputError.
+// Screens the schemas of strings and numbers. All take a flat schema, and throw InputError.
 #pragma once
 
 #include <nlohmann/json.hpp>
 #include <string>
-
-#include "text/constraints/pattern.h"
 
 namespace lorafleet::text {
 
@@ -13,9 +10,9 @@ nlohmann::ordered_json screen_string(const nlohmann::ordered_json& flat, const s
 // `type` is "integer" or "number".
 nlohmann::ordered_json screen_number(const nlohmann::ordered_json& flat, const std::string& type,
                                      const std::string& place);
-std::string screen_json_pattern(const std::string& pattern, const std::string& place);
 
-// Copies those of the keywords min`noun` and max`noun` that `flat` has.
+// Copies those of the keywords min`noun` and max`noun` that `flat` has. A maximum over `limit` is left to the
+// check of the finished text.
 void copy_counts(const nlohmann::ordered_json& flat, const std::string& noun, int limit,
                  const std::string& place, nlohmann::ordered_json& to);
 

@@ -11,6 +11,7 @@
 
 #include "text/constraints/flat_schema.h"
 #include "text/constraints/scalar_schemas.h"
+#include "text/constraints/validator.h"
 
 namespace lorafleet::text {
 namespace {
@@ -30,7 +31,8 @@ Json rest_schema(const Json& flat, const char* keyword, const char* unevaluated,
 
 class Screen {
  public:
-  Screen(const Json& document, std::string prefix) : flattener_(document), prefix_(std::move(prefix)) {}
+  Screen(const Json& document, std::string prefix)
+      : document_(document), flattener_(document), prefix_(std::move(prefix)) {}
 
   ScreenedSchema run(const Json& document) {
     ScreenedSchema screened{convert(document, "#", 0), Json::object()};
@@ -78,21 +80,27 @@ class Screen {
   }
 
   Json convert_flat(const Json& flat, const std::string& place, int depth) {
-    if (flat.empty()) return flat;
+    if (flat.size() == flat.count(kMayNeedOthers)) return Json::object();
     if (flat.contains("oneOf") || flat.contains("anyOf")) return convert_branches(flat, place, depth);
-    if (const Json values = listed_values(flat); !values.is_null()) {
-      for (const auto& [keyword, value] : flat.items()) {
-        if (keyword != "type" && keyword != "enum" && keyword != "const" && keyword != "format")
-          refuse_schema(place, fmt::format("{} cannot be enforced beside enum or const", keyword));
-      }
-      if (values.empty()) refuse_schema(place, "its enum or const has no value of its type");
-      return {{"enum", values}};
-    }
+    if (const Json values = listed_values(flat); !values.is_null())
+      return convert_listed(flat, values, place);
     Json branches = Json::array();
     for (const std::string& type : generated_types(flat))
       branches.push_back(convert_typed(flat, type, place, depth));
     if (branches.empty()) refuse_schema(place, "it allows no type");
     return branches.size() == 1 ? branches[0] : Json{{"anyOf", branches}};
+  }
+
+  Json convert_listed(Json flat, Json values, const std::string& place) {
+    for (const char* keyword : {"type", "enum", "const", "format"}) flat.erase(keyword);
+    if (!flat.empty()) {
+      flattener_.charge(values.size() * (flat.dump().size() + 64));
+      const Validator& validator = validator_ ? *validator_ : validator_.emplace(document_);
+      const auto is_barred = [&](const Json& value) { return !validator.admits(flat, value); };
+      values.erase(std::remove_if(values.begin(), values.end(), is_barred), values.end());
+    }
+    if (values.empty()) refuse_schema(place, "no value of its enum or const meets its other keywords");
+    return {{"enum", values}};
   }
 
   // Each branch takes on the keywords that stand beside the list.
@@ -115,9 +123,7 @@ class Screen {
     for (size_t i = 0; i < branches.size(); ++i) {
       Json branch = branches[i];
       for (size_t other = 0; other < branches.size(); ++other) {
-        if (other != i && !make_exclusive(branch, branches[other], flattener_, place))
-          refuse_schema(place,
-                        fmt::format("the branches {} and {} of oneOf may overlap; use anyOf", i, other));
+        if (other != i) make_exclusive(branch, branches[other], flattener_, place);
       }
       exclusive.push_back(define(std::move(branch), place_of(i)));
     }
@@ -140,7 +146,7 @@ class Screen {
     for (int i = 0; i < first; ++i)
       array["prefixItems"].push_back(convert(prefix[i], fmt::format("{}/prefixItems/{}", place, i), depth));
     const bool needs_more = array.value("minItems", 0) > first;
-    const Json rest = rest_schema(flat, "items", "unevaluatedItems", prefix.empty() || needs_more);
+    const Json rest = rest_schema(flat, "items", "unevaluatedItems", true);
     if (rest == false && needs_more) refuse_schema(place, "minItems is more than its items allow");
     array["items"] = rest == false ? rest : convert(rest, place + "/items", depth);
     return array;
@@ -166,38 +172,28 @@ class Screen {
       }
       object["required"].push_back(name);
     }
-    const bool names_none = !flat.contains("properties") && object["properties"].empty();
-    const Json rest = rest_schema(flat, "additionalProperties", "unevaluatedProperties", names_none);
-    const bool open = rest != false && object["properties"].size() >= named.size();
-    object["additionalProperties"] =
-        open ? convert(rest, place + "/additionalProperties", depth) : Json(false);
-    add_key_rules(flat, place, depth, object);
-
-    // Free keys may repeat, and would then count once.
-    const bool free_keys = object["additionalProperties"] != false || object.contains("patternProperties");
-    const size_t countable =
-        free_keys ? std::max<size_t>(object["required"].size(), 1) : object["properties"].size();
-    if (object.value("minProperties", size_t{0}) > countable)
-      refuse_schema(place, "minProperties is more than its properties can guarantee");
+    object["others"] =
+        other_members(flat, !flat.contains("properties") || flat.contains(kMayNeedOthers), place, depth);
     return object;
   }
 
-  void add_key_rules(const Json& flat, const std::string& place, int depth, Json& object) {
+  Json other_members(const Json& flat, bool open_by_default, const std::string& place, int depth) {
+    Json others = Json::array();
+    const auto add = [&](const Json& key, const Json& value, const std::string& own_place) {
+      const Json names = flat.value("propertyNames", Json(true));
+      if (value == false || names == false) return;
+      const Json text = {{"allOf", Json::array({key, names})}};
+      others.push_back({{"key", convert(names == true ? key : text, own_place, depth)},
+                        {"value", convert(value, own_place, depth)}});
+    };
     const Json patterns = flat.value("patternProperties", Json::object());
-    const Json names = flat.value("propertyNames", Json(true));
-    const size_t rules = patterns.size() + static_cast<size_t>(names != true);
-    if (rules == 0) return;
-    if (rules > 1 || !object["properties"].empty())
-      refuse_schema(place,
-                    "only one of properties, propertyNames and a single patternProperties can be enforced");
-    for (const auto& [pattern, schema] : patterns.items()) {
-      object["patternProperties"][screen_json_pattern(pattern, place)] =
-          convert(schema, place + "/patternProperties", depth);
-      object["additionalProperties"] = false;
-    }
-    if (names == true || object["additionalProperties"] == false) return;
-    const Json text = {{"allOf", Json::array({Json{{"type", "string"}}, names})}};
-    object["propertyNames"] = convert(text, place + "/propertyNames", depth);
+    for (const auto& [pattern, schema] : patterns.items())
+      add({{"type", "string"}, {"pattern", pattern}}, schema, place + "/patternProperties");
+    add({{"type", "string"}},
+        rest_schema(flat, "additionalProperties", "unevaluatedProperties",
+                    open_by_default && patterns.empty()),
+        place + "/additionalProperties");
+    return others;
   }
 
   // Whether a screened schema has a finite value, by what is known of the definitions so far.
@@ -205,9 +201,7 @@ class Screen {
     flattener_.charge(4);
     const auto ends_too = [this](const Json& part) { return ends(part); };
     if (schema.contains("$ref"))
-      return definitions_[std::stoul(
-                              schema["$ref"].get<std::string>().substr(kDefinitions.size() + prefix_.size()))]
-          .ends;
+      return definitions_[std::stoul(definition_name(schema).substr(prefix_.size()))].ends;
     if (schema.contains("anyOf"))
       return std::any_of(schema["anyOf"].begin(), schema["anyOf"].end(), ends_too);
     if (schema.contains("required")) {
@@ -235,6 +229,8 @@ class Screen {
       refuse_schema(endless->place, "its recursion has no end, so no value matches it");
   }
 
+  const Json& document_;
+  std::optional<Validator> validator_;
   Flattener flattener_;
   std::string prefix_;
   std::deque<Definition> definitions_;
@@ -248,6 +244,34 @@ Json ScreenedSchema::whole() const {
   Json joined = schema;
   if (!definitions.empty()) joined["$defs"] = definitions;
   return joined;
+}
+
+std::map<std::string, bool> ScreenedSchema::text_properties() const {
+  const auto resolved = [this](const Json& part) -> const Json& {
+    return part.contains("$ref") ? definitions.at(definition_name(part)) : part;
+  };
+  const auto is_text = [&](const Json& part) {
+    const Json values = resolved(part).value("enum", Json::array({0}));
+    return resolved(part).value("type", "") == "string" ||
+           std::all_of(values.begin(), values.end(), std::mem_fn(&Json::is_string));
+  };
+  const auto is_text_or_null = [&](const Json& part) {
+    return is_text(part) || part.value("type", "") == "null";
+  };
+  std::map<std::string, bool> names;
+  const Json properties = resolved(schema).value("properties", Json::object());
+  for (const auto& [name, property] : properties.items()) {
+    const Json branches = resolved(property).value("anyOf", Json::array({property}));
+    if (std::all_of(branches.begin(), branches.end(), is_text_or_null))
+      names[name] = !std::all_of(branches.begin(), branches.end(), is_text);
+  }
+  return names;
+}
+
+Json any_object() { return screen_schema({{"type", "object"}}).schema; }
+
+std::string definition_name(const Json& reference) {
+  return reference["$ref"].get<std::string>().substr(kDefinitions.size());
 }
 
 ScreenedSchema screen_schema(const Json& schema, const std::string& prefix) {

@@ -1,39 +1,80 @@
-// The ways in which models write tool calls.
+// The ways in which models write tool calls and thinking. Parsers and grammars both follow these
+// descriptions.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
-
-#include "text/tools/markers.h"
+#include <vector>
 
 namespace lorafleet::text {
 
 enum class CallFormat : uint8_t {
-  kHermes,        // <tool_call>{"name": "f", "arguments": {...}}</tool_call>
-  kLlama3,        // {"name": "f", "parameters": {...}}, perhaps after <|python_tag|>
-  kMistral,       // [TOOL_CALLS][{"name": "f", "arguments": {...}}]
-  kMistralNamed,  // [TOOL_CALLS]f[ARGS]{...}
+  kDeepseekV3,
+  kDeepseekV31,
+  kHermes,
+  kLlama3,
+  kMistral,
+  kMistralNamed,
+  kPythonic,
+  kQwenXml,
 };
 
-inline bool is_mistral(CallFormat format) {
-  return format == CallFormat::kMistral || format == CallFormat::kMistralNamed;
-}
+enum class CallBody : uint8_t {
+  kObject,  // {"name": "f", ARGUMENTS_KEY: {...}}
+  // The others are the name, `after_name` and then the arguments.
+  kJson,    // {"a": 1}
+  kXml,     // <parameter=a>\n1\n</parameter>
+  kPython,  // a=1)
+};
 
-inline std::string_view opening_marker(CallFormat format) {
-  if (is_mistral(format)) return kMistralOpening;
-  return format == CallFormat::kHermes ? kHermesOpening : kLlamaOpening;
-}
+// A section of calls is: opening list_opening CALL (separator CALL)* closing
+// and a CALL is:         call_opening BODY call_closing
+// A little white space may lie between the parts.
+struct CallSpelling {
+  CallFormat format;
+  CallBody body;
+  std::string_view opening;
+  std::string_view list_opening;
+  std::string_view call_opening;
+  std::string_view id_marker;  // It may follow the name, with an id after it.
+  std::string_view after_name;
+  std::string_view call_closing;
+  std::string_view separator;
+  std::string_view closing;
+  std::string_view arguments_key = "arguments";
+  bool one_per_section = false;  // A further call starts with `opening` again.
+  bool short_ids = false;        // Its templates take only ids of nine letters or digits.
+};
+
+inline constexpr std::string_view kXmlKeyOpening = "<parameter=";
+inline constexpr std::string_view kXmlValueClosing = "</parameter>";
+
+const CallSpelling& spelling_of(CallFormat format);
 
 // The format that a chat template writes, from its Jinja text.
-inline std::optional<CallFormat> call_format_of(std::string_view source) {
-  const auto has = [source](std::string_view text) { return source.find(text) != source.npos; };
-  if (has(kMistralOpening)) return has(kMistralArguments) ? CallFormat::kMistralNamed : CallFormat::kMistral;
-  // Qwen3-Coder and GLM put XML between the same tags.
-  if (has(kHermesOpening))
-    return has("<function=") || has("<arg_key>") ? std::nullopt : std::optional(CallFormat::kHermes);
-  if (has(kLlamaOpening) || (has("ipython") && has("parameters"))) return CallFormat::kLlama3;
-  return std::nullopt;
-}
+std::optional<CallFormat> call_format_of(std::string_view source);
+
+// For a format whose calls have no marker: how a reply that is a call begins. A space stands for any white
+// space, or none.
+std::vector<std::string> unmarked_starts(CallFormat format, std::span<const std::string> tool_names);
+// Whether `opening` is ordinary text, which only one of those starts makes a call.
+inline bool has_plain_opening(CallFormat format) { return spelling_of(format).opening.size() == 1; }
+
+struct ThinkingFormat {
+  std::string_view opening;
+  std::string_view closing;
+};
+
+inline constexpr ThinkingFormat kThinkTags = {"<think>", "</think>"};
+inline constexpr ThinkingFormat kMistralThinking = {"[THINK]", "[/THINK]"};
+inline constexpr ThinkingFormat kGemmaThinking = {"<|channel>thought", "<channel|>"};
+
+std::optional<ThinkingFormat> thinking_format_of(std::string_view source);
+
+// Whether a special token frames calls or thinking, so that grammars and parsers must see its text.
+bool is_marker(std::string_view token);
 
 }  // namespace lorafleet::text

@@ -1,4 +1,5 @@
-// The structural tags that hold a reply to a request's tool_choice.
+// The structural tags that hold a reply to a request's tool_choice, and put thinking before it. Schemas stay
+// as they are in them, until the compiler's process calls expand_tag.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -8,6 +9,7 @@
 #include "text/constraints/grammar.h"
 #include "text/constraints/schema_screen.h"
 #include "text/tools/call_format.h"
+#include "text/tools/thinking.h"
 
 namespace lorafleet::text {
 
@@ -16,15 +18,22 @@ struct Callable {
   ScreenedSchema arguments;  // No two have definitions of the same name.
 };
 
-enum class CallCount : uint8_t { kOne, kSeveral };
+struct CallOptions {
+  CallFormat format = CallFormat::kHermes;
+  std::vector<Callable> tools;  // Not empty.
+  bool only_one = false;
+};
 
-// Each returns a format: a part of a structural tag. `tools` is not empty.
-nlohmann::ordered_json only_calls(CallFormat format, std::span<const Callable> tools, CallCount count);
-nlohmann::ordered_json text_without_calls(CallFormat format);
-nlohmann::ordered_json text_or_calls(CallFormat format, std::span<const Callable> tools, CallCount count);
-// `answer` is a constraint of its own, of any kind but a structural tag.
-nlohmann::ordered_json answer_or_calls(GrammarKind kind, const std::string& answer, CallFormat format,
-                                       std::span<const Callable> tools, CallCount count);
+// Each returns a format: a part of a structural tag. Free text never holds `barred`, unless that is empty.
+nlohmann::ordered_json any_text(std::string_view barred);
+nlohmann::ordered_json only_calls(const CallOptions& calls);
+nlohmann::ordered_json text_without_calls(CallFormat format, std::span<const std::string> tool_names,
+                                          std::string_view barred);
+nlohmann::ordered_json text_or_calls(const CallOptions& calls, std::string_view barred);
+// `answer` is a constraint of any kind but a structural tag.
+nlohmann::ordered_json answer_format(GrammarKind kind, const std::string& answer);
+nlohmann::ordered_json answer_or_calls(const nlohmann::ordered_json& answer, const CallOptions& calls);
+nlohmann::ordered_json after_thinking(const Thinking& thinking, const nlohmann::ordered_json& rest);
 
 std::string structural_tag(const nlohmann::ordered_json& format);
 

@@ -1,4 +1,4 @@
-// One machine for all formats: they differ in their markers, and agree on a call's object.
+// One machine for all formats, which follows their CallSpelling.
 #include "text/tools/call_parser.h"
 
 #include <algorithm>
@@ -6,15 +6,65 @@
 #include <optional>
 #include <utility>
 
-#include "text/tools/markers.h"
-
 namespace lorafleet::text {
 namespace {
 
-constexpr size_t kMaxBareNameBytes = 256;
+constexpr size_t kMaxHeadBytes = 512;
+
+enum class Match : uint8_t { kNo, kSoFar, kWhole };
 
 bool is_among(char byte, std::string_view bytes) { return bytes.find(byte) != bytes.npos; }
 bool is_space(char byte) { return is_among(byte, " \n\r\t"); }
+
+void skip_spaces(std::string_view& text) {
+  while (!text.empty() && is_space(text[0])) text.remove_prefix(1);
+}
+
+// Removes white space and then `word` from the start of `text`, if it is there whole.
+Match take_word(std::string_view& text, std::string_view word) {
+  skip_spaces(text);
+  skip_spaces(word);
+  if (!text.starts_with(word)) return word.starts_with(text) ? Match::kSoFar : Match::kNo;
+  text.remove_prefix(word.size());
+  return Match::kWhole;
+}
+
+// `start` is one of unmarked_starts().
+Match match_start(std::string_view text, std::string_view start) {
+  if (is_space(text[0]) || text.size() > kMaxHeadBytes) return Match::kNo;
+  Match match = Match::kWhole;
+  for (size_t at = 0, end = 0; at < start.size() && match == Match::kWhole; at = end + 1) {
+    end = std::min(start.find(' ', at), start.size());
+    match = take_word(text, start.substr(at, end - at));
+  }
+  return match;
+}
+
+std::string_view take_name(std::string_view& text) {
+  const auto fits = [](char byte) {
+    return std::isalnum(static_cast<unsigned char>(byte)) != 0 || is_among(byte, "_-.:/");
+  };
+  const std::string_view name(text.begin(), std::ranges::find_if_not(text, fits));
+  text.remove_prefix(name.size());
+  return name;
+}
+
+// Reads what comes before a call's arguments, or before the inside of its object.
+Match match_head(std::string_view head, const CallSpelling& spelling, std::string& name) {
+  Match match = take_word(head, spelling.list_opening);
+  if (match != Match::kSoFar) match = take_word(head, spelling.call_opening);
+  if (match != Match::kWhole) return match;
+  if (spelling.body == CallBody::kObject) return take_word(head, "{");
+  skip_spaces(head);
+  name = take_name(head);
+  if (name.empty() && !head.empty()) return Match::kNo;
+  if (!spelling.id_marker.empty()) {
+    match = take_word(head, spelling.id_marker);
+    if (match == Match::kSoFar) return match;
+    if (match == Match::kWhole) take_name(head);
+  }
+  return take_word(head, spelling.after_name);
+}
 
 std::optional<std::string> decoded_string(const std::string& json) {
   if (!json.starts_with('"')) return std::nullopt;
@@ -51,6 +101,7 @@ void CallParser::push(std::string_view piece) {
 
 void CallParser::finish() {
   if (state_ != State::kText && state_ != State::kDone) give_up();
+  held_ += std::exchange(marker_, {});
   if (state_ == State::kText && !after_call_) release();
   state_ = State::kDone;
 }
@@ -58,11 +109,15 @@ void CallParser::finish() {
 bool CallParser::take(char byte) {
   switch (state_) {
     case State::kText:
-      return take_text(byte);
-    case State::kOpened:
-      return take_opened(byte);
-    case State::kBareName:
-      return take_bare_name(byte);
+      take_text(byte);
+      return true;
+    case State::kHead:
+      return take_head(byte);
+    case State::kOtherArguments:
+      if (std::visit([&](auto& reader) { return reader.take(byte, reply_.calls.back().arguments); },
+                     draft_.reader))
+        end_call();
+      return true;
     case State::kKey:
       return take_key(byte);
     case State::kValue:
@@ -86,72 +141,84 @@ bool CallParser::take(char byte) {
   return true;
 }
 
-bool CallParser::take_text(char byte) {
-  const CallFormat format = syntax_.format;
+void CallParser::take_text(char byte) {
+  marker_ += byte;
+  if (follow_marker()) return;
+  // Its first byte is text, and the rest may still begin a marker.
+  const std::string bytes = std::exchange(marker_, {});
+  held_ += bytes[0];
+  if (!is_space(bytes[0])) release();
+  push(std::string_view(bytes).substr(1));
+}
+
+// Acts on `marker_` if it is whole. Returns false if it can become no marker.
+bool CallParser::follow_marker() {
+  bool possible = false;
+  const auto is = [&](std::string_view marker) {
+    possible = possible || marker.starts_with(marker_);
+    return marker == marker_;
+  };
   const bool at_start = reply_.text.empty();
-  const std::string marker = held_.substr(held_.size() - marker_bytes_) + byte;
-  const std::string_view opening = opening_marker(format);
-  const bool may_open = (at_start || !syntax_.only_at_start) && opening.starts_with(marker);
-  const bool may_close = after_call_ && format == CallFormat::kHermes && kHermesClosing.starts_with(marker);
-  if (may_open || may_close) {
-    held_ += byte;
-    ++marker_bytes_;
-    if (marker == opening) {
-      draft_ = {.marked = true};
-      state_ = State::kOpened;
+  const bool may_open = !has_plain_opening(syntax_.format) && (at_start || !syntax_.only_at_start);
+  if (in_section_ && (is(spelling_.call_closing) || is(spelling_.closing))) {
+    in_section_ = marker_ != spelling_.closing;
+    held_.clear();
+    marker_.clear();
+  } else if ((may_open && is(spelling_.opening)) || (in_section_ && is(spelling_.separator))) {
+    open_call(true, "");
+  } else if (in_section_ && is(spelling_.call_opening)) {
+    open_call(true, spelling_.call_opening);
+  } else if (at_start && reply_.calls.empty()) {
+    for (const std::string& start : starts_) {
+      const Match match = match_start(marker_, start);
+      possible = possible || match != Match::kNo;
+      if (match != Match::kWhole) continue;
+      const std::string bytes = std::exchange(marker_, {});
+      if (has_plain_opening(syntax_.format)) marker_ = spelling_.opening;
+      const std::string_view head = std::string_view(bytes).substr(marker_.size());
+      open_call(false, "");
+      push(head);
+      break;
     }
-    if (marker == kHermesClosing) held_.clear();
-    if (marker == opening || marker == kHermesClosing) marker_bytes_ = 0;
-    return true;
   }
-  if (marker_bytes_ > 0) {  // No marker holds its own first byte twice.
-    release();
-    return false;
-  }
-  held_ += byte;
-  if (byte == '{' && (after_call_ || (at_start && format == CallFormat::kLlama3))) {
-    draft_ = {};
-    state_ = State::kKey;
-  } else if (!is_space(byte) && !(after_call_ && is_among(byte, ",;]"))) {
-    release();
-  }
-  return true;
+  return possible;
 }
 
-bool CallParser::take_opened(char byte) {
-  if (byte == '{') {
-    state_ = State::kKey;
-  } else if (!is_space(byte) && byte != '[') {
-    if (!is_mistral(syntax_.format)) {
-      give_up();
-    } else {
-      state_ = State::kBareName;
-    }
-    return false;
-  }
-  held_ += byte;
-  return true;
+void CallParser::open_call(bool marked, std::string_view head) {
+  held_ += std::exchange(marker_, {});
+  draft_ = {.marked = marked, .value = std::string(head)};
+  state_ = State::kHead;
 }
 
-// NAME, then perhaps [CALL_ID]ID, then perhaps [ARGS], up to the arguments' brace.
-bool CallParser::take_bare_name(char byte) {
-  std::string& head = draft_.value;
-  if (byte == '{') {
-    draft_.name = head.substr(0, head.find('['));
-    draft_.bare = true;
-    draft_.member = Member::kArguments;
-    head.clear();
-    state_ = State::kValue;
-    return false;
-  }
-  const bool fits = std::isalnum(static_cast<unsigned char>(byte)) != 0 || is_among(byte, "_-.:/[]");
-  if (!fits || head.size() == kMaxBareNameBytes) {
+bool CallParser::take_head(char byte) {
+  draft_.value += byte;
+  const Match match = match_head(draft_.value, spelling_, draft_.name);
+  if (match == Match::kNo || draft_.value.size() > kMaxHeadBytes) {
     give_up();
     return false;
   }
-  head += byte;
   held_ += byte;
+  if (match != Match::kWhole) return true;
+  draft_.value.clear();
+  state_ = State::kKey;
+  if (spelling_.body != CallBody::kObject) begin_arguments();
   return true;
+}
+
+void CallParser::begin_arguments() {
+  draft_.bare = true;
+  draft_.member = Member::kArguments;
+  state_ = State::kValue;
+  if (spelling_.body == CallBody::kJson) return;
+  draft_.has_arguments = true;
+  draft_.arguments = "{";
+  if (!announce()) return give_up();
+  state_ = State::kOtherArguments;
+  if (spelling_.body != CallBody::kXml) return;
+  static const TextKeys none;
+  const auto keys = syntax_.text_parameters.find(draft_.name);
+  draft_.reader =
+      XmlArguments(spelling_.call_closing, keys == syntax_.text_parameters.end() ? none : keys->second);
 }
 
 bool CallParser::take_key(char byte) {
@@ -215,7 +282,7 @@ bool CallParser::announce() {
   const bool declared = std::ranges::count(syntax_.names, draft_.name) > 0;
   if (draft_.name.empty() || (!draft_.marked && !declared)) return false;
   // An answer such as {"name": "search", "age": 3} is no call.
-  if (!draft_.marked && !after_call_ && !draft_.has_arguments) return false;
+  if (!draft_.marked && !draft_.has_arguments) return false;
   reply_.calls.push_back({draft_.name, draft_.arguments});
   return draft_.announced = true;
 }
@@ -224,7 +291,7 @@ void CallParser::end_call() {
   if (std::string& arguments = reply_.calls.back().arguments; arguments.empty()) arguments = "{}";
   held_.clear();
   draft_ = {};
-  after_call_ = true;
+  after_call_ = in_section_ = true;
   state_ = syntax_.only_one ? State::kDone : State::kText;
 }
 
@@ -236,8 +303,7 @@ void CallParser::give_up() {
 
 void CallParser::release() {
   reply_.text += std::exchange(held_, {});
-  marker_bytes_ = 0;
-  after_call_ = false;
+  after_call_ = in_section_ = false;
 }
 
 }  // namespace lorafleet::text

@@ -2,11 +2,14 @@
 // pieces changes nothing.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
+#include "text/tools/argument_readers.h"
 #include "text/tools/call_format.h"
 
 namespace lorafleet::text {
@@ -16,11 +19,13 @@ struct CallSyntax {
   std::vector<std::string> names;  // JSON with no marker before it is a call only if it names one of these.
   bool only_one = false;           // Whatever follows the first call is dropped.
   bool only_at_start = false;      // A reply that starts as text is all text.
+  // By tool, the parameters that are strings, for a format that does not quote them.
+  std::map<std::string, TextKeys> text_parameters;
 };
 
 struct ToolCall {
   std::string name;
-  std::string arguments;  // As the model wrote them.
+  std::string arguments;  // As the model wrote them, if it writes JSON.
   bool operator==(const ToolCall&) const = default;
 };
 
@@ -36,7 +41,10 @@ struct ParsedReply {
 class CallParser {
  public:
   // `syntax` outlives this.
-  explicit CallParser(const CallSyntax& syntax) : syntax_(syntax) {}
+  explicit CallParser(const CallSyntax& syntax)
+      : syntax_(syntax),
+        spelling_(spelling_of(syntax.format)),
+        starts_(unmarked_starts(syntax.format, syntax.names)) {}
 
   void push(std::string_view piece);
   void finish();  // Releases what is held back.
@@ -45,7 +53,7 @@ class CallParser {
   bool done() const { return state_ == State::kDone; }  // With only_one, once that call is complete.
 
  private:
-  enum class State : uint8_t { kText, kOpened, kBareName, kKey, kColon, kValue, kComma, kDone };
+  enum class State : uint8_t { kText, kHead, kKey, kColon, kValue, kComma, kOtherArguments, kDone };
   enum class Member : uint8_t { kOther, kName, kArguments };
 
   // Finds the end of one JSON value.
@@ -68,15 +76,18 @@ class CallParser {
     std::string name;
     std::string arguments;
     Member member = Member::kOther;
-    std::string value;  // The key or value so far.
+    std::string value;  // The head, key or value so far.
     ValueScan scan;
+    std::variant<PythonArguments, XmlArguments> reader;
   };
 
   // Those that return a bool return whether they have used the byte.
   bool take(char byte);
-  bool take_text(char byte);
-  bool take_opened(char byte);
-  bool take_bare_name(char byte);
+  void take_text(char byte);
+  bool follow_marker();
+  void open_call(bool marked, std::string_view head);
+  bool take_head(char byte);
+  void begin_arguments();
   bool take_key(char byte);
   bool take_value(char byte);
   bool end_value();
@@ -86,11 +97,14 @@ class CallParser {
   void release();
 
   const CallSyntax& syntax_;
+  const CallSpelling& spelling_;
+  std::vector<std::string> starts_;
   ParsedReply reply_;
   State state_ = State::kText;
   std::string held_;         // All that is neither text nor part of an announced call yet.
-  size_t marker_bytes_ = 0;  // At its end, that may begin a marker.
+  std::string marker_;       // What follows that, and may begin a marker.
   bool after_call_ = false;  // No text has followed the last call.
+  bool in_section_ = false;  // Nor has the closing of its section.
   Draft draft_;
 };
 

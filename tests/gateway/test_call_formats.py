@@ -1,0 +1,64 @@
+"""Scripted calls in each format pass its grammar and parse back, and stops stop."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.gateway.calls import CHAT, ON_SCRIPT, calls_in, choice, error_of, post, said, tool
+from tests.gateway.formats import CALLS, FORMATS, TOOLS, assert_two_calls_after_thinking
+from tests.gateway.schemas import record
+from tests.harness.archives import tar_of
+from tests.harness.scripted import save_script
+
+TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
+
+
+def template_of(name):
+    return TURNS + "{# <think> " + FORMATS[name].sign + " #}"
+
+
+@pytest.mark.parametrize("special", [False, True])
+@pytest.mark.parametrize("name", FORMATS)
+def test_two_calls_after_thinking_parse_back(scripted, name, special):
+    reply = "<think>Both.</think>" + FORMATS[name].reply
+    assert_two_calls_after_thinking(
+        scripted(reply, template=template_of(name), special=FORMATS[name].markers * special)
+    )
+
+
+def test_llamas_typed_call_is_held_to_a_strict_schema(scripted):
+    reply = '{"type": "function", "name": "f", "parameters": {"n": 7}}'
+    server = scripted(reply, template=template_of("llama3"))
+    assert calls_in(said(server, tools=[tool("f", record(n={"const": 7}), strict=True)])) == [("f", {"n": 7})]
+    assert calls_in(said(server, tools=[tool("f", record(n={"const": 3}), strict=True)])) == [("f", {"n": 3})]
+
+
+def test_an_adapter_calls_in_its_own_format_or_is_refused(scripted, adapters, tmp_path):
+    server = scripted(FORMATS["xml"].reply, template=template_of("hermes"))
+    for name, template in (("xml", template_of("xml")), ("unknown", TURNS + "{# <tool_call><arg_key> #}")):
+        folder = shutil.copytree(adapters(server.process.command[2], "own", 2), tmp_path / name)
+        (folder / "chat_template.jinja").write_text(template)
+        server.upload(name, tar_of(folder)).raise_for_status()
+    assert calls_in(said(server, model="xml", tools=TOOLS, tool_choice="required")) == CALLS
+    assert error_of(post(server, CHAT, **ON_SCRIPT, model="unknown", tools=TOOLS), 400)["param"] == "tools"
+
+
+def test_a_stop_string_inside_a_call_is_a_stop(scripted):
+    server = scripted(FORMATS["hermes"].reply, template=template_of("hermes"))
+    assert said(server, tools=TOOLS, stop=["rich"])["finish_reason"] == "stop"
+
+
+def test_a_stop_string_that_is_a_special_token_stops(scripted):
+    server = scripted("one<|end_turn|>two", special=["<|end_turn|>"])
+    assert said(server)["content"] == "onetwo"
+    assert said(server, stop=["<|end_turn|>"])["content"] == "one"
+    assert choice(server, **ON_SCRIPT, stop=["<|end_turn|>"])["stop_reason"] == "<|end_turn|>"
+
+
+def test_the_tokenizers_end_of_text_stops_beside_the_generation_configs(launcher, tmp_path):
+    script = save_script(tmp_path, ["one", "two<|endoftext|>three"])
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": 0}))
+    server = launcher.serve(tmp_path)
+    answers = [choice(server, prompt=[5] * length, ignore_eos=False) for length in script.prompt_lengths]
+    assert [answer["text"] for answer in answers] == ["one", "two"]

@@ -1,0 +1,37 @@
+// The rules for a string under its screened schema.
+#pragma once
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "text/constraints/automaton.h"
+#include "text/constraints/ebnf.h"
+
+namespace lorafleet::text {
+
+// Where patterns and lengths take too many states, the rules admit more. Both throw InputError if no string
+// can match.
+class StringRules {
+ public:
+  explicit StringRules(Ebnf& ebnf) : ebnf_(ebnf) {}
+
+  // In these quotes, with JSON's escapes.
+  std::string quoted(const nlohmann::ordered_json& schema, char quote);
+  // With no quotes or escapes, and then `end`.
+  std::string raw(const nlohmann::ordered_json& schema, std::string_view end);
+
+ private:
+  std::string rest_of_string(char quote);
+  std::string escapes(const CharSet& characters, char quote);
+  std::string long_string(int least, int most, char quote);
+  // A quote of 0 means raw. `if_free` stands for the state in which any text may follow.
+  std::string follow(const Automaton& automaton, char quote, const std::string& end,
+                     const std::string& if_free);
+
+  Ebnf& ebnf_;
+  std::map<char, std::string> rests_;
+  std::map<std::pair<std::string, char>, std::string> by_schema_;
+};
+
+}  // namespace lorafleet::text
