@@ -115,7 +115,9 @@ Json read_message(const Field& message, const ServedModel& model) {
   if (!thought.empty()) add_thought(thought, model, copy);
   if (message["tool_call_id"].present()) copy["tool_call_id"] = read_call_id(message["tool_call_id"], model);
   copy["tool_calls"] = read_tool_calls(message["tool_calls"], model);
-  if (copy["tool_calls"].empty()) copy.erase("tool_calls");
+  if (!copy["tool_calls"].empty()) return copy;
+  copy.erase("tool_calls");
+  if (copy["content"].is_null()) copy["content"] = "";  // Templates expect null only beside calls.
   return copy;
 }
 

@@ -82,6 +82,7 @@ def request_seeds():
 
 
 def structured_seeds():
+    from tests.gateway.formats import FORMATS
     from tests.gateway.schemas import SCHEMAS
 
     yield from (joined({"schema": schema}) for schema in SCHEMAS.values())
@@ -91,6 +92,7 @@ def structured_seeds():
     yield joined({"reply": f"Hi <tool_call>{call}</tool_call>\n<tool_call>{call}"})
     yield joined({"reply": f'<|python_tag|>{call}; {{"parameters": "{{}}", "name": "g"}}'})
     yield joined({"reply": f"[TOOL_CALLS] [{call}, {call}][TOOL_CALLS]g[CALL_ID]x[ARGS]{{}}"})
+    yield from (joined({"reply": written.reply}) for written in FORMATS.values())
 
 
 SEEDS = {

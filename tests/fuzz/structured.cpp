@@ -1,7 +1,9 @@
-// Fuzzes the screens of schemas, patterns and grammars, and the parser of tool calls.
+// Fuzzes what reads schemas, patterns and grammars, and the parser of tool calls.
 #include "tests/fuzz/input.h"
 #include "text/constraints/pattern.h"
 #include "text/constraints/schema_screen.h"
+#include "text/constraints/validator.h"
+#include "text/constraints/value_rules.h"
 #include "text/tools/call_parser.h"
 
 namespace lorafleet::text {
@@ -17,7 +19,10 @@ void screen(std::string_view source) {
   };
   const Json schema = Json::parse(source, shallow, /*allow_exceptions=*/false);
   if (schema.is_discarded()) throw InputError("not JSON");
-  invariant(screen_schema(schema).whole().dump().starts_with('{'), "a screened schema is an object");
+  const Json screened = screen_schema(schema).whole();
+  invariant(screened.dump().starts_with('{'), "a screened schema is an object");
+  Validator(schema).fault_in(source);
+  invariant(schema_grammar(screened).starts_with("root ::="), "a screened schema has a grammar");
 }
 
 void parse_calls(const CallSyntax& syntax, std::string_view reply) {

@@ -193,14 +193,14 @@ def test_a_busy_hub_is_asked_again_after_the_wait_that_it_names(hub, probe):
     hub.files = ADAPTER | {"chat_template.jinja": b"own"}
     hub.waits = {"adapter_config.json": [0] * 5, "chat_template.jinja": [1]}
     result = probe.run("locate-adapter", REPOSITORY, 2000)
-    assert "trying again in 1 s" in result.stderr and not any(hub.waits.values())
+    assert "trying again in 1 s" in result.stdout and not any(hub.waits.values())
     assert contents(probe("locate-adapter", REPOSITORY, 2000)) == hub.files
 
 
 def test_a_partial_cache_does_not_stand_in_for_a_hub_that_is_down(hub, probe):
     probe("config", REPOSITORY)
     hub.faults = dict.fromkeys(FILES, (429, ""))
-    assert "tokenizer.json of owner/name is not in the cache" in probe.refusal("text", REPOSITORY)
+    assert "the hub cannot say whether it exists" in probe.refusal("text", REPOSITORY)
 
 
 def test_the_template_for_tools_is_fetched(hub, probe):

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/constraints/char_set.h"
+#include "text/patterns/char_set.h"
 
 namespace lorafleet::text {
 

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "text/constraints/automaton.h"
 #include "text/constraints/ebnf.h"
+#include "text/patterns/automaton.h"
 
 namespace lorafleet::text {
 

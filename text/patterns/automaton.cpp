@@ -1,10 +1,10 @@
 // Thompson's construction, then subsets, then Moore's minimization. A grammar needs a mask for each state.
-#include "text/constraints/automaton.h"
+#include "text/patterns/automaton.h"
 
 #include <map>
 #include <set>
 
-#include "text/constraints/pattern_tree.h"
+#include "text/patterns/pattern_tree.h"
 
 namespace lorafleet::text {
 namespace {

@@ -1,5 +1,5 @@
 // \w and \s have their Unicode meanings, as in Python and in pydantic. \d is ASCII, as in JavaScript.
-#include "text/constraints/pattern_tree.h"
+#include "text/patterns/pattern_tree.h"
 
 #include <utf8proc.h>
 
