@@ -19,7 +19,7 @@ constexpr std::string_view kLinkedSize = "x-linked-size";
 constexpr std::string_view kErrorCode = "x-error-code";
 constexpr size_t kMaxListingBytes = 16 << 20;
 
-std::string percent_encoded(std::string_view text, char kept = '.') {
+std::string percent_encoded(std::string_view text, unsigned char kept = '.') {
   std::string encoded;
   for (const unsigned char c : text) {
     const bool is_plain = std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-' || c == kept;

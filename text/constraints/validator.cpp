@@ -71,7 +71,8 @@ class ValueCheck {
 
  private:
   void charge(int64_t steps) {
-    if ((steps_ -= steps) < 0) throw InputError("checking it against its schema takes too long");
+    steps_ -= steps;
+    if (steps_ < 0) throw InputError("checking it against its schema takes too long");
   }
 
   static const AnyJson* find(const AnyJson& schema, const char* keyword) {

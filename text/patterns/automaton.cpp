@@ -1,6 +1,7 @@
 // Thompson's construction, then subsets, then Moore's minimization. A grammar needs a mask for each state.
 #include "text/patterns/automaton.h"
 
+#include <deque>
 #include <map>
 #include <set>
 
@@ -58,7 +59,7 @@ Automaton minimized(Automaton automaton) {
 // Numbers the keys that can be reached from `start`. expand(key, state, number_of) fills in a key's state.
 template <class Key, class Expand>
 std::optional<Automaton> explore(const Key& start, size_t most_states, const Expand& expand) {
-  std::vector<Key> keys = {start};
+  std::deque<Key> keys = {start};
   std::map<Key, int> numbers = {{start, 0}};
   const auto number_of = [&](const Key& key) {
     const auto [found, is_new] = numbers.try_emplace(key, keys.size());
@@ -68,7 +69,7 @@ std::optional<Automaton> explore(const Key& start, size_t most_states, const Exp
   Automaton automaton;
   while (automaton.states.size() < keys.size()) {
     if (keys.size() > most_states) return std::nullopt;
-    const Key key = keys[automaton.states.size()];
+    const Key& key = keys[automaton.states.size()];
     expand(key, automaton.states.emplace_back(), number_of);
   }
   return minimized(std::move(automaton));

@@ -15,7 +15,7 @@ namespace {
 using TreeKind = PatternTree::Kind;
 
 // Thrown for syntax that this reader does not know. The pattern then admits any text.
-struct UnknownSyntax {};
+struct UnknownSyntax : std::exception {};
 
 // A class lies between these two.
 struct ClassBounds {
@@ -105,8 +105,8 @@ class TreeReader {
 
   static int number(std::string_view digits, int base) {
     int value = 0;
-    const char* end = digits.data() + digits.size();
-    if (digits.empty() || std::from_chars(digits.data(), end, value, base).ptr != end) throw UnknownSyntax{};
+    if (digits.empty() || std::from_chars(digits.begin(), digits.end(), value, base).ptr != digits.end())
+      throw UnknownSyntax{};
     return value;
   }
 

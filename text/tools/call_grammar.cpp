@@ -66,7 +66,7 @@ Json only_calls(const CallOptions& calls) { return calls_format(calls, true); }
 
 Json text_without_calls(CallFormat format, std::span<const std::string> tool_names, std::string_view barred) {
   const std::string_view marker = has_plain_opening(format) ? "" : spelling_of(format).opening;
-  const Json text = {{"type", "any_text"}, {"excludes", excluding({marker, barred})}};
+  Json text = {{"type", "any_text"}, {"excludes", excluding({marker, barred})}};
   std::vector<std::string> starts = unmarked_starts(format, tool_names);
   if (starts.empty()) return text;
   for (const Json& excluded : text["excludes"]) starts.push_back(excluded);
