@@ -34,6 +34,14 @@ def test_llamas_typed_call_is_held_to_a_strict_schema(scripted):
     assert calls_in(said(server, tools=[tool("f", record(n={"const": 3}), strict=True)])) == [("f", {"n": 3})]
 
 
+def test_white_space_before_an_answer_does_not_force_a_call(scripted):
+    server = scripted('\n{"n": 7}', template=TURNS + "{# <|python_tag|> #}")
+    first = choice(
+        server, CHAT, **ON_SCRIPT | {"max_tokens": 1}, tools=TOOLS, guided_json=record(n={"const": 7})
+    )
+    assert server.http.post("/detokenize", json={"tokens": first["token_ids"]}).json()["prompt"] != "\n"
+
+
 def test_an_adapter_calls_in_its_own_format_or_is_refused(scripted, adapters, tmp_path):
     server = scripted(FORMATS["xml"].reply, template=template_of("hermes"))
     for name, template in (("xml", template_of("xml")), ("unknown", TURNS + "{# <tool_call><arg_key> #}")):

@@ -28,14 +28,17 @@ class CallRules {
     // The reader of XML arguments ends at `call_closing`, and so does their rule.
     const std::string call = ebnf_.rule(literal(spelling_.call_opening) + " " + either(bodies) +
                                         part(spelling_.body == CallBody::kXml ? "" : spelling_.call_closing));
-    std::string section = fmt::format("{} {} {}", part(spelling_.list_opening), kSmallGap, call);
+    std::string section = call;
     if (several && !spelling_.one_per_section)
       section += fmt::format(" ({} {} {})*", literal(spelling_.separator), kSmallGap, call);
     section = ebnf_.rule(section + part(spelling_.closing));
-    if (format_["whole"] == false) return ebnf_.text(section);
+    const std::string lead = fmt::format("{} {} ", part(spelling_.list_opening), kSmallGap);
+    if (format_["whole"] == false) return ebnf_.text(lead + section);
 
+    // With no opening there is no gap either: a line end would rule out an answer, and so force a call.
     const bool needs_opening = unmarked_starts(spelling_.format, {}).empty();
-    section = ebnf_.rule(literal(spelling_.opening) + (needs_opening ? " " : "? ") + section);
+    section = ebnf_.rule(
+        fmt::format("({} {}){} {}", literal(spelling_.opening), lead, needs_opening ? "" : "?", section));
     return ebnf_.text(several && spelling_.one_per_section ? fmt::format(R"({0} ("\n"? {0})*)", section)
                                                            : section);
   }
