@@ -47,12 +47,15 @@ Json read_variables(const Field& body, const Effort* effort) {
   return variables;
 }
 
-// Messages with a numbered mark in place of each text.
+// Messages with a numbered mark in place of each text, and of the name of each call.
 class Trial {
  public:
   explicit Trial(Json messages) : messages_(std::move(messages)) {
     for (size_t index = 0; index < messages_.size(); ++index) {
       Json& message = messages_[index];
+      if (message.contains("tool_calls")) {
+        for (Json& call : message["tool_calls"]) mark(call["function"]["name"], static_cast<int>(index));
+      }
       if (!message.contains("content")) continue;
       // Many templates leave out the text beside a call, and their models were trained so.
       const int owner = message.contains("tool_calls") ? -1 : static_cast<int>(index);
@@ -111,12 +114,34 @@ MessageShape choose_shape(const Json& messages, const text::ChatTemplate& chat, 
     }
   }
   if (!lost) return {.content = MessageShape::Content::kText};
+  const Json& message = messages[*lost];
+  const std::string what = message.contains("tool_calls") ? "a tool call of " : "";
   throw ApiError(
       400,
-      fmt::format("the chat template leaves messages[{}], of the role {}, out of the prompt; move its text "
-                  "into another message",
-                  *lost, json_string(messages[*lost]["role"].get<std::string>())),
+      fmt::format("the chat template leaves {}messages[{}], of the role {}, out of the prompt; put it "
+                  "into the text of another message",
+                  what, *lost, json_string(message["role"].get<std::string>())),
       "messages");
+}
+
+// A forced call needs no such check, since its grammar holds the tools.
+void require_tools_shown(const Json& messages, const text::ChatTemplate& chat, text::ChatOptions options) {
+  Json tools = *options.tools;
+  Json& first_name = tools[0]["function"]["name"];
+  const std::string name = std::exchange(first_name, kMark);
+  options.tools = &tools;
+  if (chat.render(messages, options).find(kMark) != std::string::npos) return;
+  if (messages[0]["role"] == "system" && messages[0]["content"].dump().find(name) != std::string::npos)
+    return;
+  throw ApiError(400,
+                 "the chat template leaves the tools out of the prompt; describe them by name in a system "
+                 "message, set tool_choice to \"required\", or start with another --chat-template",
+                 "tools");
+}
+
+bool model_may_choose_tools(const Field& choice) {
+  if (!choice.present() || choice.is_string()) return choice.text().value_or("auto") == "auto";
+  return choice["allowed_tools"]["mode"].text() == "auto";
 }
 
 std::string final_text(const Json& messages) {
@@ -146,7 +171,12 @@ Conversation render_conversation(const Field& body, const ServedModel& model) {
   const MessageShape shape = choose_shape(messages, chat, options);
   Conversation conversation;
   try {
-    conversation.prompt = chat.render(reshaped(messages, shape), options);
+    const Json shaped = reshaped(messages, shape);
+    conversation.prompt = chat.render(shaped, options);
+    if (options.tools != nullptr && model.call_format && model_may_choose_tools(body["tool_choice"]))
+      require_tools_shown(shaped, chat, options);
+  } catch (const ApiError&) {
+    throw;
   } catch (const InputError& error) {
     throw ApiError(400, clipped(error.what(), 1000), "messages");
   }

@@ -15,7 +15,8 @@ struct Conversation {
 };
 
 // Reads messages, tools, documents, chat_template_kwargs, add_generation_prompt, continue_final_message,
-// reasoning_effort and thinking_token_budget. Throws a 400 if the template would leave a message out.
+// reasoning_effort and thinking_token_budget. Throws a 400 if the template would leave out a message,
+// a call or the tools.
 Conversation render_conversation(const Field& body, const ServedModel& model);
 
 }  // namespace lorafleet::gateway

@@ -62,7 +62,7 @@ ToolChoice read_tool_choice(const Field& field, const std::vector<std::string>& 
 
 // Takes the schema's size from `room`.
 Json arguments_schema(const Field& parameters, size_t& room) {
-  if (parameters.keys().empty()) return {{"type", "object"}, {"properties", Json::object()}};
+  if (parameters.keys().empty()) return {{"type", "object"}, {"additionalProperties", false}};
   const size_t bytes = parameters.json().dump().size();
   if (bytes > room) throw InputError("takes the tools' schemas over the limit of --max-schema-bytes");
   room -= bytes;

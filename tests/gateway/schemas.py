@@ -5,6 +5,10 @@ def record(**properties):
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
+def closed(**properties):
+    return record(**properties) | {"additionalProperties": False}
+
+
 def ref(name):
     return {"$ref": f"#/$defs/{name}"}
 
@@ -89,3 +93,8 @@ REFUSED = [
     (multiplying(7), "too large"),
     ({"enum": [f"value {i}" for i in range(9000)]}, "--max-schema-bytes"),
 ]
+
+# Every way of cutting the text in two is a parse, so each mask costs more than the last.
+AMBIGUOUS = 'root ::= part "\\u0001"\npart ::= [^\\u0001]' + "".join(
+    " |" + " part" * count for count in range(2, 24)
+)

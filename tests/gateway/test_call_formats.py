@@ -7,11 +7,14 @@ import pytest
 
 from tests.gateway.calls import CHAT, ON_SCRIPT, calls_in, choice, error_of, post, said, tool
 from tests.gateway.formats import CALLS, FORMATS, TOOLS, assert_two_calls_after_thinking
-from tests.gateway.schemas import record
+from tests.gateway.schemas import closed, record
 from tests.harness.archives import tar_of
 from tests.harness.scripted import save_script
 
-TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
+TURNS = (
+    "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+    "{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}[assistant]"
+)
 
 
 def template_of(name):
@@ -30,8 +33,8 @@ def test_two_calls_after_thinking_parse_back(scripted, name, special):
 def test_llamas_typed_call_is_held_to_a_strict_schema(scripted):
     reply = '{"type": "function", "name": "f", "parameters": {"n": 7}}'
     server = scripted(reply, template=template_of("llama3"))
-    assert calls_in(said(server, tools=[tool("f", record(n={"const": 7}), strict=True)])) == [("f", {"n": 7})]
-    assert calls_in(said(server, tools=[tool("f", record(n={"const": 3}), strict=True)])) == [("f", {"n": 3})]
+    assert calls_in(said(server, tools=[tool("f", closed(n={"const": 7}), strict=True)])) == [("f", {"n": 7})]
+    assert calls_in(said(server, tools=[tool("f", closed(n={"const": 3}), strict=True)])) == [("f", {"n": 3})]
 
 
 def test_white_space_before_an_answer_does_not_force_a_call(scripted):

@@ -139,6 +139,16 @@ def test_a_message_that_the_template_drops_is_an_error(with_template):
     assert "messages[1]" in error["message"]
 
 
+def test_a_call_or_tools_that_the_template_drops_are_an_error(server, with_template):
+    template = "{# <tool_call> #}" + EACH_MESSAGE.replace("BODY", "{{ m.content or '' }}")
+    render = with_template({"chat_template.jinja": template})
+    assert "a tool call of messages[1]" in error_of(render(messages=history("{}")), 400)["message"]
+    assert error_of(post(server, CHAT, model="templated", tools=TOOLS), 400)["param"] == "tools"
+    told = [{"role": "system", "content": f"You may call {CALLS[0][0]}."}, *MESSAGES]
+    for fields in ({"messages": told}, {"tool_choice": "none"}):
+        assert render(**{"messages": MESSAGES, "tools": TOOLS} | fields).status_code == 200
+
+
 def test_an_adapters_template_for_tools_is_used(with_template, tokenizer):
     plain = EACH_MESSAGE.replace("BODY", "{{ m.content }}")
     render = with_template(

@@ -11,18 +11,14 @@ import pydantic
 import pytest
 
 from tests.gateway.calls import CHAT, MESSAGES, choice, chunks, error_of, post
-from tests.gateway.schemas import REFUSED, SCHEMAS, SMALL, WORD, record
+from tests.gateway.schemas import AMBIGUOUS, REFUSED, SCHEMAS, SMALL, WORD, closed, record
 from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, request, wait_for
 from tests.harness.cluster import Cluster
 from tests.harness.oracle import assert_same
 from tests.harness.tokenizer import EOS_TOKEN_ID
 
-LONG_LIST = {"type": "array", "items": record(id=SMALL, tag=WORD), "minItems": 8, "maxItems": 8}
-# Every way of cutting the text in two is a parse, so each mask costs more than the last.
-AMBIGUOUS = 'root ::= part "\\u0001"\npart ::= [^\\u0001]' + "".join(
-    " |" + " part" * count for count in range(2, 24)
-)
+LONG_LIST = {"type": "array", "items": closed(id=SMALL, tag=WORD), "minItems": 8, "maxItems": 8}
 
 
 @pytest.fixture(scope="module")

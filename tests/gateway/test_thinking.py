@@ -13,6 +13,7 @@ from tests.harness.cluster import Cluster
 from tests.harness.tokenizer import EOS_TOKEN_ID
 
 TURNS = (
+    "{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}"
     "{% for m in messages %}[{{ m.role }}]"
     "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
     "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"

@@ -10,7 +10,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.gateway.calls import CHAT, MESSAGES, choice, error_of, post
-from tests.gateway.schemas import SMALL, WORD, record
+from tests.gateway.schemas import SMALL, WORD, closed, record
 from tests.harness.archives import tar_of
 from tests.harness.client import BASE
 from tests.harness.tokenizer import EOS_TOKEN_ID
@@ -33,7 +33,7 @@ FORMATS = {
         "[TOOL_CALLS]{{ call.function.name }}[ARGS]{{ call.function.arguments }}",
     ),
 }
-PARAMETERS = {"weather": record(city=WORD, days=SMALL), "now": {"type": "object", "properties": {}}}
+PARAMETERS = {"weather": closed(city=WORD, days=SMALL), "now": closed()}
 TOOLS = [
     {"type": "function", "function": {"name": name, "description": "é", "parameters": schema, "strict": True}}
     for name, schema in PARAMETERS.items()
@@ -225,4 +225,5 @@ def test_the_flag_gives_a_format_to_a_template_without_one(launcher, llama, bias
         .startswith("<tool_call>")
     )
     assert answer["message"]["tool_calls"][0]["function"]["name"] == "weather"
-    assert post(server, CHAT, **biased(BASE, max_tokens=3)).status_code == 200
+    told = [{"role": "system", "content": "You may call weather and now."}, *MESSAGES]
+    assert post(server, CHAT, **biased(BASE, max_tokens=3, messages=told)).status_code == 200

@@ -52,6 +52,7 @@ ZOD_EMAIL = (
     r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
 )
 OPEN = {"properties": {"a": FLAG, "b": FLAG}, "additionalProperties": True}
+UNSTATED = {"properties": {"age": {"type": "integer"}, "größe": FLAG}}
 
 # Each schema with texts that must come back as they are.
 VALID = [
@@ -69,6 +70,8 @@ VALID = [
     (text(format="email", pattern=ZOD_EMAIL), ['"a.b@example.org"']),
     (text(format="iban"), ['"DE00 1234"']),
     (OPEN, ['{"b": true, "a": false}', '{"c": 1, "a": true, "ab": [2]}', "{}"]),
+    (UNSTATED, ['{"age": 3, "": 1, "ag": "x", "ages": [], "größer": null}', '{"x": 1, "größe": true}']),
+    ({"patternProperties": {"^a": FLAG}}, ['{"ab": true, "b": 3}']),
     ({"not": {"type": "null"}}, ["[1]"]),
     ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, ["1.5"]),
     (Generated.model_json_schema(), [json.dumps(GENERATED, ensure_ascii=False)]),
@@ -136,6 +139,13 @@ def test_an_invalid_value_is_barred_or_reported(launcher, tmp_path):
         assert_valid_or_refused(response, schema)
 
 
+def test_the_grammar_holds_the_optional_properties_of_an_open_object(launcher, tmp_path):
+    cases = [(UNSTATED, '{"age": "old"}'), (UNSTATED, '{"x": 1, "größe": 3}')]
+    for (_, reply), response in zip(cases, responses(launcher, tmp_path, cases), strict=True):
+        text = response.raise_for_status().json()["choices"][0]["text"]
+        assert text.startswith(reply.rpartition(" ")[0]) and not text.startswith(reply[:-1])
+
+
 NAMES = st.text('aeß名😀 "\\\n/', max_size=4)
 PATTERNS = [r"\S", "^a", "z$", r"^[A-Z]{2}-[0-9]+$", "é|名", r"[^a-z]{2}", r'^"[\\/]?', "^(ab|c)*$"]
 
@@ -174,17 +184,15 @@ SCALARS = st.one_of(
 
 def containers(inner):
     def of_object(properties, required, others):
-        return record(**properties) | {
-            "required": list(properties)[:required],
-            "additionalProperties": others,
-        }
+        schema = {"type": "object", "properties": properties, "required": list(properties)[:required]}
+        return schema if others is None else schema | {"additionalProperties": others}
 
     return st.one_of(
         st.builds(
             of_object,
             st.dictionaries(NAMES, inner, max_size=3),
             st.integers(0, 3),
-            st.sampled_from([False, FLAG]),
+            st.sampled_from([False, FLAG, None]),
         ),
         st.builds(
             lambda item, least: {"type": "array", "items": item, "minItems": least, "maxItems": 3},
@@ -204,11 +212,7 @@ FIELD_TYPES = [
 ]
 MODELS = st.dictionaries(
     st.sampled_from(["größe", "année", "名前", "ßa", "цена"]), st.sampled_from(FIELD_TYPES), min_size=1
-).map(
-    lambda fields: (
-        pydantic.create_model("Maß", **fields).model_json_schema() | {"additionalProperties": False}
-    )
-)
+).map(lambda fields: pydantic.create_model("Maß", **fields).model_json_schema())
 
 
 def in_schema_order(value, schema):
@@ -249,6 +253,7 @@ def test_drawn_values_come_back_unchanged(launcher, tmp_path, drawn):
 
 def test_sampled_replies_that_stop_are_valid(server, tokenizer, drawn):
     closers = {tokenizer.convert_tokens_to_ids(text): 4 for text in '",]}\\'} | {EOS_TOKEN_ID: 4}
+    closers[tokenizer.convert_tokens_to_ids("}")] = 8  # Or an open object would take key after key.
     fields = {"logit_bias": closers, "ignore_eos": False, "temperature": 1.5, "max_tokens": 200}
     ended = [
         assert_valid_or_refused(post(server, guided_json=schema, seed=seed, **fields), schema)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.processes import adapter_flags
+from tests.harness.tokenizer import CHAT_TEMPLATE
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -17,8 +18,11 @@ def pair(llama, adapters):
 
 
 @pytest.fixture(scope="module")
-def server(module_launcher, llama, pair):
-    return module_launcher.serve(llama, "--tool-call-parser", "hermes", *adapter_flags(*pair))
+def server(module_launcher, llama, pair, tmp_path_factory):
+    template = tmp_path_factory.mktemp("template") / "chat.jinja"
+    calls = "{% for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}{% endfor %}"
+    template.write_text(CHAT_TEMPLATE.replace("<|im_end|>", calls + "<|im_end|>"))
+    return module_launcher.serve(llama, "--chat-template", template, *adapter_flags(*pair))
 
 
 @pytest.fixture(scope="session")

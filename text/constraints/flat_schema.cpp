@@ -212,8 +212,6 @@ Json Flattener::flatten(const Json& schema, const std::string& place, int depth)
   for (const auto& [name, value] : schema.items()) {
     charge(name.size() + 16);
     const Keyword* keyword = find_keyword(name);
-    // These may ask for properties that the schema does not name.
-    if (name == "if" || name.starts_with("dependen")) flat[kMayNeedOthers] = true;
     if (keyword == nullptr) continue;
     check_value(*keyword, value, place);
     // An ordered object finds its members by linear search.
@@ -268,8 +266,7 @@ bool make_exclusive(Json& own, const Json& other, Flattener& flattener, const st
   const Json other_named = other.value("properties", Json::object());
   const Json required = own.value("required", Json::array());
   const bool only_named =
-      own.contains("properties") && own.value("additionalProperties", Json(false)) == false &&
-      !own.contains("unevaluatedProperties") && !own.contains("anyOf") && !own.contains("oneOf");
+      own.value("additionalProperties", Json(true)) == false && !own.contains("patternProperties");
   for (const Json& name : other.value("required", Json::array())) {
     if (only_named && !named.contains(name.get<std::string>()) && !has(required, name)) return true;
   }

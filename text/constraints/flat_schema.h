@@ -13,9 +13,6 @@ namespace lorafleet::text {
 // The JSON pointer of a $ref that starts with #.
 std::string pointer_in(std::string_view reference);
 
-// A member of a flat schema whose objects may need other properties than it names.
-inline constexpr const char* kMayNeedOthers = "mayNeedOthers";
-
 // Makes flat schemas from the parts of one document.
 class Flattener {
  public:

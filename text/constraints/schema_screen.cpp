@@ -24,9 +24,9 @@ constexpr int kMaxItems = 100'000;
 constexpr int kMaxPropertyCount = 100;  // A grammar has a rule for each count after each property.
 constexpr std::string_view kDefinitions = "#/$defs/";
 
-// The schema of the members or items that have none of their own, or `otherwise`.
-Json rest_schema(const Json& flat, const char* keyword, const char* unevaluated, bool otherwise) {
-  return flat.value(keyword, flat.value(unevaluated, Json(otherwise)));
+// The schema of the members or items that have none of their own.
+Json rest_schema(const Json& flat, const char* keyword, const char* unevaluated) {
+  return flat.value(keyword, flat.value(unevaluated, Json(true)));
 }
 
 class Screen {
@@ -80,7 +80,7 @@ class Screen {
   }
 
   Json convert_flat(const Json& flat, const std::string& place, int depth) {
-    if (flat.size() == flat.count(kMayNeedOthers)) return Json::object();
+    if (flat.empty()) return Json::object();
     if (flat.contains("oneOf") || flat.contains("anyOf")) return convert_branches(flat, place, depth);
     if (const Json values = listed_values(flat); !values.is_null())
       return convert_listed(flat, values, place);
@@ -146,13 +146,12 @@ class Screen {
     for (int i = 0; i < first; ++i)
       array["prefixItems"].push_back(convert(prefix[i], fmt::format("{}/prefixItems/{}", place, i), depth));
     const bool needs_more = array.value("minItems", 0) > first;
-    const Json rest = rest_schema(flat, "items", "unevaluatedItems", true);
+    const Json rest = rest_schema(flat, "items", "unevaluatedItems");
     if (rest == false && needs_more) refuse_schema(place, "minItems is more than its items allow");
     array["items"] = rest == false ? rest : convert(rest, place + "/items", depth);
     return array;
   }
 
-  // An object that names its properties gets no others, unless it asks for them.
   Json convert_object(const Json& flat, const std::string& place, int depth) {
     Json object = {{"type", "object"}, {"properties", Json::object()}, {"required", Json::array()}};
     copy_counts(flat, "Properties", kMaxPropertyCount, place, object);
@@ -161,7 +160,7 @@ class Screen {
       if (schema != false)
         object["properties"][name] = convert(schema, fmt::format("{}/properties/{}", place, name), depth);
     }
-    const Json allowed = rest_schema(flat, "additionalProperties", "unevaluatedProperties", true);
+    const Json allowed = rest_schema(flat, "additionalProperties", "unevaluatedProperties");
     for (const Json& name : flat.value("required", Json::array())) {
       const auto& key = name.get_ref<const std::string&>();
       if (!object["properties"].contains(key)) {
@@ -172,12 +171,11 @@ class Screen {
       }
       object["required"].push_back(name);
     }
-    object["others"] =
-        other_members(flat, !flat.contains("properties") || flat.contains(kMayNeedOthers), place, depth);
+    object["others"] = other_members(flat, allowed, place, depth);
     return object;
   }
 
-  Json other_members(const Json& flat, bool open_by_default, const std::string& place, int depth) {
+  Json other_members(const Json& flat, const Json& allowed, const std::string& place, int depth) {
     Json others = Json::array();
     const auto add = [&](const Json& key, const Json& value, const std::string& own_place) {
       const Json names = flat.value("propertyNames", Json(true));
@@ -189,10 +187,7 @@ class Screen {
     const Json patterns = flat.value("patternProperties", Json::object());
     for (const auto& [pattern, schema] : patterns.items())
       add({{"type", "string"}, {"pattern", pattern}}, schema, place + "/patternProperties");
-    add({{"type", "string"}},
-        rest_schema(flat, "additionalProperties", "unevaluatedProperties",
-                    open_by_default && patterns.empty()),
-        place + "/additionalProperties");
+    add({{"type", "string"}}, allowed, place + "/additionalProperties");
     return others;
   }
 

@@ -7,8 +7,8 @@
 
 namespace lorafleet::text {
 
-// It admits what the original does, but for properties that an object neither names nor asks for. It may
-// admit more, so the finished text needs a Validator. A schema is one of:
+// It admits what the original does. It may admit more, so the finished text needs a Validator. A schema is
+// one of:
 //   {} for any value; {"$ref"}; {"anyOf"}; {"enum"}; {"type": "boolean" or "null"};
 //   {"type": "object", "properties", "required", "others": [{"key", "value"}], "minProperties",
 //   "maxProperties"};

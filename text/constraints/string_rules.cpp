@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "base/error.h"
+#include "base/utf8.h"
 
 namespace lorafleet::text {
 namespace {
@@ -79,7 +80,57 @@ std::optional<Automaton> automaton_of(const nlohmann::ordered_json& schema) {
   return allowed;
 }
 
+// Texts that differ from some names. A text follows the names character by character, until it leaves them
+// all.
+struct TextsExcept {
+  static constexpr size_t kMaxNameBytes = 64;
+
+  // `names` holds what is left of each after the characters so far.
+  std::string after(const StringRules::Names& names, const CharSet& next, bool may_end) const {
+    std::map<uint32_t, StringRules::Names> by_character;
+    for (const std::string& name : names) {
+      if (name.empty() || name.size() > kMaxNameBytes) continue;
+      size_t length = 0;
+      const uint32_t character = next_character(name, length);
+      if (next.contains(character)) by_character[character].insert(name.substr(length));
+    }
+    std::vector<std::string> choices;
+    if (may_end && !names.contains("")) choices.push_back(end);
+    CharSet leaving = next;
+    for (const auto& [character, rests] : by_character) {
+      leaving = leaving & ~CharSet(character, character);
+      choices.push_back(one_of(CharSet(character, character)) + " " + after(rests, later, true));
+    }
+    // Each distinct rule costs a pass over the tokens that it allows, and this split makes most of them
+    // recur.
+    for (const CharSet& part : {leaving & CharSet('a', 'z'), leaving & ~CharSet('a', 'z')}) {
+      if (!part.empty()) choices.push_back(ebnf.rule(one_of(part) + " " + rest));
+    }
+    if (!escape.empty()) choices.push_back(ebnf.rule(escape + " " + rest));
+    return ebnf.rule(either(choices));
+  }
+
+  Ebnf& ebnf;
+  CharSet later;
+  std::string rest;  // Any further characters, and the end.
+  std::string end;
+  std::string escape;
+};
+
 }  // namespace
+
+std::string StringRules::quoted_except(const Names& names, char quote) {
+  const std::string mark = literal({&quote, 1});
+  const TextsExcept texts{ebnf_, plain_characters(quote), rest_of_string(quote), mark,
+                          escapes(CharSet::all(), quote)};
+  return mark + " " + texts.after(names, texts.later, true);
+}
+
+std::string StringRules::word_except(const Names& names, const CharSet& first, const CharSet& later,
+                                     std::string_view end) {
+  const std::string rest = ebnf_.rule(fmt::format("{}* {}", one_of(later), literal(end)));
+  return TextsExcept{ebnf_, later, rest, literal(end)}.after(names, first, false);
+}
 
 std::string StringRules::quoted(const nlohmann::ordered_json& schema, char quote) {
   std::string& name = by_schema_[{schema.dump(), quote}];
@@ -139,15 +190,22 @@ std::string StringRules::long_string(int least, int most, char quote) {
                                 rest_of_string(quote)));
 }
 
+// Rules are made from the last state to the first, so that strings which end alike share them. Only a state
+// that an edge leads back to needs its name in advance.
 std::string StringRules::follow(const Automaton& automaton, char quote, const std::string& end,
                                 const std::string& if_free) {
-  std::vector<std::string> names;
-  for (const Automaton::State& state : automaton.states) {
-    const bool is_free = state.accepts && state.edges.size() == 1 && state.edges[0].to == std::ssize(names) &&
-                         state.edges[0].characters == ~CharSet(0xD800, 0xDFFF);
-    names.push_back(is_free ? if_free : ebnf_.declare());
+  const int count = std::ssize(automaton.states);
+  std::vector<std::string> names(count);
+  for (int index = 0; index < count; ++index) {
+    const Automaton::State& state = automaton.states[index];
+    if (state.accepts && state.edges.size() == 1 && state.edges[0].to == index &&
+        state.edges[0].characters == ~CharSet(0xD800, 0xDFFF))
+      names[index] = if_free;
+    for (const auto& [characters, to] : state.edges) {
+      if (to <= index && names[to].empty()) names[to] = ebnf_.declare();
+    }
   }
-  for (size_t index = 0; index < names.size(); ++index) {
+  for (int index = count; index-- > 0;) {
     if (names[index] == if_free) continue;
     std::vector<std::string> choices;
     if (automaton.states[index].accepts) choices.push_back(end);
@@ -157,7 +215,11 @@ std::string StringRules::follow(const Automaton& automaton, char quote, const st
       if (const std::string escape = quote != 0 ? escapes(characters, quote) : ""; !escape.empty())
         choices.push_back(escape + " " + names[to]);
     }
-    ebnf_.define(names[index], either(choices));
+    if (names[index].empty()) {
+      names[index] = ebnf_.rule(either(choices));
+    } else {
+      ebnf_.define(names[index], either(choices));
+    }
   }
   return names[0];
 }

@@ -3,10 +3,12 @@
 
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 
 #include "text/constraints/ebnf.h"
 #include "text/patterns/automaton.h"
+#include "text/patterns/char_set.h"
 
 namespace lorafleet::text {
 
@@ -14,12 +16,20 @@ namespace lorafleet::text {
 // can match.
 class StringRules {
  public:
+  using Names = std::set<std::string>;
+
   explicit StringRules(Ebnf& ebnf) : ebnf_(ebnf) {}
 
   // In these quotes, with JSON's escapes.
   std::string quoted(const nlohmann::ordered_json& schema, char quote);
   // With no quotes or escapes, and then `end`.
   std::string raw(const nlohmann::ordered_json& schema, std::string_view end);
+
+  // Any string but these. Like the next, it admits a long one, and one that is written with escapes.
+  std::string quoted_except(const Names& names, char quote);
+  // Any word but these, and then `end`. Its first character is one of `first`, and the rest are of `later`.
+  std::string word_except(const Names& names, const CharSet& first, const CharSet& later,
+                          std::string_view end);
 
  private:
   std::string rest_of_string(char quote);

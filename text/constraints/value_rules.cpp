@@ -25,17 +25,21 @@ class MemberRules {
         least_(schema.value("minProperties", 0)),
         most_(schema.value("maxProperties", -1)) {
     const std::set<std::string> required = schema["required"];
+    StringRules::Names named;
     for (const auto& [name, value] : schema["properties"].items()) {
       members_.push_back(syntax.named_member(name, value));
       required_.push_back(required.contains(name));
+      named.insert(name);
     }
     required_from_.resize(members_.size() + 1);
     for (size_t i = members_.size(); i-- > 0;)
       required_from_[i] = required_from_[i + 1] + (required_[i] ? 1 : 0);
     for (const Json& other : schema["others"])
-      others_.push_back(syntax.other_member(other["key"], other["value"]));
-    // So that a named property which comes out of order can be finished.
-    if (!others_.empty()) others_.insert(others_.end(), members_.begin(), members_.end());
+      others_.push_back(syntax.other_member(other["key"], other["value"], named));
+    // So that an optional property which comes out of order can be finished.
+    for (int i = 0; i < size() && !others_.empty(); ++i) {
+      if (!required_[i]) others_.push_back(members_[i]);
+    }
   }
 
   std::string whole() {
@@ -205,15 +209,23 @@ std::string ValueRules::array(const Json& schema) {
   return ebnf_.rule(fmt::format(R"("[" {} {})", gap(), rest));
 }
 
+std::string ValueRules::other_key(const Json& schema, const StringRules::Names& taken) {
+  if (taken.empty() || schema != Json{{"type", "string"}}) return value(schema);
+  const std::string quoted = strings_.quoted_except(taken, '"');
+  return notation_ == Notation::kPython ? either({quoted, strings_.quoted_except(taken, '\'')}) : quoted;
+}
+
 std::string ValueRules::json_object(const Json& schema) {
   const auto member = [this](const std::string& key, const Json& of_value) {
     return fmt::format("{} {} {} {}", key, gap(), punctuation(':'), value(of_value));
   };
-  return object(
-      schema,
-      {R"("{")", gap(), punctuation(','), R"("}")",
-       [&](const std::string& name, const Json& of_value) { return member(constant(name), of_value); },
-       [&](const Json& key, const Json& of_value) { return member(value(key), of_value); }});
+  return object(schema, {R"("{")", gap(), punctuation(','), R"("}")",
+                         [&](const std::string& name, const Json& of_value) {
+                           return member(constant(name), of_value);
+                         },
+                         [&](const Json& key, const Json& of_value, const StringRules::Names& taken) {
+                           return member(other_key(key, taken), of_value);
+                         }});
 }
 
 std::string ValueRules::object(const Json& schema, const ObjectSyntax& syntax) {

@@ -25,7 +25,9 @@ class ValueRules {
     std::string separator;
     std::string closing;
     std::function<std::string(const std::string& name, const Json& value)> named_member;
-    std::function<std::string(const Json& key, const Json& value)> other_member;
+    // Its key should be none of `taken`, or it would let a named property have any value.
+    std::function<std::string(const Json& key, const Json& value, const StringRules::Names& taken)>
+        other_member;
   };
 
   // `definitions` are those that the schemas refer to, and outlive this.
@@ -45,6 +47,7 @@ class ValueRules {
   std::string reference(const std::string& name);
   std::string any_value();
   std::string array(const Json& schema);
+  std::string other_key(const Json& schema, const StringRules::Names& taken);
   std::string json_object(const Json& schema);
 
   Ebnf& ebnf_;

@@ -87,17 +87,24 @@ class CallRules {
     }
     if (!arguments.contains("properties")) return members(any_object());
     const bool is_xml = spelling_.body == CallBody::kXml;
+    const std::string_view after_key = is_xml ? ">\n" : "=";
     const auto member = [&](const std::string& key, const Json& value) {
-      return is_xml ? fmt::format(R"({} {} ">\n" {})", literal(kXmlKeyOpening), key, xml_value(value))
-                    : fmt::format(R"({} "=" {})", key, values_.value(value));
+      return is_xml ? fmt::format("{} {} {}", literal(kXmlKeyOpening), key, xml_value(value))
+                    : key + " " + values_.value(value);
     };
-    const std::string any_key =
-        is_xml ? R"([^<>\u0000-\u001f]+)" : R"([a-zA-Z_\u00c0-\uffff] [a-zA-Z0-9_\u00c0-\uffff]*)";
+    const CharSet letters = CharSet('a', 'z') | CharSet('A', 'Z') | CharSet('_', '_') | CharSet(0xC0, 0xD7FF);
+    const CharSet later = is_xml ? ~(CharSet(0, 0x1F) | CharSet::of("<>")) : letters | CharSet('0', '9');
     return values_.object(
         arguments, {kNothing, kSmallGap, is_xml ? kNothing : values_.punctuation(','),
                     literal(is_xml ? spelling_.call_closing : ")"),
-                    [&](const std::string& name, const Json& value) { return member(literal(name), value); },
-                    [&](const Json& /*key*/, const Json& value) { return member(any_key, value); }});
+                    [&](const std::string& name, const Json& value) {
+                      return member(literal(name + std::string(after_key)), value);
+                    },
+                    [&](const Json& /*key*/, const Json& value, const StringRules::Names& taken) {
+                      return member(
+                          values_.strings().word_except(taken, is_xml ? later : letters, later, after_key),
+                          value);
+                    }});
   }
 
   // A string stands as it is. Templates write other values as JSON, or as Python prints them.
