@@ -201,8 +201,9 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, 
     adapter.warnings.insert(adapter.warnings.end(), more.begin(), more.end());
   const std::string trained_on = saved.config.text("base_model_name_or_path").value_or("");
   if (!base.name.empty() && !trained_on.empty() && short_name_of(trained_on) != short_name_of(base.name)) {
-    adapter.warnings.push_back(fmt::format("the adapter was trained on {}, and the base model is {}",
-                                           in_quotes(trained_on), in_quotes(base.name)));
+    adapter.warnings.push_back(fmt::format(
+        "the adapter was trained on {}, and the base model is {}", in_quotes(trained_on),
+        in_quotes(std::filesystem::path(base.name).is_absolute() ? short_name_of(base.name) : base.name)));
   }
   return adapter;
 }

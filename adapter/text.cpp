@@ -98,7 +98,7 @@ bool is_text_file(const AdapterFile& file) {
 }
 
 AdapterText load_adapter_text(const fs::path& base, std::span<const AdapterFile> files,
-                              WithTokenizer with_tokenizer) {
+                              WithTokenizer with_tokenizer, const text::Tokenizer* base_tokenizer) {
   text::Files own;
   text::Files both(base);
   for (const auto& [name, bytes] : files) {
@@ -113,7 +113,7 @@ AdapterText load_adapter_text(const fs::path& base, std::span<const AdapterFile>
                    .special_tokens = text::TokenizerConfig::load(both).roles,
                    .end_tokens = end_tokens_of(own.json_if_present(kGenerationConfigFile))};
   if (with_tokenizer == WithTokenizer::kYes && both.has(kTokenizer)) {
-    text.tokenizer = text::Tokenizer::load(both);
+    text.tokenizer = text::Tokenizer::load(both, base_tokenizer);
     if (!own.has(kTokenizer)) require_stated_ids(own, *text.tokenizer);
   }
   return text;

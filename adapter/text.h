@@ -26,9 +26,9 @@ struct AdapterText {
 
 enum class WithTokenizer : uint8_t { kNo, kYes };
 
-// Throws InputError.
+// Its tokenizer shares what it can with `base_tokenizer`. Throws InputError.
 AdapterText load_adapter_text(const std::filesystem::path& base, std::span<const AdapterFile> files,
-                              WithTokenizer with_tokenizer);
+                              WithTokenizer with_tokenizer, const text::Tokenizer* base_tokenizer = nullptr);
 
 // All is empty for an adapter that has no text files, or mere copies of the base's.
 struct OwnText {

@@ -41,14 +41,19 @@ std::string respell(std::string_view bytes, const Spell& spell) {
   return text;
 }
 
+std::string spell_visibly(const Unit& unit) {
+  if (!unit.stray && !is_acted_on(unit.value)) return std::string(unit.bytes);
+  if (unit.value == '\n') return "\\n";
+  return unit.bytes.size() == 1 ? fmt::format("\\x{:02x}", unit.value) : fmt::format("\\u{:04x}", unit.value);
+}
+
 }  // namespace
 
-std::string printable(std::string_view bytes) {
-  return respell(bytes, [](const Unit& unit) -> std::string {
-    if (!unit.stray && !is_acted_on(unit.value)) return std::string(unit.bytes);
-    if (unit.value == '\n') return "\\n";
-    return unit.bytes.size() == 1 ? fmt::format("\\x{:02x}", unit.value)
-                                  : fmt::format("\\u{:04x}", unit.value);
+std::string printable(std::string_view bytes) { return respell(bytes, spell_visibly); }
+
+std::string printable_lines(std::string_view bytes) {
+  return respell(bytes, [](const Unit& unit) {
+    return unit.value == '\n' || unit.value == '\t' ? std::string(unit.bytes) : spell_visibly(unit);
   });
 }
 

@@ -40,9 +40,10 @@ Usage:
   lorafleet batch     submit | run | list | show | cancel | results   runs files of requests as jobs
   lorafleet status                                                    lists a server's replicas
   lorafleet drain     REPLICA [--undo]                                moves a replica's requests away
+  lorafleet quarantine list | lift                                    shows or ends the bars on what crashed workers
   lorafleet usage                                                     counts tokens by tenant and adapter
-  lorafleet backup    FILE                                            saves a server's catalog
-  lorafleet restore   FILE                                            puts a saved catalog into a server
+  lorafleet backup    FILE                                            saves a server's adapters, jobs and usage
+  lorafleet restore   FILE                                            puts such a backup into a server
   lorafleet bench     [--url URL] [--adapters N]                      measures any OpenAI-style server
   lorafleet keys      DIR                                             makes the keys for --link-keys
   lorafleet --version

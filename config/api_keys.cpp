@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "config/text_file.h"
+#include "config/values.h"
 
 namespace lorafleet::config {
 namespace {
@@ -96,15 +97,25 @@ ApiKey key_of(const toml::node& node) {
   return key;
 }
 
+uint64_t size_of(const toml::node& node) {
+  try {
+    return parse_size(
+        node.is_integer() ? std::to_string(node.value_or<int64_t>(0)) : node.value_or<std::string>(""), 0);
+  } catch (const InputError&) {
+    refuse(node, R"(storage must be a number of bytes, or a size such as "20GiB")");
+  }
+}
+
 TenantTerms terms_of(const toml::node& node) {
-  const toml::table& table =
-      table_of(node, "a tenant",
-               {"share", "requests_per_minute", "tokens_per_minute", "concurrent_requests", "best_priority"});
+  const toml::table& table = table_of(node, "a tenant",
+                                      {"share", "requests_per_minute", "tokens_per_minute",
+                                       "concurrent_requests", "best_priority", "storage"});
   TenantTerms terms{
       .limits = {.requests_per_minute = integer_at(table, "requests_per_minute", 1, kMaxLimit),
                  .tokens_per_minute = integer_at(table, "tokens_per_minute", 1, kMaxLimit),
                  .concurrent_requests = integer_at(table, "concurrent_requests", 1, kMaxLimit),
                  .best_priority = integer_at(table, "best_priority", INT_MIN, INT_MAX).value_or(0)}};
+  if (const toml::node* storage = table.get("storage")) terms.storage_bytes = size_of(*storage);
   if (const toml::node* share = table.get("share")) {
     const double value = share->is_number() ? share->value_or(0.0) : 0;
     if (!(value >= kMinShare && value <= kMaxShare))
@@ -116,18 +127,15 @@ TenantTerms terms_of(const toml::node& node) {
 
 void read_tenants(const toml::node& tenants, ApiKeys& found) {
   if (!tenants.is_table()) refuse(tenants, "tenants must be sections such as [tenants.NAME]");
-  // So `acme` with no limits is not hidden behind an `Acme` that has them.
-  std::set<std::string> spellings;
-  std::set<std::string> in_any_case;
-  for (const ApiKey& key : found.keys) {
-    spellings.insert(key.tenant);
-    in_any_case.insert(in_lower_case(key.tenant));
-  }
+  std::set<std::string> with_keys;
+  for (const ApiKey& key : found.keys) with_keys.insert(key.tenant);
   for (const auto& [spelt, node] : *tenants.as_table()) {
     const std::string name(spelt.str());
     if (!is_tenant_name(name)) refuse(node, fmt::format("a tenant's name must be {}", kTenantNameRule));
-    if (!spellings.contains(name) && in_any_case.contains(in_lower_case(name)))
-      refuse(node, "this tenant's name differs in case from that in its keys");
+    if (!with_keys.contains(name)) {
+      found.doubts.push_back(fmt::format("line {}: no key names this tenant; check its spelling and its case",
+                                         node.source().begin.line));
+    }
     found.tenants[name] = terms_of(node);
   }
 }
@@ -136,9 +144,11 @@ ApiKeys keys_of(const toml::table& file) {
   table_of(file, "the file", {"keys", "tenants"});
   ApiKeys found;
   const toml::node* keys = file.get("keys");
-  if (keys == nullptr) throw InputError("has no [[keys]] entry");
-  if (!keys->is_array() || keys->as_array()->empty()) refuse(*keys, "each key needs a [[keys]] entry");
-  for (const toml::node& entry : *keys->as_array()) found.keys.push_back(key_of(entry));
+  if (keys != nullptr) {
+    if (!keys->is_array()) refuse(*keys, "each key needs a [[keys]] entry");
+    for (const toml::node& entry : *keys->as_array()) found.keys.push_back(key_of(entry));
+  }
+  if (found.keys.empty()) found.doubts.emplace_back("has no [[keys]] entry");
   if (const toml::node* tenants = file.get("tenants")) read_tenants(*tenants, found);
   return found;
 }

@@ -24,6 +24,7 @@ struct TenantLimits {
 struct TenantTerms {
   float share = 1;
   TenantLimits limits = {.best_priority = 0};
+  std::optional<uint64_t> storage_bytes;
 };
 
 struct ApiKey {
@@ -37,6 +38,8 @@ struct ApiKey {
 struct ApiKeys {
   std::vector<ApiKey> keys;
   std::map<std::string, TenantTerms, std::less<>> tenants;
+  // What stops a start, as it is likely a slip. It must not stop a reload, since revoking a key can cause it.
+  std::vector<std::string> doubts;
 };
 
 // Both throw InputError, which quotes nothing from the file: any part of it may be a misplaced key.

@@ -123,11 +123,11 @@ fs::path default_data_dir(const std::string& model, const Environment& environme
 }
 
 // Empty without a home.
-fs::path default_disk_cache_dir(const Environment& environment) {
+fs::path cache_folder(const Environment& environment, const char* name) {
   const fs::path cache_home = variable(environment, "XDG_CACHE_HOME");
-  if (cache_home.is_absolute()) return cache_home / "lorafleet/adapters";
+  if (cache_home.is_absolute()) return cache_home / "lorafleet" / name;
   const fs::path home = variable(environment, "HOME");
-  return home.empty() ? home : home / ".cache/lorafleet/adapters";
+  return home.empty() ? home : home / ".cache/lorafleet" / name;
 }
 
 void complete(Settings& settings, Command command, const Environment& environment) {
@@ -137,7 +137,8 @@ void complete(Settings& settings, Command command, const Environment& environmen
   require(settings.role.model, "a MODEL: a folder or a Hugging Face id");
   if (settings.worker.dry_run) return;
   if (settings.worker.disk_cache_dir.empty())
-    settings.worker.disk_cache_dir = default_disk_cache_dir(environment);
+    settings.worker.disk_cache_dir = cache_folder(environment, "adapters");
+  settings.role.digest_cache_dir = cache_folder(environment, "digests");
   if (command == Command::kGateway || command == Command::kWorker) {
     require(settings.worker.scheduler, "--scheduler tcp://HOST:PORT");
     return;

@@ -34,6 +34,7 @@ struct RoleSettings {
   int drain_timeout_ms = 30000;     // How long a role that is told to stop waits for its work to end or move.
   int metrics_adapters = 100;       // So many adapters and tenants have series of their own.
   int metrics_tenants = 50;
+  std::filesystem::path digest_cache_dir;  // For the digests of checkpoints; empty for none.
 };
 
 struct GatewaySettings {
@@ -43,6 +44,7 @@ struct GatewaySettings {
   std::optional<std::filesystem::path> chat_template;
   std::optional<std::string> api_key;
   std::optional<std::filesystem::path> api_keys;
+  std::vector<std::string> allowed_hosts;  // The names that a gateway with no keys answers to.
   ToolFormat tool_format = ToolFormat::kAuto;
   ReasoningFormat reasoning_format = ReasoningFormat::kAuto;
   uint64_t max_schema_bytes = uint64_t{64} << 10;
@@ -68,6 +70,8 @@ struct SchedulerSettings {
   std::vector<std::filesystem::path> adapter_roots;
   uint64_t max_adapter_bytes = uint64_t{4} << 30;
   int keep_versions = 10;
+  bool accept_catalog = false;  // Even if it is missing, or older than the data folder.
+  std::string new_base;         // The digest of weights that may take the place of the catalog's base.
   bool prefix_cache = true;
   int max_waiting_requests = 10000;
   int steps_in_flight = 2;

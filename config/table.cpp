@@ -121,8 +121,10 @@ Binding stack(std::string& field) {
           }};
 }
 
-Binding folders(std::vector<std::filesystem::path>& field) {
-  return {ValueKind::kList, "DIR", "", [&field](const std::string& value) { field.emplace_back(value); }};
+template <class Item>
+Binding list(std::vector<Item>& field, std::string placeholder) {
+  return {ValueKind::kList, std::move(placeholder), "",
+          [&field](const std::string& value) { field.emplace_back(value); }};
 }
 
 Binding replica_range(Settings& settings) {
@@ -203,6 +205,8 @@ Table gateway_settings(GatewaySettings& gateway) {
       {"chat-template", text(gateway.chat_template, "FILE"), "A Jinja template that overrides the model's"},
       {"api-key", secret(gateway.api_key), "One operator's key"},
       {"api-keys", text(gateway.api_keys, "FILE"), "Keys, each with a tenant and a role"},
+      {"allowed-hosts", list(gateway.allowed_hosts, "HOST"),
+       "A name that it answers to with no keys; repeatable"},
       {"tool-call-parser",
        choice(gateway.tool_format, tool_formats,
               {{"llama3", kLlama3},
@@ -239,9 +243,14 @@ Table scheduler_settings(SchedulerSettings& scheduler) {
       {"data-dir", text(scheduler.data_dir, "DIR"), "The store; $XDG_DATA_HOME/lorafleet/MODEL by default"},
       {"adapter", adapters(scheduler.adapters), "An adapter to register at start; repeatable",
        "lora-modules"},
-      {"adapter-root", folders(scheduler.adapter_roots), "A folder that loads by path may read; repeatable"},
+      {"adapter-root", list(scheduler.adapter_roots, "DIR"),
+       "A folder that loads by path may read; repeatable"},
       {"max-adapter-bytes", size(scheduler.max_adapter_bytes, 1), "The largest adapter"},
       {"keep-versions", integer(scheduler.keep_versions, 1, 1'000'000), "Versions kept of each adapter"},
+      {"accept-catalog", toggle(scheduler.accept_catalog),
+       "Start although the catalog is missing or out of date"},
+      {"new-base", text(scheduler.new_base, "DIGEST"),
+       "Serve the stored adapters on these other base weights"},
       {.name = "prefix-cache",
        .binding = on_or_off(scheduler.prefix_cache),
        .help = "Reuse the KV of prompts that begin alike",
@@ -252,7 +261,7 @@ Table scheduler_settings(SchedulerSettings& scheduler) {
       {"overdue-ms", integer(scheduler.overdue_ms, 0, kDayMs),
        "No request overtakes one that has waited this long"},
       {"quarantine-ms", integer(scheduler.quarantine_ms, 0, kDayMs),
-       "How long a tenant may not use an adapter that crashes workers"},
+       "How long what crashes workers is barred"},
       {"target-requests", integer(scheduler.target_requests, 1, 65536),
        "Running and waiting requests for each replica that is asked for"},
       {"scale-up-ms", integer(scheduler.scale_up_ms, 0, kDayMs), "How long more replicas must be needed"},
@@ -273,7 +282,8 @@ Table worker_settings(WorkerSettings& worker) {
                                      {"int8", Rounding::kInt8},
                                      {"int4", Rounding::kInt4}};
   return {
-      {"name", text(worker.name, "NAME"), "The replica's id; HOSTNAME-PID by default"},
+      {"name", text(worker.name, "NAME"),
+       "The replica's id; HOSTNAME-PID by default, and worker under serve"},
       {"device", choice(worker.device, devices), "Where the model runs"},
       {"dtype", choice(worker.dtype, types, short_types), "The type of weights, adapters and KV"},
       {"quantization", choice(worker.quantization, roundings),
@@ -321,11 +331,12 @@ Table node_settings(WorkerSettings& worker) {
 
 std::string_view command_name(Command command) {
   constexpr std::array kNames = {
-      "serve",         "gateway",         "scheduler",    "worker",           "bench",
-      "adapter check", "adapter add",     "adapter list", "adapter activate", "adapter remove",
-      "adapter merge", "adapter unmerge", "backup",       "restore",          "chat",
-      "status",        "drain",           "usage",        "batch submit",     "batch run",
-      "batch list",    "batch show",      "batch cancel", "batch results"};
+      "serve",          "gateway",         "scheduler",    "worker",           "bench",
+      "adapter check",  "adapter add",     "adapter list", "adapter activate", "adapter remove",
+      "adapter merge",  "adapter unmerge", "backup",       "restore",          "chat",
+      "status",         "drain",           "usage",        "batch submit",     "batch run",
+      "batch list",     "batch show",      "batch cancel", "batch results",    "quarantine list",
+      "quarantine lift"};
   return kNames.at(static_cast<size_t>(command));
 }
 

@@ -37,6 +37,8 @@ enum class Command {
   kBatchShow,
   kBatchCancel,
   kBatchResults,
+  kQuarantineList,
+  kQuarantineLift,
 };
 // Those that run roles. The others have tables of their own.
 inline constexpr std::array kCommands = {Command::kServe, Command::kGateway, Command::kScheduler,

@@ -2,12 +2,15 @@
 #include "gateway/dispatcher.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <any>
 
 #include "gateway/api/json_text.h"
 #include "gateway/api/query.h"
+#include "gateway/api/site.h"
 #include "gateway/openapi/document.h"
 #include "gateway/routes/table.h"
 #include "gateway/tenants/keyring.h"
@@ -17,7 +20,9 @@ namespace lorafleet::gateway {
 namespace {
 
 constexpr size_t kLargeBodyBytes = 64 << 10;
-constexpr uint64_t kMaxQueuedBytes = uint64_t{256} << 20;
+constexpr size_t kHugeBodyBytes = 1 << 20;  // The memory that reading one took goes back to the system.
+constexpr uint64_t kBodyBytesPerTenant = uint64_t{64} << 20;
+constexpr uint64_t kRequestOverheadBytes = 4 << 10;
 constexpr const char* kClosedToRequests = "the gateway is shutting down";
 
 http::Response no_route(const http::Request& request) {
@@ -74,21 +79,7 @@ Caller acting_for(const Caller& holder, const http::Request& request, const Keyr
   return caller;
 }
 
-// Counts bytes as queued for as long as it lives.
-class Queued {
- public:
-  Queued(std::shared_ptr<std::atomic<uint64_t>> total, size_t bytes)
-      : total_(std::move(total)), bytes_(bytes) {
-    *total_ += bytes_;
-  }
-  Queued(const Queued&) = delete;
-  Queued& operator=(const Queued&) = delete;
-  ~Queued() { *total_ -= bytes_; }
-
- private:
-  std::shared_ptr<std::atomic<uint64_t>> total_;
-  size_t bytes_;
-};
+int threads_per_tenant() { return std::clamp<int>(std::thread::hardware_concurrency() / 2, 1, 8); }
 
 http::Response refusal(int status, const std::string& message) {
   return ApiError(status, message).response();
@@ -96,15 +87,30 @@ http::Response refusal(int status, const std::string& message) {
 
 }  // namespace
 
+Dispatcher::Dispatcher(const Services& services, bool separate_metrics, const std::string& host)
+    : services_(services),
+      separate_metrics_(separate_metrics),
+      allowed_hosts_(services.settings.allowed_hosts),
+      bodies_(std::make_shared<ByteBudget>(kBodyBytesPerTenant, "request bodies that wait to be read")),
+      small_({.threads = threads_per_tenant() + 3, .threads_per_owner = threads_per_tenant()}),
+      large_({.threads = threads_per_tenant() + 1,
+              .threads_per_owner = threads_per_tenant(),
+              .low_priority = true}) {
+  if (host != "localhost" && host.find_first_not_of("0123456789.") != std::string::npos)
+    allowed_hosts_.push_back(host);
+}
+
 http::Handlers Dispatcher::api_handlers() {
   return {.handle =
               [this](http::Request request, std::shared_ptr<http::Exchange> exchange) {
                 dispatch({std::move(request), std::move(exchange), std::chrono::steady_clock::now()});
               },
           .screen =
-              [this](const http::Request& request) {
+              [this](http::Request& request) {
                 Caller caller;
-                return screen(request, caller);
+                std::optional<http::Response> refused = screen(request, caller);
+                if (!refused && !is_probe(request)) give_room(request, caller);
+                return refused;
               },
           .streams_body = streams_body,
           .refusal = refusal};
@@ -119,16 +125,10 @@ http::Handlers Dispatcher::probe_handlers() {
           .refusal = refusal};
 }
 
-void Dispatcher::start() {
-  const int threads = std::clamp<int>(std::thread::hardware_concurrency() / 2, 1, 8);
-  small_.queue.start(threads);
-  large_.queue.start(threads);
-}
-
 void Dispatcher::stop() {
   stopping_ = true;
-  small_.queue.stop();
-  large_.queue.stop();
+  small_.stop();
+  large_.stop();
 }
 
 bool Dispatcher::is_probe(const http::Request& request) const {
@@ -140,6 +140,7 @@ bool Dispatcher::is_probe(const http::Request& request) const {
 // Its caller is set as soon as that is known, so that a refusal is logged with the tenant.
 void Dispatcher::admit(const http::Request& request, Caller& caller) const {
   if (is_probe(request) && request.path != "/metrics") return;
+  if (!services_.keys.has_keys()) require_own_site(request, allowed_hosts_, services_.is_private);
   if (request.path == kOpenapiPath) return;  // Tools that show it send no key.
   caller = services_.keys.identify(request.header("authorization"));
   const Route* route = find_route(request);
@@ -151,6 +152,9 @@ void Dispatcher::admit(const http::Request& request, Caller& caller) const {
   caller = acting_for(caller, request, services_.keys);
   if (!is_probe(request) && request.connected > turn_away_after_.load())
     throw ApiError(503, kClosedToRequests);
+  if (route == nullptr || !route->generates) return;
+  if (const std::optional<ApiError> barred = services_.link.bars().objection_to(caller, Time::clock::now()))
+    throw ApiError(*barred);
 }
 
 std::optional<http::Response> Dispatcher::screen(const http::Request& request, Caller& caller) const {
@@ -158,12 +162,32 @@ std::optional<http::Response> Dispatcher::screen(const http::Request& request, C
     admit(request, caller);
     return std::nullopt;
   } catch (const ApiError& error) {
-    const std::string trace = trace_of(request);
-    if (!is_probe(request)) RequestLog(request, trace, caller.tenant).set_status(error.status());
-    http::Response response = error.response();
-    response.headers.emplace_back(kTraceHeader, trace);
-    return response;
+    return refuse(request, caller, error);
   }
+}
+
+// The server calls `reserve_body` only while `request` is where it is now. Its copies keep the room.
+void Dispatcher::give_room(http::Request& request, const Caller& caller) const {
+  const auto claim = std::make_shared<ByteBudget::Claim>(bodies_, caller.tenant);
+  request.reserve_body = [this, &request, caller, claim](uint64_t bytes) -> std::optional<http::Response> {
+    try {
+      claim->resize(bytes + kRequestOverheadBytes);
+      return std::nullopt;
+    } catch (const ApiError& error) {
+      return refuse(request, caller, error);
+    }
+  };
+}
+
+http::Response Dispatcher::refuse(const http::Request& request, const Caller& caller,
+                                  const ApiError& error) const {
+  const std::string trace = trace_of(request);
+  if (!is_probe(request)) RequestLog(request, trace, caller.tenant).set_status(error.status());
+  if (const Route* route = find_route(request); error.status() == 429 && route != nullptr && route->generates)
+    services_.metrics.count_request(error.status(), caller.tenant);
+  http::Response response = error.response();
+  response.headers.emplace_back(kTraceHeader, trace);
+  return response;
 }
 
 void Dispatcher::dispatch(Call call) {
@@ -181,19 +205,18 @@ void Dispatcher::dispatch(Call call) {
   const Route* route = find_route(call.request);
   if (route == nullptr) return call.exchange->reply(unrouted(call.request));
   const size_t bytes = call.request.body.size();
-  Lane& lane = bytes < kLargeBodyBytes ? small_ : large_;
-  if (*lane.queued_bytes > kMaxQueuedBytes) {
-    return call.exchange->reply(
-        refusal(429, fmt::format("over {} bytes of requests wait to be read", kMaxQueuedBytes)));
-  }
-  const auto resume =
-      [this, &lane, route, exchange = call.exchange,
-       queued = std::make_shared<const Queued>(lane.queued_bytes, bytes)](std::function<void()> task) {
-        if (stopping_) return run(*route, *exchange, task);
-        lane.queue.post([this, route, exchange, queued, task = std::move(task)] {
-          if (!exchange->closed()) run(*route, *exchange, task);
-        });
-      };
+  const auto room = std::make_shared<const std::any>(std::move(call.request.reserve_body));
+  if (route->streams_body) call.exchange->keep(room);
+  const auto resume = [this, &queue = bytes < kLargeBodyBytes ? small_ : large_, route, room,
+                       exchange = call.exchange, tenant = call.caller.tenant,
+                       is_huge = bytes >= kHugeBodyBytes](std::function<void()> task) {
+    if (stopping_) return run(*route, *exchange, task);
+    queue.post(tenant, [this, route, exchange, room, is_huge, task = std::move(task)]() mutable {
+      if (!exchange->closed()) run(*route, *exchange, task);
+      task = nullptr;
+      if (is_huge) malloc_trim(0);
+    });
+  };
   call.resume = resume;
   resume([this, route, call = std::move(call)] { route->serve(services_, call); });
 }

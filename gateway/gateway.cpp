@@ -21,6 +21,7 @@ constexpr auto kServeNewFor = 5s;
 // closed.
 constexpr auto kQuietFor = 200ms;
 constexpr auto kLookEvery = 10ms;
+constexpr uint64_t kReplyBytesPerTenant = uint64_t{64} << 20;
 constexpr auto kUsagePatience = 5s;
 constexpr auto kLastUsagePatience = 500ms;  // For a gateway that is to stop at once.
 
@@ -33,8 +34,8 @@ struct Gateway::State {
         keys(settings),
         model(std::make_shared<const ServedModel>(load_served_model(role, settings))),
         metrics({role.metrics_adapters, role.metrics_tenants, std::move(scheduler_series)}),
-        link(role, settings, *model, metrics, std::move(on_fatal)),
-        front(services, role.metrics_port.has_value()),
+        link(role, settings, *model, keys, metrics, std::move(on_fatal)),
+        front(services, role.metrics_port.has_value(), role.host),
         server({.host = role.host,
                 .port = settings.port,
                 .max_body_bytes = settings.max_body_bytes,
@@ -45,7 +46,6 @@ struct Gateway::State {
                            front.probe_handlers());
     }
     services.is_private = server.on_loopback() && !keys.has_keys();
-    front.start();
     job_runner.start();
   }
 
@@ -64,8 +64,13 @@ struct Gateway::State {
   Metrics metrics;
   RelayThread link;
   TextCache texts{model, link};
-  TaskQueue job_tasks;
-  Services services{settings, model, metrics, link, texts, keys, job_tasks};
+  const int job_threads = std::clamp<int>(std::thread::hardware_concurrency() / 4, 1, 4);
+  FairQueue job_tasks{{.threads = job_threads + 1, .threads_per_owner = job_threads}};
+  Services services{
+      settings,  model,
+      metrics,   link,
+      texts,     keys,
+      job_tasks, std::make_shared<ByteBudget>(kReplyBytesPerTenant, "replies that are unfinished or unread")};
   JobRunner job_runner{services};
   Dispatcher front;
   http::Server server;

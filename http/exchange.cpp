@@ -97,6 +97,10 @@ void Exchange::on_close(std::function<void()> callback) { outbox_->on_broken(std
 
 bool Exchange::closed() const { return outbox_->broken(); }
 
+size_t Exchange::unsent_bytes() const { return outbox_->waiting_bytes(); }
+
+void Exchange::keep(std::shared_ptr<const void> owned) { outbox_->keep(std::move(owned)); }
+
 std::string Exchange::begin(const Response& response, std::string_view length_line) {
   if (on_status_ && !closed()) on_status_(response.status);
   return head_of(response, framing_.keep_alive, length_line, headers_);

@@ -50,6 +50,10 @@ class Exchange {
   void on_close(std::function<void()> callback);
   bool closed() const;
 
+  size_t unsent_bytes() const;  // That wait behind those being written.
+  // Keeps it alive until this is destroyed, and the response has left or is given up.
+  void keep(std::shared_ptr<const void> owned);
+
  private:
   std::string begin(const Response& response, std::string_view length_line);
   std::string frame(std::string_view piece) const;

@@ -41,6 +41,16 @@ bool Outbox::broken() const {
   return state_ == State::kBroken;
 }
 
+size_t Outbox::waiting_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return bytes_.size();
+}
+
+void Outbox::keep(std::shared_ptr<const void> owned) {
+  const std::lock_guard lock(mutex_);
+  kept_.push_back(std::move(owned));
+}
+
 void Outbox::wish(Wish wish) {
   const std::lock_guard lock(mutex_);
   if (state_ != State::kOpen) return;

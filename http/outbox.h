@@ -4,8 +4,10 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 namespace lorafleet::http {
 
@@ -35,6 +37,8 @@ class Outbox {
   void put(std::string bytes, State next);
   void on_broken(std::function<void()> callback);
   bool broken() const;
+  size_t waiting_bytes() const;
+  void keep(std::shared_ptr<const void> owned);
   void wish(Wish wish);  // One at a time.
 
   bool body_unread() const { return body_unread_; }
@@ -50,6 +54,7 @@ class Outbox {
   std::function<void(State)> wake_;
   std::function<void()> on_broken_;
   Wish wish_;
+  std::vector<std::shared_ptr<const void>> kept_;
   std::atomic<bool> body_unread_ = false;
   std::string bytes_;
   size_t first_piece_bytes_ = 0;

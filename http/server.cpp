@@ -34,6 +34,7 @@ constexpr uint32_t kMaxHeaderBytes = 32 << 10;
 constexpr size_t kMaxUnparsedBytes = 64 << 10;
 constexpr size_t kHeaderReadBytes = 2 << 10;
 constexpr size_t kBodyReadBytes = 64 << 10;
+constexpr size_t kStreamedBodyBytes = 512 << 10;  // About what is held of one at a time.
 constexpr milliseconds kLinger{10000};
 constexpr milliseconds kStopGrace{500};
 constexpr milliseconds kAcceptRetry{100};
@@ -93,7 +94,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parser.body_limit(UINT64_MAX);  // Until the headers show whether the body is streamed.
     Request request;
     const std::optional<Response> refused = co_await read(parser, request);
-    if (refused) co_await refuse(*refused);
+    if (refused) {
+      // The client may take a while to go.
+      request = {};
+      std::string().swap(parser.get().body());
+      co_await refuse(*refused);
+    }
     if (refused || !socket_.is_open()) co_return false;
 
     Framing framing = framing_of(parser.get());
@@ -122,12 +128,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (auto refused = handlers_.screen(request)) co_return refused;
     }
     set_busy(true);
-    if (!streamed) {
-      parser.body_limit(setup_.max_body_bytes);
-      error = co_await read_body(parser, SIZE_MAX);
+    if (!streamed) parser.body_limit(setup_.max_body_bytes);
+    // A body of no stated length is given room as it grows.
+    uint64_t bytes = parser.is_done() ? 0
+                     : streamed       ? kStreamedBodyBytes
+                                      : parser.content_length().value_or(kBodyReadBytes);
+    do {
+      if (auto refused = request.reserve_body ? request.reserve_body(bytes) : std::nullopt) co_return refused;
+      if (!streamed) error = co_await read_body(parser, std::exchange(bytes, bytes + kBodyReadBytes));
       if (error) co_return refusal_for(error);
-      request.body = std::move(parser.get().body());
-    }
+    } while (!streamed && !parser.is_done());
+    if (!streamed) request.body = std::move(parser.get().body());
     if (input_.size() == 0) input_.shrink_to_fit();
     close_never();
     co_return std::nullopt;

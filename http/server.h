@@ -26,7 +26,7 @@ struct ServerSetup {
 struct Handlers {
   std::function<void(Request, std::shared_ptr<Exchange>)> handle;
   // Optional. Sees a request before its body is read, and may refuse it.
-  std::function<std::optional<Response>(const Request&)> screen;
+  std::function<std::optional<Response>(Request&)> screen;
   // Optional. Picks the requests that are handled before their body is read. Their bodies have no limit, and
   // come through Exchange::read_body.
   std::function<bool(const Request&)> streams_body;

@@ -30,6 +30,12 @@ struct PageChange {
   int group = 0;
 };
 
+// It is made before the step's rows run.
+struct PageCopy {
+  int from = 0;
+  int to = 0;
+};
+
 // Consecutive positions of one slot: a prefill chunk, or one decode row. A slot has at most one run a step.
 struct Run {
   int slot = 0;
@@ -76,6 +82,7 @@ struct Batch {
   std::vector<Segment> logit_segments;  // Cover the logit rows, in order.
   // If set, the sampler calls it once for a mask a logit row. It may block until the step before has ended.
   std::function<std::vector<TokenMask>()> masks;
+  std::vector<PageCopy> page_copies;
 };
 
 }  // namespace lorafleet::kernels

@@ -33,6 +33,9 @@ void check_batch(const BackendSetup& setup, const Batch& batch, int pool_pages) 
               "a page has a place in the slot's tables");
     invariant(is_below(change.page, pool_pages), "a slot's page lies in the pool");
   }
+  for (const auto [from, to] : batch.page_copies)
+    invariant(from != to && is_below(from, pool_pages) && is_below(to, pool_pages),
+              "a copy joins two pages of the pool");
   int rows = 0;
   for (const Run& run : batch.runs) {
     check_slot(run.slot);

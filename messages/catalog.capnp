@@ -29,6 +29,8 @@ struct AdapterVersion {
   source @2 :Text;     # The path that it was loaded from, or "upload".
   createdS @3 :Int64;  # Unix time.
   summary @4 :ContentSummary;
+  served @5 :Bool;     # It has been the active version or the canary.
+  replaced @6 :Int32;  # The kept version that was active before it, or 0.
 }
 
 # One name. Version numbers count from 1, so 0 is none.

@@ -50,6 +50,12 @@ struct Message {
     leave @34 :Steps.Leave;
     setDrained @35 :Steps.SetDrained;
     groupMessage @36 :Steps.GroupMessage;
+    maskReady @37 :Steps.MaskReady;
+    askPermit @38 :Requests.AskPermit;
+    permitReply @39 :Requests.PermitReply;
+    returnPermit @40 :Requests.ReturnPermit;
+    storageQuotas @41 :Requests.StorageQuotas;
+    liftQuarantine @42 :Requests.LiftQuarantine;
   }
 }
 
@@ -60,12 +66,26 @@ enum PeerKind { gateway @0; worker @1; content @2; member @3; }
 # The scheduler's first one in an epoch answers a Hello, and tells the peer that epoch.
 struct Heartbeat {}
 
+# What a worker computes with.
+struct Weights {
+  digest @0 :Text;  # Of its checkpoint; empty for dummy weights.
+  form @1 :Text;    # The flags that change them as they load.
+}
+
+# What a node of a group shows node 0.
+struct GroupPass {
+  secret @0 :Text;
+  nodeRank @1 :Int32;
+}
+
 # Asks for an epoch. This and a Refusal belong to none, and have no number.
 struct Hello {
   protocol @0 :UInt32;
   kind @1 :PeerKind;
   fingerprint @2 :Text;
-  weights @3 :List(Float32);  # A sample, from a worker that has read any.
+  unused @3 :List(Float32);  # Other versions send one.
+  weights @4 :Weights $Gen.optional;
+  pass @5 :GroupPass;
 }
 
 struct Refusal {

@@ -17,6 +17,7 @@ struct File {
   bytes @3 :Int64;
   createdS @4 :Int64;
   expiresS @5 :Int64;
+  tenant @6 :Text;
 }
 
 enum Status {
@@ -67,6 +68,7 @@ struct Job {
   outputFile @10 :Text;
   errorFile @11 :Text;
   faults @12 :List(Fault);
+  tenant @13 :Text;
 }
 
 # One distinct `model` and `adapters` among a file's lines.
@@ -78,6 +80,7 @@ struct Choice {
 struct PinnedAdapter $Gen.existing("messages::AdapterChoice") {
   digest @0 :Text;
   strength @1 :Float32;
+  owner @2 :Text;
 }
 
 # The adapter of a choice that names just one, with what its ContentSummary says of its tokenizer and template.
@@ -97,6 +100,7 @@ struct Pin $Gen.root {
   alone @3 :AloneAdapter $Gen.optional;
   errorStatus @4 :Int32;  # If it meant nothing that can run.
   error @5 :Text;
+  needsKey @6 :Bool;  # A key of the tenant's own made the job, so its lines wait while the tenant has none.
 }
 
 # Where a line that is not blank lies in its file.
@@ -124,6 +128,7 @@ struct Page {
   after @0 :Text;   # An id.
   limit @1 :Int32;  # Fewer may come.
   oldestFirst @2 :Bool;
+  allTenants @3 :Bool;
 }
 
 struct ListFiles {
@@ -164,7 +169,7 @@ struct PinChoices {
 # Answered once there are lines to run or jobs to drop, however long that takes. One may wait at a time.
 # Leases end with the epoch.
 struct Lease {
-  capacity @0 :Int32;      # The most lines that the gateway holds, those of earlier calls too.
+  capacity @0 :Int32;      # The lines that the gateway wants to hold, those of earlier calls too.
   maxLineBytes @1 :Int64;  # A longer one comes without its text.
 }
 

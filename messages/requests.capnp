@@ -14,6 +14,7 @@ $Cxx.namespace("lorafleet::wire");
 struct AdapterChoice {
   digest @0 :Text;
   strength @1 :Float32 = 1;
+  owner @2 :Text;  # The tenant whose private name it has; empty for a shared one.
 }
 
 # What a request's text must match.
@@ -22,7 +23,7 @@ struct Constraint {
 
   kind @0 :Kind;
   text @1 :Text;
-  tokenizerDigest @2 :Text;  # The adapter whose own tokenizer spells the tokens; empty for the base's.
+  tokenizerDigest @2 :Text;  # The cache key of the adapter whose tokenizer spells the tokens; empty for the base's.
 }
 
 # Starts a request, or resumes it from the tokens that the gateway holds.
@@ -44,6 +45,48 @@ struct Submit {
   background @14 :Bool;    # A job's line: it takes only the capacity that other requests leave.
   trace @15 :Text;         # The id that the client and every role's log know the request by.
   constraint @16 :Constraint;
+  # The first choice of the client's request, and of this choice's prompt. Each is 0 if it has no other choice.
+  firstOfRequest @17 :UInt64 $Gen.id("RequestId");
+  firstOfPrompt @18 :UInt64 $Gen.id("RequestId");
+}
+
+# 0 is no limit.
+struct RateLimits {
+  requestsPerMinute @0 :Int64;
+  tokensPerMinute @1 :Int64;
+  concurrentRequests @2 :Int64;
+}
+
+# Comes before the choices of a request whose tenant has limits, so that they hold across gateways.
+struct AskPermit {
+  id @0 :UInt64 $Gen.id("RequestId");  # Of its first choice.
+  tenant @1 :Text;
+  limits @2 :RateLimits;
+  tokens @3 :Int64;  # To set aside.
+  background @4 :Bool;
+  resumed @5 :Bool;  # It was granted in an earlier epoch. Nothing answers it, and it only counts as running.
+}
+
+# The request has ended. The end of the epoch returns its permits too.
+struct ReturnPermit {
+  id @0 :UInt64 $Gen.id("RequestId");
+  extraTokens @1 :Int64;  # Used beyond those set aside. Negative if it used fewer.
+}
+
+struct StorageQuota {
+  tenant @0 :Text;
+  bytes @1 :UInt64;
+}
+
+# Those that the keys file sets. It replaces any earlier list, and nothing answers it.
+struct StorageQuotas {
+  quotas @0 :List(StorageQuota);
+}
+
+struct LiftQuarantine {
+  call @0 :UInt64 $Gen.id("CallId");
+  tenant @1 :Text;         # Empty for all.
+  digests @2 :List(Text);  # Likewise.
 }
 
 # Nothing answers it. Tokens already on their way still arrive.
@@ -108,6 +151,13 @@ struct Failure {
   message @2 :Text;
 }
 
+struct PermitReply {
+  id @0 :UInt64 $Gen.id("RequestId");
+  refusal @1 :Text;  # Empty if it is granted.
+  waitMs @2 :Int64;  # Until it would be.
+  barsAll @3 :Bool;  # No request of the tenant would be granted sooner, however small.
+}
+
 # Answers any call. It follows the CatalogChange that the call caused.
 struct CallReply {
   call @0 :UInt64 $Gen.id("CallId");
@@ -116,6 +166,7 @@ struct CallReply {
   changed @3 :List(Text);    # The names that an upload or a restore changed.
   unchanged @4 :List(Text);  # The names that it left as they were.
   bytes @5 :Data;            # Of a file, a backup or a service's answer.
+  leftOut @6 :List(Text);    # What a restored backup lacks, and why.
 }
 
 struct ReplicaStatus {
@@ -147,10 +198,12 @@ struct ReplicaStatus {
   pinnedPages @25 :Int32;  # KV, and the adapters of admitted requests: what cannot be evicted.
 }
 
-# An adapter that one tenant may not use for now, because it crashed a worker while it ran alone.
+# A request or an adapter that one tenant may not use for now, because it crashed workers while it ran alone.
 struct Quarantined {
   tenant @0 :Text;
   digest @1 :Text;  # Empty for a request to the base.
+  wholeAdapter @2 :Bool;
+  secondsLeft @3 :Int64;
 }
 
 # Answers a StatusQuery. Also sent, with call 0, after the first catalog and when a replica joins or leaves.

@@ -49,6 +49,12 @@ struct PageChange {
   group @3 :Int32;  # The cache group.
 }
 
+# It is made before the step's rows run. A choice so gets the last, unfilled page of a prompt that another computed.
+struct PageCopy {
+  from @0 :Int32;
+  to @1 :Int32;
+}
+
 # Consecutive positions of one slot. It names no token: those lie on the device.
 struct Run {
   slot @0 :Int32;
@@ -75,6 +81,7 @@ struct Step {
   pageChanges @2 :List(PageChange);
   runs @3 :List(Run);
   segments @4 :List(Segment);
+  pageCopies @5 :List(PageCopy);
 }
 
 struct RunResult {
@@ -89,7 +96,7 @@ struct StepResult {
 
 struct PlaceAdapter {
   resident @0 :UInt64 $Gen.id("ResidentId");
-  digest @1 :Text;
+  digest @1 :Text;  # Its cache key: see cache_key.h.
   pages @2 :List(Int32);
 }
 
@@ -109,7 +116,7 @@ struct EvictAdapter {
 
 # A waiting request will need the adapter: bring it as far as the host cache. Nothing answers it.
 struct PrefetchAdapter {
-  digest @0 :Text;
+  digest @0 :Text;  # Its cache key.
 }
 
 # Makes the weights the base's plus these, which may be none. No step is in flight, or sent before the answer.
@@ -126,6 +133,8 @@ struct PrepareConstraint {
   id @0 :UInt64 $Gen.id("ConstraintId");
   constraint @1 :Requests.Constraint;
   stopTokens @2 :List(Int32);
+  tenant @3 :Text;
+  request @4 :UInt64 $Gen.id("RequestId");  # Constraints with the same one share an allowance of time.
 }
 
 struct ConstraintPrepared {
@@ -133,7 +142,13 @@ struct ConstraintPrepared {
   error @1 :Text;  # Empty if slots may use it.
 }
 
-# No later slot is opened with it; open ones keep it. It may not be prepared yet.
+# The mask that a row sat out a step for has been found. It may come before that step's result.
+struct MaskReady {
+  id @0 :UInt64 $Gen.id("ConstraintId");
+  incarnation @1 :UInt64;  # Of that row's run.
+}
+
+# Its request has ended. It may not be prepared yet.
 struct DropConstraint {
   id @0 :UInt64 $Gen.id("ConstraintId");
 }

@@ -9,6 +9,8 @@ namespace lorafleet::model {
 
 inline constexpr Token kDeadEnd = -2;
 inline constexpr Token kMaskTooSlow = -3;
+// This one is no failure. The row's mask was late, so it drew nothing, and runs again after a MaskReady.
+inline constexpr Token kMaskPending = -4;
 
 // The message of the request's 400; empty for any other token.
 constexpr std::string_view constraint_failure(Token token) {

@@ -1,4 +1,4 @@
-// What the router tells a batcher.
+// What the router tells a batcher, and the store.
 #pragma once
 
 #include <string>
@@ -24,5 +24,18 @@ struct Drain {
 
 using Order =
     std::variant<Request, Withdraw, Retire, Drain, messages::MergeAdapters, messages::PrefetchAdapter>;
+
+// Something to remember through a restart. An empty value forgets it.
+struct SaveFact {
+  std::string key;
+  std::string value;
+};
+
+// A worker could not load it, so its stored files may be damaged.
+struct VerifyContent {
+  std::string digest;
+};
+
+using StoreOrder = std::variant<SaveFact, VerifyContent>;
 
 }  // namespace lorafleet::scheduler

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,7 @@ struct Report {
   std::vector<StageChange> stages;
   std::vector<TicketProgress> progress;
   std::vector<TicketFailure> failures;
+  std::set<std::string> unloadable;  // The cache keys of adapters that the worker could not load.
   messages::ReplicaStatus status;
   std::vector<ResidenceChange> residences;
   std::optional<messages::AdaptersMerged> merged;

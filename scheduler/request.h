@@ -51,6 +51,14 @@ struct Request {
   int next_position() const { return scoring() ? submit.score_from : length(); }
   bool scoring() const { return generated() == 0 && submit.score_from > 0 && submit.score_from < length(); }
 
+  // Names the prompt that it is about to compute, if other choices have that too; otherwise 0. A short prompt
+  // is not worth the steps that they would wait for it.
+  messages::RequestId shared_prompt() const {
+    constexpr int kLeastSharedTokens = 24;
+    const bool shares = generated() == 0 && !scoring() && submit.prompt_length >= kLeastSharedTokens;
+    return shares ? submit.first_of_prompt : messages::RequestId{};
+  }
+
   // Takes the token at next_position().
   void confirm(model::Token token) {
     if (scoring()) {

@@ -1,8 +1,11 @@
 // Wires the scheduler role together.
 #include "scheduler/scheduler.h"
 
+#include <spdlog/spdlog.h>
+
 #include "hub/locate.h"
 #include "model/checkpoint.h"
+#include "model/weights_digest.h"
 #include "monitoring/endpoint.h"
 #include "scheduler/actors/switchboard.h"
 #include "scheduler/cluster/weights.h"
@@ -31,6 +34,22 @@ BaseModel base_model(const config::RoleSettings& role, const model::ModelSpec& s
           .text_folder = [folder] { return folder(model::ModelFiles::kText); }};
 }
 
+// Empty if the scheduler has only the model's small files.
+std::string own_digest(const std::filesystem::path& folder, const config::RoleSettings& role) try {
+  return model::digest_weights(folder, role.digest_cache_dir);
+} catch (const InputError& error) {
+  spdlog::debug("the scheduler has no weights of its own: {}", error.what());
+  return "";
+}
+
+ClusterWeights settle_weights(Store& store, const std::string& own, const std::string& accepted) {
+  // With no adapter stored, the scheduler's own weights change the meaning of no name.
+  const bool is_free = !own.empty() && !store.has_adapters();
+  ClusterWeights weights({.own = own, .stored = is_free ? "" : store.base_digest(), .accepted = accepted});
+  store.set_base_digest(weights.digest());
+  return weights;
+}
+
 std::unique_ptr<Router> open_router(Store& store, const RouterLimits& limits) {
   auto router = std::make_unique<Router>(limits);
   router->on_store_change(store.open(), std::chrono::steady_clock::now());
@@ -51,15 +70,14 @@ struct Scheduler::State {
   State(const config::RoleSettings& role, const config::SchedulerSettings& settings)
       : model_folder(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig)),
         spec(model::read_spec(model_folder)),
-        listener(
-            {.endpoint = settings.listen,
-             .fingerprint = fingerprint_of(spec),
-             .timeout_ms = role.link_timeout_ms,
-             .keys = role.link_keys,
-             .objection_to_weights = [this](const auto& sample) { return weights.objection_to(sample); }}),
+        listener({.endpoint = settings.listen,
+                  .fingerprint = fingerprint_of(spec),
+                  .timeout_ms = role.link_timeout_ms,
+                  .keys = role.link_keys,
+                  .objection_to = [this](const messages::Hello& hello) { return objection_to(hello); }}),
         store(settings, base_model(role, spec)),
-        jobs(settings.data_dir),
-        weights(model_folder, fingerprint_of(spec), settings.data_dir),
+        jobs(settings.data_dir, store.room()),
+        weights(settle_weights(store, own_digest(model_folder, role), settings.new_base)),
         switchboard(listener, store, jobs,
                     open_router(store, {.vocab = spec.vocab,
                                         .max_model_len = context_length(spec, role.max_model_len),
@@ -70,12 +88,19 @@ struct Scheduler::State {
                      .overdue = std::chrono::milliseconds(settings.overdue_ms),
                      .prefix_cache = settings.prefix_cache},
                     scaling_policy(settings)) {
+    switchboard.start();
     if (role.metrics_port) {
       probes.emplace(
           role.host, *role.metrics_port,
           monitoring::Probes{.ready = [] { return true; },
                              .metrics = [this] { return switchboard.metrics().text(switchboard.status()); }});
     }
+  }
+
+  std::optional<std::string> objection_to(const messages::Hello& hello) {
+    if (!hello.weights) return std::nullopt;
+    return weights.objection_to(*hello.weights,
+                                [this](const std::string& digest) { switchboard.save({kBaseFact, digest}); });
   }
 
   std::filesystem::path model_folder;

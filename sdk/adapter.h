@@ -23,6 +23,8 @@ struct AdapterVersion {
   std::vector<std::string> warnings;
   std::vector<std::string> resident;  // The replicas that have it in their pools.
   std::string error;                  // Why it is not served; empty if it is.
+  bool served = false;                // It has been active or the canary.
+  std::optional<int> replaced;        // The version that was active before it.
 };
 
 struct Adapter {
@@ -65,6 +67,7 @@ struct RestoreOptions {
 struct Restored {
   std::vector<std::string> restored;
   std::vector<std::string> unchanged;
+  std::vector<std::string> left_out;  // What was damaged when the backup was made.
   std::string json;
 };
 

@@ -205,6 +205,10 @@ Drain Client::drain(const std::string& replica) {
   return connection_->ask({.method = "POST", .target = "/v1/cluster/drain", .body = &body}, read_drain);
 }
 
+std::string Client::lift_quarantine(const std::string& adapter) {
+  return connection_->ask_for_line("/v1/cluster/lift", write_lift(adapter));
+}
+
 Drain Client::undrain(const std::string& replica) {
   JsonBody body(write_drain(replica, true));
   return connection_->ask({.method = "POST", .target = "/v1/cluster/drain", .body = &body}, read_drain);

@@ -100,6 +100,8 @@ class Client {
   // Returns once the replica's requests have moved to others. It takes no more until undrain().
   Drain drain(const std::string& replica);
   Drain undrain(const std::string& replica);
+  // Ends the quarantines of one adapter, or all if it is empty. Returns the server's line of text.
+  std::string lift_quarantine(const std::string& adapter = {});
 
  private:
   class Connection;

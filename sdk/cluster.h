@@ -29,6 +29,9 @@ struct Quarantined {
   std::string tenant;
   std::string digest;  // Empty for the base.
   std::vector<std::string> adapters;
+  std::string scope;  // "request" or "adapter".
+  int64_t seconds_left = 0;
+  std::string json;
 };
 
 struct Cluster {

@@ -51,9 +51,16 @@ std::optional<Cluster> read_cluster(std::string_view body) {
       take(entry, "tenant", quarantined.tenant);
       take(entry, "digest", quarantined.digest);
       take(entry, "adapters", quarantined.adapters);
+      take(entry, "scope", quarantined.scope);
+      take(entry, "seconds_left", quarantined.seconds_left);
+      quarantined.json = text_of(entry);
     }
     return cluster;
   });
+}
+
+std::string write_lift(const std::string& adapter) {
+  return text_of(adapter.empty() ? Json::object() : Json{{"adapter", adapter}});
 }
 
 std::optional<Drain> read_drain(std::string_view body) {

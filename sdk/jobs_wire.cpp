@@ -67,7 +67,9 @@ std::string write_job(const std::string& file_id, const JobOptions& options) {
 // A bad line is for the server to report, so it is passed over.
 std::string endpoint_in(const std::filesystem::path& lines) {
   std::ifstream file(lines, std::ios::binary);
-  for (std::string line; std::getline(file, line);) {
+  for (std::istreambuf_iterator<char> next(file), end; next != end;) {
+    std::string line;
+    for (char byte = 0; next != end && (byte = *next++) != '\n' && byte != '\r';) line += byte;
     const Json json = Json::parse(line, nullptr, false);
     const Json& url = member(json, "url");
     if (url == kChatRoute || url == kCompletionsRoute) return url.get<std::string>();

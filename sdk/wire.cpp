@@ -24,6 +24,8 @@ AdapterVersion version_from(const Json& json) {
   take(json, "warnings", version.warnings);
   take(json, "resident", version.resident);
   take(json, "error", version.error);
+  take(json, "served", version.served);
+  take_version(json, "replaced", version.replaced);
   return version;
 }
 
@@ -57,6 +59,7 @@ std::optional<Restored> read_restored(std::string_view body) {
     Restored restored{.json = text_of(json)};
     json.at("restored").get_to(restored.restored);
     json.at("unchanged").get_to(restored.unchanged);
+    take(json, "left_out", restored.left_out);
     return restored;
   });
 }

@@ -36,6 +36,7 @@ std::optional<Page<Job>> read_jobs(std::string_view body);
 std::string endpoint_in(const std::filesystem::path& lines);
 
 std::string write_drain(const std::string& replica, bool undo);
+std::string write_lift(const std::string& adapter);
 std::string write_job(const std::string& file_id, const JobOptions& options);
 std::string write_change(const AdapterChange& change);
 std::string write_merge(const std::string& replica, const std::optional<std::string>& stack);

@@ -7,10 +7,19 @@
 
 namespace lorafleet::text {
 
-Tokenizer Tokenizer::load(const Files& files) {
+Tokenizer Tokenizer::load(const Files& files, const Tokenizer* base) {
   const JsonNode file = files.json("tokenizer.json");
-  return Tokenizer(std::make_shared<const Pipeline>(file, TokenizerConfig::load(files)));
+  const auto pipeline = std::make_shared<Pipeline>(file, TokenizerConfig::load(files));
+  constexpr size_t kTablesPerToken = 4;
+  pipeline->own_bytes = kTablesPerToken * kBytesPerEntry * pipeline->tokens.size();
+  if (base != nullptr) {
+    pipeline->own_bytes = pipeline->model.share_with(base->pipeline_->model) +
+                          kBytesPerEntry * pipeline->tokens.share_with(base->pipeline_->tokens);
+  }
+  return Tokenizer(pipeline);
 }
+
+size_t Tokenizer::own_bytes() const { return pipeline_->own_bytes; }
 
 Tokenizer Tokenizer::load(const std::filesystem::path& folder) { return load(Files(folder)); }
 
@@ -58,7 +67,7 @@ bool Tokenizer::is_special(int32_t id) const {
   return token != nullptr && token->special;
 }
 
-int32_t Tokenizer::vocabulary_size() const { return static_cast<int32_t>(pipeline_->tokens.size()); }
+int32_t Tokenizer::vocabulary_size() const { return pipeline_->tokens.size(); }
 const std::optional<SpecialToken>& Tokenizer::bos() const { return pipeline_->bos; }
 const std::optional<SpecialToken>& Tokenizer::eos() const { return pipeline_->eos; }
 
@@ -75,7 +84,7 @@ bool Tokenizer::works_like(const Tokenizer& other, std::optional<int32_t> except
            decode(ids, SkipSpecial::kYes) == other.decode(ids, SkipSpecial::kYes);
   };
   const auto is_added = [](const Pipeline& pipeline, int32_t id) {
-    return id < pipeline.added.size() && !pipeline.added.spelling(id).empty();
+    return id < pipeline.tokens.size() && pipeline.tokens[id].added;
   };
   for (int32_t id = 0; id < std::max(vocabulary_size(), other.vocabulary_size()); ++id) {
     if (id == except) continue;

@@ -29,8 +29,11 @@ class Tokenizer {
  public:
   // Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and
   // config.json. Throws InputError naming whatever is missing, malformed or not supported.
-  static Tokenizer load(const Files& files);
+  // With a `base`, which was loaded without one, it keeps only what differs from that.
+  static Tokenizer load(const Files& files, const Tokenizer* base = nullptr);
   static Tokenizer load(const std::filesystem::path& folder);
+
+  size_t own_bytes() const;  // About what it does not share with a base.
 
   // Throws InputError if `text` is not UTF-8.
   std::vector<int32_t> encode(std::string_view text, AddSpecial add_special) const;

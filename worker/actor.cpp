@@ -98,10 +98,12 @@ class NodeImpl : public NodeActor::base {
     batches.reserve(residents_.size());
     for (const Residents& own : residents_) batches.push_back(batch_of(step, own));
     StepRunner::OnResult on_result = context_.constraints.attach(
-        step, batches.front(), [&context = context_, epoch](messages::StepResult result) {
+        step, batches.front(),
+        [&context = context_, epoch](messages::StepResult result) {
           context.send(epoch, std::move(result));
           ++context.steps;
-        });
+        },
+        [&context = context_, epoch](messages::MaskReady ready) { context.send(epoch, ready); });
     context_.ranks.run(std::move(step), std::move(batches), std::move(on_result));
   }
 

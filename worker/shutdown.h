@@ -5,7 +5,7 @@
 #include <stop_token>
 #include <utility>
 
-#include "base/task_queue.h"
+#include "base/threads/task_queue.h"
 
 namespace lorafleet::worker {
 

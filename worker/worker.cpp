@@ -8,7 +8,7 @@
 
 #include "hub/locate.h"
 #include "model/quantization/scheme.h"
-#include "model/weight_sample.h"
+#include "model/weights_digest.h"
 #include "monitoring/endpoint.h"
 #include "worker/actor.h"
 #include "worker/engine/memory_plan.h"
@@ -30,6 +30,11 @@ model::ModelSpec read_checked_spec(const config::RoleSettings& role, const confi
   check_split(spec, settings);
   if (!settings.merge.empty()) check_mergeable(spec);
   return spec;
+}
+
+std::string rounding_of(const model::ModelSpec& spec) {
+  return spec.quantization.at_load ? "--quantization to " + spec.quantization.description
+                                   : "no --quantization";
 }
 
 std::string name_of(const config::WorkerSettings& settings) {
@@ -112,8 +117,7 @@ struct Worker::State {
     // Check this now, because only node 0 greets the scheduler once the group has formed.
     open_weights(role, settings);
     Meeting meeting = meet(scheduler, role, settings, setup, device);
-    return std::make_unique<Group>(std::move(meeting), settings, milliseconds(role.link_timeout_ms),
-                                   shutdown);
+    return std::make_unique<Group>(std::move(meeting), settings, shutdown);
   }
 
   kernels::GroupSetup group_setup(const config::WorkerSettings& settings) const {
@@ -126,10 +130,14 @@ struct Worker::State {
   }
 
   void open_weights(const config::RoleSettings& role, const config::WorkerSettings& settings) {
-    if (checkpoint || settings.load_format == config::LoadFormat::kDummy) return;
+    if (scheduler.weights) return;
+    if (settings.load_format == config::LoadFormat::kDummy) {
+      scheduler.weights = {.form = "--load-format dummy and " + rounding_of(spec)};
+      return;
+    }
     const auto folder = model::locate_model(role.model, role.revision, model::ModelFiles::kWeights);
     checkpoint.emplace(folder, spec);
-    scheduler.weights = model::sample_weights(folder);
+    scheduler.weights = {model::digest_weights(folder, role.digest_cache_dir), rounding_of(spec)};
   }
 
   int load(const config::RoleSettings& role, const config::WorkerSettings& settings) {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include <numeric>
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 
 namespace lorafleet::model {
 namespace {

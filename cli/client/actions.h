@@ -26,6 +26,8 @@ Exit restore(const Options& options);
 Exit chat(const Options& options);
 Exit status(const Options& options);
 Exit drain(const Options& options);
+Exit list_quarantine(const Options& options);
+Exit lift_quarantine(const Options& options);
 Exit usage(const Options& options);
 Exit submit_job(const Options& options);
 Exit run_job(const Options& options);

@@ -175,12 +175,13 @@ class Uploader {
     const sdk::AdapterVersion& found = verdict.found;
     const std::string id = fmt::format("{}@{}", one_line(verdict.name), found.version);
     if (verdict.kind == kUnchanged) {
-      fmt::print("{} is unchanged\n", id);
+      print_output("{} is unchanged\n", id);
     } else {
-      fmt::print("{} is {}: {}, {}{}\n", id, options_.stage ? "staged" : "active", format_bytes(found.bytes),
-                 found.ranks.empty() ? "" : fmt::format("rank {} on ", ranks_of(found)),
-                 one_line(targets_of(found)));
-      for (const std::string& note : notes_on(found)) fmt::print("    {}\n", one_line(note));
+      print_output("{} is {}: {}, {}{}\n", id, options_.stage ? "staged" : "active",
+                   format_bytes(found.bytes),
+                   found.ranks.empty() ? "" : fmt::format("rank {} on ", ranks_of(found)),
+                   one_line(targets_of(found)));
+      for (const std::string& note : notes_on(found)) print_output("    {}\n", one_line(note));
     }
     std::fflush(stdout);
   }
@@ -204,10 +205,11 @@ Exit add(const Options& options) {
   const std::vector<Verdict> verdicts = uploader.run();
   const auto count = [&](Verdict::Kind kind) { return std::ranges::count(verdicts, kind, &Verdict::kind); };
   if (options.json && !verdicts.empty()) {
-    fmt::print("{}\n", json_verdicts(verdicts));
+    print_output("{}\n", json_verdicts(verdicts));
   } else if (!options.all.empty() && !verdicts.empty()) {
-    fmt::print("\n{} added, {} unchanged, {} refused{}\n", count(kAdded), count(kUnchanged), count(kRefused),
-               uploader.failure() ? "; stopped early, and --skip-unchanged goes on from here" : "");
+    print_output("\n{} added, {} unchanged, {} refused{}\n", count(kAdded), count(kUnchanged),
+                 count(kRefused),
+                 uploader.failure() ? "; stopped early, and --skip-unchanged goes on from here" : "");
   }
   std::fflush(stdout);
   if (uploader.failure()) std::rethrow_exception(uploader.failure());

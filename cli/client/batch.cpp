@@ -86,7 +86,7 @@ Exit deliver(sdk::Client& client, const sdk::Job& job, const Options& options) {
     if (!options.errors.empty()) fetch(client, job.error_file_id, options.errors);
   }
   if (options.json && is_file_name(options.output) && options.errors != kStandardOutput)
-    fmt::print("{}\n", job.json);
+    print_output("{}\n", job.json);
   fmt::print(stderr, "{}\n", summary_of(job));
   if (options.errors.empty() && !job.error_file_id.empty())
     fmt::print(stderr, "`lorafleet batch results {} --errors FILE` gives the causes\n", one_line(job.id));
@@ -115,7 +115,7 @@ void print_jobs(const std::vector<sdk::Job>& jobs) {
 Exit submit_job(const Options& options) {
   sdk::Client client(options.server);
   const sdk::Job job = submit(client, options);
-  fmt::print("{}\n", options.json ? job.json : one_line(job.id));
+  print_output("{}\n", options.json ? job.json : one_line(job.id));
   return job.status == "failed" ? verdict_on(job) : Exit::kDone;
 }
 
@@ -137,7 +137,7 @@ Exit list_jobs(const Options& options) {
   options.require(options.operands.empty(), "no argument");
   const std::vector<sdk::Job> jobs = sdk::Client(options.server).jobs(options.limit);
   if (options.json) {
-    fmt::print("{{\"batches\":{}}}\n", json_objects(jobs));
+    print_output("{{\"batches\":{}}}\n", json_objects(jobs));
   } else {
     print_jobs(jobs);
   }
@@ -149,7 +149,7 @@ Exit show_job(const Options& options) {
   sdk::Job job = client.job(only_operand(options, "one ID"));
   if (options.wait) job = follow(client, job);
   if (options.json) {
-    fmt::print("{}\n", job.json);
+    print_output("{}\n", job.json);
   } else {
     print_jobs({job});
   }
@@ -163,13 +163,13 @@ Exit cancel_jobs(const Options& options) {
   for (const std::string& id : options.operands) {
     try {
       jobs.push_back(client.cancel_job(id));
-      if (!options.json) fmt::print("{}\n", summary_of(jobs.back()));
+      if (!options.json) print_output("{}\n", summary_of(jobs.back()));
     } catch (const sdk::Error& error) {
       if (error.kind() != sdk::Error::Kind::kRefused) throw;
       print_error(one_line(error.what()));
     }
   }
-  if (options.json) fmt::print("{{\"batches\":{}}}\n", json_objects(jobs));
+  if (options.json) print_output("{{\"batches\":{}}}\n", json_objects(jobs));
   return jobs.size() == options.operands.size() ? Exit::kDone : Exit::kRefused;
 }
 

@@ -87,7 +87,7 @@ class Conversation {
     try {
       const sdk::Sink on_text = [&](std::string_view text) {
         answer += text;
-        show(text);
+        write_output(text);
       };
       const sdk::Reply reply = client_.chat(messages, request_, options_.json ? nullptr : on_text,
                                             [](uint64_t, uint64_t) { Interrupts::throw_if_seen(); });
@@ -126,15 +126,6 @@ class Conversation {
   }
 
  private:
-  // A model's text must not drive the terminal.
-  static void show(std::string_view text) {
-    std::string shown(text);
-    if (isatty(STDOUT_FILENO) == 1) {
-      std::erase_if(shown, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
-    }
-    write_output(shown);
-  }
-
   std::string partner() const {
     std::string names = request_.model;
     for (const sdk::StackItem& item : request_.adapters) names += (names.empty() ? "" : "+") + item.name;

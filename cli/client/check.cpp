@@ -65,7 +65,7 @@ void print_verdicts(const std::vector<Verdict>& verdicts, size_t refused) {
                     is_ok ? notes_on(found) : std::vector{reason}});
   }
   print_table(rows);
-  if (verdicts.size() > 1) fmt::print("\n{} ok, {} refused\n", verdicts.size() - refused, refused);
+  if (verdicts.size() > 1) print_output("\n{} ok, {} refused\n", verdicts.size() - refused, refused);
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ Exit check(const Options& options) {
   const std::vector<Verdict> verdicts = judge_all(base, sources, options);
   const size_t refused = std::ranges::count(verdicts, kRefused, &Verdict::kind);
   if (options.json) {
-    fmt::print("{}\n", json_verdicts(verdicts));
+    print_output("{}\n", json_verdicts(verdicts));
   } else {
     print_verdicts(verdicts, refused);
   }

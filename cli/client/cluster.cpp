@@ -1,4 +1,4 @@
-// `lorafleet status`, `drain` and `usage`.
+// `lorafleet status`, `drain`, `quarantine` and `usage`.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -33,20 +33,24 @@ void print_replicas(const std::vector<sdk::Replica>& replicas) {
   print_table(rows);
 }
 
+std::string what_is_barred(const sdk::Quarantined& held) {
+  const std::string adapter =
+      held.adapters.empty() ? held.digest : fmt::format("{}", fmt::join(held.adapters, ", "));
+  return held.scope == "adapter" ? adapter : "a request to " + (adapter.empty() ? "the base" : adapter);
+}
+
 void print_cluster(const sdk::Cluster& cluster, size_t ready) {
   print_replicas(cluster.replicas);
-  fmt::print("\n{} of {} ready, {} wanted; {} unplaced, {} to do\n", ready,
-             counted(cluster.replicas.size(), "replica"), cluster.desired_replicas,
-             counted(cluster.unplaced, "request"), counted(cluster.job_lines, "job line"));
+  print_output("\n{} of {} ready, {} wanted; {} unplaced, {} to do\n", ready,
+               counted(cluster.replicas.size(), "replica"), cluster.desired_replicas,
+               counted(cluster.unplaced, "request"), counted(cluster.job_lines, "job line"));
   if (cluster.lost_replicas > 0) {
-    fmt::print("{} lost and {} moved since the scheduler started\n",
-               counted(cluster.lost_replicas, "replica"), counted(cluster.failovers, "request"));
+    print_output("{} lost and {} moved since the scheduler started\n",
+                 counted(cluster.lost_replicas, "replica"), counted(cluster.failovers, "request"));
   }
-  for (const auto& [tenant, digest, adapters] : cluster.quarantined) {
-    std::string what = fmt::format("{}", fmt::join(adapters, ", "));
-    if (what.empty()) what = digest.empty() ? "a request to the base" : digest;
-    fmt::print("quarantined{}: {}\n", tenant.empty() ? "" : " for " + one_line(tenant), one_line(what));
-  }
+  for (const sdk::Quarantined& held : cluster.quarantined)
+    print_output("quarantined{}: {}\n", held.tenant.empty() ? "" : " for " + one_line(held.tenant),
+                 one_line(what_is_barred(held)));
 }
 
 void print_usage(const sdk::Usage& usage, bool hourly) {
@@ -67,9 +71,9 @@ void print_usage(const sdk::Usage& usage, bool hourly) {
   }
   print_table(rows);
   const sdk::UsageCounts& total = usage.total;
-  fmt::print("\n{}: {} ({} cached) and {}\n", counted(total.requests, "request"),
-             counted(total.prompt_tokens, "prompt token"), total.cached_tokens,
-             counted(total.completion_tokens, "completion token"));
+  print_output("\n{}: {} ({} cached) and {}\n", counted(total.requests, "request"),
+               counted(total.prompt_tokens, "prompt token"), total.cached_tokens,
+               counted(total.completion_tokens, "completion token"));
 }
 
 }  // namespace
@@ -79,7 +83,7 @@ Exit status(const Options& options) {
   const sdk::Cluster cluster = sdk::Client(options.server).cluster();
   const size_t ready = std::ranges::count(cluster.replicas, "ready", &sdk::Replica::state);
   if (options.json) {
-    fmt::print("{}\n", cluster.json);
+    print_output("{}\n", cluster.json);
   } else if (cluster.scheduler_connected) {
     print_cluster(cluster, ready);
   }
@@ -94,7 +98,33 @@ Exit drain(const Options& options) {
   sdk::Client client(options.server);
   const std::string& id = options.operands.front();
   const sdk::Drain result = options.undo ? client.undrain(id) : client.drain(id);
-  fmt::print("{}\n", options.json ? result.json : one_line(result.replica + " is " + result.state));
+  print_output("{}\n", options.json ? result.json : one_line(result.replica + " is " + result.state));
+  return Exit::kDone;
+}
+
+Exit list_quarantine(const Options& options) {
+  options.require(options.operands.empty(), "no argument");
+  const sdk::Cluster cluster = sdk::Client(options.server).cluster();
+  if (!cluster.scheduler_connected) {
+    print_error("the gateway has no scheduler");
+    return Exit::kUnavailable;
+  }
+  if (options.json) {
+    print_output("{{\"quarantined\":{}}}\n", json_objects(cluster.quarantined));
+    return Exit::kDone;
+  }
+  std::vector<Row> rows = {{{"TENANT", "BARRED", "SECONDS LEFT"}}};
+  for (const sdk::Quarantined& held : cluster.quarantined)
+    rows.push_back({{held.tenant, what_is_barred(held), std::to_string(held.seconds_left)}});
+  print_table(rows);
+  return Exit::kDone;
+}
+
+Exit lift_quarantine(const Options& options) {
+  options.require(options.operands.size() <= 1, "at most one ADAPTER");
+  const std::string line =
+      sdk::Client(options.server).lift_quarantine(options.operands.empty() ? "" : options.operands.front());
+  print_output("{}\n", options.json ? fmt::format("{{\"message\":{}}}", json_text(line)) : one_line(line));
   return Exit::kDone;
 }
 

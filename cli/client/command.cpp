@@ -16,7 +16,7 @@ namespace {
 using enum config::Command;
 
 // The first words of commands that have two.
-constexpr auto kFamilies = std::to_array<std::string_view>({"adapter", "batch"});
+constexpr auto kFamilies = std::to_array<std::string_view>({"adapter", "batch", "quarantine"});
 
 struct Entry {
   config::Command command;
@@ -57,8 +57,8 @@ constexpr auto kEntries = std::to_array<Entry>({
      "  lorafleet adapter unmerge  --replica ID                            gives it the base's weights again\n",
      "The replica then serves the base and every adapter."},
     {kBackup, backup,
-     "  lorafleet backup FILE   saves a running server's catalog as a tar\n",
-     "FILE appears, or is replaced, only once it is whole and on the disk."},
+     "  lorafleet backup FILE   saves a running server's adapters, jobs and usage as a tar\n",
+     "FILE appears, or is replaced, only once it is whole and on the disk. What is damaged is left out, and named."},
     {kRestore, restore,
      "  lorafleet restore FILE [--replace]   puts a backup into a running server\n",
      "It restores all of the backup or nothing. Names that are not in it stay."},
@@ -75,6 +75,12 @@ constexpr auto kEntries = std::to_array<Entry>({
      "  lorafleet drain REPLICA          moves its requests to other replicas, and gives it no more\n"
      "  lorafleet drain REPLICA --undo   puts it back to work\n",
      "It returns once the replica has no request, and its worker may then be stopped. `lorafleet status` lists the ids."},
+    {kQuarantineList, list_quarantine,
+     "  lorafleet quarantine list             lists the requests and adapters that are barred for crashing workers\n",
+     "It needs an operator's key, if the server has keys."},
+    {kQuarantineLift, lift_quarantine,
+     "  lorafleet quarantine lift [ADAPTER]   ends those of one adapter, or all\n",
+     "With --tenant, it ends only that tenant's. Lines of jobs that waited then go on."},
     {kUsage, usage,
      "  lorafleet usage [ADAPTER] [--start TIME] [--end TIME]   counts requests and tokens by tenant and adapter\n",
      "TIME is 2026-01-31, 2026-01-31T12:00:00Z or Unix seconds. An operator sees all tenants."},
@@ -154,7 +160,7 @@ Exit dispatch(std::vector<std::string>& arguments, const config::Environment& en
   }
   const Entry& entry = take_entry(arguments);
   if (std::ranges::any_of(arguments, is_help)) {
-    fmt::print("{}", help_of(entry));
+    print_output("{}", help_of(entry));
     return Exit::kDone;
   }
   return entry.action(read_options(entry.command, arguments, environment));

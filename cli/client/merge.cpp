@@ -87,18 +87,18 @@ Exit merge_checkpoint(const Options& options) {
                json_text(options.output), dtype, summary.bytes, summary.shards, summary.vocab,
                summary.untied);
   } else {
-    fmt::print("{} holds the merged model: {} of {} in {}{}\n", one_line(options.output),
-               format_bytes(summary.bytes), dtype, counted(summary.shards, "file"),
-               summary.untied ? ", with the head untied from the embedding" : "");
+    print_output("{} holds the merged model: {} of {} in {}{}\n", one_line(options.output),
+                 format_bytes(summary.bytes), dtype, counted(summary.shards, "file"),
+                 summary.untied ? ", with the head untied from the embedding" : "");
   }
   return Exit::kDone;
 }
 
 Exit print_switch(const Options& options, const std::string& line) {
   if (options.json) {
-    fmt::print("{{\"replica\":{},\"message\":{}}}\n", json_text(options.replica), json_text(line));
+    print_output("{{\"replica\":{},\"message\":{}}}\n", json_text(options.replica), json_text(line));
   } else {
-    fmt::print("{}\n", one_line(line));
+    print_output("{}\n", one_line(line));
   }
   return Exit::kDone;
 }

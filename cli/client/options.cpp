@@ -187,7 +187,7 @@ config::Table make_table(Options& options) {
   add({kBatchList}, {{"limit", count(options.limit, 1, INT_MAX), "The most jobs to list"}});
   sdk::Server& server = options.server;
   add({kList, kActivate, kRemove, kAdd, kUsage, kBatchSubmit, kBatchRun, kBatchList, kBatchShow, kBatchCancel,
-       kBatchResults, kChat},
+       kBatchResults, kChat, kQuarantineLift},
       {{"tenant", text(server.tenant, "NAME"), "The tenant that an operator's key acts for"}});
   add({options.command == kCheck ? kAdd : options.command},
       {{"url", parsed(server.url, ValueKind::kText, "URL", server.url, config::parse_url), "The server"},

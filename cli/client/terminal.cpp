@@ -5,11 +5,13 @@
 #include <fmt/format.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/utf8.h"
 
 namespace lorafleet::cli::client {
@@ -25,7 +27,8 @@ void log_to_standard_error() {
 }
 
 void write_output(std::string_view bytes) {
-  std::fwrite(bytes.data(), 1, bytes.size(), stdout);
+  const std::string shown = isatty(STDOUT_FILENO) == 1 ? printable_lines(bytes) : std::string(bytes);
+  std::fwrite(shown.data(), 1, shown.size(), stdout);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     throw InputError("cannot write to standard output: " + std::generic_category().message(errno));
 }
@@ -33,7 +36,7 @@ void write_output(std::string_view bytes) {
 std::string one_line(std::string_view text) {
   std::string line(text);
   std::ranges::replace_if(line, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, ' ');
-  return line;
+  return printable(line);
 }
 
 std::string format_time(int64_t unix_s) { return fmt::format("{:%F %R}", fmt::gmtime(std::time_t{unix_s})); }

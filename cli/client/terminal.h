@@ -1,6 +1,8 @@
 // Text for people: tables, times and counts.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -14,8 +16,13 @@ namespace lorafleet::cli::client {
 // Standard output holds only the result.
 void log_to_standard_error();
 
-// Writes to standard output at once. Throws InputError if this or an earlier write failed, as on a full disk.
+// On a terminal, what would drive it is spelled out. Throws InputError if standard output cannot be written.
 void write_output(std::string_view bytes);
+
+template <class... Values>
+void print_output(fmt::format_string<Values...> format, Values&&... values) {
+  write_output(fmt::format(format, std::forward<Values>(values)...));
+}
 
 // Control characters, which a file's name or a server may hold, become spaces.
 std::string one_line(std::string_view text);

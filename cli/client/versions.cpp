@@ -34,10 +34,10 @@ std::string state_of(const sdk::Adapter& adapter) {
   return adapter.shown.error.empty() ? "serving" : "broken";
 }
 
-std::string state_of(const sdk::Adapter& adapter, int version) {
-  if (adapter.active_version == version) return "active";
-  if (adapter.canary_version == version) return "canary " + share_of(adapter);
-  return version > adapter.active_version.value_or(0) ? "staged" : "kept";
+std::string state_of(const sdk::Adapter& adapter, const sdk::AdapterVersion& version) {
+  if (adapter.active_version == version.version) return "active";
+  if (adapter.canary_version == version.version) return "canary " + share_of(adapter);
+  return version.served ? "kept" : "staged";
 }
 
 std::string resident_of(const sdk::AdapterVersion& version) {
@@ -71,12 +71,12 @@ void print_versions(const sdk::Adapter& adapter, const std::vector<sdk::AdapterV
       {{"VERSION", "STATE", "ADDED (UTC)", "DIGEST", "RANKS", "SIZE", "RESIDENT", "SOURCE", "TARGETS"}}};
   for (const sdk::AdapterVersion& version : versions) {
     rows.push_back(
-        {{std::to_string(version.version), state_of(adapter, version.version), format_time(version.created_s),
+        {{std::to_string(version.version), state_of(adapter, version), format_time(version.created_s),
           version.digest.substr(0, kShownDigits), ranks_of(version), format_bytes(version.bytes),
           resident_of(version), version.source, targets_of(version)},
          notes_on(version)});
   }
-  fmt::print("{}\n\n", describe(adapter));
+  print_output("{}\n\n", describe(adapter));
   print_table(rows);
 }
 
@@ -85,7 +85,7 @@ void list_all(const Options& options) {
   const std::vector<sdk::Adapter> adapters =
       options.all_tenants ? client.adapters_of_all_tenants() : client.adapters();
   if (options.json) {
-    fmt::print("{{\"adapters\":{}}}\n", json_objects(adapters));
+    print_output("{{\"adapters\":{}}}\n", json_objects(adapters));
   } else {
     print_adapters(adapters);
   }
@@ -132,7 +132,7 @@ Exit list(const Options& options) {
   const bool names_version = parse_id(id).version.has_value();
   const sdk::Adapter adapter = sdk::Client(options.server).adapter(id);
   if (options.json) {
-    fmt::print("{}\n", adapter.json);
+    print_output("{}\n", adapter.json);
   } else {
     print_versions(adapter, names_version ? std::vector{adapter.shown} : adapter.versions);
   }
@@ -144,7 +144,7 @@ Exit activate(const Options& options) {
   options.require(operands.size() == 1 || operands.size() == 2, "one NAME@VERSION");
   const auto [name, version] = parse_id(fmt::format("{}", fmt::join(operands, "@")));
   const sdk::Adapter adapter = sdk::Client(options.server).change_adapter(name, change_of(options, version));
-  fmt::print("{}\n", options.json ? adapter.json : describe(adapter));
+  print_output("{}\n", options.json ? adapter.json : describe(adapter));
   return Exit::kDone;
 }
 
@@ -161,13 +161,13 @@ Exit remove(const Options& options) {
     try {
       client.remove_adapter(id);
       removed.push_back(id);
-      if (!options.json) fmt::print("{} is removed\n", one_line(id));
+      if (!options.json) print_output("{} is removed\n", one_line(id));
     } catch (const sdk::Error& error) {
       if (error.kind() != sdk::Error::Kind::kRefused) throw;
       print_error(one_line(error.what()));
     }
   }
-  if (options.json) fmt::print("{{\"removed\":{}}}\n", json_list(removed));
+  if (options.json) print_output("{{\"removed\":{}}}\n", json_list(removed));
   return removed.size() == operands.size() ? Exit::kDone : Exit::kRefused;
 }
 

@@ -49,10 +49,10 @@ std::vector<std::string> worker_arguments(const config::Settings& settings, Mach
     const int share = machine.cpus / replicas + (replica < machine.cpus % replicas ? 1 : 0);
     arguments.push_back(fmt::format("--threads={}", std::max(1, share)));
   }
-  if (const std::string& name = settings.worker.name; !name.empty()) {
-    arguments.push_back(replicas == 1 ? fmt::format("--name={}", name)
-                                      : fmt::format("--name={}-{}", name, replica));
-  }
+  // An id that outlasts the process keeps its merge through a restart.
+  const std::string name = settings.worker.name.empty() ? "worker" : settings.worker.name;
+  arguments.push_back(replicas == 1 ? fmt::format("--name={}", name)
+                                    : fmt::format("--name={}-{}", name, replica));
   if (replica == 0 && !settings.worker.merge.empty()) arguments.push_back("--merge=" + settings.worker.merge);
   return arguments;
 }

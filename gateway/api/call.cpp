@@ -19,6 +19,14 @@ void answer_after(void (Relay::*wait)(Relay::Done, Time), const Services& servic
   });
 }
 
+void reply_within_budget(const Services& services, const std::string& tenant, http::Exchange& exchange,
+                         const http::Response& response) {
+  const auto claim = std::make_shared<ByteBudget::Claim>(services.replies, tenant);
+  claim->resize(response.body.size());
+  exchange.keep(claim);
+  exchange.reply(response);
+}
+
 std::string read_line(const Field& field, size_t max_bytes) {
   const std::string_view text = *field.required().text(max_bytes);
   if (text.empty() || std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {

@@ -5,7 +5,9 @@
 #include <memory>
 #include <string_view>
 
+#include "base/threads/fair_queue.h"
 #include "gateway/link/relay_thread.h"
+#include "gateway/tenants/byte_budget.h"
 #include "gateway/tenants/caller.h"
 #include "http/exchange.h"
 
@@ -23,8 +25,9 @@ struct Services {
   RelayThread& link;
   TextCache& texts;
   const Keyring& keys;
-  TaskQueue& job_tasks;     // Reads the files and lines of jobs, so that they delay no other request.
-  bool is_private = false;  // The gateway listens on loopback and has no key.
+  FairQueue& job_tasks;  // Reads the files and lines of jobs, so that they delay no other request.
+  std::shared_ptr<ByteBudget> replies;   // Those that are being gathered, or wait for their readers.
+  std::atomic<bool> is_private = false;  // The gateway listens on loopback and has no key.
   std::atomic<bool> draining = false;
 };
 
@@ -37,7 +40,7 @@ struct Call {
   Caller caller;
   std::string trace;                // The request's id.
   std::shared_ptr<RequestLog> log;  // Null for no line.
-  bool background = false;          // A job's line, which no limit holds back.
+  bool background = false;          // A job's line.
   // If set, it resolves names in place of the catalog, on the relay's thread. It may throw as the route may.
   std::function<ResolvedAdapters(const ModelChoice&)> pinned;
 };
@@ -48,6 +51,7 @@ struct Route {
   void (*serve)(const Services&, const Call&);  // May throw, if it has not answered.
   Role role = Role::kUser;                      // The least that it takes.
   bool streams_body = false;
+  bool generates = false;  // So it counts towards the rate limits.
 };
 
 inline constexpr size_t kMaxNameBytes = 256;
@@ -56,6 +60,10 @@ inline constexpr size_t kMaxPathBytes = 4096;
 Field body_of(const Services& services, const Call& call);
 // A string that is not empty and has no control characters.
 std::string read_line(const Field& field, size_t max_bytes);
+
+// For a reply of any size. Throws a 429 if too many of the tenant's replies wait for their readers.
+void reply_within_budget(const Services& services, const std::string& tenant, http::Exchange& exchange,
+                         const http::Response& response);
 
 // Answers on the relay's thread, once `wait` has brought what `answer` reads up to date.
 void answer_after(void (Relay::*wait)(Relay::Done, Time), const Services& services, const Call& call,

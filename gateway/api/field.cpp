@@ -1,4 +1,4 @@
-// Parses a JSON body and checks its fields.
+// Checks a JSON body's fields.
 #include "gateway/api/field.h"
 
 #include <fmt/format.h>
@@ -7,38 +7,13 @@
 #include <nlohmann/json.hpp>
 
 #include "gateway/api/error.h"
+#include "gateway/api/json_body.h"
 #include "gateway/api/json_text.h"
 
 namespace lorafleet::gateway {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-// An ordered object finds its keys by linear search.
-constexpr int kMaxMembers = 2048;
-
-// Runs before the parser, so that an oversized structure is never built.
-void check_shape(std::string_view text, int max_depth) {
-  std::vector<int> members;  // Of each open object or array.
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (c == '\\') ++i;
-    } else if (c == '{' || c == '[') {
-      members.push_back(0);
-      if (std::ssize(members) > max_depth) {
-        throw ApiError(400, fmt::format("the JSON's nesting is deeper than the limit of {}", max_depth));
-      }
-    } else if (!members.empty() && (c == '}' || c == ']')) {
-      members.pop_back();
-    } else if (!members.empty() && c == ':' && ++members.back() > kMaxMembers) {
-      throw ApiError(400, fmt::format("a JSON object has more members than the limit of {}", kMaxMembers));
-    }
-  }
-}
 
 // 5.0 counts, as it does for clients whose language has one number type.
 bool is_integer_within(const Json& value, int min, int max) {
@@ -53,14 +28,7 @@ Field::Field(std::shared_ptr<const Json> value, std::string name)
     : value_(std::move(value)), name_(std::move(name)) {}
 
 Field Field::parse_object(std::string_view text, int max_depth) {
-  check_shape(text, max_depth);
-  std::shared_ptr<const Json> document;
-  try {
-    document = std::make_shared<Json>(Json::parse(text));
-  } catch (const Json::exception& error) {
-    const std::string_view what = error.what();  // "[json.exception.ID] REASON"
-    throw ApiError(400, "the body is not valid JSON: " + clipped(what.substr(what.find(' ') + 1), 300));
-  }
+  const auto document = std::make_shared<const Json>(parse_json_body(text, max_depth));
   Field body(document, "");
   if (!document->is_object()) throw ApiError(400, "the body must be a JSON object, not " + body.shown());
   return body;

@@ -92,8 +92,12 @@ int whole_number(const std::string& text, const std::string& param, int min, int
 jobs::Page page_of(const Call& call, int usual_limit, int max_limit) {
   const Query query(call.request);
   const std::optional<std::string> limit = query.find("limit");
-  return {.after = clipped(query.text("after")),
-          .limit = limit ? whole_number(*limit, "limit", 1, max_limit) : usual_limit};
+  const bool all_tenants = query.flag("all", false);
+  if (all_tenants && call.caller.role != Role::kOperator)
+    throw ApiError(403, "all=true needs an operator's key", "all");
+  return {.after = clipped(query.text("after"), 2 * kMaxNameBytes),
+          .limit = limit ? whole_number(*limit, "limit", 1, max_limit) : usual_limit,
+          .all_tenants = all_tenants};
 }
 
 }  // namespace lorafleet::gateway

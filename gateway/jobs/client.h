@@ -20,7 +20,10 @@ class JobClient : public std::enable_shared_from_this<JobClient> {
   using Then = std::function<void(Relay&, const Answer&)>;
 
   JobClient(const Services& given, const Call& call)
-      : services(given), exchange(call.exchange), tenant(call.caller.tenant) {}
+      : services(given),
+        exchange(call.exchange),
+        tenant(call.caller.tenant),
+        by_operator(call.caller.role == Role::kOperator) {}
   JobClient(const JobClient&) = delete;
   JobClient& operator=(const JobClient&) = delete;
   ~JobClient();  // NOLINT(bugprone-exception-escape): only if memory has run out.
@@ -34,6 +37,7 @@ class JobClient : public std::enable_shared_from_this<JobClient> {
   const Services& services;
   const std::shared_ptr<http::Exchange> exchange;
   const std::string tenant;
+  const bool by_operator;
   std::string unfinished;  // An upload or a draft, which is discarded if it is still set at the end.
   bool streaming = false;
 

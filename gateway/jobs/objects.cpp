@@ -54,20 +54,20 @@ std::string list_of(const std::vector<Item>& page, bool more) {
 
 std::string json_of(const File& file) {
   return fmt::format(R"({{"id":{},"object":"file","bytes":{},"created_at":{},"expires_at":{},"filename":{},)"
-                     R"("purpose":{},"status":"processed"}})",
+                     R"("purpose":{},"status":"processed","tenant":{}}})",
                      json_string(file.id), file.bytes, file.created_s, or_null(file.expires_s),
-                     json_string(file.name), json_string(file.purpose));
+                     json_string(file.name), json_string(file.purpose), or_null(file.tenant));
 }
 
 std::string json_of(const Job& job) {
   return fmt::format(
       R"({{"id":{},"object":"batch","endpoint":{},"input_file_id":{},"completion_window":{},"status":"{}",)"
       R"("errors":{},"output_file_id":{},"error_file_id":{},{},)"
-      R"("request_counts":{{"total":{},"completed":{},"failed":{}}},"usage":{},"metadata":{}}})",
+      R"("request_counts":{{"total":{},"completed":{},"failed":{}}},"usage":{},"metadata":{},"tenant":{}}})",
       json_string(job.id), json_string(job.terms.endpoint), json_string(job.terms.input_file),
       json_string(job.terms.window), name_of(job.status), faults_json(job.faults), or_null(job.output_file),
       or_null(job.error_file), times_json(job), job.total, job.completed, job.failed, usage_json(job.tokens),
-      job.terms.metadata.empty() ? "null" : job.terms.metadata);
+      job.terms.metadata.empty() ? "null" : job.terms.metadata, or_null(job.tenant));
 }
 
 std::string list_json(const Answer& page) {

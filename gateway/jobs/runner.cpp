@@ -53,8 +53,9 @@ jobs::Result read_reply(const jobs::LeasedLine& line, const http::Outbox::Taken&
 
 // Hands the line to its route, as the dispatcher hands it a client's request.
 void serve(const Services& services, jobs::LeasedLine line, const std::shared_ptr<http::Exchange>& exchange) {
-  const auto resume = [&tasks = services.job_tasks, exchange](std::function<void()> task) {
-    tasks.post([exchange, task = std::move(task)] {
+  const auto resume = [&tasks = services.job_tasks, exchange,
+                       tenant = line.tenant](std::function<void()> task) {
+    tasks.post(tenant, [exchange, task = std::move(task)] {
       try {
         if (!exchange->closed()) task();
       } catch (const std::exception& error) {
@@ -65,6 +66,7 @@ void serve(const Services& services, jobs::LeasedLine line, const std::shared_pt
   resume([&services, line = std::move(line), exchange, resume] {
     const jobs::Pin& pin = line.pin;
     if (pin.error_status >= 500) throw ApiError(pin.error_status, pin.error);
+    if (pin.needs_key && !services.keys.has_key_of(line.tenant)) throw ApiError(503, "the tenant has no key");
     Call call{
         .request = {.method = "POST", .path = line.endpoint, .body = body_to_run(line, services.settings)},
         .exchange = exchange,
@@ -85,10 +87,10 @@ void serve(const Services& services, jobs::LeasedLine line, const std::shared_pt
 }  // namespace
 
 void JobRunner::start() {
-  services_.job_tasks.start(std::clamp<int>(std::thread::hardware_concurrency() / 4, 1, 4));
   if (services_.settings.job_concurrency == 0) return;
   const auto tick = [this] { services_.link.post([this](Relay& relay, Time now) { on_tick(relay, now); }); };
-  services_.job_tasks.repeat(kTick, tick);
+  ticker_.start(1);
+  ticker_.repeat(kTick, tick);
   tick();
 }
 

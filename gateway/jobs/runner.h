@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/threads/task_queue.h"
 #include "gateway/api/call.h"
 #include "http/outbox.h"
 #include "messages/jobs.h"
@@ -17,7 +18,7 @@ class JobRunner {
  public:
   explicit JobRunner(const Services& services) : services_(services) {}
 
-  void start();  // Also starts the threads of `job_tasks`.
+  void start();
 
  private:
   using Line = messages::jobs::LeasedLine;
@@ -50,6 +51,7 @@ class JobRunner {
   std::optional<messages::jobs::Commit> commit_;  // Until it is stored.
   bool committing_ = false;
   bool refused_ = false;  // The last try of `commit_` was.
+  TaskQueue ticker_;
 };
 
 }  // namespace lorafleet::gateway

@@ -43,17 +43,19 @@ void Relay::receive(const Message& message, Time now) {
     on_status(*status, now);
   } else if (const auto* reply = std::get_if<CallReply>(&message)) {
     on_adapter_reply(*reply);
+  } else if (const auto* permit = std::get_if<PermitReply>(&message)) {
+    if (const auto verdict = permits_.on_reply(*permit, now)) on_verdict(*verdict, now);
   }
+  fill_windows(now);
 }
 
 void Relay::start(const std::shared_ptr<Generation>& generation, Time now) {
   if (generation->done()) return;
   if (!takes_requests_) return fail(*generation, {503, kShuttingDown});
-  if (const std::optional<ApiError> refusal = accounts_.open(*generation, now))
-    return fail(*generation, *refusal);
-  if (linked_) return submit(generation, now);
+  accounts_.open(*generation);
+  if (linked_) return admit(generation, now);
   park({.deadline = generation->arrival() + setup_.patience,
-        .run = [this, generation](Time then) { submit(generation, then); },
+        .run = [this, generation](Time then) { admit(generation, then); },
         .give_up = [this, generation](const ApiError& error) { fail(*generation, error); },
         .generation = generation,
         .choices = generation->choice_count(),
@@ -88,8 +90,7 @@ ResolvedAdapters Relay::resolve(const ModelChoice& choice) {
 
 void Relay::abandon(Generation& generation) {
   generation.abandon();
-  accounts_.update(generation);
-  cancel_choices(generation);
+  on_changed(generation);
   if (parked_.remove_if([&](const Parked& parked) { return parked.generation.get() == &generation; }) > 0) {
     parked_choices_ -= generation.choice_count();
   }
@@ -130,6 +131,12 @@ void Relay::await_catalog(Done done, Time now) {
                      .give_up = [done = std::move(done)](const ApiError&) { done(); }});
 }
 
+void Relay::set_quotas(std::shared_ptr<const StorageQuotas> quotas) {
+  if (quotas_ == quotas) return;
+  quotas_ = std::move(quotas);
+  if (quotas_) send(*quotas_);
+}
+
 void Relay::tick(Time now) {
   while (!status_calls_.empty() && status_calls_.begin()->second.deadline <= now) {
     status_calls_.extract(status_calls_.begin()).mapped().done();
@@ -137,8 +144,10 @@ void Relay::tick(Time now) {
   fail_late(now);
   if (!parked_.empty()) give_up_parked(unavailable(), now);
   const Time overdue = now - setup_.patience;
-  if (!running_.empty() && unavailable_since_ && *unavailable_since_ <= overdue)
+  if (!admitted_.empty() && unavailable_since_ && *unavailable_since_ <= overdue)
     fail_running(unavailable(), overdue);
+  for (const Permits::Verdict& verdict : permits_.tick(now)) on_verdict(verdict, now);
+  fill_windows(now);
 }
 
 void Relay::end_requests() {
@@ -158,11 +167,15 @@ int Relay::ready_replicas() const {
   return status_ ? std::ranges::count(status_->replicas, "ready", &ReplicaStatus::state) : 0;
 }
 
-int Relay::parked_choices() const { return parked_choices_ + (linked_ ? 0 : std::ssize(running_)); }
+int Relay::parked_choices() const {
+  return parked_choices_ + window_.held_back() + (linked_ ? 0 : std::ssize(running_));
+}
 
 void Relay::on_catalog(const CatalogChange& change, Time now) {
   catalog_.apply(change);
   if (std::exchange(linked_, true)) return;
+  if (quotas_) send(*quotas_);
+  permits_.on_link_up();
   resubmit_all(now);
   parked_choices_ = 0;
   for (const Parked& parked : std::exchange(parked_, {})) parked.run(now);
@@ -170,6 +183,7 @@ void Relay::on_catalog(const CatalogChange& change, Time now) {
 
 void Relay::on_status(const ClusterStatus& status, Time now) {
   status_ = status;
+  window_.resize(status);
   if (ready_replicas() > 0) {
     unavailable_since_.reset();
   } else if (!unavailable_since_) {
@@ -187,11 +201,13 @@ void Relay::on_progress(const Progress& progress, Time now) {
   } catch (const std::exception& error) {
     return fail(*running.generation, ApiError::from(error));
   }
-  accounts_.update(*running.generation);
-  if (!running.generation->finished(running.choice)) return;
-  running_.erase(found);
-  // The scheduler knows nothing of stop strings.
-  if (progress.finish == Finish::kNone) send(Cancel{progress.id});
+  if (running.generation->finished(running.choice)) {
+    running_.erase(found);
+    window_.on_choice_ended(*running.generation, running.choice);
+    // The scheduler knows nothing of stop strings.
+    if (progress.finish == Finish::kNone) send(Cancel{progress.id});
+  }
+  on_changed(*running.generation);
 }
 
 void Relay::on_failure(const Failure& failure) {
@@ -204,20 +220,42 @@ void Relay::on_adapter_reply(const CallReply& reply) {
   if (const auto call = adapter_calls_.extract(reply.call)) call.mapped()(reply);
 }
 
+void Relay::admit(const std::shared_ptr<Generation>& generation, Time now) {
+  admitted_.emplace(generation.get(), generation);
+  if (Permits::are_needed_by(generation->origin().caller)) return permits_.ask(generation, now);
+  on_verdict({generation}, now);
+}
+
 // It goes to the scheduler even if no replica is there, since waiting requests are what starts one.
-void Relay::submit(const std::shared_ptr<Generation>& generation, Time now) {
+void Relay::on_verdict(const Permits::Verdict& verdict, Time now) {
+  const std::shared_ptr<Generation>& generation = verdict.generation;
+  if (const auto refusal = verdict.refusal ? verdict.refusal : window_.objection_to(*generation))
+    return fail(*generation, *refusal);
+  generation->begin();
+  window_.add(generation);
+  open_choice(generation, now);
+  fill_windows(now);
+}
+
+void Relay::open_choice(const std::shared_ptr<Generation>& generation, Time now) {
+  int choice = 0;
   try {
-    generation->begin(now);
+    choice = generation->open_choice(now);
   } catch (const std::exception& error) {
     return fail(*generation, ApiError::from(error));
   }
-  accounts_.update(*generation);
-  for (int choice = 0; choice < generation->choice_count(); ++choice) {
-    if (generation->finished(choice)) continue;
-    const Running running{generation, choice, ++last_number_};
-    running_.emplace(generation->id_of(choice), running);
-    send(submit_of(running, now));
+  if (generation->finished(choice)) {
+    window_.on_choice_ended(*generation, choice);
+    return on_changed(*generation);
   }
+  const Running running{generation, choice, ++last_number_};
+  running_.emplace(generation->id_of(choice), running);
+  send(submit_of(running, now));
+}
+
+void Relay::fill_windows(Time now) {
+  while (const std::shared_ptr<Generation> next = linked_ ? window_.take_next() : nullptr)
+    open_choice(next, now);
 }
 
 Submit Relay::submit_of(const Running& running, Time now) {
@@ -242,24 +280,28 @@ void Relay::fail(Generation& generation, const ApiError& error) {
   if (error.status() == 500)
     log_request(spdlog::level::err, generation.origin().trace, "failed: {}", error.what());
   generation.fail(error);
-  accounts_.update(generation);
-  cancel_choices(generation);
+  on_changed(generation);
 }
 
 // The caller keeps `generation` alive.
-void Relay::cancel_choices(const Generation& generation) {
-  for (int choice = 0; choice < generation.choice_count(); ++choice) {
+void Relay::on_changed(const Generation& generation) {
+  accounts_.update(generation);
+  if (!generation.done()) return;
+  // From the last, or the scheduler would admit each into the room that the one before it freed.
+  for (int choice = generation.opened_choices(); choice-- > 0;) {
     const RequestId id = generation.id_of(choice);
     if (running_.erase(id) > 0) send(Cancel{id});
   }
+  window_.remove(generation);
+  permits_.give_back(generation);
+  admitted_.erase(&generation);
 }
 
 // The scheduler ends them too, but it may be away.
 void Relay::fail_late(Time now) {
   std::vector<std::shared_ptr<Generation>> late;
-  for (const auto& [id, running] : running_) {
-    if (running.generation->origin().deadline.value_or(Time::max()) <= now)
-      late.push_back(running.generation);
+  for (const auto& [address, generation] : admitted_) {
+    if (generation->origin().deadline.value_or(Time::max()) <= now) late.push_back(generation);
   }
   for (const auto& generation : late) fail(*generation, missed_deadline());
   parked_.remove_if([&](const Parked& parked) {
@@ -272,12 +314,10 @@ void Relay::fail_late(Time now) {
 
 void Relay::fail_running(const ApiError& error, Time arrived_by) {
   std::vector<std::shared_ptr<Generation>> failing;
-  for (const auto& [id, running] : running_) {
-    if (running.generation->arrival() <= arrived_by) failing.push_back(running.generation);
+  for (const auto& [address, generation] : admitted_) {
+    if (generation->arrival() <= arrived_by) failing.push_back(generation);
   }
-  for (const auto& generation : failing) {
-    if (!generation->done()) fail(*generation, error);
-  }
+  for (const auto& generation : failing) fail(*generation, error);
 }
 
 void Relay::give_up_parked(const ApiError& error, Time due_by) {

@@ -10,9 +10,11 @@
 #include <random>
 #include <unordered_map>
 
+#include "gateway/link/choice_window.h"
 #include "gateway/models/catalog_mirror.h"
 #include "gateway/reply/generation.h"
 #include "gateway/tenants/accounts.h"
+#include "gateway/tenants/permits.h"
 #include "messages/frame.h"
 
 namespace lorafleet::gateway {
@@ -23,18 +25,22 @@ struct RelaySetup {
   int max_parked = 10000;                // Choices that may wait for a scheduler.
   uint64_t canary_seed = 0;
   std::function<void(messages::Epoch, messages::Message)> send;
+  ChoiceWindow::Size least_window = ChoiceWindow::kLeast;
 };
 
 class Relay {
  public:
   using Done = std::function<void()>;
-  using AdapterCall = std::variant<messages::AddAdapter, messages::RemoveAdapter, messages::SetMerge,
-                                   messages::ChangeAdapter, messages::BeginUpload, messages::BeginRestore,
-                                   messages::UploadChunk, messages::ReadBackup, messages::AbandonTransfer,
-                                   messages::ReadFile, messages::DrainReplica, messages::ServiceCall>;
+  using AdapterCall =
+      std::variant<messages::AddAdapter, messages::RemoveAdapter, messages::SetMerge, messages::ChangeAdapter,
+                   messages::BeginUpload, messages::BeginRestore, messages::UploadChunk, messages::ReadBackup,
+                   messages::AbandonTransfer, messages::ReadFile, messages::DrainReplica,
+                   messages::ServiceCall, messages::LiftQuarantine>;
   using OnAdapterReply = std::function<void(const messages::CallReply&)>;
 
   Relay(RelaySetup setup, Metrics& metrics);
+  Relay(const Relay&) = delete;  // Its permits point at it.
+  Relay& operator=(const Relay&) = delete;
 
   // From the link.
   void link_up(messages::Epoch epoch);
@@ -53,7 +59,8 @@ class Relay {
   void refresh_status(Done done, Time now);
   void await_catalog(Done done, Time now);
 
-  void tick(Time now);  // Ends what has waited too long.
+  void set_quotas(std::shared_ptr<const messages::StorageQuotas> quotas);  // Null for none.
+  void tick(Time now);                                                     // Ends what has waited too long.
   void end_requests();  // With a 503, and all later ones too. Calls still work.
   void shut_down();     // Ends everything.
 
@@ -61,6 +68,7 @@ class Relay {
 
   bool linked() const { return linked_; }
   Accounts& accounts() { return accounts_; }
+  const Bars& bars() const { return permits_.bars(); }
   const CatalogMirror& catalog() const { return catalog_; }
   const std::optional<messages::ClusterStatus>& status() const { return status_; }  // nullopt without a link.
   int ready_replicas() const;
@@ -94,11 +102,14 @@ class Relay {
   void on_failure(const messages::Failure& failure);
   void on_adapter_reply(const messages::CallReply& reply);
 
-  void submit(const std::shared_ptr<Generation>& generation, Time now);
+  void admit(const std::shared_ptr<Generation>& generation, Time now);
+  void on_verdict(const Permits::Verdict& verdict, Time now);
+  void open_choice(const std::shared_ptr<Generation>& generation, Time now);
+  void fill_windows(Time now);
   void resubmit_all(Time now);
   static messages::Submit submit_of(const Running& running, Time now);
   void fail(Generation& generation, const ApiError& error);
-  void cancel_choices(const Generation& generation);
+  void on_changed(const Generation& generation);
   void fail_late(Time now);
   void fail_running(const ApiError& error, Time arrived_by);
   void give_up_parked(const ApiError& error, Time due_by);
@@ -110,6 +121,9 @@ class Relay {
   Metrics& metrics_;
   CatalogMirror catalog_;
   Accounts accounts_;
+  Permits permits_{[this](messages::Message message) { send(std::move(message)); }};
+  ChoiceWindow window_{setup_.least_window};
+  std::shared_ptr<const messages::StorageQuotas> quotas_;
   std::optional<messages::ClusterStatus> status_;
   messages::Epoch epoch_{};
   bool linked_ = false;  // This epoch's catalog has arrived.
@@ -118,6 +132,7 @@ class Relay {
   std::mt19937_64 random_;
   std::optional<Time> unavailable_since_ = Time::min();
 
+  std::unordered_map<const Generation*, std::shared_ptr<Generation>> admitted_;
   std::unordered_map<messages::RequestId, Running> running_;
   std::list<Parked> parked_;
   int parked_choices_ = 0;

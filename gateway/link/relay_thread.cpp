@@ -13,7 +13,7 @@ constexpr std::chrono::milliseconds kRelayTick{100};
 }  // namespace
 
 RelayThread::RelayThread(const config::RoleSettings& role, const config::GatewaySettings& settings,
-                         const ServedModel& model, Metrics& metrics,
+                         const ServedModel& model, const Keyring& keys, Metrics& metrics,
                          std::function<void(const std::string&)> on_fatal)
     : relay_({.base_name = model.name,
               .patience = std::chrono::milliseconds(settings.unavailable_timeout_ms),
@@ -27,8 +27,10 @@ RelayThread::RelayThread(const config::RoleSettings& role, const config::Gateway
                    .timeout_ms = role.link_timeout_ms,
                    .keys = role.link_keys},
                   events(settings.scheduler, std::move(on_fatal))) {
+  relay_.set_quotas(keys.quotas());
   queue_.start(1);
-  queue_.repeat(kRelayTick, [this] {
+  queue_.repeat(kRelayTick, [this, &keys] {
+    relay_.set_quotas(keys.quotas());
     const Time now = Time::clock::now();
     relay_.tick(now);
     reporter_.poll(now);

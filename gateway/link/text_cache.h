@@ -1,12 +1,14 @@
 // The served model as one adapter changes it, for adapters with a vocabulary, a tokenizer or a template of
-// their own. Their files come from the scheduler, and adapters with equal files share one entry.
+// their own. Their files come from the scheduler, and one owner's adapters with equal files share an entry.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <variant>
 
 #include "base/lru.h"
+#include "base/threads/fair_queue.h"
 #include "gateway/link/relay_thread.h"
 
 namespace lorafleet::gateway {
@@ -24,7 +26,7 @@ class TextCache {
   void stop() { parser_.stop(); }
 
  private:
-  using Key = std::pair<std::string, int>;  // The files' digest, and the vocabulary.
+  using Key = std::tuple<std::string, std::string, int>;  // The owner, the files' digest, and the vocabulary.
 
   struct Fetch {
     messages::AdapterVersion version;
@@ -35,13 +37,15 @@ class TextCache {
 
   void read_next(Relay& relay, const Key& key);
   void parse(const Key& key);
-  void finish(const Key& key, const Result& result, uint64_t bytes = 0);
+  void finish(Relay& relay, const Key& key, const Result& result, uint64_t bytes = 0);
 
   Model base_;
   RelayThread& link_;
   std::map<Key, Fetch> fetches_;
+  std::map<std::string, std::deque<Key>> lines_;  // By owner. Only the first is being fetched.
   Lru<Key, Model> cached_;
-  TaskQueue parser_;  // Reading a tokenizer can take a second, which tokens must not wait for.
+  // Reading a tokenizer can take a second, which tokens must not wait for.
+  FairQueue parser_{{.threads = 2, .low_priority = true}};
 };
 
 }  // namespace lorafleet::gateway

@@ -126,7 +126,6 @@ struct RequestMeter::State {
 RequestMeter::RequestMeter(Metrics& metrics, const MeteredRequest& request)
     : state_(std::make_unique<State>(
           State{*metrics.state_, request.background, request.choices_per_prompt, request.arrival})) {
-  state_->last_token.resize(request.prompts * request.choices_per_prompt);
   const std::string tenant = tenant_label(request.tenant);
   const std::string adapter = adapter_label(request.versions);
   Metrics::State& shared = state_->shared;
@@ -140,6 +139,7 @@ RequestMeter::~RequestMeter() = default;
 void RequestMeter::begin(int64_t prompt_tokens) { state_->uncounted_prompt = prompt_tokens; }
 
 void RequestMeter::on_progress(int choice, const messages::Progress& progress, int generated, Time now) {
+  if (choice >= std::ssize(state_->last_token)) state_->last_token.resize(choice + 1);
   const std::optional<Time> last = state_->last_token[choice];
   if (generated > 0) state_->last_token[choice] = now;
   const bool first = generated > 0 && !last;

@@ -52,7 +52,6 @@ struct MeteredRequest {
   std::string tenant;                 // Empty for an operator.
   std::vector<std::string> versions;  // NAME@VERSION of its adapters.
   bool background = false;  // A job's line waits and is retried by design, so only its tokens count.
-  int prompts = 1;
   int choices_per_prompt = 1;
   std::chrono::steady_clock::time_point arrival;
 };

@@ -30,7 +30,7 @@ void add(const NamedVersion& named, float strength, size_t stacked, ResolvedAdap
   resolved.versions.push_back(named.id());
   const auto same = std::ranges::find(resolved.adapters, named.version.digest, &AdapterChoice::digest);
   if (same == resolved.adapters.end()) {
-    resolved.adapters.push_back({named.version.digest, strength});
+    resolved.adapters.push_back({named.version.digest, strength, named.entry.tenant});
   } else {
     same->strength += strength;
   }
@@ -63,6 +63,7 @@ const AdapterVersion& existing_version(const CatalogEntry& entry, std::string_vi
 }
 
 void CatalogMirror::apply(const messages::CatalogChange& change) {
+  const std::scoped_lock lock(*mutex_);
   if (change.whole) {
     by_digest_.clear();
     entries_.clear();
@@ -98,13 +99,26 @@ const CatalogEntry* CatalogMirror::find_serving(const std::string& tenant, std::
   return shared != nullptr ? shared : entry;
 }
 
-std::set<std::string_view> CatalogMirror::names_for(const std::string& tenant) const {
-  std::set<std::string_view> names;
-  for (const std::string& owner : std::set<std::string>{"", tenant}) {
-    auto entry = entries_.lower_bound({.tenant = owner});
-    for (; entry != entries_.end() && entry->first.tenant == owner; ++entry) names.insert(entry->first.name);
+std::vector<CatalogEntry> CatalogMirror::copy(const Range& range) const {
+  const std::scoped_lock lock(*mutex_);
+  std::vector<CatalogEntry> copies;
+  if (range.of == Range::Of::kEveryTenant) {
+    for (auto next = entries_.upper_bound(range.after); next != entries_.end() && copies.size() < range.count;
+         ++next)
+      copies.push_back(next->second);
+    return copies;
   }
-  return names;
+  std::set<std::string_view> names;
+  for (const std::string& owner : std::set<std::string>{"", range.tenant}) {
+    auto next = entries_.upper_bound({owner, range.after.name});
+    for (size_t taken = 0; taken < range.count && next != entries_.end() && next->first.tenant == owner;
+         ++taken, ++next)
+      names.insert(next->first.name);
+  }
+  for (auto name = names.begin(); name != names.end() && copies.size() < range.count; ++name)
+    copies.push_back(range.of == Range::Of::kServing ? *find_serving(range.tenant, *name)
+                                                     : *find(range.tenant, *name));
+  return copies;
 }
 
 std::vector<const CatalogEntry*> CatalogMirror::entries_of(const std::string& digest) const {

@@ -3,6 +3,8 @@
 
 #include <functional>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -45,6 +47,19 @@ class CatalogMirror {
   using Entries = std::map<messages::TenantName, messages::CatalogEntry>;
   using Draw = std::function<double()>;  // Uniform in [0, 1).
 
+  struct Range {
+    enum class Of : uint8_t {
+      kEveryTenant,  // In the order of the tenants first.
+      kVisible,      // What find() gives the tenant.
+      kServing,      // What find_serving() does.
+    };
+
+    Of of = Of::kVisible;
+    std::string tenant;
+    messages::TenantName after;  // Its tenant counts only with kEveryTenant.
+    size_t count = 0;
+  };
+
   explicit CatalogMirror(std::string base_name) : base_name_(std::move(base_name)) {}
   CatalogMirror(CatalogMirror&&) = default;  // A copy would point into the original.
 
@@ -60,8 +75,8 @@ class CatalogMirror {
   const messages::CatalogEntry* find(const std::string& tenant, std::string_view name) const;
   // What the bare name runs: an entry that is only staged leaves a shared one in service.
   const messages::CatalogEntry* find_serving(const std::string& tenant, std::string_view name) const;
-  // The tenant's own and the shared ones, sorted.
-  std::set<std::string_view> names_for(const std::string& tenant) const;
+  // For a listing, in the order of the names. Unlike the rest, it may be called from any thread.
+  std::vector<messages::CatalogEntry> copy(const Range& range) const;
 
   // These three know no tenant's bounds.
   const Entries& entries() const { return entries_; }
@@ -75,6 +90,7 @@ class CatalogMirror {
   void remove(const messages::TenantName& name);
 
   std::string base_name_;
+  std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();  // For apply() and copy().
   Entries entries_;
   std::set<std::pair<std::string_view, const messages::CatalogEntry*>> by_digest_;  // Both lie in `entries_`.
 };

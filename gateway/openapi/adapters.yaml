@@ -19,6 +19,11 @@ anchors:
     warnings: *names
     resident: {type: [array, "null"], items: {type: string}, description: "For an operator, the replicas that hold it."}
     error: {type: [string, "null"], description: Why it is not served.}
+    served: {type: boolean, description: It has been active or the canary.}
+    replaced: {type: [integer, "null"], description: "The version that was active before it, which a rollback returns to."}
+  - &page {object: {const: list}, has_more: {type: boolean}, last_id: {type: [string, "null"]}}
+  - &limit {type: integer, minimum: 1, format: int32, description: All by default.}
+  - &after {type: string, description: An earlier reply's last_id.}
 
 schemas:
   Model:
@@ -52,7 +57,8 @@ paths:
       tags: [Models]
       operationId: list_models
       summary: "List the base, and then the adapters that can be served"
-      gives: {always: {object: {const: list}, data: {type: array, items: {is: Model}}}}
+      query: {limit: *limit, after: *after}
+      gives: {always: [*page, {data: {type: array, items: {is: Model}}}]}
   /v1/models/{model}:
     parameters: [{name: model, in: path, required: true, schema: {type: string}}]
     get: {tags: [Models], operationId: show_model, summary: Show one model, gives: {is: Model}, errors: [404]}
@@ -84,8 +90,8 @@ paths:
       tags: [Adapters]
       operationId: list_adapters
       summary: "List adapters, staged and disabled ones too"
-      query: {all: {type: boolean, description: "For an operator, those of every tenant."}}
-      gives: {always: {object: {const: list}, data: {type: array, items: {is: Adapter}}}}
+      query: {all: {type: boolean, description: "For an operator, those of every tenant."}, limit: *limit, after: *after}
+      gives: {always: [*page, {data: {type: array, items: {is: Adapter}}}]}
   /v1/adapters/{name}:
     parameters:
       - name: name
@@ -129,7 +135,7 @@ paths:
     get:
       tags: [Adapters]
       operationId: back_up
-      summary: Download the whole catalog
+      summary: "Download the catalog, the jobs and the usage"
       responses: {200: {content: {application/x-tar: *bytes}}}
   /v1/restore:
     post:
@@ -138,5 +144,5 @@ paths:
       summary: "Restore a backup, all or nothing"
       query: {replace: {type: boolean, default: false, description: Overwrites names that differ from the backup's.}}
       requestBody: {required: true, content: {application/octet-stream: *bytes}}
-      gives: {always: {object: {const: restore}, restored: *names, unchanged: *names}}
+      gives: {always: {object: {const: restore}, restored: *names, unchanged: *names, left_out: *names}}
       errors: [409, 507]

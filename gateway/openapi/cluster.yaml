@@ -48,7 +48,12 @@ schemas:
       quarantined:
         type: array
         items:
-          always: {tenant: *text, digest: *text, adapters: {type: array, items: {type: string}}}
+          always:
+            tenant: *text
+            digest: *text
+            adapters: {type: array, items: {type: string}}
+            scope: {type: string, enum: [request, adapter], description: "One request is barred, or all for the adapter."}
+            seconds_left: {type: integer}
   Usage:
     always:
       object: {const: list}
@@ -89,6 +94,16 @@ paths:
       gives:
         always: {object: {const: drain}, replica: {type: string}, state: {type: string, enum: [drained, ready]}}
       errors: [404, 409]
+  /v1/cluster/lift:
+    post:
+      tags: [Cluster]
+      operationId: lift
+      summary: End quarantines
+      takes:
+        additionalProperties: false
+        maybe: {adapter: {type: string, minLength: 1, maxLength: 256, description: Only those of this name.}}
+      responses: *line
+      errors: [404]
   /v1/cluster/merge:
     post:
       tags: [Cluster]

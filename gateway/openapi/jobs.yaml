@@ -4,6 +4,8 @@ anchors:
   - &id {type: [string, "null"]}
   - &endpoint {type: string, enum: [/v1/chat/completions, /v1/completions]}
   - &lifetime {type: integer, minimum: 3600, maximum: 2592000}
+  - &tenant {type: [string, "null"], description: Whose it is. Null where the server has no keys.}
+  - &all {type: boolean, description: "Every tenant's, for an admin key."}
   - &page {object: {const: list}, first_id: *id, last_id: *id, has_more: {type: boolean}}
   - &file [{name: file_id, in: path, required: true, schema: {type: string, pattern: "^[^/]+$"}}]
   - &batch [{name: batch_id, in: path, required: true, schema: {type: string, pattern: "^[^/]+$"}}]
@@ -19,6 +21,7 @@ schemas:
       filename: {type: string}
       purpose: {type: string, enum: [batch, batch_output]}
       status: {const: processed}
+      tenant: *tenant
   Batch:
     always:
       id: {type: string}
@@ -56,6 +59,7 @@ schemas:
           output_tokens_details: {always: {reasoning_tokens: {type: integer}}}
           total_tokens: {type: integer}
       metadata: {type: [object, "null"], additionalProperties: {type: string}}
+      tenant: *tenant
 
 paths:
   /v1/files:
@@ -76,12 +80,13 @@ paths:
                 "expires_after[anchor]": {type: string, enum: [created_at]}
                 "expires_after[seconds]": *lifetime
       gives: {is: File}
-      errors: [507]
+      errors: [413, 507]
     get:
       tags: [Jobs]
       operationId: list_files
       summary: List files
       query:
+        all: *all
         purpose: {type: string}
         order: {type: string, enum: [asc, desc], default: desc}
         after: {type: string}
@@ -126,7 +131,7 @@ paths:
       tags: [Jobs]
       operationId: list_batches
       summary: "List jobs, the newest first"
-      query: {after: {type: string}, limit: {type: integer, minimum: 1, maximum: 100, default: 20}}
+      query: {all: *all, after: {type: string}, limit: {type: integer, minimum: 1, maximum: 100, default: 20}}
       gives: {always: [*page, {data: {type: array, items: {is: Batch}}}]}
       errors: [404]
   /v1/batches/{batch_id}:

@@ -7,14 +7,13 @@
 #include <random>
 
 #include "gateway/api/json_text.h"
+#include "messages/cache_key.h"
 
 namespace lorafleet::gateway {
 namespace {
 
 // A reply that is not streamed is held whole, and log-probabilities take up to 2 KB a token.
 constexpr size_t kMaxHeldBytes = size_t{256} << 20;
-
-uint64_t random_bits(std::random_device& device) { return std::uniform_int_distribution<uint64_t>()(device); }
 
 std::string_view object_of(const GenerationRequest& request) {
   if (request.api == Api::kCompletions) return "text_completion";
@@ -35,29 +34,36 @@ Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedMo
       meter_(metrics, {.tenant = origin_.caller.tenant,
                        .versions = adapters_.versions,
                        .background = origin_.background,
-                       .prompts = static_cast<int>(request_.prompts.size()),
                        .choices_per_prompt = request_.n,
                        .arrival = arrival}),
       prompt_read_(request_.prompts.size()) {
   std::random_device device;
-  first_id_ = random_bits(device);
-  choices_.reserve(request_.prompts.size() * request_.n);
+  first_id_ = std::uniform_int_distribution<uint64_t>(1, UINT64_MAX - kMaxChoices)(device);
+  const uint64_t first_seed = request_.seed ? 0 : std::uniform_int_distribution<uint64_t>()(device);
   for (const Prompt& prompt : request_.prompts) {
+    constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15;
     prompt_tokens_ += std::ssize(prompt.tokens);
-    const uint64_t seed = request_.seed ? *request_.seed : random_bits(device);
-    for (int i = 0; i < request_.n; ++i) choices_.emplace_back(request_, *model_, choice_count(), seed);
+    seeds_.push_back(request_.seed.value_or(first_seed + kSeedStep * seeds_.size()));
   }
   unfinished_ = choice_count();
 }
 
-void Generation::begin(Time now) {
+void Generation::begin() {
   const std::string id = (request_.api == Api::kChat ? "chatcmpl-" : "cmpl-") +
                          request_.id.value_or(fmt::format("{:016x}", first_id_));
   heading_ = fmt::format(R"("id":{},"object":"{}","created":{},"model":{},"adapter_versions":{})",
                          json_string(id), object_of(request_), std::time(nullptr),
                          json_string(request_.model), json_strings(adapters_.versions));
   meter_.begin(prompt_tokens_);
-  for (Choice& choice : choices_) publish(choice, now);
+}
+
+int Generation::open_choice(Time now) {
+  const int index = opened_choices();
+  Choice& choice = choices_.emplace_back(request_, *model_, index, seeds_[index / request_.n]);
+  if (!request_.reply.stream) held_bytes_ += choice.untaken_bytes();
+  count_held_bytes();
+  publish(choice, now);
+  return index;
 }
 
 messages::RequestId Generation::id_of(int choice) const { return messages::RequestId{first_id_ + choice}; }
@@ -66,9 +72,11 @@ messages::Submit Generation::submit(int choice) const {
   messages::Submit submit = choices_[choice].submit();
   submit.id = id_of(choice);
   submit.adapters = adapters_.adapters;
+  if (choice_count() > 1) submit.first_of_request = id_of(0);
+  if (request_.n > 1) submit.first_of_prompt = id_of(choice - choice % request_.n);
   if (submit.constraint.kind != messages::Constraint::Kind::kNone && adapters_.alone &&
       adapters_.alone->summary.own_tokens)
-    submit.constraint.tokenizer_digest = adapters_.alone->digest;
+    submit.constraint.tokenizer_digest = cache_key(adapters_.adapters.at(0));
   return submit;
 }
 
@@ -87,11 +95,23 @@ void Generation::accept(int index, const messages::Progress& progress, Time now)
   // A prompt counts once, however many choices it has.
   if (before == 0 && added > 0 && index % request_.n == 0) cached_tokens_ += progress.cached_tokens;
   if (!request_.reply.stream) held_bytes_ += choice.untaken_bytes() - held_before;
+  count_held_bytes();
+  publish(choice, now);
+}
+
+void Generation::count_held_bytes() {
   if (held_bytes_ > kMaxHeldBytes) {
     throw ApiError(413, fmt::format("the reply is over the limit of {} bytes: stream it, or ask for less",
                                     kMaxHeldBytes));
   }
-  publish(choice, now);
+  const size_t bytes = streaming_ ? exchange_->unsent_bytes() : held_bytes_;
+  if (!claim_ && origin_.replies && bytes > ByteBudget::kSmallBytes) {
+    // A tenant's jobs take no room from its other requests. No tenant's name has a space.
+    claim_ = std::make_shared<ByteBudget::Claim>(origin_.replies,
+                                                 origin_.caller.tenant + (origin_.background ? " jobs" : ""));
+    exchange_->keep(claim_);
+  }
+  if (claim_) claim_->resize(bytes);
 }
 
 void Generation::publish(Choice& choice, Time now) {

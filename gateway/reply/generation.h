@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "gateway/api/error.h"
 #include "gateway/metrics/metrics.h"
 #include "gateway/reply/choice.h"
+#include "gateway/tenants/byte_budget.h"
 #include "gateway/tenants/origin.h"
 #include "http/exchange.h"
 
@@ -24,8 +26,10 @@ class Generation {
   Generation(const Generation&) = delete;  // The choices refer to `request_`.
   Generation& operator=(const Generation&) = delete;
 
-  // It may be done at once, if it asks for nothing from the model.
-  void begin(Time now);
+  void begin();
+  // Choices take memory only from here on. Returns the next one's index. It may be finished at once, and with
+  // it the whole request, if it asks for nothing from the model.
+  int open_choice(Time now);
 
   // Choices have consecutive request ids.
   messages::RequestId id_of(int choice) const;
@@ -35,7 +39,9 @@ class Generation {
   void fail(const ApiError& error);  // With its own status, unless the stream has started.
   void abandon();                    // The client has left.
 
-  int choice_count() const { return std::ssize(choices_); }
+  const GenerationRequest& request() const { return request_; }
+  int choice_count() const { return request_.n * static_cast<int>(request_.prompts.size()); }
+  int opened_choices() const { return std::ssize(choices_); }
   bool finished(int choice) const { return choices_[choice].finished(); }
   bool done() const { return status_ != 0; }
   int status() const { return status_; }  // How it ended.
@@ -49,6 +55,7 @@ class Generation {
 
  private:
   void publish(Choice& choice, Time now);
+  void count_held_bytes();
   void complete(Time now);
   void send_event(const std::string& json);
   std::string envelope(const std::string& choices, bool with_usage) const;
@@ -63,7 +70,8 @@ class Generation {
   uint64_t first_id_ = 0;
   std::string heading_;  // The members that every chunk repeats.
 
-  std::vector<Choice> choices_;
+  std::vector<uint64_t> seeds_;  // By prompt.
+  std::deque<Choice> choices_;
   std::vector<bool> prompt_read_;
   int unfinished_ = 0;
   int64_t prompt_tokens_ = 0;
@@ -71,6 +79,7 @@ class Generation {
   int64_t cached_tokens_ = 0;
   int64_t generated_tokens_ = 0;
   size_t held_bytes_ = 0;
+  std::shared_ptr<ByteBudget::Claim> claim_;  // Only of a large reply.
   bool streaming_ = false;
   int status_ = 0;
 };

@@ -14,6 +14,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kMaxMessages = 1 << 14;
 constexpr size_t kMaxRoleBytes = 64;
+constexpr size_t kMostAddedMembers = 4;
 constexpr int kMaxArgumentsDepth = 64;
 constexpr size_t kMistralIdBytes = 9;
 constexpr const char* kArgumentsText =
@@ -105,12 +106,16 @@ Json read_message(const Field& message, const ServedModel& model) {
   const Field content = message[of_assistant && !message["content"].present() ? "refusal" : "content"];
   std::string thought(message["reasoning"].text().value_or(message["reasoning_content"].text().value_or("")));
   Json copy = {{"role", role}};
+  // An object that grows copies its members, and one that is given a key searches them.
+  auto& members = copy.get_ref<Json::object_t&>();
+  members.reserve(message.json().size() + kMostAddedMembers);
   if (content.present() || !of_assistant)
     copy["content"] =
         content.required().is_string() ? content.json() : read_parts(content, of_assistant, thought);
   // Clients send replies back with their unused members null, and templates test whether those exist.
   for (const auto& [key, value] : message.json().items()) {
-    if (!copy.contains(key) && (key == "content" || !value.is_null())) copy[key] = value;
+    if (key == "content" ? !copy.contains(key) : key != "role" && !value.is_null())
+      members.emplace_back(key, value);
   }
   if (!thought.empty()) add_thought(thought, model, copy);
   if (message["tool_call_id"].present()) copy["tool_call_id"] = read_call_id(message["tool_call_id"], model);

@@ -81,7 +81,13 @@ std::vector<Prompt> read_prompts(const Field& body, const ServedModel& model) {
       field.is_list() && field.size(SIZE_MAX) > 0 && (field.item(0).is_string() || field.item(0).is_list());
   if (!several) return {reader.read(field)};
   std::vector<Prompt> prompts(field.size(kMaxChoices));
-  for (size_t i = 0; i < prompts.size(); ++i) prompts[i] = reader.read(field.item(i));
+  int64_t tokens = 0;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    prompts[i] = reader.read(field.item(i));
+    tokens += std::ssize(prompts[i].tokens);
+    if (tokens > kMaxSubmittedTokens)
+      field.refuse(fmt::format("has more tokens than the limit of {}", kMaxSubmittedTokens));
+  }
   return prompts;
 }
 

@@ -11,6 +11,7 @@
 #include "gateway/api/query.h"
 #include "gateway/link/transfers.h"
 #include "gateway/routes/adapters_json.h"
+#include "gateway/routes/listing.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -31,21 +32,22 @@ Residency residency_for(const Caller& caller, const Relay& relay) {
   return caller.role == Role::kOperator ? Residency(relay.status()) : Residency();
 }
 
-// Answers on the relay's thread, once the replicas' status is fresh. Without a scheduler the mirror may be
-// empty or stale, so that is a 503.
-void answer_from_catalog(const Services& services, const Call& call,
-                         std::function<std::string(const CatalogMirror&, const Residency&)> json_of) {
+// Calls `answer` on the relay's thread; for an operator, once the replicas' status is fresh. Without a
+// scheduler the mirror may be empty or stale, so that is a 503.
+void with_catalog(const Services& services, const Call& call,
+                  std::function<void(const CatalogMirror&, const Residency&)> answer) {
   services.link.post(
-      [exchange = call.exchange, caller = call.caller, json_of = std::move(json_of)](Relay& relay, Time now) {
-        const auto answer = [&relay, exchange, caller, json_of] {
+      [exchange = call.exchange, caller = call.caller, answer = std::move(answer)](Relay& relay, Time now) {
+        const Relay::Done run = [&relay, exchange, caller, answer] {
           try {
             if (!relay.linked()) throw ApiError(503, "no scheduler is connected");
-            exchange->reply(json_response(json_of(relay.catalog(), residency_for(caller, relay))));
+            answer(relay.catalog(), residency_for(caller, relay));
           } catch (const std::exception& error) {
             exchange->reply(ApiError::from(error).response());
           }
         };
-        relay.await_catalog([&relay, answer] { relay.refresh_status(answer, Time::clock::now()); }, now);
+        const Relay::Done refresh_and_run = [&relay, run] { relay.refresh_status(run, Time::clock::now()); };
+        relay.await_catalog(caller.role == Role::kOperator ? refresh_and_run : run, now);
       });
 }
 
@@ -77,34 +79,28 @@ void require_no_tenant(const Call& call) {
 }  // namespace
 
 void list_adapters(const Services& services, const Call& call) {
-  const bool all = Query(call.request).flag("all", false);
-  if (all && call.caller.role != Role::kOperator)
-    throw ApiError(403, "all=true needs an operator's key", "all");
-  answer_from_catalog(
+  using enum CatalogMirror::Range::Of;
+  with_catalog(
       services, call,
-      [all, tenant = call.caller.tenant](const CatalogMirror& catalog, const Residency& residency) {
-        std::vector<const CatalogEntry*> entries;
-        if (all) {
-          for (const auto& [name, entry] : catalog.entries()) entries.push_back(&entry);
-        } else {
-          for (const std::string_view name : catalog.names_for(tenant))
-            entries.push_back(catalog.find(tenant, name));
-        }
-        return adapters_json(entries, residency);
+      [start = prepare_listing(services, call), all = Query(call.request).flag("all", false)](
+          const CatalogMirror&, const Residency& residency) {
+        start({.of = all ? kEveryTenant : kVisible, .item_of = [residency](const CatalogEntry& entry) {
+                 return adapter_json({entry, default_version(entry)}, residency);
+               }});
       });
 }
 
 void show_adapter(const Services& services, const Call& call) {
-  answer_from_catalog(services, call,
-                      [tenant = call.caller.tenant, name = name_in(call)](const CatalogMirror& catalog,
-                                                                          const Residency& residency) {
-                        const size_t at = name.find('@');
-                        const CatalogEntry& entry = find_entry(catalog, tenant, name.substr(0, at));
-                        return adapter_json(
-                            {entry, at == std::string::npos ? default_version(entry)
-                                                            : existing_version(entry, name.substr(at + 1))},
-                            residency);
-                      });
+  with_catalog(services, call,
+               [exchange = call.exchange, tenant = call.caller.tenant, name = name_in(call)](
+                   const CatalogMirror& catalog, const Residency& residency) {
+                 const size_t at = name.find('@');
+                 const CatalogEntry& entry = find_entry(catalog, tenant, name.substr(0, at));
+                 const NamedVersion shown{entry, at == std::string::npos
+                                                     ? default_version(entry)
+                                                     : existing_version(entry, name.substr(at + 1))};
+                 exchange->reply(json_response(adapter_json(shown, residency)));
+               });
 }
 
 void upload_adapter(const Services& services, const Call& call) {
@@ -171,9 +167,9 @@ void restore(const Services& services, const Call& call) {
   const messages::BeginRestore begin{.replace = Query(call.request, {"replace"}).flag("replace", false)};
   send_body(services.link, call.exchange, begin,
             [](Relay&, const Exchange& exchange, const CallReply& reply) {
-              exchange->reply(
-                  json_response(fmt::format(R"({{"object":"restore","restored":{},"unchanged":{}}})",
-                                            json_strings(reply.changed), json_strings(reply.unchanged))));
+              exchange->reply(json_response(fmt::format(
+                  R"({{"object":"restore","restored":{},"unchanged":{},"left_out":{}}})",
+                  json_strings(reply.changed), json_strings(reply.unchanged), json_strings(reply.left_out))));
             });
 }
 

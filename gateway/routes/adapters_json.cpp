@@ -11,15 +11,18 @@ namespace {
 
 std::string number_or_null(int number) { return number == 0 ? "null" : std::to_string(number); }
 
-std::string members_of(const messages::AdapterVersion& version, const Residency& residency) {
+std::string members_of(const NamedVersion& named, const Residency& residency) {
+  const messages::AdapterVersion& version = named.version;
   const messages::ContentSummary& summary = version.summary;
   return fmt::format(
       R"("version":{},"digest":"{}","created":{},"source":{},"bytes":{},"ranks":[{}],"targets":{},)"
-      R"("vocab_size":{},"own_tokenizer":{},"runs_alone":{},"warnings":{},"resident":{},"error":{})",
-      version.number, version.digest, version.created_s, json_string(version.source), summary.bytes,
+      R"("vocab_size":{},"own_tokenizer":{},"runs_alone":{},"warnings":{},"resident":{},"error":{},"served":{},"replaced":{})",
+      version.number, version.digest, version.created_s,
+      json_string(source_of(named, residency.is_for_operator())), summary.bytes,
       fmt::join(summary.ranks, ","), json_strings(summary.targets), summary.vocab,
       !summary.text_digest.empty(), text_or_null(summary.runs_alone), json_strings(summary.warnings),
-      residency.json_of(version.digest), text_or_null(summary.error));
+      residency.json_of(version.digest), text_or_null(summary.error), version.served,
+      number_or_null(version.replaced));
 }
 
 }  // namespace
@@ -50,21 +53,18 @@ std::string adapter_json(const NamedVersion& shown, const Residency& residency,
   const messages::CatalogEntry& entry = shown.entry;
   std::string versions;
   for (const messages::AdapterVersion& version : entry.versions)
-    append_item(versions, "{" + members_of(version, residency) + "}");
+    append_item(versions, "{" + members_of({entry, version}, residency) + "}");
   return fmt::format(
       R"({{"object":"adapter","name":{},"tenant":{},"active_version":{},"canary_version":{},"canary_share":{},)"
       R"("disabled":{},{},"versions":[{}]{}}})",
       json_string(entry.name), text_or_null(entry.tenant), number_or_null(entry.active),
-      number_or_null(entry.canary), entry.canary_share, entry.disabled, members_of(shown.version, residency),
+      number_or_null(entry.canary), entry.canary_share, entry.disabled, members_of(shown, residency),
       versions, added.empty() ? "" : R"(,"added":)" + json_strings(added));
 }
 
-std::string adapters_json(const std::vector<const messages::CatalogEntry*>& entries,
-                          const Residency& residency) {
-  std::string adapters;
-  for (const messages::CatalogEntry* entry : entries)
-    append_item(adapters, adapter_json({*entry, default_version(*entry)}, residency));
-  return fmt::format(R"({{"object":"list","data":[{}]}})", adapters);
+std::string source_of(const NamedVersion& named, bool for_operator) {
+  const bool is_shown = for_operator || !named.entry.tenant.empty() || named.version.source == "upload";
+  return is_shown ? named.version.source : named.entry.name;
 }
 
 }  // namespace lorafleet::gateway

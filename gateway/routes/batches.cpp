@@ -90,7 +90,8 @@ jobs::Pin pin_of(const jobs::Choice& choice, const JobClient& client, const Cata
     return {.choice = choice.id,
             .adapters = resolved.adapters,
             .versions = resolved.versions,
-            .alone = pinned_form_of(resolved.alone)};
+            .alone = pinned_form_of(resolved.alone),
+            .needs_key = !client.by_operator};
   } catch (const ApiError& error) {
     return {.choice = choice.id, .error_status = error.status(), .error = error.what()};
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "gateway/api/json_text.h"
+#include "gateway/api/query.h"
 #include "gateway/routes/adapters_json.h"
 
 namespace lorafleet::gateway {
@@ -49,8 +50,9 @@ std::string quarantined_json(const messages::Quarantined& held, const CatalogMir
     if (entry->tenant.empty() || entry->tenant == held.tenant) names.push_back(entry->name);
   }
   std::ranges::sort(names);
-  return fmt::format(R"({{"tenant":{},"digest":{},"adapters":{}}})", text_or_null(held.tenant),
-                     text_or_null(held.digest), json_strings(names));
+  return fmt::format(R"({{"tenant":{},"digest":{},"adapters":{},"scope":"{}","seconds_left":{}}})",
+                     text_or_null(held.tenant), text_or_null(held.digest), json_strings(names),
+                     held.whole_adapter ? "adapter" : "request", held.seconds_left);
 }
 
 // `status` is nullopt without a scheduler.
@@ -89,6 +91,23 @@ void merge_adapters(const Services& services, const Call& call) {
 void unmerge_adapters(const Services& services, const Call& call) {
   change_catalog(services, call,
                  messages::SetMerge{.replica = read_line(body_of(services, call)["replica"], kMaxNameBytes)});
+}
+
+void lift_quarantine(const Services& services, const Call& call) {
+  const Query none(call.request, {});
+  const Field body = body_of(services, call);
+  for (const std::string& key : body.keys()) require_known(key, {"adapter"}, "field");
+  const std::string name = body["adapter"].present() ? read_line(body["adapter"], kMaxNameBytes) : "";
+  services.link.post([&services, call, name](Relay& relay, Time) {
+    messages::LiftQuarantine lift{.tenant = call.caller.tenant};
+    for (const auto& [id, entry] : relay.catalog().entries()) {
+      if (entry.name != name) continue;
+      for (const messages::AdapterVersion& version : entry.versions) lift.digests.push_back(version.digest);
+    }
+    if (name.empty() || !lift.digests.empty()) return change_catalog(services, call, lift);
+    call.exchange->reply(
+        ApiError(404, fmt::format("the adapter {} does not exist", json_string(name)), "adapter").response());
+  });
 }
 
 void drain_replica(const Services& services, const Call& call) {

@@ -74,7 +74,7 @@ void send_piece(const std::shared_ptr<Uploader>& uploader, const std::string& pi
 
 void read_piece(const std::shared_ptr<Uploader>& uploader) {
   uploader->exchange->read_body(kPieceBytes, [uploader](std::string piece, bool last) {
-    uploader->services.job_tasks.post([uploader, piece = std::move(piece), last] {
+    uploader->services.job_tasks.post(uploader->tenant, [uploader, piece = std::move(piece), last] {
       try {
         send_piece(uploader, piece, last);
       } catch (const std::exception& error) {

@@ -69,14 +69,17 @@ void start(RelayThread& link, http::Exchange& exchange, const std::shared_ptr<Ge
 void generate(Api api, const Services& services, const Call& call) {
   try {
     const Field body = body_of(services, call);
-    const Origin origin = read_origin(call, body);
+    Origin origin = read_origin(call, body);
+    origin.replies = services.replies;
     with_model(
         services, call, read_model_choice(body, services.model->name), Purpose::kGenerate,
         [api, body, origin, &services, exchange = call.exchange, arrival = call.arrival](
             const TextCache::Model& model, const ResolvedAdapters& adapters) {
+          GenerationRequest request = read_request(api, body, *model);
+          fit_to_token_limit(request, origin.caller);
           start(services.link, *exchange,
-                std::make_shared<Generation>(read_request(api, body, *model), model, adapters, exchange,
-                                             services.metrics, arrival, origin));
+                std::make_shared<Generation>(std::move(request), model, adapters, exchange, services.metrics,
+                                             arrival, origin));
         },
         origin.deadline);
   } catch (const std::exception& error) {
@@ -88,11 +91,11 @@ void generate(Api api, const Services& services, const Call& call) {
 void use_tokenizer(std::string (*json_of)(const Field&, const ServedModel&), const Services& services,
                    const Call& call) {
   const Field body = body_of(services, call);
-  with_model(
-      services, call, read_model_choice(body, services.model->name), Purpose::kTokenize,
-      [json_of, body, exchange = call.exchange](const TextCache::Model& model, const ResolvedAdapters&) {
-        exchange->reply(json_response(json_of(body, *model)));
-      });
+  with_model(services, call, read_model_choice(body, services.model->name), Purpose::kTokenize,
+             [json_of, body, &services, tenant = call.caller.tenant, exchange = call.exchange](
+                 const TextCache::Model& model, const ResolvedAdapters&) {
+               reply_within_budget(services, tenant, *exchange, json_response(json_of(body, *model)));
+             });
 }
 
 }  // namespace

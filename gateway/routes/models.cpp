@@ -4,50 +4,51 @@
 #include <fmt/format.h>
 
 #include "gateway/api/json_text.h"
+#include "gateway/routes/adapters_json.h"
+#include "gateway/routes/listing.h"
 
 namespace lorafleet::gateway {
 namespace {
 
-// The base if there is no adapter.
-std::string model_json(const ServedModel& model, const std::optional<NamedVersion>& adapter) {
+// The base if there is no adapter. Only an operator is shown the server's paths.
+std::string model_json(const ServedModel& model, const std::optional<NamedVersion>& adapter, Role role) {
   const std::string shared =
       fmt::format(R"("object":"model","owned_by":"lorafleet","max_model_len":{})", model.context_length);
   if (!adapter) {
+    const bool hides_root = role != Role::kOperator && model.folder == model.root;
     return fmt::format(R"({{"id":{},{},"created":{},"root":{},"parent":null}})", json_string(model.name),
-                       shared, model.created_s, json_string(model.root));
+                       shared, model.created_s, json_string(hides_root ? model.name : model.root));
   }
   return fmt::format(R"({{"id":{},{},"created":{},"root":{},"parent":{},"version":{},"digest":{}}})",
                      json_string(adapter->entry.name), shared, adapter->version.created_s,
-                     json_string(adapter->version.source), json_string(model.name), adapter->version.number,
-                     json_string(adapter->version.digest));
-}
-
-std::string models_json(const ServedModel& model, const CatalogMirror& catalog, const std::string& tenant) {
-  std::string models = model_json(model, std::nullopt);
-  for (const std::string_view name : catalog.names_for(tenant)) {
-    const messages::CatalogEntry& entry = *catalog.find_serving(tenant, name);
-    const messages::AdapterVersion* active = find_version(entry, entry.active);
-    if (active != nullptr && !entry.disabled && active->summary.error.empty())
-      append_item(models, model_json(model, NamedVersion{entry, *active}));
-  }
-  return fmt::format(R"({{"object":"list","data":[{}]}})", models);
+                     json_string(source_of(*adapter, role == Role::kOperator)), json_string(model.name),
+                     adapter->version.number, json_string(adapter->version.digest));
 }
 
 }  // namespace
 
 void list_models(const Services& services, const Call& call) {
-  answer_after(&Relay::await_catalog, services, call,
-               [&model = *services.model, tenant = call.caller.tenant](const Relay& relay) {
-                 return json_response(models_json(model, relay.catalog(), tenant));
-               });
+  const ServedModel& model = *services.model;
+  const Role role = call.caller.role;
+  const auto item_of = [&model, role](const messages::CatalogEntry& entry) {
+    const messages::AdapterVersion* active = find_version(entry, entry.active);
+    const bool is_served = active != nullptr && !entry.disabled && active->summary.error.empty();
+    return is_served ? model_json(model, NamedVersion{entry, *active}, role) : "";
+  };
+  const Listing listing{CatalogMirror::Range::Of::kServing, model_json(model, std::nullopt, role), model.name,
+                        item_of};
+  services.link.post([start = prepare_listing(services, call), listing](Relay& relay, Time now) {
+    relay.await_catalog([start, listing] { start(listing); }, now);
+  });
 }
 
 void show_model(const Services& services, const Call& call) {
-  answer_after(&Relay::await_catalog, services, call,
-               [&model = *services.model, tenant = call.caller.tenant,
-                name = call.request.path.substr(kModelPrefix.size())](const Relay& relay) {
-                 return json_response(model_json(model, relay.catalog().find_model(tenant, name)));
-               });
+  answer_after(
+      &Relay::await_catalog, services, call,
+      [&model = *services.model, caller = call.caller,
+       name = call.request.path.substr(kModelPrefix.size())](const Relay& relay) {
+        return json_response(model_json(model, relay.catalog().find_model(caller.tenant, name), caller.role));
+      });
 }
 
 }  // namespace lorafleet::gateway

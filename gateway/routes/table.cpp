@@ -15,8 +15,8 @@ namespace lorafleet::gateway {
 namespace {
 
 constexpr Route kRoutes[] = {
-    {"POST", "/v1/completions", complete_text},
-    {"POST", "/v1/chat/completions", complete_chat},
+    {.method = "POST", .path = "/v1/completions", .serve = complete_text, .generates = true},
+    {.method = "POST", .path = "/v1/chat/completions", .serve = complete_chat, .generates = true},
     {"GET", "/v1/models", list_models},
     {"GET", kModelPrefix, show_model},
     {"GET", kOpenapiPath, show_openapi},
@@ -53,6 +53,7 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/cluster/merge", merge_adapters, Role::kOperator},
     {"POST", "/v1/cluster/unmerge", unmerge_adapters, Role::kOperator},
     {"POST", "/v1/cluster/drain", drain_replica, Role::kOperator},
+    {"POST", "/v1/cluster/lift", lift_quarantine, Role::kOperator},
 };
 
 }  // namespace

@@ -27,6 +27,10 @@ std::string tokenize_json(const Field& body, const ServedModel& model) {
   const std::string text =
       chat ? render_conversation(body, model).prompt : std::string(*body["prompt"].text());
   const auto tokens = tokenizer.encode(text, read_add_special(chat ? Api::kChat : Api::kCompletions, body));
+  if (std::ssize(tokens) > kMaxSubmittedTokens) {
+    body[chat ? "messages" : "prompt"].refuse(
+        fmt::format("has {} tokens, over the limit of {}", tokens.size(), kMaxSubmittedTokens));
+  }
   return fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", tokens.size(),
                      model.context_length, fmt::join(tokens, ","));
 }

@@ -1,4 +1,4 @@
-// Feeds the limiter, the meter and the log from a generation's tally.
+// Feeds the meter and the log from a generation's tally.
 #include "gateway/tenants/accounts.h"
 
 #include <fmt/format.h>
@@ -43,12 +43,8 @@ void log_outcome(const Generation& generation) {
 
 }  // namespace
 
-std::optional<ApiError> Accounts::open(const Generation& generation, Time now) {
-  if (const Origin& origin = generation.origin(); !origin.background) {
-    if (auto refusal = limiter_.begin(origin.caller, generation.prompt_tokens(), now)) return refusal;
-  }
-  open_[&generation] = {{usage_id(generation), {usage_key(generation)}}, generation.prompt_tokens()};
-  return std::nullopt;
+void Accounts::open(const Generation& generation) {
+  open_[&generation] = {usage_id(generation), {usage_key(generation)}};
 }
 
 void Accounts::update(const Generation& generation) {
@@ -56,18 +52,12 @@ void Accounts::update(const Generation& generation) {
   if (done) log_outcome(generation);
   const auto found = open_.find(&generation);
   if (found == open_.end()) return;
-  Account& account = found->second;
+  messages::RequestUsage& usage = found->second;
   const Origin& origin = generation.origin();
   const Tally tally = generation.tally();
-  account.usage.row.counts = {tally.prompt > 0 ? 1 : 0, tally.prompt, tally.cached, tally.generated};
+  usage.row.counts = {tally.prompt > 0 ? 1 : 0, tally.prompt, tally.cached, tally.generated};
   const Meter::State ended = origin.background ? Meter::State::kMayRunAgain : Meter::State::kEnded;
-  meter_.record(account.usage, done ? ended : Meter::State::kRunning);
-  if (!origin.background) {
-    // A prompt that was never read is given back.
-    const int64_t tokens = (done ? tally.prompt : generation.prompt_tokens()) + tally.generated;
-    limiter_.take(origin.caller.tenant, tokens - std::exchange(account.taken_tokens, tokens));
-    if (done) limiter_.end(origin.caller.tenant);
-  }
+  meter_.record(usage, done ? ended : Meter::State::kRunning);
   if (done) open_.erase(found);
 }
 

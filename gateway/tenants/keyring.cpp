@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include <random>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -44,6 +45,8 @@ struct Keyring::Keys {
 
   std::unordered_map<std::string, Holder> holders;
   std::map<std::string, config::TenantTerms, std::less<>> tenants;
+  std::set<std::string> with_keys;
+  messages::StorageQuotas quotas;
 };
 
 Keyring::Keyring(const config::GatewaySettings& settings)
@@ -53,7 +56,10 @@ Keyring::Keyring(const config::GatewaySettings& settings)
     return;
   }
   taken_text_ = last_text_ = config::read_keys_file(*file_);
-  take(config::parse_api_keys(taken_text_, *file_));
+  const config::ApiKeys listed = config::parse_api_keys(taken_text_, *file_);
+  if (!listed.doubts.empty())
+    throw InputError(fmt::format("the keys file {}, {}", file_->string(), listed.doubts.front()));
+  take(listed);
   // A pipe, such as a shell's <(...), can be read only once.
   if (!std::filesystem::is_regular_file(*file_)) return;
   watcher_.start(1);
@@ -78,10 +84,23 @@ Caller Keyring::identify(std::string_view authorization) const {
 
 Caller Keyring::caller_for(const std::string& tenant) const { return current()->caller(tenant, Role::kUser); }
 
+bool Keyring::has_key_of(const std::string& tenant) const {
+  return !file_ || current()->with_keys.contains(tenant);
+}
+
+std::shared_ptr<const messages::StorageQuotas> Keyring::quotas() const {
+  const std::shared_ptr<const Keys> keys = current();
+  return {keys, file_ ? &keys->quotas : nullptr};
+}
+
 void Keyring::take(const config::ApiKeys& listed) {
   auto keys = std::make_shared<Keys>(Keys{.tenants = listed.tenants});
   if (operator_key_) keys->holders.try_emplace(sha256(salt_ + sha256(*operator_key_)));
+  for (const auto& [tenant, terms] : listed.tenants) {
+    if (terms.storage_bytes) keys->quotas.quotas.push_back({tenant, *terms.storage_bytes});
+  }
   for (const config::ApiKey& key : listed.keys) {
+    keys->with_keys.insert(key.tenant);
     const auto [first, is_new] =
         keys->holders.try_emplace(sha256(salt_ + (key.key.empty() ? key.sha256 : sha256(key.key))),
                                   Keys::Holder{key.tenant, key.role, key.line});
@@ -105,6 +124,8 @@ void Keyring::reread() {
       const config::ApiKeys listed = config::parse_api_keys(text, *file_);
       take(listed);
       taken_text_ = text;
+      for (const std::string& doubt : listed.doubts)
+        spdlog::warn("the keys file {}, {}; a gateway would not start with it", file_->string(), doubt);
       spdlog::info("read {} keys from {}", listed.keys.size(), file_->string());
     }
     complaint_.clear();

@@ -7,9 +7,10 @@
 #include <string>
 #include <string_view>
 
-#include "base/task_queue.h"
+#include "base/threads/task_queue.h"
 #include "config/settings.h"
 #include "gateway/tenants/caller.h"
+#include "messages/requests.gen.h"
 
 namespace lorafleet::gateway {
 
@@ -25,6 +26,9 @@ class Keyring {
   Caller identify(std::string_view authorization) const;
   // A user of any tenant on that tenant's present terms, or an operator for the empty one.
   Caller caller_for(const std::string& tenant) const;
+  bool has_key_of(const std::string& tenant) const;  // True for all without a keys file.
+  std::shared_ptr<const messages::StorageQuotas> quotas()
+      const;  // The same object until the file changes. Null without one.
 
  private:
   struct Keys;

@@ -12,6 +12,7 @@
 
 namespace lorafleet::gateway {
 
+class ByteBudget;
 class Field;
 class RequestLog;
 struct Call;
@@ -23,7 +24,8 @@ struct Origin {
   std::string trace;
   bool background = false;
   std::optional<Time> deadline;
-  std::shared_ptr<RequestLog> log;  // May be null.
+  std::shared_ptr<RequestLog> log;  // This and the next may be null.
+  std::shared_ptr<ByteBudget> replies;
 };
 
 // Tokens that the gateway has received. A prompt counts once, from when the first of its choices answers.

@@ -99,6 +99,7 @@ class CpuBackend final : public Backend {
 
   void begin_step(const Batch& batch) override {
     check_batch(context_.setup, batch, pool().pages());
+    for (const PageCopy& copy : batch.page_copies) pool().copy(copy);
     context_.step.begin(batch);
     layers_.plan();
     attention_.plan();

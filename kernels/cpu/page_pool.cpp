@@ -54,6 +54,10 @@ std::unique_ptr<CpuResidentAdapter> PagePool::place(const CpuPackedAdapter& pack
   return resident;
 }
 
+void PagePool::copy(const PageCopy& copy) const {
+  std::copy_n(page_at(copy.from), setup_.pages.page_bytes(), page_at(copy.to));
+}
+
 void PagePool::poison() const { memory_.poison(); }
 
 }  // namespace lorafleet::kernels::cpu

@@ -31,6 +31,7 @@ class PagePool {
   }
 
   std::unique_ptr<CpuResidentAdapter> place(const CpuPackedAdapter& packed, std::span<const int> pages) const;
+  void copy(const PageCopy& copy) const;
   void poison() const;
 
  private:

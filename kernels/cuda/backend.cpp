@@ -181,6 +181,7 @@ class CudaBackend final : public Backend {
     if (experts_) experts_->stage(batch, step_, forms, upload_);
     sampler_.stage(batch, upload_);
     if (gathering_) gathering_->stage(batch, upload_);
+    for (const PageCopy& copy : batch.page_copies) pool_->copy(copy, step_.queue.stream);
     upload_.send();
     if (step_.rope.rotary_dim > 0) compute_turns(step_.queue, step_.slots, step_.bucket, step_.rope);
   }

@@ -54,6 +54,13 @@ Owned<cudaMemPool_t, cudaMemPoolDestroy> make_table_pool(int gpu) {
 PagePool::PagePool(const BackendSetup& setup, int pages)
     : setup_(setup), pages_(pages * setup.pages.page_bytes()), tables_(make_table_pool(setup.gpu)) {}
 
+void PagePool::copy(const PageCopy& copy, cudaStream_t stream) const {
+  const size_t bytes = setup_.pages.page_bytes();
+  check(cudaMemcpyAsync(pages_.data() + copy.to * bytes, pages_.data() + copy.from * bytes, bytes,
+                        cudaMemcpyDeviceToDevice, stream),
+        "copying a page");
+}
+
 KvView PagePool::kv_of(int layer) const {
   const model::ModelSpec& spec = setup_.spec;
   const size_t layer_elements = static_cast<size_t>(spec.kv_elements()) * setup_.pages.page_tokens;

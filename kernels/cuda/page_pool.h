@@ -18,6 +18,7 @@ class PagePool {
   const void* data() const { return pages_.data(); }
   int page_count() const { return static_cast<int>(pages_.size() / setup_.pages.page_bytes()); }
   KvView kv_of(int layer) const;  // `layer` counts within its cache group.
+  void copy(const PageCopy& copy, cudaStream_t stream) const;
   void poison(cudaStream_t stream) const { pages_.poison(stream); }
 
   // For one thread, which need not be the one that runs steps. Neither this nor freeing the result waits for

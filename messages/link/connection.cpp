@@ -19,7 +19,7 @@ class Connection::Loop {
  public:
   Loop(ConnectionSetup setup, ConnectionEvents events)
       : setup_(std::move(setup)), events_(std::move(events)) {
-    if (!setup_.keys.empty()) keys_ = read_peer_keys(setup_.keys);
+    if (!setup_.keys.empty()) keys_ = (setup_.pass ? read_group_keys : read_peer_keys)(setup_.keys);
     dial();
     thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
   }
@@ -126,7 +126,8 @@ class Connection::Loop {
     } else if (write({.body = Hello{.protocol = kProtocolVersion,
                                     .kind = setup_.kind,
                                     .fingerprint = setup_.fingerprint,
-                                    .weights = setup_.weights}})) {
+                                    .weights = setup_.weights,
+                                    .pass = setup_.pass.value_or(GroupPass{})}})) {
       hello_sent_ = Clock::now();
     }
   }

@@ -1,4 +1,4 @@
-// The dialling end of a link to the scheduler.
+// The dialling end of a link: to the scheduler, or to node 0 of a group.
 #pragma once
 
 #include <filesystem>
@@ -16,8 +16,9 @@ struct ConnectionSetup {
   PeerKind kind = PeerKind::kGateway;
   std::string fingerprint;
   int timeout_ms = 0;
-  std::filesystem::path keys;  // --link-keys.
-  std::vector<float> weights;  // A sample, from a worker that has read any.
+  std::filesystem::path keys;      // --link-keys.
+  std::optional<Weights> weights;  // Of a worker.
+  std::optional<GroupPass> pass;   // If it dials node 0 of its group, and not the scheduler.
 };
 
 // Called in order on the connection's own thread, so none may block.

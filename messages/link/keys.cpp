@@ -92,4 +92,10 @@ LinkKeys read_scheduler_keys(const fs::path& folder) { return read_keys(folder, 
 
 LinkKeys read_peer_keys(const fs::path& folder) { return read_keys(folder, kEnds[1], kEnds[0]); }
 
+LinkKeys read_group_keys(const fs::path& folder) {
+  LinkKeys keys = read_peer_keys(folder);
+  keys.other_public = keys.own_public;
+  return keys;
+}
+
 }  // namespace lorafleet::messages

@@ -19,5 +19,7 @@ void write_link_keys(const std::filesystem::path& folder);
 // Each reads only its own secret and the other's public key. Throws InputError, which never quotes a key.
 LinkKeys read_scheduler_keys(const std::filesystem::path& folder);
 LinkKeys read_peer_keys(const std::filesystem::path& folder);
+// Both ends of a link between the nodes of a group have the peers' key.
+LinkKeys read_group_keys(const std::filesystem::path& folder);
 
 }  // namespace lorafleet::messages

@@ -42,7 +42,9 @@ class Listener::Loop {
       : setup_(std::move(setup)), socket_(open_socket(context_, zmq::socket_type::router, setup_.endpoint)) {
     // Otherwise a send to a peer that has gone is dropped in silence.
     socket_.set(zmq::sockopt::router_mandatory, true);
-    if (!setup_.keys.empty()) doorkeeper_.emplace(context_, socket_, read_scheduler_keys(setup_.keys));
+    if (!setup_.keys.empty())
+      doorkeeper_.emplace(context_, socket_,
+                          (setup_.of_group ? read_group_keys : read_scheduler_keys)(setup_.keys));
     try {
       socket_.bind(bindable(setup_.endpoint));
     } catch (const zmq::error_t& error) {
@@ -61,6 +63,13 @@ class Listener::Loop {
   }
 
   void stop() { thread_ = {}; }
+
+  void abandon(const std::string& reason) {
+    const std::scoped_lock lock(farewell_mutex_);
+    farewell_ = reason;
+    thread_.request_stop();
+  }
+
   void send(Epoch epoch, Message message) { outbox_.push(epoch, std::move(message)); }
 
  private:
@@ -88,8 +97,9 @@ class Listener::Loop {
       // Advanced first, as keep_alive may erase the remote.
       for (auto next = remotes_.begin(); next != remotes_.end();) keep_alive((next++)->second);
     }
+    const std::scoped_lock lock(farewell_mutex_);
     for (const auto& [epoch, remote] : remotes_)
-      write(remote.route, {.epoch = epoch, .body = Goodbye{kShutDown}});
+      write(remote.route, {.epoch = epoch, .body = Goodbye{farewell_}});
   }
 
   void check_handshakes() {
@@ -146,7 +156,10 @@ class Listener::Loop {
       write(route, {.body = Refusal{*reason, kProtocolVersion}});
       return;
     }
-    const Peer peer{.epoch = Epoch{next_epoch_++}, .kind = hello.kind, .on_loopback = is_loopback(address)};
+    const Peer peer{.epoch = Epoch{next_epoch_++},
+                    .kind = hello.kind,
+                    .on_loopback = is_loopback(address),
+                    .node_rank = hello.pass.node_rank};
     const Link link(peer.epoch, std::chrono::milliseconds(setup_.timeout_ms), Clock::now());
     Remote& remote = remotes_.emplace(peer.epoch, Remote{peer, route, link}).first->second;
     events_.on_up(peer);
@@ -161,8 +174,7 @@ class Listener::Loop {
       return fmt::format("the scheduler serves another model: its fingerprint is {}, not {:.64}",
                          setup_.fingerprint, hello.fingerprint);
     }
-    if (hello.weights.empty() || !setup_.objection_to_weights) return std::nullopt;
-    return setup_.objection_to_weights(hello.weights);
+    return setup_.objection_to ? setup_.objection_to(hello) : std::nullopt;
   }
 
   void handle(const std::string& route, Frame frame) {
@@ -211,6 +223,8 @@ class Listener::Loop {
   Outbox outbox_;
   uint64_t next_epoch_ = 0;
   std::map<Epoch, Remote> remotes_;
+  std::mutex farewell_mutex_;
+  std::string farewell_ = kShutDown;
   std::jthread thread_;
 };
 
@@ -225,6 +239,8 @@ void Listener::start(Epoch first_epoch, ListenerEvents events) {
 }
 
 void Listener::stop() { loop_->stop(); }
+
+void Listener::abandon(const std::string& reason) { loop_->abandon(reason); }
 
 void Listener::send(Epoch epoch, Message message) { loop_->send(epoch, std::move(message)); }
 

@@ -1,4 +1,4 @@
-// The scheduler's end of every link.
+// The listening end of links: the scheduler's, or that of node 0 of a group.
 #pragma once
 
 #include <filesystem>
@@ -17,14 +17,16 @@ struct ListenerSetup {
   std::string fingerprint;
   int timeout_ms = 0;
   std::filesystem::path keys;  // --link-keys.
-  // Why a peer with this sample of its weights is refused, if it is. Called on the listener's own thread.
-  std::function<std::optional<std::string>(const std::vector<float>&)> objection_to_weights;
+  // Why a peer of this version and model is refused, if it is. Called on the listener's own thread.
+  std::function<std::optional<std::string>(const Hello&)> objection_to;
+  bool of_group = false;
 };
 
 struct Peer {
   Epoch epoch = {};
   PeerKind kind = PeerKind::kGateway;
   bool on_loopback = false;
+  int node_rank = 0;  // In a group.
 };
 
 // Called in order on the listener's own thread, so none may block.
@@ -46,6 +48,8 @@ class Listener {
   void start(Epoch first_epoch, ListenerEvents events);
   // Says goodbye to every peer. No event follows, and later sends are dropped.
   void stop();
+  // From any thread, and without waiting. Says goodbye with this reason.
+  void abandon(const std::string& reason);
 
   // From any thread; never blocks. The message is dropped if `epoch` has ended.
   void send(Epoch epoch, Message message);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 
 namespace lorafleet::model {
 namespace {

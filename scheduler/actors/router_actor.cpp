@@ -86,7 +86,13 @@ class RouterImpl : public RouterActor::base {
     } else if (const auto* cancel = std::get_if<messages::Cancel>(&message)) {
       router_->on_cancel(gateway.epoch, cancel->id, Time::clock::now());
     } else if (const auto* query = std::get_if<messages::StatusQuery>(&message)) {
-      router_->on_status_query(gateway.epoch, query->call);
+      router_->on_status_query(gateway.epoch, query->call, Time::clock::now());
+    } else if (const auto* ask = std::get_if<messages::AskPermit>(&message)) {
+      router_->on_ask_permit(gateway.epoch, *ask, Time::clock::now());
+    } else if (const auto* returned = std::get_if<messages::ReturnPermit>(&message)) {
+      router_->on_return_permit(*returned, Time::clock::now());
+    } else if (const auto* lift = std::get_if<messages::LiftQuarantine>(&message)) {
+      router_->on_lift_quarantine(gateway.epoch, *lift);
     } else if (const auto* merge = std::get_if<messages::SetMerge>(&message)) {
       router_->on_set_merge(gateway.epoch, *merge, Time::clock::now());
     } else if (const auto* drain = std::get_if<messages::DrainReplica>(&message)) {
@@ -121,13 +127,30 @@ class RouterImpl : public RouterActor::base {
     request(store_, caf::infinite, std::move(call)...)
         .then(
             [this, gateway](StoreOutcome& outcome) {
-              const StoreChange& change = outcome.change;
-              if (!change.content.empty() || change.names != messages::CatalogChange{})
-                router_->on_store_change(change, Time::clock::now());
-              act();
+              apply(std::exchange(outcome.change, {}));
+              // Restored jobs may run only once the router knows their adapters.
+              if (outcome.records) return call_store(gateway, std::move(outcome));
               listener_.send(gateway, std::move(outcome.reply));
             },
             [](const caf::error&) {});
+  }
+
+  void order_store(StoreOrder order) {
+    const int saves = std::holds_alternative<SaveFact>(order) ? 1 : 0;
+    unsaved_facts_ += saves;
+    request(store_, caf::infinite, std::move(order))
+        .then(
+            [this, saves](StoreOutcome& outcome) {
+              unsaved_facts_ -= saves;
+              apply(outcome.change);
+            },
+            [](const caf::error&) {});
+  }
+
+  void apply(const StoreChange& change) {
+    if (!change.content.empty() || change.names != messages::CatalogChange{})
+      router_->on_store_change(change, Time::clock::now());
+    act();
   }
 
   void abandon(const Abandon& ended) {
@@ -138,7 +161,15 @@ class RouterImpl : public RouterActor::base {
   void act() {
     Router::Actions actions = router_->take_actions();
     for (auto& [replica, order] : actions.to_batchers) send(batchers_.at(replica), std::move(order));
-    for (auto& [gateway, message] : actions.to_gateways) listener_.send(gateway, std::move(message));
+    for (StoreOrder& order : actions.to_store) order_store(std::move(order));
+    std::ranges::move(std::exchange(held_replies_, {}), std::back_inserter(actions.to_gateways));
+    for (auto& [gateway, message] : actions.to_gateways) {
+      if (unsaved_facts_ > 0 && std::holds_alternative<messages::CallReply>(message)) {
+        held_replies_.emplace_back(gateway, std::move(message));
+      } else {
+        listener_.send(gateway, std::move(message));
+      }
+    }
     if (actions.next_tick && (!tick_due_ || *actions.next_tick < *tick_due_)) {
       tick_due_ = actions.next_tick;
       const auto wait = std::chrono::ceil<std::chrono::milliseconds>(*tick_due_ - Time::clock::now());
@@ -153,6 +184,8 @@ class RouterImpl : public RouterActor::base {
   AdapterRefs::Pinned pinned_;
   std::map<Epoch, OrderTaker> batchers_;
   std::optional<Time> tick_due_;
+  int unsaved_facts_ = 0;
+  std::vector<std::pair<Epoch, Message>> held_replies_;
 };
 
 }  // namespace

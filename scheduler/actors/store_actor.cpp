@@ -5,6 +5,9 @@
 #include <caf/typed_event_based_actor.hpp>
 #include <ctime>
 
+#include "scheduler/jobs/service.h"
+#include "scheduler/storage/refusal.h"
+
 namespace lorafleet::scheduler {
 namespace {
 
@@ -21,13 +24,28 @@ Outcome answer(Part& part, Epoch gateway, const Message& message) {
       message);
 }
 
+messages::CallReply restore_records(const StoreOutcome& restored, UsageService& usage, JobService& jobs) try {
+  const std::filesystem::path& folder = restored.records->path();
+  if (exists(folder / kUsageFile)) usage.restore(folder / kUsageFile);
+  if (exists(folder / kJobsFile)) jobs.restore(folder);
+  return restored.reply;
+} catch (const std::exception& error) {
+  return refusal(restored.reply.call,
+                 "the adapters are restored, but not all usage and jobs; restore again once this is mended",
+                 error);
+}
+
 }  // namespace
 
-StoreActor spawn_store(caf::actor_system& system, Store& store) {
-  return system.spawn<caf::detached>([&store]() -> StoreActor::behavior_type {
+StoreActor spawn_store(caf::actor_system& system, Store& store, JobService& jobs) {
+  return system.spawn<caf::detached>([&store, &jobs]() -> StoreActor::behavior_type {
     return {
         [&store](Epoch gateway, const Message& call) { return answer<StoreOutcome>(store, gateway, call); },
         [&store](const Prepared& prepared) { return store.commit(prepared); },
+        [&store](const StoreOrder& order) { return store.obey(order); },
+        [&store, &jobs](const StoreOutcome& restored) {
+          return StoreOutcome{.reply = restore_records(restored, store.usage(), jobs)};
+        },
         [&store](const Abandon& ended) { store.abandon(ended.gateway, ended.transfer); },
         [&store](caf::delete_atom, const std::string& digest) { store.collect(digest); },
     };

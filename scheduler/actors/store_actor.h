@@ -9,6 +9,8 @@
 
 namespace lorafleet::scheduler {
 
+class JobService;
+
 // One transfer of a gateway, or all of them.
 struct Abandon {
   messages::Epoch gateway = {};
@@ -20,6 +22,7 @@ struct Abandon {
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::Abandon)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::IntakeOutcome)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::Prepared)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::StoreOrder)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::StoreOutcome)
 
 namespace lorafleet::scheduler {
@@ -28,9 +31,12 @@ namespace lorafleet::scheduler {
 template <class Part, class Call>
 concept Answers = requires(Part& part, const Call& call) { part.answer(messages::Epoch{}, call); };
 
-using StoreActor = caf::typed_actor<caf::replies_to<messages::Epoch, messages::Message>::with<StoreOutcome>,
-                                    caf::replies_to<Prepared>::with<StoreOutcome>, caf::reacts_to<Abandon>,
-                                    caf::reacts_to<caf::delete_atom, std::string>>;  // A digest.
+using StoreActor =
+    caf::typed_actor<caf::replies_to<messages::Epoch, messages::Message>::with<StoreOutcome>,
+                     caf::replies_to<Prepared>::with<StoreOutcome>,
+                     caf::replies_to<StoreOrder>::with<StoreOutcome>,
+                     caf::replies_to<StoreOutcome>::with<StoreOutcome>,  // Restores its `records`.
+                     caf::reacts_to<Abandon>, caf::reacts_to<caf::delete_atom, std::string>>;  // A digest.
 
 // Apart from the store's actor, so that a rollback never waits for a download or a large upload.
 using IntakeActor = caf::typed_actor<caf::replies_to<messages::Epoch, messages::Message>::with<IntakeOutcome>,
@@ -43,7 +49,7 @@ using ContentActor = caf::typed_actor<caf::reacts_to<messages::Epoch, messages::
 using UsageActor = caf::typed_actor<caf::reacts_to<messages::Epoch, messages::Message>>;
 
 // The referenced objects must outlive the actors.
-StoreActor spawn_store(caf::actor_system& system, Store& store);
+StoreActor spawn_store(caf::actor_system& system, Store& store, JobService& jobs);
 IntakeActor spawn_intake(caf::actor_system& system, Intake& intake);
 ContentActor spawn_content(caf::actor_system& system, const ContentFolder& content,
                            messages::Listener& listener);

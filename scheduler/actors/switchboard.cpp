@@ -26,10 +26,12 @@ class Switchboard::Actors {
   Actors(messages::Listener& listener, Store& store, JobService& jobs, std::unique_ptr<Router> router,
          model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling)
       : listener_(listener),
+        room_(store.room()),
+        first_epoch_(store.first_epoch()),
         spec_(std::move(spec)),
         policy_(policy),
         metrics_(&jobs.board()),
-        store_(spawn_store(system_, store)),
+        store_(spawn_store(system_, store, jobs)),
         intake_(spawn_intake(system_, store.intake())),
         content_(spawn_content(system_, store.content(), listener)),
         jobs_(spawn_jobs(system_, jobs, listener)),
@@ -38,9 +40,13 @@ class Switchboard::Actors {
                              [&jobs](const std::string& digest) { return jobs.board().pins(digest); })),
         scaler_(spawn_scaler(
             system_, scaling, router_, [&jobs] { return jobs.board().open_lines.load(); },
-            desired_replicas_)) {
+            desired_replicas_)) {}
+
+  void save(SaveFact fact) { caf::anon_send(store_, StoreOrder(std::move(fact))); }
+
+  void start() {
     listener_.start(
-        store.first_epoch(),
+        first_epoch_,
         {.on_up = [this](const Peer& peer) { on_up(peer); },
          .on_message = [this](const Peer& peer, Message message) { on_message(peer, std::move(message)); },
          .on_down = [this](const Peer& peer, const std::string& reason) { on_down(peer, reason); }});
@@ -99,6 +105,8 @@ class Switchboard::Actors {
       caf::anon_send(jobs_, peer.epoch, std::move(message));
     } else if (peer.kind == PeerKind::kGateway && calls(messages::ServiceCall::Service::kUsage, message)) {
       caf::anon_send(usage_, peer.epoch, std::move(message));
+    } else if (const auto* quotas = std::get_if<messages::StorageQuotas>(&message)) {
+      room_.set_quotas(*quotas);
     } else if (peer.kind == PeerKind::kMember) {
       const auto* join = std::get_if<messages::GroupMessage>(&message);
       if (join == nullptr) return;
@@ -145,6 +153,8 @@ class Switchboard::Actors {
   static constexpr int kThreads = 2;
 
   messages::Listener& listener_;
+  DiskRoom& room_;
+  messages::Epoch first_epoch_;
   model::ModelSpec spec_;
   BatcherPolicy policy_;
   Metrics metrics_;
@@ -169,6 +179,10 @@ Switchboard::Switchboard(messages::Listener& listener, Store& store, JobService&
                                        scaling)) {}
 
 Switchboard::~Switchboard() = default;
+
+void Switchboard::start() { actors_->start(); }
+
+void Switchboard::save(SaveFact fact) { actors_->save(std::move(fact)); }
 
 std::optional<messages::ClusterStatus> Switchboard::status() { return actors_->status(); }
 

@@ -9,6 +9,7 @@
 #include "scheduler/batcher/batcher.h"
 #include "scheduler/cluster/scaling.h"
 #include "scheduler/metrics/metrics.h"
+#include "scheduler/orders.h"
 #include "scheduler/router/router.h"
 #include "scheduler/store/store.h"
 
@@ -18,10 +19,13 @@ class JobService;
 
 class Switchboard {
  public:
-  // Starts the listener too. It, the store and the jobs must outlive this.
+  // The listener, the store and the jobs must outlive this.
   Switchboard(messages::Listener& listener, Store& store, JobService& jobs, std::unique_ptr<Router> router,
               model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling);
   ~Switchboard();
+
+  void start();              // Starts the listener.
+  void save(SaveFact fact);  // From any thread.
 
   // From any thread. Nothing if the router does not answer within a second.
   std::optional<messages::ClusterStatus> status();

@@ -48,10 +48,14 @@ Admitter::Admitter(Capacity capacity, BatcherPolicy policy)
 }
 
 Waiter& Admitter::enqueue(Lane& lane, const Place& place, Request request, Time since) {
+  // With the prefix cache off, only the choices of one prompt share pages.
+  const std::string salt = policy_.prefix_cache
+                               ? request.submit.cache_salt
+                               : std::to_string(static_cast<uint64_t>(request.submit.first_of_prompt));
   PrefixKeys keys({.adapters = request.submit.adapters,
                    .merged = merged_,
                    .tenant = request.submit.tenant,
-                   .salt = request.submit.cache_salt,
+                   .salt = salt,
                    .long_rope = capacity_.needs_long_rope(request.length())},
                   capacity_.replica.page_tokens);
   return lane.waiting.emplace(place, Waiter{std::move(request), since, std::move(keys)}).first->second;
@@ -109,6 +113,10 @@ int Admitter::runnable_rows(const Admission& admission) const {
   const auto placed = [this](messages::ResidentId id) { return pool_.placed(id); };
   if (outgrew_short_rope(admission) || !std::ranges::all_of(admission.reservation.residents, placed))
     return 0;
+  // A slot is opened again only once no step uses it.
+  if (!admission.opened &&
+      (admission.mask_found != admission.sat_out || admission.reservation.last_step > last_ended_step_))
+    return 0;
   int rows = admission.open_rows();
   for (const PageTable& table : admission.reservation.tables)
     rows = std::min(rows, table.end() * capacity_.replica.page_tokens - admission.scheduled);
@@ -128,11 +136,12 @@ void Admitter::on_step_ended(uint64_t step) {
 
 // Full pages go to the prefix cache, and a group with a window lets go of those that no later row reads.
 void Admitter::on_computed(Lane& lane, Admission& admission, int positions) {
+  shared_prompts_.on_computed(admission, positions, pool_);
   const Request& request = admission.request;
   const int full_pages = std::min(positions, request.length()) / capacity_.replica.page_tokens;
   for (int group = 0; group < capacity_.groups(); ++group) {
     PageTable& table = admission.reservation.tables[group];
-    for (int index = admission.pages_offered; policy_.prefix_cache && index < full_pages; ++index)
+    for (int index = admission.pages_offered; uses_cache(request) && index < full_pages; ++index)
       pool_.publish_prefix(admission.keys.of_page(index, group, request.submit.tokens),
                            table.pages[index - table.first]);
     const int passed = capacity_.first_page_read(group, positions) - table.first;
@@ -145,7 +154,17 @@ void Admitter::on_computed(Lane& lane, Admission& admission, int positions) {
   admission.pages_offered = std::max(admission.pages_offered, full_pages);
 }
 
+// Opening its slot again undoes what the void draws left there.
+void Admitter::sit_out(Admission& admission) {
+  admission.sat_out = std::exchange(admission.incarnation, ++incarnations_);
+  admission.scheduled = admission.request.length() - 1;
+  admission.unconfirmed = 0;
+  admission.opened = false;
+  for (PageTable& table : admission.reservation.tables) table.sent = table.first;
+}
+
 Request Admitter::give_up(Lane& lane, Lane::Running::iterator running) {
+  shared_prompts_.on_left(running->second);
   auto node = lane.running.extract(running);
   lane.pages -= node.mapped().reservation.size();
   given_up_.push_back(std::move(node.mapped().reservation));
@@ -156,6 +175,7 @@ Request Admitter::give_up(Lane& lane, Lane::Running::iterator running) {
 void Admitter::release_ended_leases() {
   std::erase_if(given_up_, [this](const Reservation& reservation) {
     if (reservation.last_step > last_ended_step_) return false;
+    pool_.release(reservation.copied_pages, {});
     pool_.release(pages_of(reservation.tables), reservation.residents);
     free_slots_.push_back(reservation.slot);
     return true;
@@ -180,7 +200,8 @@ void Admitter::admit(Time now) {
     if (attempt == Attempt::kRoomIsComing) return;
     if (attempt == Attempt::kNoRoom && overdue(waiter->second, now)) return;
     const bool admitted = attempt == Attempt::kAdmitted;
-    if (!admitted && attempt != Attempt::kHeldBack && ++passed_over == kMostPassedOver) return;
+    const bool is_passed_over = attempt == Attempt::kNoRoom || attempt == Attempt::kLoaderIsBusy;
+    if (is_passed_over && ++passed_over == kMostPassedOver) return;
     interactive_waits = interactive_waits || (!admitted && !lane.background);
     if (cursor->next == lane.waiting.end() || attempt == Attempt::kHeldBack ||
         (!admitted && free_slots_.empty()))
@@ -191,6 +212,7 @@ void Admitter::admit(Time now) {
 Admitter::Attempt Admitter::try_to_admit(Lane& lane, Lane::Waiting::iterator place, Time now) {
   Waiter& waiter = place->second;
   const Request& request = waiter.request;
+  if (shared_prompts_.must_wait(request)) return Attempt::kAwaitsPrompt;
   const bool throttled = lane.throttled && !lane.running.empty() && (lane.background || !waiter.interrupted);
   if (throttled && would_queue_up(lane, request)) return Attempt::kHeldBack;
   if (pool_.copies() >= kMostLoads && std::ssize(lane.running) >= kMostLoads && needs_load(request))
@@ -210,8 +232,10 @@ Admitter::Attempt Admitter::try_to_admit(Lane& lane, Lane::Waiting::iterator pla
     int lacking_pages = new_pages + spare_pages + running() / kRequestsPerSparePage -
                         pool_.room_beside(request, pages_of(cached));
     if (lacking_slots <= 0 && lacking_pages <= 0) {
+      std::vector<int> copied = shared_prompts_.last_pages_for(request, waiter.keys, cached, pool_);
+      if (lacking_pages + std::ssize(copied) > 0) copied.clear();  // There is no room to pin them.
       auto node = lane.waiting.extract(place);
-      start(lane, node.key(), std::move(node.mapped()), std::move(cached), now);
+      start(lane, node.key(), std::move(node.mapped()), std::move(cached), std::move(copied), now);
       return Attempt::kAdmitted;
     }
     Lane* victim = victim_for(lane, waiter, now);
@@ -271,19 +295,20 @@ Lane* Admitter::victim_for(const Lane& asker, const Waiter& waiter, Time now) co
 // A row that goes through the head must be computed, so the pages end before the first such row.
 std::vector<PageTable> Admitter::cached_prefix_of(Waiter& waiter) const {
   const Request& request = waiter.request;
-  const int most = policy_.prefix_cache ? (request.next_position() - 1) / capacity_.replica.page_tokens : 0;
+  const int most = uses_cache(request) ? (request.next_position() - 1) / capacity_.replica.page_tokens : 0;
   return match_prefix(pool_, capacity_, waiter.keys, request.submit.tokens, most);
 }
 
-void Admitter::start(Lane& lane, const Place& place, Waiter waiter, std::vector<PageTable> cached, Time now) {
+void Admitter::start(Lane& lane, const Place& place, Waiter waiter, std::vector<PageTable> cached,
+                     std::vector<int> copied_pages, Time now) {
   Request& request = waiter.request;
   const int hits = cached.front().end();
-  const int hit_tokens = hits * capacity_.replica.page_tokens;
+  const int hit_tokens = copied_pages.empty() ? hits * capacity_.replica.page_tokens : request.length() - 1;
   if (!request.first_admission) {
     const int64_t queued_us = (now - request.arrival) / std::chrono::microseconds(1);
     request.first_admission = {.cached_tokens = std::min(hit_tokens, request.submit.prompt_length),
                                .queued_us = static_cast<int>(std::min<int64_t>(queued_us, INT32_MAX))};
-    prefix_hit_tokens_ += request.first_admission->cached_tokens;
+    if (policy_.prefix_cache) prefix_hit_tokens_ += request.first_admission->cached_tokens;
   }
   stage_changes_.push_back({request.ticket, Stage::kRunning});
   Admission admission{.request = std::move(request),
@@ -297,6 +322,8 @@ void Admitter::start(Lane& lane, const Place& place, Waiter waiter, std::vector<
   free_slots_.pop_back();
   // Pin the cached prefix first, or making room for the rest could evict it.
   pool_.pin_prefix(pages_of(cached));
+  pool_.pin_prefix(copied_pages);
+  reservation.copied_pages = std::move(copied_pages);
   reservation.residents = pool_.pin_adapters(admission.request);
   reservation.adapter_pages = capacity_.adapter_pages(admission.request);
   reservation.tables = std::move(cached);
@@ -307,6 +334,7 @@ void Admitter::start(Lane& lane, const Place& place, Waiter waiter, std::vector<
   }
   lane.pages += reservation.size();
   if (admission.open_rows() > 1) lane.prompt_rows += admission.open_rows();
+  shared_prompts_.on_admitted(admission);
   lane.running.emplace(place, std::move(admission));
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scheduler/batcher/fair_share.h"
+#include "scheduler/batcher/shared_prompts.h"
 #include "scheduler/capacity.h"
 #include "scheduler/memory/pool.h"
 #include "scheduler/report.h"
@@ -37,6 +38,8 @@ class Admitter {
   // Call both when a step has ended: the first, and then the second for each of its requests that still runs.
   void on_step_ended(uint64_t step);
   void on_computed(Lane& lane, Admission& admission, int positions);
+  // Its mask was late, so what the steps in flight draw for it is void. It goes on once the mask is found.
+  void sit_out(Admission& admission);
   uint64_t last_ended_step() const { return last_ended_step_; }
 
   // Orders the adapters of the first waiting requests into the worker's host cache.
@@ -45,7 +48,7 @@ class Admitter {
   void describe(messages::ReplicaStatus& status) const;
 
  private:
-  enum class Attempt : uint8_t { kAdmitted, kNoRoom, kRoomIsComing, kLoaderIsBusy, kHeldBack };
+  enum class Attempt : uint8_t { kAdmitted, kNoRoom, kRoomIsComing, kLoaderIsBusy, kHeldBack, kAwaitsPrompt };
 
   void grow_leases(Time now);
   int wanted_end(const PageTable& table, int group, int positions) const;
@@ -56,8 +59,12 @@ class Admitter {
   bool needs_load(const Request& request) const;
   bool overdue(const Waiter& waiter, Time now) const { return now - waiter.since >= policy_.overdue; }
   Lane* victim_for(const Lane& asker, const Waiter& waiter, Time now) const;
+  bool uses_cache(const Request& request) const {
+    return policy_.prefix_cache || request.submit.first_of_prompt != messages::RequestId{};
+  }
   std::vector<PageTable> cached_prefix_of(Waiter& waiter) const;
-  void start(Lane& lane, const Place& place, Waiter waiter, std::vector<PageTable> cached, Time now);
+  void start(Lane& lane, const Place& place, Waiter waiter, std::vector<PageTable> cached,
+             std::vector<int> copied_pages, Time now);
   void preempt(Lane& lane, Time now);
   void requeue(Lane& lane, Lane::Running::iterator running, Time now);
   bool outgrew_short_rope(const Admission& admission) const;
@@ -70,6 +77,7 @@ class Admitter {
   BatcherPolicy policy_;
   Pool pool_;
   FairShare fair_share_;
+  SharedPrompts shared_prompts_{capacity_.replica.page_tokens};
   std::vector<messages::AdapterChoice> merged_;
   std::vector<int> free_slots_;
   std::vector<Reservation> given_up_;  // A step in flight still reads these.

@@ -50,6 +50,8 @@ void Batcher::receive(messages::Message message, Time now) {
     on_placed(*placed);
   } else if (const auto* prepared = std::get_if<messages::ConstraintPrepared>(&message)) {
     on_prepared(*prepared, now);
+  } else if (const auto* ready = std::get_if<messages::MaskReady>(&message)) {
+    on_mask_ready(*ready);
   } else if (auto* merged = std::get_if<messages::AdaptersMerged>(&message)) {
     on_merged(std::move(*merged));
   } else if (std::holds_alternative<messages::Leave>(message)) {
@@ -85,6 +87,17 @@ void Batcher::on_prepared(const messages::ConstraintPrepared& reply, Time now) {
   report_.failures.push_back(
       {request->ticket, {request->submit.id, 400, "cannot compile the constraint: " + reply.error}});
   drop_constraint(*request);
+}
+
+void Batcher::on_mask_ready(const messages::MaskReady& ready) {
+  const auto position = positions_.find(static_cast<Ticket>(ready.id));
+  if (position == positions_.end()) return;
+  Lane::Running& running = position->second.lane->running;
+  const auto found = running.find(position->second.place);
+  if (found == running.end()) return;
+  Admission& admission = found->second;
+  if (ready.incarnation == admission.incarnation || ready.incarnation == admission.sat_out)
+    admission.mask_found = ready.incarnation;
 }
 
 void Batcher::drop_constraint(const Request& request) {
@@ -166,8 +179,14 @@ void Batcher::on_result(messages::StepResult result) {
     Lane& lane = *position->second.lane;
     const auto running = lane.running.find(position->second.place);
     if (running == lane.running.end() || running->second.incarnation != result.runs[i].incarnation) continue;
-    admitter_.on_computed(lane, running->second, runs[i].end);
-    if (!result.runs[i].tokens.empty()) confirm(lane, running, std::move(result.runs[i].tokens));
+    std::vector<model::ScoredToken>& tokens = result.runs[i].tokens;
+    const bool sat_out = !tokens.empty() && tokens.back().token == model::kMaskPending;
+    admitter_.on_computed(lane, running->second, runs[i].end - (sat_out ? 1 : 0));
+    if (sat_out) {
+      tokens.pop_back();
+      admitter_.sit_out(running->second);
+    }
+    if (!tokens.empty()) confirm(lane, running, std::move(tokens));
   }
 }
 
@@ -207,8 +226,11 @@ void Batcher::on_placed(const messages::AdapterPlaced& reply) {
   for (Lane* lane : admitter_.lanes().in_order()) {
     for (auto next = lane->running.begin(); next != lane->running.end();) {
       const auto running = next++;
-      if (std::ranges::count(running->second.reservation.residents, reply.resident) > 0)
-        fail(*lane, running, 400, "the adapter cannot be loaded: " + reply.error);
+      const std::vector<messages::ResidentId>& residents = running->second.reservation.residents;
+      const auto failed = std::ranges::find(residents, reply.resident);
+      if (failed == residents.end()) continue;
+      report_.unloadable.insert(running->second.request.submit.adapters[failed - residents.begin()].digest);
+      fail(*lane, running, 400, "the adapter cannot be loaded: " + reply.error);
     }
   }
 }

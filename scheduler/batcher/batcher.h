@@ -48,6 +48,7 @@ class Batcher {
 
   void join_line(Request request, Time now);
   void on_prepared(const messages::ConstraintPrepared& reply, Time now);
+  void on_mask_ready(const messages::MaskReady& ready);
   void drop_constraint(const Request& request);
   bool send_step(Time now);
   void probe(Time now);

@@ -26,7 +26,11 @@ messages::PrepareConstraint NotReady::prepare(Request request) {
   request.constraint = static_cast<messages::ConstraintId>(ticket);
   messages::PrepareConstraint order{.id = request.constraint,
                                     .constraint = std::exchange(request.submit.constraint, {}),
-                                    .stop_tokens = request.submit.sampling.stop_tokens};
+                                    .stop_tokens = request.submit.sampling.stop_tokens,
+                                    .tenant = request.submit.tenant,
+                                    .request = request.submit.first_of_request != messages::RequestId{}
+                                                   ? request.submit.first_of_request
+                                                   : request.submit.id};
   preparing_.emplace(ticket, std::move(request));
   return order;
 }

@@ -63,7 +63,7 @@ int StepBuilder::add(Admission& admission, int most) {
 void StepBuilder::send_changes(Admission& admission) {
   Reservation& reservation = admission.reservation;
   const messages::Submit& submit = admission.request.submit;
-  if (reservation.last_step == 0) {
+  if (!std::exchange(admission.opened, true)) {
     step_.openings.push_back({.slot = reservation.slot,
                               .tokens = submit.tokens,
                               .prompt_length = submit.prompt_length,
@@ -71,6 +71,11 @@ void StepBuilder::send_changes(Admission& admission) {
                               .sampling = submit.sampling,
                               .constraint = admission.request.constraint,
                               .trace = submit.trace});
+    for (size_t group = 0; group < reservation.copied_pages.size(); ++group) {
+      const PageTable& table = reservation.tables[group];
+      step_.page_copies.push_back(
+          {reservation.copied_pages[group], table.pages[admission.pages_offered - table.first]});
+    }
   }
   for (int group = 0; group < std::ssize(reservation.tables); ++group) {
     for (PageTable& table = reservation.tables[group]; table.sent < table.end(); ++table.sent)

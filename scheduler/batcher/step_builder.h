@@ -17,6 +17,8 @@ struct Reservation {
   std::vector<messages::ResidentId> residents;  // Pinned; one for each of the request's adapters.
   uint64_t last_step = 0;                       // The last that reads any of this; 0 before the first.
   int adapter_pages = 0;
+  // By cache group, the cached pages that its first step copies. They are pinned until that has ended.
+  std::vector<int> copied_pages;
 
   int size() const;  // In pages.
 };
@@ -30,7 +32,12 @@ struct Admission {
   int scheduled = 0;    // Positions that were cached, or that a step has computed or will.
   int unconfirmed = 0;  // Tokens that steps in flight will draw.
   PrefixKeys keys;
-  int pages_offered = 0;  // To the prefix cache, or taken from it.
+  int pages_offered = 0;             // To the prefix cache, or taken from it.
+  bool opened = false;               // The worker has been told what its slot holds.
+  bool computes_for_others = false;  // Other choices wait for its prompt.
+  // The incarnations in which it last sat out a step for a mask, and for which that mask was last found.
+  uint64_t sat_out = 0;
+  uint64_t mask_found = 0;
 
   // Rows that could be scheduled now, given their pages.
   int open_rows() const;

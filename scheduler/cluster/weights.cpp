@@ -1,67 +1,47 @@
-// The file has a line that names the model, the number of values, and the values.
+// Each refusal says how to make the change on purpose.
 #include "scheduler/cluster/weights.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-#include <spdlog/spdlog.h>
-
-#include <fstream>
-#include <iterator>
 
 #include "base/error.h"
-#include "model/weight_sample.h"
-#include "scheduler/storage/disk.h"
+#include "base/sha.h"
 
 namespace lorafleet::scheduler {
 
-namespace fs = std::filesystem;
-
-ClusterWeights::ClusterWeights(const fs::path& model_folder, const std::string& fingerprint,
-                               const fs::path& data_dir)
-    : file_(data_dir / "weights.sample"),
-      model_(fmt::format("{} {}", fingerprint, fs::absolute(model_folder).string())) {
-  try {
-    sample_ = model::sample_weights(model_folder);
-    origin_ = fmt::format("those in the scheduler's {}", model_folder.string());
-  } catch (const InputError& error) {
-    spdlog::debug("the first worker's weights will be the cluster's: {}", error.what());
-    origin_ = fmt::format(
-        "those of the cluster's first worker; to change them, delete {} and restart the scheduler",
-        file_.string());
-    recall();
-  }
+ClusterWeights::ClusterWeights(const BaseDigests& digests) : is_own_(!digests.own.empty()) {
+  const auto& [own, stored, accepted] = digests;
+  if (!accepted.empty() && !is_digest(accepted))
+    throw InputError("--new-base takes the 64 hexadecimal digits of the message that asked for it");
+  digest_ = is_own_ ? own : !accepted.empty() ? accepted : stored;
+  if (stored.empty() || digest_ == stored || digest_ == accepted) return;
+  throw InputError(
+      fmt::format("the model's weights are not those that the stored adapters were served on ({:.12}), so "
+                  "their answers would "
+                  "change. Put the earlier weights back, give another --data-dir, or accept the change with "
+                  "--new-base {}",
+                  stored, own));
 }
 
-std::optional<std::string> ClusterWeights::objection_to(const std::vector<float>& sample) {
-  if (sample_.empty()) {
-    sample_ = sample;
-    remember();
+std::optional<std::string> ClusterWeights::objection_to(const messages::Weights& weights,
+                                                        const OnDecided& on_decided) {
+  if (!weights.digest.empty() && !digest_.empty() && weights.digest != digest_) {
+    return fmt::format(
+        "the scheduler serves another fine-tune or revision of this model: the worker's weights are not {} "
+        "({:.12}). "
+        "To change to the worker's, restart the scheduler with {}--new-base {}",
+        is_own_ ? "those in the scheduler's folder" : "those that the cluster has served", digest_,
+        is_own_ ? "them and " : "", weights.digest);
   }
-  if (model::same_weights(sample, sample_)) return std::nullopt;
-  return fmt::format(
-      "the scheduler serves another fine-tune or revision of this model: the worker's weights are not {}",
-      origin_);
-}
-
-void ClusterWeights::recall() {
-  std::ifstream file(file_);
-  std::string model;
-  size_t count = 0;
-  if (!std::getline(file, model) || model != model_ || !(file >> count)) return;
-  sample_.assign(std::istream_iterator<float>(file), {});
-  if (sample_.size() != count) sample_.clear();
-}
-
-void ClusterWeights::remember() const {
-  const fs::path draft = fs::path(file_).concat(".new");
-  try {
-    fs::remove(draft);
-    append_to(draft, fmt::format("{}\n{}\n{}\n", model_, sample_.size(), fmt::join(sample_, " ")));
-    sync_to_disk(draft);
-    fs::rename(draft, file_);
-  } catch (const fs::filesystem_error& error) {
-    spdlog::warn("cannot record the cluster's weights, so a restart forgets them: {}", error.what());
+  if (form_ && *form_ != weights.form) {
+    return fmt::format(
+        "the cluster's replicas have {}, and this worker has {}, so their answers would differ. To change "
+        "that, "
+        "stop every worker and restart the scheduler",
+        *form_, weights.form);
   }
+  form_ = weights.form;
+  if (digest_.empty() && !weights.digest.empty()) on_decided(digest_ = weights.digest);
+  return std::nullopt;
 }
 
 }  // namespace lorafleet::scheduler

@@ -1,32 +1,39 @@
-// Which weights a cluster serves, so that a worker with another fine-tune of its model is refused.
+// Which weights a cluster serves, so that a name means the same on every replica and after every restart.
 #pragma once
 
-#include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
-#include <vector>
+
+#include "messages/frame.h"
 
 namespace lorafleet::scheduler {
 
-// They are the scheduler's own if its model's folder holds any. Otherwise they are the first worker's, and
-// the data folder remembers them, so that a stray worker cannot win the race after a restart.
+// Each is a model::digest_weights(), or empty.
+struct BaseDigests {
+  std::string own;       // Of the weights in the scheduler's folder.
+  std::string stored;    // Of those that the catalog's adapters were served on.
+  std::string accepted;  // --new-base.
+};
+
+// The scheduler's own weights decide, or else the catalog's, or else the first worker's. How they are rounded
+// is the first worker's choice for as long as the scheduler runs.
 class ClusterWeights {
  public:
-  // `fingerprint` is the model's. The data folder must be locked.
-  ClusterWeights(const std::filesystem::path& model_folder, const std::string& fingerprint,
-                 const std::filesystem::path& data_dir);
+  using OnDecided = std::function<void(const std::string& digest)>;
 
-  // Takes a worker's model::sample_weights(). From one thread at a time.
-  std::optional<std::string> objection_to(const std::vector<float>& sample);
+  // Throws InputError if the scheduler's weights are not the catalog's, and the operator has not accepted
+  // them.
+  explicit ClusterWeights(const BaseDigests& digests);
+
+  const std::string& digest() const { return digest_; }  // Empty until it is decided.
+  // From one thread at a time.
+  std::optional<std::string> objection_to(const messages::Weights& weights, const OnDecided& on_decided);
 
  private:
-  void recall();
-  void remember() const;
-
-  std::filesystem::path file_;
-  std::string model_;  // The file's first line. What was remembered for another model is ignored.
-  std::vector<float> sample_;
-  std::string origin_;
+  std::string digest_;
+  bool is_own_;
+  std::optional<std::string> form_;
 };
 
 }  // namespace lorafleet::scheduler

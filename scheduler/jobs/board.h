@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_set>
 
@@ -26,19 +27,19 @@ class JobBoard {
   // Whether a job needs that adapter's content, whatever has become of its name.
   bool pins(const std::string& digest) const {
     const std::lock_guard lock(mutex_);
-    return digests_.contains(digest);
+    return !digests_ || digests_->contains(digest);
   }
 
   void post(std::map<std::string, int64_t> jobs_by_status, std::unordered_set<std::string> digests) {
     const std::lock_guard lock(mutex_);
     jobs_by_status_.swap(jobs_by_status);
-    digests_.swap(digests);
+    digests_ = std::move(digests);
   }
 
  private:
   mutable std::mutex mutex_;
   std::map<std::string, int64_t> jobs_by_status_;
-  std::unordered_set<std::string> digests_;
+  std::optional<std::unordered_set<std::string>> digests_;  // Unknown if the jobs cannot be read.
 };
 
 }  // namespace lorafleet::scheduler

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "scheduler/store/refusal.h"
+#include "scheduler/storage/refusal.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -42,7 +42,8 @@ Job JobBook::job_of(const JobDatabase::Rows& row) {
           .completed = row.integer("completed"),
           .failed = row.integer("failed"),
           .tokens = {row.integer("prompt_tokens"), row.integer("cached_tokens"),
-                     row.integer("completion_tokens")}};
+                     row.integer("completion_tokens")},
+          .tenant = row.text("tenant")};
   if (is_final(job.status) && job.completed > 0) job.output_file = row.text("output_file");
   if (is_final(job.status) && job.failed > 0) job.error_file = row.text("error_file");
   auto faults = database_.query("SELECT * FROM faults WHERE job = ? ORDER BY line", {row.integer("number")});
@@ -62,8 +63,9 @@ Job JobBook::find(const std::string& tenant, const std::string& id) {
 
 Answer JobBook::list(const std::string& tenant, const Page& page) {
   auto rows = database_.query(
-      "SELECT jobs.*, files.id AS input_file FROM jobs JOIN files ON files.number = file "
-      "WHERE jobs.tenant = ? AND status != ? AND jobs.number < ? ORDER BY jobs.number DESC",
+      fmt::format("SELECT jobs.*, files.id AS input_file FROM jobs JOIN files ON files.number = file "
+                  "WHERE {} = ?1 AND status != ?2 AND jobs.number < ?3 ORDER BY jobs.number DESC",
+                  page.all_tenants ? "?1" : "jobs.tenant"),
       {tenant, stored(Status::kDraft), page_start(database_, "jobs", tenant, page)});
   Answer answer;
   size_t bytes = 0;

@@ -24,6 +24,7 @@ struct RunningJob {
 // A whole result, and where its line waits.
 struct FinishedLine {
   int64_t job = 0;
+  std::string tenant;
   int64_t choice = 0;
   int64_t number = 0;
   bool failed = false;

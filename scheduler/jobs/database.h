@@ -18,6 +18,9 @@ class Statement;
 
 namespace lorafleet::scheduler {
 
+inline constexpr const char* kJobsFile = "jobs.sqlite";
+inline constexpr const char* kInputsFolder = "files";
+
 class JobDatabase {
  public:
   struct Blob {
@@ -52,6 +55,8 @@ class JobDatabase {
   // All of `write` is on disk when this returns, or none of it. It may run twice. A full disk throws
   // std::system_error.
   void transact(const std::function<void()>& write);
+  // Adds the files and jobs of a backup's database that this one has never had.
+  void restore(const std::filesystem::path& file);
   // Gives some free pages back to the file system. Returns whether there are more.
   bool shrink();
 

@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "scheduler/store/refusal.h"
+#include "scheduler/storage/refusal.h"
 
 namespace lorafleet::scheduler {
 namespace {

@@ -3,11 +3,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <system_error>
 
 #include "scheduler/storage/disk.h"
-#include "scheduler/store/refusal.h"
+#include "scheduler/storage/refusal.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -20,6 +21,9 @@ using messages::kChunkBytes;
 constexpr int kMaxListed = 1000;  // That many fit a chunk.
 constexpr int kPieceBits = 20;
 constexpr int64_t kRowsPurgedAtOnce = 2000;
+constexpr int64_t kLeastCountedBytes = 4096;  // Of a file, towards a quota.
+// A start with a wrong clock must erase nothing, so what had expired before it is only hidden for this long.
+constexpr int64_t kClockTrustedAfterS = 3600;
 
 File file_of(const JobDatabase::Rows& row) {
   return {.id = row.text("id"),
@@ -27,27 +31,79 @@ File file_of(const JobDatabase::Rows& row) {
           .purpose = row.text("purpose"),
           .bytes = row.integer("bytes"),
           .created_s = row.integer("created_s"),
-          .expires_s = row.integer("expires_s")};
+          .expires_s = row.integer("expires_s"),
+          .tenant = row.text("tenant")};
 }
 
 }  // namespace
 
-JobFiles::JobFiles(JobDatabase& database, const fs::path& folder) : database_(database), folder_(folder) {
+JobFiles::JobFiles(JobDatabase& database, const fs::path& folder, DiskRoom& room)
+    : database_(database), room_(room), folder_(folder) {
   if (fs::create_directories(folder)) sync_to_disk(folder.parent_path());
+  if (!fs::is_empty(folder) && database_.integer("SELECT 1 FROM files") == 0) {
+    spdlog::warn(
+        "{} is new or empty, so no job knows the inputs in {}; they stay there, and restoring a backup "
+        "brings jobs back",
+        kJobsFile, folder.string());
+  }
+  count_all_bytes();
+}
+
+void JobFiles::set_time(int64_t now_s) {
+  now_s_ = now_s;
+  if (started_s_ == 0) started_s_ = now_s;
+}
+
+// An unfinished job keeps its input, deleted or not, and its results are in no file yet.
+void JobFiles::count_bytes(const std::string& tenant) {
+  room_.set_used(tenant, DiskRoom::Use::kFiles,
+                 database_.integer(R"(
+    WITH open AS (SELECT * FROM jobs INDEXED BY jobs_by_status WHERE status < ?2 AND tenant = ?1)
+    SELECT (SELECT total(max(bytes, ?3)) FROM files WHERE tenant = ?1 AND (state = 'ready' OR number IN (SELECT file FROM open))) +
+           (SELECT total(length(text)) FROM results WHERE file IN (SELECT output_file FROM open UNION SELECT error_file FROM open)))",
+                                   {tenant, static_cast<int64_t>(Status::kCompleted), kLeastCountedBytes}));
+}
+
+void JobFiles::count_all_bytes() {
+  for (auto rows = database_.query("SELECT DISTINCT tenant FROM files"); rows.next();)
+    count_bytes(rows.text("tenant"));
+}
+
+void JobFiles::require_room(const std::string& tenant, uint64_t bytes) {
+  uint64_t uploading = 0;
+  for (const auto& [id, upload] : uploads_) uploading += upload.tenant == tenant ? upload.bytes : 0;
+  room_.require_quota(tenant, uploading + bytes);
+  room_.require_spare(bytes);
+}
+
+void JobFiles::restore(const fs::path& backup) {
+  std::vector<fs::path> moved = {folder_};
+  for (const fs::directory_entry& input : fs::directory_iterator(backup / kInputsFolder)) {
+    const std::string id = input.path().filename();
+    if (database_.integer("SELECT 1 FROM files WHERE id = ? AND state = 'gone'", {id}) == 0)
+      fs::rename(input.path(), moved.emplace_back(folder_ / id));
+  }
+  sync_to_disk(moved);
+  database_.restore(backup / kJobsFile);
+  count_all_bytes();
 }
 
 Answer JobFiles::upload(Epoch gateway, const std::string& tenant, const Upload& piece, int64_t now_s) {
+  if (piece.file.empty()) require_room(tenant, piece.bytes.size());
   const std::string id = piece.file.empty() ? begin_upload(gateway, tenant) : piece.file;
   const auto found = uploads_.find(id);
   if (found == uploads_.end() || found->second.gateway != gateway)
     throw StatusError(503, "the link to the scheduler broke");
   try {
+    require_room(tenant, piece.bytes.size());
+    found->second.bytes += piece.bytes.size();
     append(id, piece, now_s);
   } catch (const std::exception&) {
     uploads_.erase(found);
     throw;
   }
   if (!piece.last) return {.id = id};
+  room_.add_used(tenant, DiskRoom::Use::kFiles, std::max<uint64_t>(found->second.bytes, kLeastCountedBytes));
   uploads_.erase(found);
   return {.files = {find(tenant, id)}};
 }
@@ -91,8 +147,9 @@ void JobFiles::abandon(Epoch gateway, const std::optional<std::string>& id) {
 }
 
 File JobFiles::find(const std::string& tenant, const std::string& id) {
-  auto row =
-      database_.query("SELECT * FROM files WHERE id = ? AND tenant = ? AND state = 'ready'", {id, tenant});
+  auto row = database_.query(
+      "SELECT * FROM files WHERE id = ? AND tenant = ? AND state = 'ready' AND expires_s NOT BETWEEN 1 AND ?",
+      {id, tenant, now_s_});
   if (!row.next()) throw NotFoundError(fmt::format("the file '{}' does not exist", id));
   return file_of(row);
 }
@@ -100,10 +157,12 @@ File JobFiles::find(const std::string& tenant, const std::string& id) {
 Answer JobFiles::list(const std::string& tenant, const ListFiles& call) {
   const int64_t start = page_start(database_, "files", tenant, call.page);
   auto rows = database_.query(
-      std::string("SELECT * FROM files INDEXED BY files_by_tenant WHERE tenant = ?1 AND state = 'ready' AND "
-                  "?2 IN ('', purpose) AND ") +
-          (call.page.oldest_first ? "number > ?3 ORDER BY number" : "number < ?3 ORDER BY number DESC"),
-      {tenant, call.purpose, start});
+      fmt::format(
+          "SELECT * FROM files {} AND state = 'ready' AND expires_s NOT BETWEEN 1 AND ?4 AND ?2 IN ('', "
+          "purpose) AND {}",
+          call.page.all_tenants ? "WHERE ?1 = ?1" : "INDEXED BY files_by_tenant WHERE tenant = ?1",
+          call.page.oldest_first ? "number > ?3 ORDER BY number" : "number < ?3 ORDER BY number DESC"),
+      {tenant, call.purpose, start, now_s_});
   Answer answer;
   for (answer.more = rows.next();
        answer.more && std::ssize(answer.files) < std::min(call.page.limit, kMaxListed);
@@ -136,7 +195,10 @@ Answer JobFiles::read(const std::string& tenant, const ReadContent& call) {
 
 void JobFiles::remove(const std::string& tenant, const std::string& id) {
   find(tenant, id);
-  database_.transact([&] { database_.change("UPDATE files SET state = 'deleted' WHERE id = ?", {id}); });
+  room_.even_if_full([&] {
+    database_.transact([&] { database_.change("UPDATE files SET state = 'deleted' WHERE id = ?", {id}); });
+  });
+  count_bytes(tenant);
 }
 
 std::optional<std::string> JobFiles::read_input(const std::string& id, int64_t offset, int64_t length) const {
@@ -185,7 +247,8 @@ bool JobFiles::tidy(int64_t now_s) {
   int expired = 0;
   database_.transact([&] {
     expired = database_.change(
-        "UPDATE files SET state = 'deleted' WHERE state = 'ready' AND expires_s BETWEEN 1 AND ?", {now_s});
+        "UPDATE files SET state = 'deleted' WHERE state = 'ready' AND expires_s BETWEEN ? AND ?",
+        {now_s - started_s_ < kClockTrustedAfterS ? started_s_ : 1, now_s});
   });
   return expired > 0 || database_.shrink();
 }
@@ -193,6 +256,7 @@ bool JobFiles::tidy(int64_t now_s) {
 // The bytes go first, which makes room on a full disk.
 void JobFiles::purge(int64_t number, const std::string& id) {
   fs::remove(folder_ / id);
+  bool gone = false;
   database_.transact([&] {
     const int deleted =
         database_.change(
@@ -202,17 +266,21 @@ void JobFiles::purge(int64_t number, const std::string& id) {
             "DELETE FROM lines WHERE file = ?1 AND number IN (SELECT number FROM lines WHERE file = ?1 LIMIT "
             "?2)",
             {number, kRowsPurgedAtOnce});
-    if (deleted > 0) return;
+    gone = deleted == 0;
+    if (!gone) return;
     database_.change("DELETE FROM choices WHERE file = ?", {number});
     database_.change("UPDATE files SET state = 'gone', name = '' WHERE number = ?", {number});
   });
+  if (auto file = database_.query("SELECT tenant FROM files WHERE number = ?", {number}); gone && file.next())
+    count_bytes(file.text("tenant"));
 }
 
 int64_t page_start(JobDatabase& database, const std::string& table, const std::string& tenant,
                    const Page& page) {
   if (page.after.empty()) return page.oldest_first ? 0 : INT64_MAX;
   const int64_t number =
-      database.integer("SELECT number FROM " + table + " WHERE id = ? AND tenant = ?", {page.after, tenant});
+      database.integer("SELECT number FROM " + table + " WHERE id = ? AND (tenant = ? OR ?)",
+                       {page.after, tenant, int64_t{page.all_tenants}});
   if (number == 0) throw InputError(fmt::format("after must be an id from this list, not '{}'", page.after));
   return number;
 }

@@ -6,6 +6,7 @@
 #include "messages/frame.h"
 #include "messages/jobs.h"
 #include "scheduler/jobs/database.h"
+#include "scheduler/storage/room.h"
 
 namespace lorafleet::scheduler {
 
@@ -16,7 +17,10 @@ class JobFiles {
   using File = messages::jobs::File;
 
   // Uploads that a crash cut short are left to tidy().
-  JobFiles(JobDatabase& database, const std::filesystem::path& folder);
+  JobFiles(JobDatabase& database, const std::filesystem::path& folder, DiskRoom& room);
+
+  // Call it before each call. A file is hidden from the moment that it expires.
+  void set_time(int64_t now_s);
 
   Answer upload(messages::Epoch gateway, const std::string& tenant, const messages::jobs::Upload& piece,
                 int64_t now_s);
@@ -34,6 +38,9 @@ class JobFiles {
   void add_result(const std::string& id, int64_t line, std::string_view text);
   void publish(const std::string& tenant, const File& file);
 
+  // Moves in a backup's inputs and rows.
+  void restore(const std::filesystem::path& backup);
+
   // Does a little of deleting what has expired or is no longer used. Returns whether there may be more.
   bool tidy(int64_t now_s);
 
@@ -41,13 +48,20 @@ class JobFiles {
   struct Uploading {
     messages::Epoch gateway = {};
     std::string tenant;
+    uint64_t bytes = 0;
   };
 
   std::string begin_upload(messages::Epoch gateway, const std::string& tenant);
   void append(const std::string& id, const messages::jobs::Upload& piece, int64_t now_s);
   void purge(int64_t number, const std::string& id);
+  void require_room(const std::string& tenant, uint64_t bytes);
+  void count_bytes(const std::string& tenant);
+  void count_all_bytes();
 
   JobDatabase& database_;
+  DiskRoom& room_;
+  int64_t started_s_ = 0;
+  int64_t now_s_ = 0;
   std::filesystem::path folder_;
   std::map<std::string, Uploading> uploads_;
 };

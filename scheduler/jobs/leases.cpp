@@ -1,6 +1,8 @@
 // Deals lines out: evenly between tenants, and within a job one adapter after another.
 #include "scheduler/jobs/leases.h"
 
+#include <set>
+
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
@@ -10,8 +12,8 @@ namespace {
 
 using namespace messages::jobs;
 
-// A gateway is given no further line while those that it holds are this long.
-constexpr int64_t kMaxHeldBytes = int64_t{32} << 20;
+// Bounds the length of the lines that a gateway holds, as its capacity bounds their number.
+constexpr int64_t kMaxHeldBytes = int64_t{16} << 20;
 // Each further job that runs at once would keep more of the tenant's adapters in the pools.
 constexpr int kJobsAtOnce = 4;
 constexpr int kLinesInARow = 8;
@@ -23,7 +25,9 @@ void Leases::set_jobs(std::vector<RunningJob> running) {
   std::map<int64_t, Open> former = std::exchange(jobs_, {});
   numbers_.clear();
   int64_t open_lines = 0;
+  std::set<std::string> tenants;
   for (RunningJob& job : running) {
+    tenants.insert(job.tenant);
     open_lines += job.open_lines;
     numbers_.emplace(job.id, job.number);
     Open& open = jobs_[job.number];
@@ -31,6 +35,7 @@ void Leases::set_jobs(std::vector<RunningJob> running) {
     open.job = std::move(job);
   }
   board_.open_lines = open_lines;
+  tenants_ = static_cast<int>(tenants.size());
   for (const auto& [number, ended] : former) {
     for (const auto& [line, held] : ended.held) {
       release(held);
@@ -65,8 +70,8 @@ Leases::Held* Leases::find(Epoch gateway, const Result& result) {
 
 void Leases::release(const Held& held) {
   Holder& holder = holders_.at(held.gateway);
-  --holder.lines;
-  holder.bytes -= held.bytes;
+  for (Load* load : {&holder.load, &holder.by_tenant[held.tenant]})
+    *load = {load->lines - 1, load->bytes - held.bytes};
 }
 
 std::vector<FinishedLine> Leases::gather(Epoch gateway, const Commit& commit) {
@@ -79,6 +84,7 @@ std::vector<FinishedLine> Leases::gather(Epoch gateway, const Commit& commit) {
     held->result.replace(result.offset, std::string::npos, result.text);
     if (result.kind == Result::Kind::kPiece) continue;
     finished.push_back({.job = numbers_.at(result.job),
+                        .tenant = held->tenant,
                         .choice = held->choice,
                         .number = result.number,
                         .failed = result.kind == Result::Kind::kError,
@@ -126,8 +132,9 @@ void Leases::fill(Epoch gateway, Holder& holder, Answer& answer) {
   int taken = 0;
   for (int64_t room = messages::kChunkBytes; room > 0;) {
     if (!holder.sending) {
-      if (holder.lines >= holder.lease.capacity || holder.bytes >= kMaxHeldBytes) return;
-      if (taken++ % kLinesInARow == 0 || std::ssize(open->held) == open->job.open_lines) open = next_job();
+      if (taken++ % kLinesInARow == 0 || std::ssize(open->held) == open->job.open_lines ||
+          !may_take(holder, open->job.tenant))
+        open = next_job(holder);
       if (open == nullptr) return;
       lease_next(*open, gateway, holder);
     }
@@ -137,8 +144,20 @@ void Leases::fill(Epoch gateway, Holder& holder, Answer& answer) {
   }
 }
 
+// A tenant gets its part even of a gateway that is full, since the lines of others may wait there for any
+// time.
+bool Leases::may_take(const Holder& holder, const std::string& tenant) const {
+  const auto is_within = [&](const Load& load, int parts) {
+    return int64_t{load.lines} * parts < holder.lease.capacity && load.bytes * parts < kMaxHeldBytes;
+  };
+  const auto own = holder.by_tenant.find(tenant);
+  return (is_within(holder.load, 1) ||
+          is_within(own == holder.by_tenant.end() ? Load{} : own->second, tenants_)) &&
+         !room_.is_over_quota(tenant);
+}
+
 // Of the tenant with the fewest lines out, the job with the fewest.
-Leases::Open* Leases::next_job() {
+Leases::Open* Leases::next_job(const Holder& holder) {
   struct Tenant {
     size_t lines = 0;
     int candidates = 0;
@@ -153,7 +172,7 @@ Leases::Open* Leases::next_job() {
   }
   const Tenant* next = nullptr;
   for (const auto& [name, tenant] : tenants) {
-    if (tenant.best == nullptr) continue;
+    if (tenant.best == nullptr || !may_take(holder, tenant.best->job.tenant)) continue;
     if (next == nullptr ||
         std::pair(tenant.lines, tenant.best->job.number) < std::pair(next->lines, next->best->job.number)) {
       next = &tenant;
@@ -188,9 +207,10 @@ void Leases::lease_next(Open& open, Epoch gateway, Holder& holder) {
                         .file = job.file_id,
                         .offset = rows.integer("start"),
                         .left = bytes};
-      open.held.emplace(open.line, Held{.gateway = gateway, .choice = open.choice, .bytes = bytes});
-      ++holder.lines;
-      holder.bytes += bytes;
+      open.held.emplace(
+          open.line, Held{.gateway = gateway, .tenant = job.tenant, .choice = open.choice, .bytes = bytes});
+      for (Load* load : {&holder.load, &holder.by_tenant[job.tenant]})
+        *load = {load->lines + 1, load->bytes + bytes};
       return;
     }
   }

@@ -11,8 +11,8 @@ class Leases {
  public:
   using Epoch = messages::Epoch;
 
-  Leases(JobDatabase& database, const JobFiles& files, JobBoard& board)
-      : database_(database), files_(files), board_(board) {}
+  Leases(JobDatabase& database, const JobFiles& files, JobBoard& board, const DiskRoom& room)
+      : database_(database), files_(files), board_(board), room_(room) {}
 
   // Leases on any other job end, and their gateways are told.
   void set_jobs(std::vector<RunningJob> running);
@@ -36,6 +36,7 @@ class Leases {
  private:
   struct Held {
     Epoch gateway = {};
+    std::string tenant;
     int64_t choice = 0;
     int64_t bytes = 0;
     std::string result;  // As much as has come.
@@ -54,17 +55,22 @@ class Leases {
     int64_t offset = 0;
     int64_t left = 0;
   };
+  struct Load {
+    int lines = 0;
+    int64_t bytes = 0;
+  };
   struct Holder {
     std::optional<messages::CallId> call;
     messages::jobs::Lease lease;
-    int lines = 0;
-    int64_t bytes = 0;
+    Load load;
+    std::map<std::string, Load> by_tenant;
     std::optional<Sending> sending;
     std::vector<std::string> dropped_jobs;
   };
 
   void fill(Epoch gateway, Holder& holder, messages::jobs::Answer& answer);
-  Open* next_job();
+  bool may_take(const Holder& holder, const std::string& tenant) const;
+  Open* next_job(const Holder& holder);
   void lease_next(Open& open, Epoch gateway, Holder& holder);
   messages::jobs::LeasedLine next_piece(Sending& sending, int64_t room) const;
   Held* find(Epoch gateway, const messages::jobs::Result& result);
@@ -73,9 +79,11 @@ class Leases {
   JobDatabase& database_;
   const JobFiles& files_;
   JobBoard& board_;
+  const DiskRoom& room_;
   std::map<int64_t, Open> jobs_;  // The oldest first.
   std::map<std::string, int64_t> numbers_;
   std::map<Epoch, Holder> holders_;
+  int tenants_ = 0;  // With a job that runs.
 };
 
 }  // namespace lorafleet::scheduler

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "messages/cache_key.h"
 
 namespace lorafleet::scheduler {
 
@@ -112,14 +113,16 @@ void Pool::on_placed(const messages::AdapterPlaced& reply) {
 }
 
 void Pool::retire(const std::string& digest) {
-  const auto found = by_digest_.find(digest);
-  if (found == by_digest_.end()) return;
-  const ResidentId id = found->second;
-  Resident& resident = residents_.at(id);
-  resident.retired = true;
-  if (resident.pins > 0) return;
-  leave_idle(resident);
-  evict(id);
+  for (auto next = by_digest_.lower_bound(digest);
+       next != by_digest_.end() && next->first.starts_with(digest);) {
+    const auto [key, id] = *next++;
+    if (messages::digest_in(key) != digest) continue;
+    Resident& resident = residents_.at(id);
+    resident.retired = true;
+    if (resident.pins > 0) continue;
+    leave_idle(resident);
+    evict(id);
+  }
 }
 
 void Pool::pin(Resident& resident) {

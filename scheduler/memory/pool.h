@@ -5,7 +5,6 @@
 #include <map>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -42,7 +41,7 @@ class Pool {
   int copies() const { return copies_; }  // Ordered, and not yet answered.
   bool placed(messages::ResidentId id) const { return residents_.at(id).state == State::kPlaced; }
   void on_placed(const messages::AdapterPlaced& reply);
-  // Nothing names the adapter any more: its pages are freed as soon as it is unpinned.
+  // Nothing names the adapter any more: every tenant's copy is freed as soon as it is unpinned.
   void retire(const std::string& digest);
 
   // The PlaceAdapter and EvictAdapter messages since the last call, in order.
@@ -80,8 +79,8 @@ class Pool {
   int idle_pages_ = 0;
   int copies_ = 0;
   std::map<messages::ResidentId, Resident> residents_;
-  std::unordered_map<std::string, messages::ResidentId> by_digest_;  // Without the failed ones.
-  std::list<messages::ResidentId> idle_;                             // Unpinned longest ago first.
+  std::map<std::string, messages::ResidentId> by_digest_;  // Without the failed ones.
+  std::list<messages::ResidentId> idle_;                   // Unpinned longest ago first.
   uint64_t loads_ = 0;
   uint64_t evictions_ = 0;
   std::vector<messages::Message> orders_;

@@ -14,9 +14,9 @@ void add_field(Sha& sha, std::string_view tag, std::string_view value) {
 }
 
 void add_stack(Sha& sha, std::string_view tag, std::span<const messages::AdapterChoice> stack) {
-  for (const auto& [digest, strength] : stack) {
-    add_field(sha, tag, digest);
-    add_field(sha, "strength", fmt::format("{:a}", strength));
+  for (const auto& choice : stack) {
+    add_field(sha, tag, choice.digest);
+    add_field(sha, "strength", fmt::format("{:a}", choice.strength));
   }
 }
 
@@ -38,6 +38,13 @@ std::string PrefixKeys::of_page(int index, int cache_group, std::span<const mode
     chain_.push_back(Sha(Sha::Kind::kSha256).add(chain_.back()).add(std::as_bytes(page)).finish());
   }
   return chain_[index + 1] + std::to_string(cache_group);
+}
+
+std::string PrefixKeys::of_last_page(int cache_group, std::span<const model::Token> prompt) {
+  const int full_pages = static_cast<int>(prompt.size()) / page_tokens_;
+  const std::span<const model::Token> rest = prompt.subspan(static_cast<size_t>(full_pages) * page_tokens_);
+  const std::string before = of_page(full_pages - 1, cache_group, prompt);
+  return rest.empty() ? before : Sha(Sha::Kind::kSha256).add(before).add(std::as_bytes(rest)).finish();
 }
 
 std::optional<int> PrefixCache::find(const std::string& key) const {

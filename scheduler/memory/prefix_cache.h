@@ -30,6 +30,8 @@ class PrefixKeys {
 
   // `tokens` fill the page, and begin as in every earlier call.
   std::string of_page(int index, int cache_group, std::span<const model::Token> tokens);
+  // Of the page that holds the last token of `prompt`. That may be unfilled, and then it can only be copied.
+  std::string of_last_page(int cache_group, std::span<const model::Token> prompt);
 
  private:
   int page_tokens_ = 0;
@@ -43,7 +45,7 @@ class PrefixCache {
   bool idle(int page) const { return entries_.at(page).readers == 0; }
   int idle_pages() const { return static_cast<int>(idle_.size()); }
 
-  // The caller stays its one reader. Does nothing if another page has the key.
+  // The caller stays its one reader. Does nothing if the key or the page is here already.
   void publish(const std::string& key, int page);
   void acquire(int page);
   // Returns false if the page was never published. `time` only orders uses.

@@ -24,6 +24,7 @@ struct StoredContent {
 struct StoreChange {
   std::vector<StoredContent> content;
   messages::CatalogChange names;
+  std::map<std::string, std::string> facts;  // Only when it opens.
 };
 
 // Versions and live requests keep content. Content that nothing keeps stays for kGrace, because a gateway may

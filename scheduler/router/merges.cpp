@@ -6,6 +6,27 @@
 #include "base/error.h"
 
 namespace lorafleet::scheduler {
+namespace {
+
+constexpr const char* kMergeFact = "merge:";
+
+}  // namespace
+
+void MergeCoordinator::recall(const std::map<std::string, std::string>& facts) {
+  for (const auto& fact : facts) {
+    if (fact.first.starts_with(kMergeFact)) asked_.insert(fact);
+  }
+}
+
+void MergeCoordinator::on_replica_up(RoutedReplica& replica) {
+  const std::string& flag = replica.capacity.replica.merge;
+  const auto asked = asked_.find(kMergeFact + replica.id());
+  if (asked != asked_.end() && asked->second.starts_with(flag + "\n"))
+    return replica.merge.wish(asked->second.substr(flag.size() + 1));
+  if (asked != asked_.end()) outbox_.to_store(SaveFact{asked_.extract(asked).key()});
+  replica.merge.wish(flag);
+}
+
 bool MergeCoordinator::on_call(RoutedReplica& replica, const PendingCall& call, const std::string& stack) {
   try {
     resolve_merge(stack, catalog_, vocab_);
@@ -17,6 +38,8 @@ bool MergeCoordinator::on_call(RoutedReplica& replica, const PendingCall& call, 
   answer(replica, 409, "a later call has given the replica other adapters to merge");
   replica.merge_call = call;
   replica.merge.wish(stack);
+  const std::string key = kMergeFact + replica.id();
+  outbox_.to_store(SaveFact{key, asked_[key] = replica.capacity.replica.merge + "\n" + stack});
   return true;
 }
 

@@ -12,6 +12,9 @@ class MergeCoordinator {
   MergeCoordinator(ReplicaSet& replicas, AdapterRefs& catalog, RouterOutbox& outbox, int vocab)
       : replicas_(replicas), catalog_(catalog), outbox_(outbox), vocab_(vocab) {}
 
+  void recall(const std::map<std::string, std::string>& facts);
+  // A replica merges what was last asked of its id, unless its --merge has changed since.
+  void on_replica_up(RoutedReplica& replica);
   // Returns false if it has refused the call.
   bool on_call(RoutedReplica& replica, const PendingCall& call, const std::string& stack);
   void on_merged(RoutedReplica& replica, const std::string& error, Time now);
@@ -30,7 +33,8 @@ class MergeCoordinator {
   AdapterRefs& catalog_;
   RouterOutbox& outbox_;
   int vocab_;
-  std::set<Epoch> unsettled_;  // Replicas whose weights are to change.
+  std::map<std::string, std::string> asked_;  // By fact key: a replica's --merge, a line end, and the stack.
+  std::set<Epoch> unsettled_;                 // Replicas whose weights are to change.
 };
 
 }  // namespace lorafleet::scheduler

@@ -22,7 +22,8 @@ struct PendingCall {
 struct RouterActions {
   std::vector<std::pair<Epoch, messages::Message>> to_gateways;
   std::vector<std::pair<Epoch, Order>> to_batchers;
-  std::optional<Time> next_tick;  // Call on_tick no later.
+  std::vector<StoreOrder> to_store;  // No CallReply is to be sent while a fact is unsaved.
+  std::optional<Time> next_tick;     // Call on_tick no later.
 };
 
 class RouterOutbox {
@@ -46,6 +47,8 @@ class RouterOutbox {
   void drop_orders_for(Epoch replica) {
     std::erase_if(actions_.to_batchers, [replica](const auto& order) { return order.first == replica; });
   }
+
+  void to_store(StoreOrder order) { actions_.to_store.push_back(std::move(order)); }
 
   RouterActions take() { return std::exchange(actions_, {}); }
 

@@ -8,6 +8,8 @@
 #include <map>
 #include <tuple>
 
+#include "messages/cache_key.h"
+
 namespace lorafleet::scheduler {
 namespace {
 
@@ -26,11 +28,14 @@ uint64_t hash_of(const std::string& text) { return std::hash<std::string>{}(text
 
 }  // namespace
 
-Hints::Hints(const messages::Submit& submit) : tenant(hash_of(submit.tenant)), background(submit.background) {
+Hints::Hints(const messages::Submit& submit)
+    : tenant(hash_of(submit.tenant)),
+      background(submit.background),
+      shared_prompt(static_cast<uint64_t>(submit.first_of_prompt)) {
   uint64_t state = mix(mix(0, tenant), hash_of(submit.cache_salt));
-  for (const auto& [digest, strength] : submit.adapters) {
-    adapters.push_back(hash_of(digest));
-    state = mix(mix(state, adapters.back()), std::bit_cast<uint32_t>(strength));
+  for (const messages::AdapterChoice& choice : submit.adapters) {
+    adapters.push_back(hash_of(cache_key(choice)));
+    state = mix(mix(state, adapters.back()), std::bit_cast<uint32_t>(choice.strength));
   }
   for (size_t length = 1; length <= std::bit_floor(submit.tokens.size()); ++length) {
     state = mix(state, submit.tokens[length - 1]);
@@ -45,6 +50,7 @@ void Holdings::on_placed(const Hints& hints) {
   ++requests_;
   if (!hints.background && ++by_tenant_[hints.tenant] <= most_counted_) ++counted_;
   for (const uint64_t adapter : hints.adapters) ++at_hand_[adapter];
+  if (hints.shared_prompt != 0) marks_.put(hints.shared_prompt);
   for (const uint64_t mark : hints.marks) {
     if (marks_.use(mark) == nullptr) marks_.put(mark);
   }
@@ -58,7 +64,7 @@ void Holdings::on_left(const messages::Submit& submit) {
     if (own->second <= most_counted_) --counted_;
     if (--own->second == 0) by_tenant_.erase(own);
   }
-  for (const messages::AdapterChoice& choice : submit.adapters) let_go(choice.digest);
+  for (const messages::AdapterChoice& choice : submit.adapters) let_go(cache_key(choice));
 }
 
 void Holdings::apply(const ResidenceChange& change) {
@@ -97,6 +103,8 @@ size_t choose_replica(std::span<const Candidate> candidates, const Hints& hints)
   double least_load = std::numeric_limits<double>::infinity();
   for (size_t index = 0; index < candidates.size(); ++index) {
     requests[index] = candidates[index].holdings->requests_beside(hints);
+    // Another replica would compute the prompt again.
+    if (candidates[index].holdings->had_choice_of(hints) && load_of(index) < 1) return index;
     least_load = std::min(least_load, load_of(index));
   }
   // The lowest cost wins. On a tie, a merged replica is quicker, and the one with fewer adapters has room.
@@ -115,7 +123,7 @@ size_t choose_replica(std::span<const Candidate> candidates, const Hints& hints)
 }
 
 void RecentAdapters::add(std::span<const messages::AdapterChoice> adapters) {
-  for (const messages::AdapterChoice& choice : adapters) uses_.push_back(choice.digest);
+  for (const messages::AdapterChoice& choice : adapters) uses_.push_back(cache_key(choice));
   while (uses_.size() > kRecentUses) uses_.pop_front();
 }
 

@@ -24,6 +24,7 @@ struct Hints {
   std::vector<uint64_t> marks;
   uint64_t tenant = 0;
   bool background = false;
+  uint64_t shared_prompt = 0;  // The same for all choices of one prompt; 0 for an only one.
 };
 
 // What the router knows of one replica's contents. It is a hint: the batcher alone decides what is reused.
@@ -43,6 +44,9 @@ class Holdings {
   int adapters_at_hand(const Hints& hints) const;
   // How many of the marks, from the first, an earlier request here had too.
   int marks_at_hand(const Hints& hints) const;
+  bool had_choice_of(const Hints& hints) const {
+    return !hints.marks.empty() && marks_.contains(hints.shared_prompt);
+  }
 
  private:
   void let_go(const std::string& digest);

@@ -9,7 +9,8 @@
 
 namespace lorafleet::scheduler {
 
-// Lines of jobs are not counted. Resumed requests are, but they are never turned away.
+// A request counts once more for each 2,048 tokens of its prompt. Lines of jobs are not counted. Resumed
+// requests are, but they are never turned away.
 class QueueLimit {
  public:
   explicit QueueLimit(int limit) : limit_(limit) {}

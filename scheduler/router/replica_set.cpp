@@ -3,6 +3,8 @@
 
 #include <utility>
 
+#include "messages/cache_key.h"
+
 namespace lorafleet::scheduler {
 RoutedRequest* RoutedReplica::find(Ticket ticket) const {
   const auto found = requests.find(ticket);
@@ -18,6 +20,8 @@ Request RoutedReplica::form_of(Request request) const {
     request.submit.adapters.clear();
     request.adapter_sizes.clear();
   }
+  for (messages::AdapterChoice& choice : request.submit.adapters)
+    choice = {cache_key(choice), choice.strength};
   return request;
 }
 

@@ -29,7 +29,7 @@ struct RoutedReplica {
   RoutedRequest* find(Ticket ticket) const;
   // Whether it will take the request once any merge has ended, provided that the request fits.
   bool takes(const messages::Submit& submit) const;
-  // The request as its batcher gets it: a merged replica runs it without adapters.
+  // The request as its batcher gets it: with cache keys for digests, or with no adapters on a merged replica.
   Request form_of(Request request) const;
   std::optional<std::string> misfit(const Request& request) const;
 };

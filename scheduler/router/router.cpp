@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/logging.h"
+#include "messages/cache_key.h"
 #include "scheduler/router/screening.h"
 
 namespace lorafleet::scheduler {
@@ -21,6 +22,7 @@ void Router::on_gateway_up(Epoch gateway) {
 
 void Router::on_gateway_down(Epoch gateway, Time now) {
   outbox_.remove_gateway(gateway);
+  limiter_.on_gateway_down(gateway);
   for (auto next = requests_.all().begin(); next != requests_.all().end();) {
     RoutedRequest& tracked = (next++)->second;
     if (tracked.gateway == gateway) placer_.cancel(tracked, now);
@@ -54,7 +56,7 @@ void Router::on_submit(Epoch gateway, messages::Submit submit, Time now) {
 std::optional<messages::Failure> Router::objection_to(const messages::Submit& submit, Time now) const {
   if (auto failure = screen(submit, catalog_, limits_.vocab, limits_.max_model_len)) return failure;
   if (auto reason = isolation_.quarantine().objection_to(submit, now))
-    return messages::Failure{submit.id, status_in_quarantine(submit), *reason};
+    return messages::Failure{submit.id, kStatusInQuarantine, *reason};
   if (auto reason = submit.resumed ? std::nullopt : replicas_.why_none_takes(submit))
     return messages::Failure{submit.id, 503, *reason};
   return std::nullopt;
@@ -64,9 +66,9 @@ std::optional<messages::Failure> Router::objection_to(const messages::Submit& su
 bool Router::make_room_for(Epoch gateway, const messages::Submit& submit, Time now) {
   const QueueLimit::Verdict verdict = requests_.judge(submit);
   if (verdict.admitted && !verdict.displaced) return true;
-  std::string message =
-      fmt::format("{} requests are already waiting, which is the limit (--max-waiting-requests)",
-                  limits_.max_waiting_requests);
+  std::string message = fmt::format(
+      "the queue is full: {} requests may wait (--max-waiting-requests), and a long prompt counts as several",
+      limits_.max_waiting_requests);
   if (verdict.displaced) {
     RoutedRequest& displaced = *requests_.find(*verdict.displaced);
     placer_.withdraw(displaced);
@@ -84,6 +86,17 @@ void Router::on_cancel(Epoch gateway, messages::RequestId id, Time now) {
   if (tracked == nullptr || tracked->gateway != gateway) return;
   placer_.cancel(*tracked, now);
   isolation_.advance(now);
+}
+
+void Router::on_ask_permit(Epoch gateway, const messages::AskPermit& call, Time now) {
+  messages::PermitReply reply = limiter_.ask(gateway, call, now);
+  if (!call.resumed) outbox_.to_gateway(gateway, std::move(reply));
+}
+
+void Router::on_lift_quarantine(Epoch gateway, const messages::LiftQuarantine& call) {
+  const size_t lifted = isolation_.quarantine().lift(call);
+  spdlog::info("lifted {} quarantines", lifted);
+  outbox_.reply({gateway, call.call}, 200, fmt::format("Success: {} lifted.", lifted));
 }
 
 void Router::on_tick(Time now) {
@@ -116,6 +129,7 @@ void Router::on_report(Epoch epoch, Report report, Time now) {
     if (RoutedRequest* tracked = replica.find(ticket))
       placer_.fail(*tracked, failure.status, std::move(failure.message), now);
   }
+  for (const std::string& key : report.unloadable) outbox_.to_store(VerifyContent{messages::digest_in(key)});
   if (report.merged) {
     merges_.on_merged(replica, report.merged->error, now);
     follow_merges(now);
@@ -156,7 +170,7 @@ void Router::take_progress(RoutedReplica& replica, std::vector<TicketProgress> p
 void Router::on_replica_up(Epoch epoch, Capacity capacity, messages::ReplicaStatus status, Time now) {
   RoutedReplica& replica = replicas_.add(epoch, std::move(capacity), std::move(status));
   isolation_.on_replica_up();
-  replica.merge.wish(replica.capacity.replica.merge);
+  merges_.on_replica_up(replica);
   follow_merges(now);
   merges_.begin_merges();  // So that it is never shown as ready before it has merged.
   if (replica.duty == Duty::kServing) put_to_work(replica, now);
@@ -169,9 +183,10 @@ void Router::put_to_work(RoutedReplica& replica, Time now) {
   placer_.share_load_with(replica, now);
   if (!replica.merge.settled() || replica.merge.merged() || replica.epoch == replicas_.isolation_replica)
     return;
-  for (std::string& digest : recent_adapters_.hottest()) {
+  for (std::string& key : recent_adapters_.hottest()) {
+    const std::string digest = messages::digest_in(key);
     if (catalog_.size_of(digest) && !isolation_.quarantine().holds_for_anyone(digest))
-      outbox_.to_batcher(replica.epoch, messages::PrefetchAdapter{std::move(digest)});
+      outbox_.to_batcher(replica.epoch, messages::PrefetchAdapter{std::move(key)});
   }
 }
 
@@ -265,6 +280,7 @@ void Router::follow_merges(Time now) {
 
 void Router::on_store_change(const StoreChange& change, Time now) {
   catalog_.apply(change, now);
+  merges_.recall(change.facts);
   outbox_.to_all_gateways(change.names);
   follow_merges(now);
 }
@@ -287,20 +303,22 @@ void Router::on_demand(int desired_replicas, int64_t job_lines) {
   job_lines_ = job_lines;
 }
 
-void Router::on_status_query(Epoch gateway, messages::CallId call) {
+void Router::on_status_query(Epoch gateway, messages::CallId call, Time now) {
+  last_query_ = now;
   messages::ClusterStatus reply = status();
   reply.call = call;
   auto listed = reply.replicas.begin();
   for (const auto& [epoch, replica] : replicas_.all()) {
-    const std::set<std::string>& residents = replica.holdings.residents();
-    (listed++)->resident_digests.assign(residents.begin(), residents.end());
+    std::set<std::string> digests;
+    for (const std::string& key : replica.holdings.residents()) digests.insert(messages::digest_in(key));
+    (listed++)->resident_digests.assign(digests.begin(), digests.end());
   }
   outbox_.to_gateway(gateway, std::move(reply));
 }
 
 messages::ClusterStatus Router::summary() const {
   messages::ClusterStatus status{.unplaced = static_cast<int>(requests_.unplaced().size()),
-                                 .quarantined = isolation_.quarantine().list(),
+                                 .quarantined = isolation_.quarantine().list(last_query_),
                                  .failovers = failovers_,
                                  .lost_replicas = lost_replicas_,
                                  .background = requests_.background(),

@@ -2,6 +2,7 @@
 // to send. The classes beside it do the work, and it tells them of each event.
 #pragma once
 
+#include "scheduler/cluster/limiter.h"
 #include "scheduler/router/crashes/isolation.h"
 #include "scheduler/router/merges.h"
 #include "scheduler/router/placer.h"
@@ -27,7 +28,12 @@ class Router {
   void on_gateway_down(Epoch gateway, Time now);
   void on_submit(Epoch gateway, messages::Submit submit, Time now);
   void on_cancel(Epoch gateway, messages::RequestId id, Time now);
-  void on_status_query(Epoch gateway, messages::CallId call);
+  void on_ask_permit(Epoch gateway, const messages::AskPermit& call, Time now);
+  void on_return_permit(const messages::ReturnPermit& returned, Time now) {
+    limiter_.take_back(returned, now);
+  }
+  void on_lift_quarantine(Epoch gateway, const messages::LiftQuarantine& call);
+  void on_status_query(Epoch gateway, messages::CallId call, Time now);
   void on_set_merge(Epoch gateway, const messages::SetMerge& call, Time now);
   void on_drain(Epoch gateway, const messages::DrainReplica& call, Time now);
 
@@ -74,7 +80,9 @@ class Router {
   CrashIsolation isolation_{requests_, replicas_, placer_, limits_.quarantine};
   MergeCoordinator merges_{replicas_, catalog_, outbox_, limits_.vocab};
   RecentAdapters recent_adapters_;
+  Limiter limiter_;
 
+  Time last_query_;  // The status counts what is left of a quarantine from then.
   int desired_replicas_ = 0;
   int64_t job_lines_ = 0;
   uint64_t failovers_ = 0;

@@ -31,7 +31,35 @@ std::unique_ptr<SQLite::Database> open_sqlite(const std::filesystem::path& file,
   sqlite3_wal_checkpoint(sqlite->getHandle(), nullptr);
   return sqlite;
 } catch (const SQLite::Exception& error) {
-  throw InputError(fmt::format("cannot open {} {}: {}", schema.what, file.string(), error.what()));
+  throw DamagedFileError(fmt::format("cannot open {} {}: {}", schema.what, file.string(), error.what()));
+}
+
+void snapshot_sqlite(const std::filesystem::path& file, const std::filesystem::path& copy) {
+  constexpr int kBusyTimeoutMs = 5000;
+  SQLite::Database reader(file.string(), SQLite::OPEN_READONLY, kBusyTimeoutMs);
+  try {
+    bound({reader, "VACUUM INTO ?"}, copy.string()).exec();
+  } catch (const SQLite::Exception& error) {
+    if (error.getErrorCode() != SQLITE_FULL) throw DamagedFileError(error.getErrorStr());
+    throw std::system_error(std::make_error_code(std::errc::no_space_on_device));
+  }
+}
+
+void require_sound_sqlite(const std::filesystem::path& file) {
+  std::string verdict;
+  try {
+    verdict = SQLite::Database(file.string()).execAndGet("PRAGMA quick_check(1)").getString();
+  } catch (const SQLite::Exception& error) {
+    verdict = error.what();
+  }
+  if (verdict != "ok") throw InputError(fmt::format("{} is damaged: {}", file.filename().string(), verdict));
+}
+
+void run_with_backup(SQLite::Database& sqlite, const std::filesystem::path& file, const char* statements) {
+  bound({sqlite, "ATTACH ? AS backup"}, file.string()).exec();
+  const auto detach = [](SQLite::Database* attached) { attached->tryExec("DETACH backup"); };
+  const std::unique_ptr<SQLite::Database, decltype(detach)> attached(&sqlite);
+  transact(sqlite, [&] { sqlite.exec(statements); });
 }
 
 void transact(SQLite::Database& sqlite, const std::function<void()>& write) {

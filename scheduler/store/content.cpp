@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/sha.h"
 #include "scheduler/storage/disk.h"
-#include "scheduler/store/refusal.h"
+#include "scheduler/storage/refusal.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -67,6 +67,21 @@ void ContentFolder::remove(const std::string& digest) const {
   fs::remove_all(scratch_ / digest);
 }
 
+fs::path ContentFolder::set_aside(const std::string& digest) const {
+  fs::path place = root_.parent_path() / "set-aside" / digest;
+  fs::create_directories(place.parent_path());
+  while (fs::exists(place)) place += "+";
+  fs::rename(root_ / digest, place);
+  return place;
+}
+
+model::MappedAdapter ContentFolder::open_verified(const std::string& digest) const {
+  if (!fs::exists(root_ / digest)) throw InputError("its files are missing");
+  model::MappedAdapter adapter = open(digest);
+  if (model::digest_of(adapter.files()) != digest) throw InputError("its files no longer match their digest");
+  return adapter;
+}
+
 std::vector<std::string> ContentFolder::digests() const {
   std::vector<std::string> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(root_)) {
@@ -86,7 +101,7 @@ messages::Chunk ContentFolder::read_chunk(const messages::FetchChunk& fetch) con
       skip = fill_chunk(chunk.bytes, file.bytes, skip);
     }
   } catch (const std::exception& error) {
-    chunk.error = error.what();
+    chunk.error = refusal({}, "the scheduler cannot read its files", error).message;
   }
   return chunk;
 }

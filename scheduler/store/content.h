@@ -29,6 +29,10 @@ class ContentFolder {
   void add(const std::filesystem::path& prepared, const std::vector<std::string>& digests) const;
   model::MappedAdapter open(const std::string& digest) const { return map_folder(root_ / digest); }
   void remove(const std::string& digest) const;
+  // Moves it out of the store, to where an operator finds it. Returns that place.
+  std::filesystem::path set_aside(const std::string& digest) const;
+  // Throws InputError, without a path, if its files are missing or do not match the digest.
+  model::MappedAdapter open_verified(const std::string& digest) const;
   std::vector<std::string> digests() const;
 
   // Neither throws: the answer holds the error.

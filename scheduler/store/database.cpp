@@ -5,6 +5,7 @@
 
 #include "scheduler/storage/sqlite.h"
 #include "scheduler/store/schema.h"
+#include "scheduler/store/versions.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -16,7 +17,7 @@ constexpr SqliteSchema kCatalog{.what = "the catalog", .steps = kSchemaSteps, .g
 
 const char* const kSelectEntries =
     "SELECT name, active, canary, canary_share, disabled, last_issued, number, digest, source, created_s, "
-    "tenant FROM names JOIN versions USING (tenant, name)";
+    "tenant, served, replaced FROM names JOIN versions USING (tenant, name)";
 
 // The rows are sorted by tenant, name and number.
 std::vector<CatalogEntry> entries_of(SQLite::Statement& rows) {
@@ -36,7 +37,12 @@ std::vector<CatalogEntry> entries_of(SQLite::Statement& rows) {
     entries.back().versions.push_back({.number = rows.getColumn(6).getInt(),
                                        .digest = rows.getColumn(7).getString(),
                                        .source = rows.getColumn(8).getString(),
-                                       .created_s = rows.getColumn(9).getInt64()});
+                                       .created_s = rows.getColumn(9).getInt64(),
+                                       .served = rows.getColumn(11).getInt() != 0,
+                                       .replaced = rows.getColumn(12).getInt()});
+  }
+  for (CatalogEntry& entry : entries) {
+    if (entry.versions.front().replaced < 0) guess_history(entry);
   }
   return entries;
 }
@@ -110,6 +116,47 @@ uint64_t Database::count_start() {
   return sqlite_->execAndGet("SELECT count FROM starts").getInt64();
 }
 
+uint64_t Database::changes() const { return sqlite_->execAndGet("SELECT changes FROM starts").getInt64(); }
+
+bool Database::has_versions() const {
+  return sqlite_->execAndGet("SELECT EXISTS (SELECT 1 FROM versions)").getInt() != 0;
+}
+
+void Database::count_change() { sqlite_->exec("UPDATE starts SET changes = changes + 1"); }
+
+std::vector<CatalogEntry> Database::deleted_entries() const {
+  SQLite::Statement rows(*sqlite_,
+                         "SELECT name, last_issued, tenant FROM names WHERE NOT EXISTS "
+                         "(SELECT 1 FROM versions WHERE tenant = names.tenant AND name = names.name)");
+  std::vector<CatalogEntry> entries;
+  while (rows.executeStep())
+    entries.push_back({.name = rows.getColumn(0).getString(),
+                       .last_issued = rows.getColumn(1).getInt(),
+                       .tenant = rows.getColumn(2).getString()});
+  return entries;
+}
+
+int Database::last_issued(const messages::TenantName& name) const {
+  SQLite::Statement row(*sqlite_, "SELECT last_issued FROM names WHERE tenant = ? AND name = ?");
+  return bound(row, name.tenant, name.name).executeStep() ? row.getColumn(0).getInt() : 0;
+}
+
+std::map<std::string, std::string> Database::facts() const {
+  std::map<std::string, std::string> facts;
+  for (SQLite::Statement rows(*sqlite_, "SELECT key, value FROM facts WHERE value != ''");
+       rows.executeStep();)
+    facts.emplace(rows.getColumn(0).getString(), rows.getColumn(1).getString());
+  return facts;
+}
+
+uint64_t Database::bytes_of(const std::string& tenant) const {
+  SQLite::Statement sum(
+      *sqlite_,
+      "SELECT total(bytes) FROM content WHERE digest IN (SELECT digest FROM versions WHERE tenant = ?)");
+  bound(sum, tenant).executeStep();
+  return sum.getColumn(0).getInt64();
+}
+
 std::vector<CatalogEntry> Database::entries() const {
   return entries_of(bound({*sqlite_, std::string(kSelectEntries) + " ORDER BY tenant, name, number"}));
 }
@@ -155,16 +202,18 @@ void Database::put(const CatalogEntry& entry) {
       .exec();
   bound({*sqlite_, "DELETE FROM versions WHERE tenant = ? AND name = ?"}, entry.tenant, entry.name).exec();
   for (const messages::AdapterVersion& version : entry.versions) {
-    bound({*sqlite_, "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)"}, entry.tenant, entry.name,
-          version.number, version.digest, version.source, version.created_s)
+    bound({*sqlite_, "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?)"}, entry.tenant, entry.name,
+          version.number, version.digest, version.source, version.created_s, int{version.served},
+          version.replaced)
         .exec();
   }
 }
 
-void Database::remove(const messages::TenantName& name) {
-  bound({*sqlite_, "DELETE FROM names WHERE tenant = ? AND name = ?"}, name.tenant, name.name).exec();
-  bound({*sqlite_, "DELETE FROM versions WHERE tenant = ? AND name = ?"}, name.tenant, name.name).exec();
+void Database::set_fact(const std::string& key, const std::string& value) {
+  bound({*sqlite_, "INSERT OR REPLACE INTO facts VALUES (?, ?)"}, key, value).exec();
 }
+
+void Database::forget_checks() { sqlite_->exec("UPDATE content SET checked_with = ''"); }
 
 void Database::set_flag_digest(const std::string& name, const std::string& digest) {
   bound({*sqlite_, "UPDATE names SET flag_digest = ? WHERE tenant = '' AND name = ?"}, digest, name).exec();

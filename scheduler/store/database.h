@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,12 +28,21 @@ class Database {
 
   // 1 the first time that it is called on this file.
   uint64_t count_start();
+  // These two number the transactions that changed a name or a fact.
+  uint64_t changes() const;
+  void count_change();
 
   // The versions come without their summaries.
   std::vector<messages::CatalogEntry> entries() const;
+  bool has_versions() const;
+  std::vector<messages::CatalogEntry> deleted_entries() const;  // With only their names and `last_issued`.
+  int last_issued(const messages::TenantName& name) const;      // Of a deleted name too; 0 for none.
   std::optional<messages::CatalogEntry> find(const messages::TenantName& name) const;
   std::vector<messages::TenantName> names_with(const std::string& digest) const;
   std::string flag_digest(const std::string& name) const;  // Of a shared name; empty if none.
+
+  std::map<std::string, std::string> facts() const;
+  uint64_t bytes_of(const std::string& tenant) const;  // Of the content that its versions have.
 
   std::vector<CheckedContent> all_content() const;
   std::optional<CheckedContent> find_content(const std::string& digest) const;
@@ -40,8 +50,9 @@ class Database {
   // The changes that `write` makes are all on disk when this returns, or none is made. A full disk throws
   // std::system_error.
   void transact(const std::function<void()>& write);
-  void put(const messages::CatalogEntry& entry);
-  void remove(const messages::TenantName& name);
+  void put(const messages::CatalogEntry& entry);  // With no versions, it deletes the name.
+  void set_fact(const std::string& key, const std::string& value);
+  void forget_checks();
   void set_flag_digest(const std::string& name, const std::string& digest);
   void put_content(const CheckedContent& content);
   void remove_content(const std::string& digest);

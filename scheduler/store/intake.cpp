@@ -5,10 +5,12 @@
 #include <fmt/format.h>
 
 #include "base/json.h"
-#include "scheduler/store/backup.h"
+#include "scheduler/jobs/database.h"
+#include "scheduler/storage/refusal.h"
+#include "scheduler/storage/sqlite.h"
 #include "scheduler/store/content.h"
-#include "scheduler/store/refusal.h"
 #include "scheduler/store/versions.h"
+#include "scheduler/usage/service.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -67,6 +69,7 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginUpload& call) {
     model::parse_qkv_layout(call.qkv_layout);
     require_within_limit(call.bytes);
     require_room_for(call.tenant);
+    require_quota(call.tenant, call.bytes);
     transfers_[{gateway, call.call}] = {call, cannot_load(call.name),
                                         std::make_shared<ScratchFolder>(scratch_)};
     return CallReply{call.call, 200};
@@ -93,7 +96,12 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::UploadChunk& chunk) 
     const auto* upload = std::get_if<messages::BeginUpload>(&transfer.begun);
     const fs::path body = transfer.scratch->path() / kBody;
     transfer.bytes += chunk.bytes.size();
-    if (upload != nullptr) require_within_limit(transfer.bytes);
+    if (upload != nullptr) {
+      require_within_limit(transfer.bytes);
+      require_quota(upload->tenant, transfer.bytes);
+    }
+    // At the end it lies on the disk twice, packed and unpacked.
+    room_.require_spare(chunk.bytes.size() + transfer.bytes);
     append_to(body, chunk.bytes);
     if (!chunk.last) {
       transfers_.insert(std::move(taken));
@@ -132,6 +140,15 @@ void Intake::require_room_for(const std::string& tenant) const {
   });
   if (!tenant.empty() && own >= kMaxUploadsOfTenant)
     throw StatusError(429, fmt::format("{} of this tenant's uploads are under way already", own));
+}
+
+// Its other uploads count too.
+void Intake::require_quota(const std::string& tenant, uint64_t bytes) const {
+  for (const auto& [id, transfer] : transfers_) {
+    const auto* upload = std::get_if<messages::BeginUpload>(&transfer.begun);
+    if (upload != nullptr && upload->tenant == tenant) bytes += transfer.bytes;
+  }
+  room_.require_quota(tenant, bytes);
 }
 
 void Intake::require_within_limit(uint64_t bytes) const {
@@ -173,6 +190,8 @@ void Intake::prepare_versions(Prepared& prepared, const std::string& name,
       if (adapters.size() == 1 && lies_within(scratch, file.path)) {
         fs::rename(file.path, folder / file.name);
       } else {
+        if (versions.if_taken != NewVersions::IfTaken::kAddIfFlagChanged)
+          room_.require_spare(fs::file_size(file.path));
         copy_bytes(file.path, folder / file.name);
       }
     }
@@ -188,6 +207,8 @@ void Intake::prepare_versions(Prepared& prepared, const std::string& name,
     }
     fs::remove_all(folder);
   }
+  // An archive may have unpacked to far more than was sent.
+  if (versions.if_taken != NewVersions::IfTaken::kAddIfFlagChanged) room_.require_spare(0);
   sync_content(prepared);
   prepared.names = std::move(versions);
 }
@@ -196,18 +217,23 @@ void Intake::prepare_restoration(Prepared& prepared, bool replace) {
   const fs::path& scratch = prepared.scratch->path();
   Restoration restoration{unpack_backup(scratch / kBody, scratch, settings_.max_adapter_bytes), replace};
   fs::remove(scratch / kBody);
-  for (const messages::CatalogEntry& entry : restoration.entries) {
-    for (const messages::AdapterVersion& version : entry.versions) {
-      if (prepared.content.contains(version.digest)) continue;
-      const fs::path folder = scratch / version.digest;
-      within(fmt::format("{}@{}", full_name(entry), version.number), [&] {
-        if (!fs::exists(folder)) throw InputError("its files are missing, so the backup is cut");
-        const model::MappedAdapter files = map_folder(folder);
-        if (model::digest_of(files.files()) != version.digest)
-          throw InputError("its files do not match their digest, so the backup is damaged or cut");
-        prepared.content.emplace(version.digest, inspector_.check(files.files()));
-      });
-    }
+  const auto check = [&](const std::string& digest, const std::string& user) {
+    if (prepared.content.contains(digest) || restoration.backup.left_out.contains(digest)) return;
+    within(user, [&] {
+      if (!fs::exists(scratch / digest)) throw InputError("its files are missing, so the backup is cut");
+      const model::MappedAdapter files = map_folder(scratch / digest);
+      if (model::digest_of(files.files()) != digest)
+        throw InputError("its files do not match their digest, so the backup is damaged or cut");
+      prepared.content.emplace(digest, inspector_.check(files.files()));
+    });
+  };
+  for (const messages::CatalogEntry& entry : restoration.backup.manifest.entries) {
+    for (const messages::AdapterVersion& version : entry.versions)
+      check(version.digest, fmt::format("{}@{}", full_name(entry), version.number));
+  }
+  for (const std::string& digest : restoration.backup.digests) check(digest, "an adapter that a job uses");
+  for (const char* name : {kJobsFile, kUsageFile}) {
+    if (fs::exists(scratch / name)) require_sound_sqlite(scratch / name);
   }
   sync_content(prepared);
   prepared.names = std::move(restoration);

@@ -10,6 +10,8 @@
 #include "config/settings.h"
 #include "messages/frame.h"
 #include "scheduler/storage/disk.h"
+#include "scheduler/storage/room.h"
+#include "scheduler/store/backup/reader.h"
 #include "scheduler/store/inspector.h"
 #include "scheduler/store/source.h"
 
@@ -26,7 +28,7 @@ struct NewVersions {
 };
 
 struct Restoration {
-  std::vector<messages::CatalogEntry> entries;
+  UnpackedBackup backup;
   bool replace = false;
 };
 
@@ -44,8 +46,9 @@ using IntakeOutcome = std::variant<messages::CallReply, Prepared>;
 // Its calls block on the disk and on downloads. One thread at a time.
 class Intake {
  public:
-  Intake(const config::SchedulerSettings& settings, Inspector& inspector, std::filesystem::path scratch)
-      : settings_(settings), inspector_(inspector), scratch_(std::move(scratch)) {}
+  Intake(const config::SchedulerSettings& settings, Inspector& inspector, DiskRoom& room,
+         std::filesystem::path scratch)
+      : settings_(settings), inspector_(inspector), room_(room), scratch_(std::move(scratch)) {}
 
   // Throws InputError.
   Prepared prepare_flag(const config::NamedAdapter& flag);
@@ -66,6 +69,7 @@ class Intake {
   };
 
   void require_room_for(const std::string& tenant) const;
+  void require_quota(const std::string& tenant, uint64_t bytes) const;
   void require_within_limit(uint64_t bytes) const;
   model::ImportOptions import_options(const Prepared& prepared, const std::string& qkv_layout) const;
   Prepared prepare_path(const config::NamedAdapter& adapter, const Loader& loader,
@@ -76,6 +80,7 @@ class Intake {
 
   const config::SchedulerSettings& settings_;
   Inspector& inspector_;
+  DiskRoom& room_;
   std::filesystem::path scratch_;
   std::map<std::pair<messages::Epoch, messages::CallId>, Transfer> transfers_;
 };

@@ -25,7 +25,9 @@ RecheckedContent recheck(Database& database, ContentFolder& content, Inspector& 
         if (checked.digest != digest) throw InputError("its files no longer match their digest");
         renewed.push_back(&stored.emplace(digest, std::move(checked)).first->second);
       } else {
-        content.remove(digest);  // A crash came between its rename and its commit.
+        // A crash may have come between its rename and its commit, or the catalog may be an older one.
+        spdlog::warn("the catalog does not name the adapter that now lies in {}",
+                     content.set_aside(digest).string());
       }
     } catch (const std::exception& error) {
       faults[digest] = error.what();

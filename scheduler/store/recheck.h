@@ -14,7 +14,7 @@ struct RecheckedContent {
   std::map<std::string, std::string> faults;  // Why the rest cannot be served, by digest.
 };
 
-// `named` holds the digests that a version has. Deletes files that the catalog does not know.
+// `named` holds the digests that a version has. Content that the catalog has no record of is set aside.
 RecheckedContent recheck(Database& database, ContentFolder& content, Inspector& inspector,
                          const std::set<std::string>& named);
 

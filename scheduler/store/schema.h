@@ -7,7 +7,7 @@ namespace lorafleet::scheduler {
 
 // Step i leads from version i to i + 1, so a new file takes them all. The empty tenant is the operator, whose
 // names everyone shares.
-inline constexpr std::array<const char*, 3> kSchemaSteps = {
+inline constexpr std::array<const char*, 4> kSchemaSteps = {
     R"(
   CREATE TABLE starts (count INTEGER NOT NULL);
   INSERT INTO starts VALUES (0);
@@ -61,6 +61,13 @@ inline constexpr std::array<const char*, 3> kSchemaSteps = {
 )",
     R"(
   ALTER TABLE content ADD COLUMN split_tiles BLOB NOT NULL DEFAULT '';
+)",
+    // From here on, a deleted name keeps its row in `names`, with no versions.
+    R"(
+  ALTER TABLE starts ADD COLUMN changes INTEGER NOT NULL DEFAULT 0;  -- See stamp.h.
+  CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+  ALTER TABLE versions ADD COLUMN served INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE versions ADD COLUMN replaced INTEGER NOT NULL DEFAULT -1;  -- Unknown: see guess_history().
 )"};
 
 }  // namespace lorafleet::scheduler

@@ -7,7 +7,7 @@
 
 #include "hub/locate.h"
 #include "scheduler/storage/disk.h"
-#include "scheduler/store/refusal.h"
+#include "scheduler/storage/refusal.h"
 
 namespace lorafleet::scheduler {
 namespace {

@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <ctime>
 
+#include "scheduler/storage/refusal.h"
+#include "scheduler/store/plans.h"
 #include "scheduler/store/recheck.h"
-#include "scheduler/store/refusal.h"
 #include "scheduler/store/versions.h"
 
 namespace lorafleet::scheduler {
@@ -17,6 +18,9 @@ namespace {
 using messages::CatalogEntry;
 using messages::Epoch;
 namespace fs = std::filesystem;
+
+constexpr const char* kModelFact = "model";  // Its value is the fingerprint.
+constexpr std::chrono::minutes kVerifyAgainAfter{1};
 
 Descriptor lock_data_folder(const fs::path& folder) {
   fs::create_directories(folder);
@@ -31,11 +35,15 @@ Descriptor lock_data_folder(const fs::path& folder) {
 Store::Store(const config::SchedulerSettings& settings, const BaseModel& base) try
     : settings_(settings),
       lock_(lock_data_folder(settings_.data_dir)),
-      database_(settings_.data_dir / "catalog.sqlite"),
+      fingerprint_(fingerprint_of(base.spec)),
+      stamp_(settings_.data_dir, settings_.accept_catalog),
+      room_(settings_.data_dir),
+      database_(settings_.data_dir / kCatalogFile),
       content_(settings_.data_dir),
       inspector_(base),
-      intake_(settings_, inspector_, content_.scratch()),
-      first_epoch_{database_.count_start() << 32} {
+      intake_(settings_, inspector_, room_, content_.scratch()) {
+  stamp_.check(database_.changes());
+  room_.even_if_full([this] { first_epoch_ = Epoch{database_.count_start() << 32}; });
   for (const fs::path& root : settings_.adapter_roots) {
     std::error_code ignored;
     if (!fs::is_directory(root, ignored))
@@ -46,15 +54,50 @@ Store::Store(const config::SchedulerSettings& settings, const BaseModel& base) t
       fmt::format("cannot use the data folder {}: {}", settings.data_dir.string(), error.code().message()));
 }
 
+void Store::change(const std::function<void()>& write) {
+  database_.transact([&] {
+    write();
+    database_.count_change();
+  });
+  stamp_.write(database_.changes());
+}
+
+void Store::count_bytes(const std::vector<CatalogEntry>& changed) {
+  std::set<std::string> tenants;
+  for (const CatalogEntry& entry : changed) {
+    if (!entry.tenant.empty() && tenants.insert(entry.tenant).second)
+      room_.set_used(entry.tenant, DiskRoom::Use::kAdapters, database_.bytes_of(entry.tenant));
+  }
+}
+
+std::string Store::base_digest() const {
+  std::map<std::string, std::string> facts = database_.facts();
+  return facts[kModelFact] == fingerprint_ || has_adapters() ? facts[kBaseFact] : "";
+}
+
+// What a check showed may depend on the weights.
+void Store::set_base_digest(const std::string& digest) {
+  const std::string before = database_.facts()[kBaseFact];
+  if (digest == before && database_.facts()[kModelFact] == fingerprint_) return;
+  room_.even_if_full([&] {
+    change([&] {
+      if (!before.empty() && digest != before) database_.forget_checks();
+      database_.set_fact(kBaseFact, digest);
+      database_.set_fact(kModelFact, fingerprint_);
+    });
+  });
+}
+
 StoreChange Store::open() {
   add_command_line_adapters();
-  StoreChange change{.names = {.added = database_.entries()}};
+  StoreChange change{.names = {.added = database_.entries()}, .facts = database_.facts()};
   std::set<std::string> named;
   for (const messages::CatalogEntry& entry : change.names.added) {
     for (const messages::AdapterVersion& version : entry.versions) named.insert(version.digest);
   }
   auto [stored, faults] = recheck(database_, content_, inspector_, named);
   faults_ = std::move(faults);
+  count_bytes(change.names.added);
   for (const auto& [digest, checked] : stored) change.content.push_back({digest, checked.size});
   for (const auto& [digest, fault] : faults_) change.content.push_back({.digest = digest, .servable = false});
   for (messages::CatalogEntry& entry : change.names.added) {
@@ -78,10 +121,20 @@ void Store::add_command_line_adapters() {
       if (!seen.insert(flag.name).second) throw InputError("that name is given twice");
       commit_or_throw(intake_.prepare_flag(flag));
     } catch (const std::exception& error) {
+      if ((dynamic_cast<const NotFoundError*>(&error) != nullptr || is_full_disk(error)) &&
+          is_stored_from(flag)) {
+        spdlog::warn("--adapter {} is served as it is stored: {}", flag.name, error.what());
+        continue;
+      }
       throw InputError(
           fmt::format("cannot load adapter '{}' from {}: {}", flag.name, flag.path, error.what()));
     }
   }
+}
+
+bool Store::is_stored_from(const config::NamedAdapter& flag) const {
+  const std::optional<CatalogEntry> entry = database_.find({.name = flag.name});
+  return entry && std::ranges::count(entry->versions, flag.path, &messages::AdapterVersion::source) > 0;
 }
 
 StoreOutcome Store::commit(const Prepared& prepared) {
@@ -93,16 +146,24 @@ StoreOutcome Store::commit(const Prepared& prepared) {
 }
 
 StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
-  StoreOutcome outcome = std::visit([&](const auto& names) { return plan(names, prepared); }, prepared.names);
+  CatalogPlan plan = plan_change(database_, prepared, settings_.keep_versions);
+  StoreOutcome outcome{.change = {.names = {.added = std::move(plan.entries)}},
+                       .reply = std::move(plan.reply)};
   std::vector<CatalogEntry>& entries = outcome.change.names.added;
   const auto* versions = std::get_if<NewVersions>(&prepared.names);
+  if (versions != nullptr) {
+    uint64_t bytes = 0;
+    for (const auto& [digest, checked] : prepared.content) bytes += checked.summary.bytes;
+    room_.require_quota(versions->tenant, bytes);
+  }
   std::vector<std::string> digests;
   digests.reserve(prepared.content.size());
   for (const auto& [digest, checked] : prepared.content) digests.push_back(digest);
   try {
     content_.add(prepared.scratch->path(), digests);
-    database_.transact([&] {
+    change([&] {
       for (const auto& [digest, checked] : prepared.content) database_.put_content(checked);
+      for (const CatalogEntry& entry : plan.deleted) database_.put(entry);
       for (const CatalogEntry& entry : entries) database_.put(entry);
       if (versions == nullptr || versions->if_taken != NewVersions::IfTaken::kAddIfFlagChanged) return;
       for (const auto& [name, digest] : versions->digests) database_.set_flag_digest(name, digest);
@@ -115,6 +176,15 @@ StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
     throw;
   }
 
+  count_bytes(entries);
+  if (const auto* restoration = std::get_if<Restoration>(&prepared.names)) {
+    outcome.records = prepared.scratch;
+    for (const auto& [digest, why] : restoration->backup.left_out) {
+      if (!is_digest(digest) || database_.find_content(digest)) continue;
+      faults_[digest] = "its files were damaged when the backup was made";
+      outcome.change.content.push_back({.digest = digest, .servable = false});
+    }
+  }
   std::set<messages::TenantName> repaired;
   for (const auto& [digest, checked] : prepared.content) {
     outcome.change.content.push_back({digest, checked.size});
@@ -136,53 +206,36 @@ StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
   return outcome;
 }
 
-StoreOutcome Store::plan(const NewVersions& versions, const Prepared& prepared) const {
-  StoreOutcome outcome{.reply = {prepared.call, 200, "Success:"}};
-  for (const auto& [name, digest] : versions.digests) {
-    CatalogEntry entry = database_.find({versions.tenant, name})
-                             .value_or(CatalogEntry{.name = name, .tenant = versions.tenant});
-    if (!entry.versions.empty() && versions.if_taken == NewVersions::IfTaken::kRefuse) {
-      throw InputError(fmt::format(
-          "the name '{}' is already taken; unload it first, or set load_inplace to replace it", name));
+StoreOutcome Store::obey(const StoreOrder& order) {
+  try {
+    if (const auto* suspect = std::get_if<VerifyContent>(&order)) return {verify(suspect->digest)};
+    const auto& fact = std::get<SaveFact>(order);
+    if (fact.key == kBaseFact) {
+      set_base_digest(fact.value);
+    } else {
+      room_.even_if_full([&] { change([&] { database_.set_fact(fact.key, fact.value); }); });
     }
-    // A restart with the same flag must not undo an upload or a rollback.
-    if (versions.if_taken == NewVersions::IfTaken::kAddIfFlagChanged) {
-      const messages::AdapterVersion* active = find_version(entry, entry.active);
-      if (database_.flag_digest(name) == digest || (active != nullptr && active->digest == digest)) continue;
-    }
-    add_version(entry, {.digest = digest, .source = versions.source, .created_s = std::time(nullptr)},
-                versions.activate, settings_.keep_versions);
-    outcome.reply.message += fmt::format(" LoRA adapter '{}' added as version {}.", name, entry.last_issued);
-    for (const std::string& warning : prepared.content.at(digest).summary.warnings)
-      outcome.reply.message += " Warning: " + warning;
-    outcome.reply.changed.push_back(name);
-    outcome.change.names.added.push_back(std::move(entry));
+  } catch (const std::exception& error) {
+    spdlog::error("cannot use the catalog: {}", error.what());
   }
-  return outcome;
+  return {};
 }
 
-StoreOutcome Store::plan(const Restoration& restoration, const Prepared& prepared) const {
-  StoreOutcome outcome{.reply = {prepared.call, 200}};
-  std::vector<std::string> differing;
-  for (CatalogEntry entry : restoration.entries) {
-    if (const std::optional<CatalogEntry> present = database_.find({entry.tenant, entry.name})) {
-      if (serves_alike(*present, entry)) {
-        outcome.reply.unchanged.push_back(full_name(entry));
-        continue;
-      }
-      differing.push_back(full_name(entry));
-      entry.last_issued = std::max(entry.last_issued, present->last_issued);
+StoreChange Store::verify(const std::string& digest) {
+  const Time now = Time::clock::now();
+  std::erase_if(verified_, [now](const auto& entry) { return now - entry.second > kVerifyAgainAfter; });
+  if (faults_.contains(digest) || !verified_.emplace(digest, now).second) return {};
+  StoreChange change;
+  try {
+    content_.open_verified(digest);
+  } catch (const InputError& error) {
+    faults_[digest] = fmt::format("{}; upload it again", error.what());
+    for (const messages::TenantName& name : database_.names_with(digest)) {
+      spdlog::error("the stored adapter '{}' is damaged, in content/{}: {}",
+                    full_name(change.names.added.emplace_back(existing(name))), digest, faults_[digest]);
     }
-    outcome.reply.changed.push_back(full_name(entry));
-    outcome.change.names.added.push_back(std::move(entry));
   }
-  if (!differing.empty() && !restoration.replace) {
-    throw StatusError(409,
-                      fmt::format("{} of its names exist here with other versions or settings, such as '{}'; "
-                                  "delete them first, or give replace=true (--replace on the command line)",
-                                  differing.size(), differing.front()));
-  }
-  return outcome;
+  return change;
 }
 
 StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& call) {
@@ -190,21 +243,21 @@ StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& cal
     const size_t at = call.name.find('@');
     CatalogEntry entry = existing({call.tenant, call.name.substr(0, at)});
     if (at == std::string::npos) {
-      entry.versions.clear();
+      entry = {.name = entry.name, .last_issued = entry.last_issued, .tenant = entry.tenant};
     } else {
       remove_version(entry, std::string_view(call.name).substr(at + 1));
     }
     StoreOutcome outcome{
         .reply = {call.call, 200, fmt::format("Success: LoRA adapter '{}' removed.", call.name)}};
+    room_.even_if_full([&] { change([&] { database_.put(entry); }); });
+    count_bytes({entry});
     if (entry.versions.empty()) {
-      database_.transact([&] { database_.remove({entry.tenant, entry.name}); });
       if (entry.tenant.empty()) {
         outcome.change.names.removed = {entry.name};
       } else {
         outcome.change.names.removed_private = {{entry.tenant, entry.name}};
       }
     } else {
-      database_.transact([&] { database_.put(entry); });
       outcome.change.names.added = {entry};
     }
     spdlog::info("unloaded adapter '{}{}'", full_name(entry), call.name.substr(entry.name.size()));
@@ -218,7 +271,7 @@ StoreOutcome Store::answer(Epoch /*gateway*/, const messages::ChangeAdapter& cal
   try {
     CatalogEntry entry = existing({call.tenant, call.name});
     apply_change(entry, call);
-    database_.transact([&] { database_.put(entry); });
+    room_.even_if_full([&] { change([&] { database_.put(entry); }); });
     spdlog::info("changed adapter '{}': active version {}, canary {} at {}{}", full_name(entry), entry.active,
                  entry.canary, entry.canary_share, entry.disabled ? ", disabled" : "");
     return {.change = {.names = {.added = {entry}}}, .reply = {call.call, 200, "", {entry.name}}};
@@ -234,7 +287,8 @@ StoreOutcome Store::answer(Epoch gateway, const messages::ReadBackup& call) {
   try {
     if (begins) {
       require_room_for_transfer(backups_.size());
-      backups_.try_emplace({gateway, transfer}, content_, database_.entries());
+      backups_.try_emplace({gateway, transfer}, settings_.data_dir, content_, database_.entries(),
+                           database_.deleted_entries());
     }
     const auto backup = backups_.find({gateway, transfer});
     if (backup == backups_.end()) throw StatusError(503, "the link to the scheduler broke");

@@ -5,10 +5,12 @@
 #include <set>
 
 #include "config/settings.h"
+#include "scheduler/orders.h"
 #include "scheduler/router/adapter_refs.h"
-#include "scheduler/store/backup.h"
+#include "scheduler/store/backup/writer.h"
 #include "scheduler/store/database.h"
 #include "scheduler/store/intake.h"
+#include "scheduler/store/stamp.h"
 #include "scheduler/usage/service.h"
 
 namespace lorafleet::scheduler {
@@ -16,7 +18,11 @@ namespace lorafleet::scheduler {
 struct StoreOutcome {
   StoreChange change;  // Empty unless the reply's status is 200.
   messages::CallReply reply;
+  // Of a restore: the unpacked backup, whose jobs and usage are to go in before the reply is sent.
+  std::shared_ptr<const ScratchFolder> records;
 };
+
+inline constexpr const char* kBaseFact = "base";  // Its value is the digest of the base's weights.
 
 // Its calls block on the disk. Once it is open, it, its intake and its usage may each have a thread.
 class Store {
@@ -27,8 +33,14 @@ class Store {
   // Above every epoch that an earlier scheduler on this folder issued.
   messages::Epoch first_epoch() const { return first_epoch_; }
   const ContentFolder& content() const { return content_; }
+  DiskRoom& room() { return room_; }
   Intake& intake() { return intake_; }
   UsageService& usage() { return usage_; }
+
+  bool has_adapters() const { return database_.has_versions(); }
+  // The digest of the base's weights, if one is recorded for this model or any adapter is stored.
+  std::string base_digest() const;
+  void set_base_digest(const std::string& digest);
 
   // Adds the adapters of the command line, and returns all that the folder then holds. Throws InputError for
   // one of those that is unusable. A stored one that has become so is left on disk, and not served.
@@ -38,6 +50,7 @@ class Store {
   StoreOutcome answer(messages::Epoch gateway, const messages::RemoveAdapter& call);
   StoreOutcome answer(messages::Epoch gateway, const messages::ChangeAdapter& call);
   StoreOutcome answer(messages::Epoch gateway, const messages::ReadBackup& call);
+  StoreOutcome obey(const StoreOrder& order);  // It has no reply.
   // One backup, or all of that gateway.
   void abandon(messages::Epoch gateway, std::optional<messages::CallId> transfer);
 
@@ -46,21 +59,27 @@ class Store {
 
  private:
   void add_command_line_adapters();
+  bool is_stored_from(const config::NamedAdapter& flag) const;
+  void change(const std::function<void()>& write);
+  void count_bytes(const std::vector<messages::CatalogEntry>& changed);
+  StoreChange verify(const std::string& digest);
 
   StoreOutcome commit_or_throw(const Prepared& prepared);
-  StoreOutcome plan(const NewVersions& versions, const Prepared& prepared) const;
-  StoreOutcome plan(const Restoration& restoration, const Prepared& prepared) const;
   messages::CatalogEntry existing(const messages::TenantName& name) const;
   void add_summaries(messages::CatalogEntry& entry) const;
 
   config::SchedulerSettings settings_;
   Descriptor lock_;
+  std::string fingerprint_;
+  CatalogStamp stamp_;
+  DiskRoom room_;
   Database database_;
   ContentFolder content_;
   Inspector inspector_;
   Intake intake_;
   UsageService usage_{settings_.data_dir};
-  messages::Epoch first_epoch_;
+  messages::Epoch first_epoch_ = {};
+  std::map<std::string, Time> verified_;       // When each digest last was.
   std::map<std::string, std::string> faults_;  // Why content cannot be served, by digest.
   std::map<std::pair<messages::Epoch, messages::CallId>, BackupWriter> backups_;
   std::set<std::string> collect_after_backups_;

@@ -32,6 +32,27 @@ int servable(const CatalogEntry& entry, int number) {
   return number;
 }
 
+AdapterVersion& version_numbered(CatalogEntry& entry, int number) {
+  return *std::ranges::find(entry.versions, number, &AdapterVersion::number);
+}
+
+// A rollback keeps the history, so that another goes further back and not to the version that it left.
+void make_active(CatalogEntry& entry, int number) {
+  const AdapterVersion* before = find_version(entry, entry.active);
+  if (number != entry.active && (before == nullptr || before->replaced != number))
+    version_numbered(entry, number).replaced = entry.active;
+  version_numbered(entry, number).served = true;
+  entry.active = number;
+}
+
+void drop_version(CatalogEntry& entry, int number) {
+  const int replaced = version_numbered(entry, number).replaced;
+  std::erase_if(entry.versions, [number](const AdapterVersion& version) { return version.number == number; });
+  for (AdapterVersion& version : entry.versions) {
+    if (version.replaced == number) version.replaced = replaced == version.number ? 0 : replaced;
+  }
+}
+
 void check_canary(const CatalogEntry& entry) {
   if (!(entry.canary_share >= 0 && entry.canary_share <= 1))
     throw InputError(fmt::format("canary_share must be from 0 to 1, not {}", entry.canary_share));
@@ -70,12 +91,25 @@ std::string full_name(const CatalogEntry& entry) {
 void add_version(CatalogEntry& entry, AdapterVersion version, bool activate, int keep) {
   if (entry.last_issued == INT_MAX) throw InputError("the name has used up its version numbers");
   version.number = ++entry.last_issued;
-  if (activate) entry.active = version.number;
   entry.versions.push_back(std::move(version));
-  for (auto oldest = entry.versions.begin();
-       std::ssize(entry.versions) > keep && oldest->number != entry.last_issued;) {
-    const bool in_use = oldest->number == entry.active || oldest->number == entry.canary;
-    oldest = in_use ? std::next(oldest) : entry.versions.erase(oldest);
+  if (activate) make_active(entry, entry.last_issued);
+  const auto worth_of = [&entry](const AdapterVersion& kept) {
+    const bool in_use =
+        kept.number == entry.active || kept.number == entry.canary || kept.number == entry.last_issued;
+    return std::pair(in_use, kept.served);
+  };
+  while (std::ssize(entry.versions) > keep) {
+    const AdapterVersion& least = *std::ranges::min_element(entry.versions, {}, worth_of);
+    if (worth_of(least).first) break;
+    drop_version(entry, least.number);
+  }
+}
+
+void guess_history(CatalogEntry& entry) {
+  int before = 0;
+  for (AdapterVersion& version : entry.versions) {
+    version.served = version.number <= entry.active || version.number == entry.canary;
+    version.replaced = version.number <= entry.active ? std::exchange(before, version.number) : 0;
   }
 }
 
@@ -84,11 +118,11 @@ void remove_version(CatalogEntry& entry, std::string_view digits) {
   if (number == entry.active)
     throw InputError("that version is active; activate another first, or delete the whole name");
   if (number == entry.canary) throw InputError("that version is the canary; end the canary first");
-  std::erase_if(entry.versions, [number](const AdapterVersion& version) { return version.number == number; });
+  drop_version(entry, number);
 }
 
 void apply_change(CatalogEntry& entry, const messages::ChangeAdapter& change) {
-  if (change.active) entry.active = servable(entry, *change.active);
+  if (change.active) make_active(entry, servable(entry, *change.active));
   if (entry.active == entry.canary || change.canary == 0) {
     entry.canary = 0;
     entry.canary_share = 0;
@@ -97,6 +131,7 @@ void apply_change(CatalogEntry& entry, const messages::ChangeAdapter& change) {
     const int canary = servable(entry, *change.canary);
     if (entry.canary == 0 && !change.canary_share) throw InputError("a new canary needs a canary_share");
     entry.canary = canary;
+    version_numbered(entry, canary).served = true;
   }
   entry.canary_share = change.canary_share.value_or(entry.canary_share);
   entry.disabled = change.disabled.value_or(entry.disabled);
@@ -106,13 +141,14 @@ void apply_change(CatalogEntry& entry, const messages::ChangeAdapter& change) {
 void check_entry(const CatalogEntry& entry) {
   check_name(entry.name);
   check_tenant(entry.tenant);
-  if (entry.versions.empty()) throw InputError("it has no version");
   int previous = 0;
   for (const AdapterVersion& version : entry.versions) {
     if (version.number <= previous || version.number > entry.last_issued)
       throw InputError(fmt::format("its version {} is out of order", version.number));
     if (!is_digest(version.digest))
       throw InputError(fmt::format("its version {} has no digest", version.number));
+    if (version.replaced != 0 && find_version(entry, version.replaced) == nullptr)
+      throw InputError(fmt::format("it lacks version {}", version.replaced));
     previous = version.number;
   }
   for (const int number : {entry.active, entry.canary}) {

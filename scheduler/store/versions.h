@@ -13,13 +13,17 @@ void check_tenant(const std::string& tenant);  // It may be empty.
 // TENANT:NAME, or a shared name alone. For logs and operators.
 std::string full_name(const messages::CatalogEntry& entry);
 
-// Numbers the version, and drops the oldest ones over `keep`.
+// Numbers the version. Over `keep`, it drops the oldest of those that never served, and then of the others.
 void add_version(messages::CatalogEntry& entry, messages::AdapterVersion version, bool activate, int keep);
 // It may leave none.
 void remove_version(messages::CatalogEntry& entry, std::string_view digits);
 void apply_change(messages::CatalogEntry& entry, const messages::ChangeAdapter& change);
 
-// For an entry that was read from a backup.
+// For an entry that was stored without `served` and `replaced`: the versions up to the active one are taken
+// to have served in turn.
+void guess_history(messages::CatalogEntry& entry);
+
+// For an entry that was read from a backup. One with no versions is a deleted name.
 void check_entry(const messages::CatalogEntry& entry);
 // Whether requests would see the same versions and settings.
 bool serves_alike(const messages::CatalogEntry& one, const messages::CatalogEntry& other);

@@ -116,10 +116,23 @@ messages::UsagePage Ledger::read(const messages::UsageQuery& query) const {
   return page;
 }
 
+void Ledger::restore(const std::filesystem::path& file) {
+  run_with_backup(*sqlite_, file, R"(
+    INSERT INTO main.hours SELECT * FROM backup.hours WHERE true ON CONFLICT DO UPDATE SET
+      requests = max(requests, excluded.requests), prompt = max(prompt, excluded.prompt),
+      cached = max(cached, excluded.cached), completion = max(completion, excluded.completion);
+    INSERT OR IGNORE INTO main.counted SELECT * FROM backup.counted)");
+}
+
 void Ledger::prune(int64_t now_s) {
   SQLite::Transaction transaction(*sqlite_);
-  SQLite::Statement hours(*sqlite_, "DELETE FROM hours WHERE hour_s < ?");
-  bound(hours, now_s - bounds_.keep_hours_s).exec();
+  SQLite::Statement hours(*sqlite_, R"(
+    WITH RECURSIVE kept (hour_s) AS (
+      SELECT max(hour_s) FROM hours
+      UNION ALL SELECT (SELECT max(hour_s) FROM hours WHERE hour_s < kept.hour_s) FROM kept WHERE hour_s IS NOT NULL
+      LIMIT ?2)
+    DELETE FROM hours WHERE hour_s < min(?1, (SELECT min(hour_s) FROM kept)))");
+  bound(hours, now_s - bounds_.keep_hours_s, bounds_.keep_hours_s / messages::kHourS).exec();
   SQLite::Statement old(*sqlite_, "DELETE FROM counted WHERE seen_s < ?");
   bound(old, now_s - bounds_.keep_ids_s).exec();
   SQLite::Statement surplus(

@@ -13,6 +13,7 @@ class Database;
 namespace lorafleet::scheduler {
 
 struct LedgerBounds {
+  // A row goes once it is this old, and as many later hours have rows. So a wrong clock erases nothing.
   int64_t keep_hours_s = int64_t{400} * 24 * messages::kHourS;
   // For the ids that no gateway settles: those of jobs' lines, and of gateways that died.
   int64_t keep_ids_s = int64_t{7} * 24 * messages::kHourS;
@@ -32,6 +33,8 @@ class Ledger {
   void add(const messages::UsageReport& report, int64_t now_s);
   messages::UsagePage read(const messages::UsageQuery& query) const;
   void prune(int64_t now_s);
+  // Each count becomes the higher of its own and that in `file`, so doing it twice changes nothing.
+  void restore(const std::filesystem::path& file);
 
  private:
   messages::UsageKey bounded(messages::UsageKey key) const;

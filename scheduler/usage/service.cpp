@@ -12,7 +12,14 @@ constexpr int64_t kPruneEveryS = 60;
 
 }  // namespace
 
+void UsageService::restore(const std::filesystem::path& file) {
+  const std::scoped_lock lock(mutex_);
+  Ledger{file};  // Brings it up to date, or refuses it.
+  (ledger_ ? *ledger_ : ledger_.emplace(file_)).restore(file);
+}
+
 messages::CallReply UsageService::answer(const messages::ServiceCall& call, int64_t now_s) {
+  const std::scoped_lock lock(mutex_);
   try {
     const messages::UsageCall asked = messages::decode<messages::UsageCall>(call.body);
     Ledger& ledger = ledger_ ? *ledger_ : ledger_.emplace(file_);
@@ -28,7 +35,8 @@ messages::CallReply UsageService::answer(const messages::ServiceCall& call, int6
   } catch (const std::exception& error) {
     if (std::exchange(complaint_, error.what()) != error.what())
       spdlog::error("cannot keep usage in {}: {}", file_.string(), error.what());
-    return {call.call, 503, "the scheduler cannot use its record of usage: " + complaint_};
+    return {call.call, 503,
+            fmt::format("the scheduler cannot use its record of usage, {}; its log says why", kUsageFile)};
   }
 }
 

@@ -37,8 +37,10 @@ TEST(Replicas, EachGetsAGpuForEachRank) {
 
 TEST(Replicas, StayOnTheGpusThatServeHasSeen) {
   const config::Settings settings = {.worker = {.threads = 1}, .worker_flags = {"--device=auto"}};
-  EXPECT_THAT(plan_replicas(settings, {}, {.gpus = 1})[0].arguments, ElementsAre("worker", "--device=cuda"));
-  EXPECT_THAT(plan_replicas(settings, {}, {.gpus = 0})[0].arguments, ElementsAre("worker", "--device=auto"));
+  EXPECT_THAT(plan_replicas(settings, {}, {.gpus = 1})[0].arguments,
+              ElementsAre("worker", "--device=cuda", "--name=worker"));
+  EXPECT_THAT(plan_replicas(settings, {}, {.gpus = 0})[0].arguments,
+              ElementsAre("worker", "--device=auto", "--name=worker"));
 }
 
 TEST(Replicas, MoreThanTheGpusAreRefused) {
@@ -54,7 +56,8 @@ TEST(Replicas, ShareTheCpusUnlessThreadsAreGiven) {
   EXPECT_THAT(plan_replicas(settings, {}, {.cpus = 1})[2].arguments,
               ElementsAre("worker", "--threads=1", "--name=w-2"));
   settings = {.worker = {.threads = 5}, .worker_flags = {"--threads=5"}};
-  EXPECT_THAT(plan_replicas(settings, {}, {.cpus = 8})[0].arguments, ElementsAre("worker", "--threads=5"));
+  EXPECT_THAT(plan_replicas(settings, {}, {.cpus = 8})[0].arguments,
+              ElementsAre("worker", "--threads=5", "--name=worker"));
 }
 
 TEST(Backoff, DoublesUpToALimitAndForgetsAfterAHealthyRun) {

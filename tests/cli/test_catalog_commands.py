@@ -202,6 +202,7 @@ def test_a_backup_restores_into_an_empty_server(cli, server, launcher, llama, sm
     assert json.loads(cli("backup", file, "--json").stdout) == {
         "file": str(file),
         "bytes": file.stat().st_size,
+        "left_out": [],
     }
     with tarfile.open(file) as archive:
         assert "catalog.json" in archive.getnames()

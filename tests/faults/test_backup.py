@@ -1,9 +1,7 @@
 """Backup and restore through a gateway, while the cluster serves."""
 
 import json
-import os
 
-import httpx
 import pytest
 
 from tests.harness.adapters import WEIGHTS_FILE
@@ -41,7 +39,12 @@ def test_a_restore_brings_back_versions_and_settings_and_overwrites_only_when_to
 ):
     catalog, backup = saved
     server = launcher.serve(llama)
-    assert restore(server, backup).json() == {"object": "restore", "restored": list(catalog), "unchanged": []}
+    assert restore(server, backup).json() == {
+        "object": "restore",
+        "restored": list(catalog),
+        "unchanged": [],
+        "left_out": [],
+    }
     assert server.catalog() == catalog
     oracle.check(server.complete(request(PROMPT, "a@2")), {b: 1})
 
@@ -74,17 +77,22 @@ def edit_first(**fields):
 
 DAMAGE = {
     "flipped": (flip_last_weights, "digest"),
-    "no-content": (lambda files: {MANIFEST: files[MANIFEST]}, "missing"),
+    "no-content": (lambda files: {MANIFEST: files[MANIFEST], "end": b""}, "missing"),
+    "no-end": (lambda files: {name: files[name] for name in files if name != "end"}, "cut"),
     "no-manifest": (lambda files: {name: files[name] for name in files if name != MANIFEST}, MANIFEST),
     "escaping-path": (lambda files: files | {f"content/{'0' * 64}/../../x": b"x"}, "not a backup"),
-    "later-format": (lambda files: files | {MANIFEST: b'{"lorafleet_backup": 2}'}, "format is 2"),
+    "later-format": (lambda files: files | {MANIFEST: b'{"lorafleet_backup": 3}'}, "format is 3"),
     "no-json": (lambda files: files | {MANIFEST: b"[" * 100000}, MANIFEST),
     "bad-name": (edit_first(name="a,b"), "','"),
     "twice": (edit_first(name="team/naïve"), "twice"),
     "bad-active": (edit_first(active_version=9), "version 9"),
     "bad-share": (edit_first(canary_share="half"), MANIFEST),
     "bad-digest": (
-        edit_first(versions=[{"version": 1, "digest": "..", "source": "", "created": 0}]),
+        edit_first(
+            versions=[
+                {"version": 1, "digest": "..", "source": "", "created": 0, "served": True, "replaced": 0}
+            ]
+        ),
         "digest",
     ),
 }
@@ -109,11 +117,11 @@ def test_an_empty_catalog_has_a_backup_too(empty):
     assert restore(empty, empty.http.get("/v1/backup").content).json()["restored"] == []
 
 
-def test_a_backup_is_of_one_moment_and_fails_on_damage(launcher, llama, adapters, tmp_path):
-    wide = adapters(llama, "wide", 64)  # More than a chunk, so the reply has begun when the damage shows.
+def test_a_backup_is_of_one_moment(launcher, llama, adapters):
+    wide = adapters(llama, "wide", 64)
     # Too large for the sockets' buffers, so the backup waits for its reader.
     huge = adapters(llama, "huge", 384)
-    server = launcher.serve(llama, "--data-dir", tmp_path, *adapter_flags(wide, huge))
+    server = launcher.serve(llama, *adapter_flags(wide, huge))
     catalog = server.catalog()
     with server.http.stream("GET", "/v1/backup") as response:
         server.http.delete("/v1/adapters/huge").raise_for_status()
@@ -124,12 +132,6 @@ def test_a_backup_is_of_one_moment_and_fails_on_damage(launcher, llama, adapters
         "object": "restore",
         "restored": ["huge"],
         "unchanged": ["wide"],
+        "left_out": [],
     }
     assert server.catalog()["huge"] == catalog["huge"]
-
-    os.truncate(
-        tmp_path / "content" / max(adapter["digest"] for adapter in catalog.values()) / WEIGHTS_FILE, 9
-    )
-    with pytest.raises(httpx.RemoteProtocolError):
-        server.http.get("/v1/backup")
-    server.process.wait_for_log("is damaged")

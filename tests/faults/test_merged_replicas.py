@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness.checkpoints import random_prompt
-from tests.harness.client import BASE, RequestError, request, wait_for
+from tests.harness.client import BASE, RequestError, request
 from tests.harness.cluster import Cluster
 from tests.harness.oracle import assert_same
 from tests.harness.processes import adapter_flags
@@ -77,5 +77,6 @@ def test_a_stream_on_a_merged_replica_outlives_the_scheduler(launcher, llama, a,
     cluster.scheduler.kill()
     cluster.restart_scheduler()
     assert_same(running.result(), expected)
-    wait_for(server.replicas, "the worker to register again")
-    oracle.check(server.complete(request(PROMPT)), {})
+    server.wait_until_ready()
+    assert server.replica()["merge"] == "a"
+    oracle.check(server.complete(request(PROMPT, "a")), {a: 1})

@@ -1,5 +1,6 @@
 """A worker with the cluster's config and other weights is refused, and a copy of the right ones is not."""
 
+import re
 import shutil
 
 import pytest
@@ -10,10 +11,14 @@ from tests.harness.checkpoints import random_prompt
 from tests.harness.client import request
 from tests.harness.cluster import Cluster
 from tests.harness.groups import Fleet
-from tests.harness.processes import Server
+from tests.harness.processes import Server, adapter_flags
 
 REASON = "the scheduler serves another fine-tune or revision of this model"
 PAIR = ("--group", "pair", "--nodes", 2, "--tp", 2)
+
+
+def accepting(refusal):
+    return re.search("--new-base [0-9a-f]{64}", refusal)[0].split()
 
 
 def rewritten(model, folder, change):
@@ -44,22 +49,43 @@ def weightless(llama, tmp_path):
 def test_a_fine_tune_is_refused_even_when_it_comes_first(launcher, llama, tuned, oracle):
     cluster = Cluster(launcher, llama, workers=0)
     log = launcher.start("worker", tuned, "--scheduler", cluster.endpoint).wait_for_refusal()
-    assert REASON in log and f"not those in the scheduler's {llama}" in log
+    assert REASON in log and "not those in the scheduler's folder" in log
     cluster.scheduler.wait_for_log(REASON)
     cluster.add_worker()
     cluster.gateway.wait_until_ready()
     oracle.check(cluster.gateway.complete(request(random_prompt(20))), {})
 
 
-def test_copies_in_other_types_and_rounded_or_dummy_weights_join(launcher, llama, tmp_path):
+def test_only_the_same_tensors_in_the_same_form_join(launcher, llama, tmp_path):
+    def flip_one_value(name, tensor):
+        if name == "model.embed_tokens.weight":
+            tensor[-3, 7] *= -1
+        return tensor
+
     cluster = Cluster(launcher, llama)
-    for dtype in (torch.bfloat16, torch.float16):
-        copy = rewritten(llama, tmp_path / str(dtype), lambda _, tensor, dtype=dtype: tensor.to(dtype))
-        launcher.start("worker", copy, "--scheduler", cluster.endpoint)
-    cluster.add_worker("--quantization", "int4")
-    cluster.add_worker("--load-format", "dummy")
-    cluster.gateway.wait_until_ready(replicas=5)
-    assert "refused" not in cluster.scheduler.log()
+    copy = rewritten(llama, tmp_path / "copy", lambda _, tensor: tensor)
+    launcher.start("worker", copy, "--scheduler", cluster.endpoint)
+    cluster.gateway.wait_until_ready(replicas=2)
+    for model, flags, cause in (
+        (rewritten(llama, tmp_path / "half", lambda _, tensor: tensor.bfloat16()), (), REASON),
+        (rewritten(llama, tmp_path / "flipped", flip_one_value), (), REASON),
+        (llama, ("--quantization", "int8"), "--quantization to"),
+        (llama, ("--load-format", "dummy"), "--load-format dummy"),
+    ):
+        assert (
+            cause
+            in launcher.start("worker", model, "--scheduler", cluster.endpoint, *flags).wait_for_refusal()
+        )
+
+
+def test_other_weights_under_stored_adapters_need_the_operators_word(launcher, llama, tuned, a, tmp_path):
+    model = shutil.copytree(llama, tmp_path / "model")
+    data = ("--data-dir", tmp_path / "data")
+    launcher.serve(model, *data, *adapter_flags(a)).process.stop()
+    shutil.copytree(tuned, model, dirs_exist_ok=True)  # The digest that was cached for these paths is stale.
+    log = launcher.start("serve", model, *data).wait_for_refusal()
+    launcher.serve(model, *data, *accepting(log)).process.stop()
+    assert launcher.serve(model, *data).complete(request(random_prompt(5), "a")).tokens
 
 
 def test_one_node_of_a_group_is_refused_before_the_group_forms(launcher, llama, tuned):
@@ -75,24 +101,22 @@ def test_without_weights_of_its_own_the_scheduler_holds_to_its_first_workers(
     launcher, llama, tuned, weightless, tmp_path
 ):
     endpoint = launcher.reserve_endpoint()
-    record = tmp_path / "data" / "weights.sample"
     gateway = Server(launcher.start("gateway", weightless, "--scheduler", endpoint))
 
-    def check(served, refused, model=weightless, remembered=False):
-        scheduler = launcher.start("scheduler", model, "--listen", endpoint, "--data-dir", record.parent)
+    def check(served, refused, *flags, remembered=True):
+        scheduler = launcher.start(
+            "scheduler", weightless, "--listen", endpoint, "--data-dir", tmp_path / "data", *flags
+        )
         if remembered:
             assert REASON in launcher.start("worker", refused, "--scheduler", endpoint).wait_for_refusal()
         worker = launcher.start("worker", served, "--scheduler", endpoint)
         gateway.wait_until_ready()
         log = launcher.start("worker", refused, "--scheduler", endpoint).wait_for_refusal()
-        assert REASON in log and f"delete {record} and restart" in log
+        assert REASON in log
         worker.kill()
         scheduler.kill()
+        return log
 
-    check(llama, tuned)
-    check(llama, tuned, remembered=True)
-    record.unlink()
+    check(llama, tuned, remembered=False)
+    check(tuned, llama, *accepting(check(llama, tuned)))
     check(tuned, llama)
-    record.write_text(record.read_text()[:-200])
-    check(llama, tuned)
-    check(tuned, llama, model=shutil.copytree(weightless, tmp_path / "next-revision"))

@@ -93,6 +93,7 @@ def test_every_setting_survives_a_kill_and_leftovers_are_swept(launcher, llama, 
     second = launcher.serve(llama, *flags)  # The unchanged flag does not undo the upload.
     assert second.catalog() == catalog
     assert stored_digests(tmp_path) == digests
+    assert files_of(tmp_path / "set-aside" / ("f" * 64)) == files_of(a)
     assert not list((tmp_path / "content" / "staging").iterdir())
     assert "checked" not in second.process.log()
     oracle.check(second.complete(request(PROMPT, "a@2")), {b: 1})
@@ -103,7 +104,7 @@ def test_a_catalog_of_schema_1_is_migrated(launcher, llama, a, b, oracle, tmp_pa
     first = launcher.serve(llama, "--data-dir", tmp_path, *adapter_flags(b))
     digest = first.adapter("b")["digest"]
     assert first.process.stop() == 0
-    for file in tmp_path.glob("catalog.sqlite*"):
+    for file in tmp_path.glob("catalog.*"):
         file.unlink()
     with contextlib.closing(sqlite3.connect(tmp_path / "catalog.sqlite")) as database, database:
         database.executescript(SCHEMA_1)
@@ -122,9 +123,11 @@ def test_a_catalog_of_schema_1_is_migrated(launcher, llama, a, b, oracle, tmp_pa
     assert second.process.stop() == 0
 
     with contextlib.closing(sqlite3.connect(tmp_path / "catalog.sqlite")) as database:
-        assert database.execute("SELECT * FROM pragma_user_version, starts").fetchall() == [(3, 8)]
-        database.execute("PRAGMA user_version = 4")
-    assert "schema version 4" in launcher.start("serve", llama, "--data-dir", tmp_path).wait_for_refusal()
+        assert database.execute("SELECT user_version, count FROM pragma_user_version, starts").fetchall() == [
+            (4, 8)
+        ]
+        database.execute("PRAGMA user_version = 5")
+    assert "schema version 5" in launcher.start("serve", llama, "--data-dir", tmp_path).wait_for_refusal()
 
 
 def test_what_cannot_be_served_any_more_is_kept_and_says_why(

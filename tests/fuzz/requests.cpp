@@ -1,6 +1,6 @@
 // Fuzzes a URL's query and a backup's manifest.
 #include "http/message.h"
-#include "scheduler/store/manifest.h"
+#include "scheduler/store/backup/manifest.h"
 #include "tests/fuzz/input.h"
 
 namespace lorafleet::fuzz {
@@ -14,8 +14,10 @@ void read_query(std::string_view query) {
 }
 
 void read_manifest(std::string_view text) {
-  const std::vector<messages::CatalogEntry> entries = scheduler::read_manifest(text);
-  invariant(scheduler::read_manifest(scheduler::write_manifest(entries)) == entries,
+  const scheduler::Manifest read = scheduler::read_manifest(text);
+  const scheduler::Manifest again =
+      scheduler::read_manifest(scheduler::write_manifest(read.entries, read.deleted));
+  invariant(again.entries == read.entries && again.deleted == read.deleted,
             "what was restored can be backed up whole");
 }
 

@@ -34,10 +34,15 @@ TEST(KeysFile, TakesWhatEditorsAndPeopleWrite) {
   EXPECT_EQ(terms.limits.best_priority, 0);
 }
 
+TEST(KeysFile, NoKeyAndATenantWithoutOneAreOnlyDoubts) {
+  EXPECT_THAT(parse_api_keys("", "keys.toml").doubts, testing::ElementsAre("has no [[keys]] entry"));
+  EXPECT_THAT(parse_api_keys("[[keys]]\nkey = 'k'\ntenant = 'acme'\n[tenants.Acme]", "keys.toml").doubts,
+              testing::ElementsAre(HasSubstr("line 4: no key names this tenant")));
+}
+
 TEST(KeysFile, AMistakeIsToldByItsLineAndNeverQuoted) {
   const std::string good = "[[keys]]\nkey = 'sk-secret'\ntenant = 'acme'\n";
   const std::pair<std::string, std::string> cases[] = {
-      {"", "has no [[keys]] entry"},
       {"sk-secret", "line 1, column"},
       {"sk-secret = 'acme'", "line 1: the file has no such field"},
       {"keys = ['sk-secret']", "line 1: an entry of keys must be a table"},
@@ -51,7 +56,7 @@ TEST(KeysFile, AMistakeIsToldByItsLineAndNeverQuoted) {
       {good + "sha256 = 'ab'", "line 1: an entry of keys needs either"},
       {good + "role = 'sk-secret'", "line 4: role must be"},
       {good + "share = 2", "line 4: an entry of keys has no such field"},
-      {good + "[tenants.Acme]", "line 4: this tenant's name differs in case"},
+      {good + "[tenants.acme]\nstorage = 'much'", "line 5: storage must be"},
       {good + "[tenants.acme]\nrpm = 5", "line 5: a tenant has no such field"},
       {good + "[tenants.acme]\nshare = nan", "line 5: share must be"},
       {good + "[tenants.acme]\nconcurrent_requests = 0", "line 5: concurrent_requests must be"},

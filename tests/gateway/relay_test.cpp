@@ -99,7 +99,9 @@ TEST_F(RelayTest, SubmitsEachChoiceOfEachPrompt) {
                                 .priority = 3,
                                 .open_ended = true,
                                 .adapters = {{"old", 1}},
-                                .sampling = {.seed = UINT64_MAX, .choice = 1, .stop_tokens = {2, 9}}}));
+                                .sampling = {.seed = UINT64_MAX, .choice = 1, .stop_tokens = {2, 9}},
+                                .first_of_request = submits[0].id,
+                                .first_of_prompt = submits[2].id}));
   EXPECT_EQ(submits[2].sampling.choice, 0U);
   EXPECT_NE(submits[2].id, submits[3].id);
 }
@@ -129,41 +131,43 @@ TEST_F(RelayTest, ResumesFromTheTokensItHoldsWithTheSameSeedAndDigest) {
   EXPECT_THAT(sent, IsEmpty());
 }
 
-TEST_F(RelayTest, AResumedRequestKeepsItsTermsAndDeadlineAndMeetsNoLimit) {
+TEST_F(RelayTest, AResumedRequestKeepsItsTermsAndDeadlineAndItsPermit) {
   connect();
   const Origin origin{.caller = {"acme", Role::kUser, 2, {.requests_per_minute = 1, .best_priority = 5}},
                       .trace = "order-17",
                       .deadline = now + 5s};
   const Client client = request(R"({"prompt": [5]})", origin);
+  AskPermit permit = take_sent<AskPermit>().at(0);
+  relay.receive(PermitReply{permit.id}, now);
   Submit expected = take_sent<Submit>().at(0);
   EXPECT_EQ(
       std::tie(expected.tenant, expected.share, expected.priority, expected.trace, expected.deadline_ms),
       std::tuple("acme", 2, 5, "order-17", 5000));
-  EXPECT_THAT(request(R"({"prompt": [5]})", origin).read(),
-              AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("Retry-After: 60")));
+  const Client refused = request(R"({"prompt": [5]})", origin);
+  relay.receive(PermitReply{take_sent<AskPermit>().at(0).id, "too many", 60'000}, now);
+  EXPECT_THAT(refused.read(), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("Retry-After: 60")));
 
   pass(3s);
   reconnect();
-  expected.resumed = true;
+  permit.resumed = expected.resumed = true;
   expected.deadline_ms = 2000;
-  EXPECT_THAT(take_sent<Submit>(), ElementsAre(expected));
+  EXPECT_THAT(std::exchange(sent, {}), ElementsAre(Message(permit), Message(expected)));
   pass(2s);
   EXPECT_THAT(client.read(), StartsWith("HTTP/1.1 504"));
-  EXPECT_THAT(take_sent<Cancel>(), ElementsAre(Cancel{expected.id}));
+  EXPECT_THAT(sent,
+              ElementsAre(Message(Cancel{expected.id}), Message(ReturnPermit{permit.id, -permit.tokens})));
 }
 
-TEST_F(RelayTest, ADeadlineEndsTheWaitForASchedulerAndGivesTheTokensBack) {
-  Origin origin{.caller = {"acme", Role::kUser, 1, {.tokens_per_minute = 2, .concurrent_requests = 1}},
-                .deadline = now + 1s};
+TEST_F(RelayTest, ADeadlineEndsTheWaitForASchedulerAndAsksForNoPermit) {
+  const Origin origin{.caller = {"acme", Role::kUser, 1, {.tokens_per_minute = 2, .concurrent_requests = 1}},
+                      .deadline = now + 1s};
   const Client client = request(R"({"prompt": [5, 6, 7, 8]})", origin);
   pass(1s);
   EXPECT_THAT(client.read(), StartsWith("HTTP/1.1 504"));
   EXPECT_EQ(relay.parked_choices(), 0);
   EXPECT_THAT(relay.accounts().meter().report().requests, IsEmpty());
-  origin.deadline.reset();
   connect();
-  request(R"({"prompt": [5]})", origin);
-  EXPECT_THAT(take_sent<Submit>(), SizeIs(1));
+  EXPECT_THAT(sent, IsEmpty());
 }
 
 TEST_F(RelayTest, UsageIsReportedInFullUntilItIsStoredAndThenSettled) {
@@ -196,13 +200,11 @@ TEST_F(RelayTest, UsageIsReportedInFullUntilItIsStoredAndThenSettled) {
   EXPECT_THAT(sent, IsEmpty());
 }
 
-TEST_F(RelayTest, AJobsLineMeetsNoLimitAndHasOneUsageIdHoweverOftenItRuns) {
+TEST_F(RelayTest, AJobsLineHasOneUsageIdHoweverOftenItRuns) {
   connect();
   Meter& meter = relay.accounts().meter();
   const auto run = [&](const std::string& trace) {
-    request(
-        R"({"prompt": [5], "max_tokens": 1})",
-        {.caller = {"acme", Role::kUser, 1, {.requests_per_minute = 1}}, .trace = trace, .background = true});
+    request(R"({"prompt": [5], "max_tokens": 1})", {.caller = {"acme"}, .trace = trace, .background = true});
     deliver(take_sent<Submit>().at(0).id, 1, {10}, Finish::kLength);
     const UsageReport report = meter.report();
     meter.on_stored(report);

@@ -31,8 +31,10 @@ def euro_bytes(tokenizer):
 )
 def test_a_stream_adds_up_to_the_whole_reply(server, route, fields):
     fields = {"n": 2, "seed": 4, "temperature": 1} | fields
-    whole = reply(server, route, **fields)
-    *stream, last = chunks(server, route, stream_options={"include_usage": True}, **fields)
+    whole = reply(server, route, cache_salt="whole", **fields)
+    *stream, last = chunks(
+        server, route, cache_salt="streamed", stream_options={"include_usage": True}, **fields
+    )
     assert (last["choices"], last["usage"]) == ([], whole["usage"])
     assert all(chunk["usage"] is None and chunk["id"] == last["id"] for chunk in stream)
     assert all(chunk["adapter_versions"] == whole["adapter_versions"] for chunk in stream)

@@ -2,6 +2,7 @@
 
 import collections
 import http.client
+import re
 import socket
 
 import pytest
@@ -32,7 +33,8 @@ def server(module_launcher, llama, data_dir, first_adapter, second_adapter):
 
 @pytest.fixture
 def name(request):
-    return f"team/{request.node.originalname[5:]}"
+    """One that no other test or case has, since a name's version numbers outlive it."""
+    return "team/" + re.sub(r"\W", "-", request.node.name[5:])
 
 
 @pytest.fixture
@@ -162,8 +164,9 @@ def test_pruning_spares_the_active_and_the_canary_version(server, name, two_vers
     for _ in range(3):
         added = server.upload(name, tar_of(first_adapter), activate="false").json()
     assert numbers(added) == [1, 2, 5]
-    assert numbers(server.upload(name, tar_of(first_adapter)).json()) == [2, 5, 6]
-    assert f"{name}@5" in error_of(post(server, model=f"{name}@1"), 404)["message"]
+    assert numbers(server.upload(name, tar_of(first_adapter)).json()) == [1, 2, 6]
+    assert numbers(server.upload(name, tar_of(first_adapter)).json()) == [2, 6, 7]
+    assert f"{name}@6" in error_of(post(server, model=f"{name}@1"), 404)["message"]
 
 
 def test_a_deleted_versions_number_is_not_reused(server, name, two_versions, first_adapter):

@@ -165,7 +165,7 @@ def test_files_jobs_and_names_belong_to_a_tenant(launcher, llama, small, tmp_pat
 def test_a_full_disk_refuses_an_upload_and_only_delays_results(binary, llama, tmp_path):
     data, wrapper = tmp_path / "data", tmp_path / "wrapper"
     data.mkdir()
-    on_small_disk = f"""exec unshare -rm sh -c 'mount -t tmpfs -o size=16m none "$0" && exec "$@"' {data} """
+    on_small_disk = f"""exec unshare -rm sh -c 'mount -t tmpfs -o size=32m none "$0" && exec "$@"' {data} """
     if subprocess.run(on_small_disk + "true", shell=True, check=False).returncode:
         pytest.skip("this user may not make a mount namespace")
     wrapper.write_text(f'#!/bin/sh\n{on_small_disk}{binary} "$@"')
@@ -174,14 +174,14 @@ def test_a_full_disk_refuses_an_upload_and_only_delays_results(binary, llama, tm
     with contextlib.closing(Launcher(wrapper, tmp_path)) as launcher:
         server = launcher.serve(llama, "--data-dir", data, "--job-concurrency", 32)
         inside = Path(f"/proc/{server.process.pid}/root{data}")
-        refused = upload(server, b"\n" * (17 << 20))
+        refused = upload(server, b"\n" * (33 << 20))
         assert (refused.status_code, "full" in refused.text) == (507, True), refused.text
         wait_for(lambda: not any((inside / "files").iterdir()), "the refused upload's deletion")
 
         file = ok(upload(server, jsonl(line(index, BASE, logprobs=20) for index in range(1500))))
         batch = ok(create(server, file["id"]))
         with contextlib.suppress(OSError):
-            (inside / "filler").write_bytes(bytes(16 << 20))
+            (inside / "filler").write_bytes(bytes(32 << 20))
         server.process.wait_for_log("jobs wait until the scheduler can store their results: .* is full")
         stalled = wait_until(server, batch, lambda now: now["status"] == "in_progress")
         assert stalled["request_counts"]["failed"] == 0

@@ -1,6 +1,7 @@
 """A toy fleet with tenants and adapters, as `serve` or as a cluster with two gateways, and its traffic."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from bench.synthetic import SHAPES, write_adapter, write_model
@@ -9,6 +10,7 @@ from tests.harness.processes import Server, adapter_flags
 
 TOY = SHAPES["toy"]
 ADAPTERS = [f"adapter-{index}" for index in range(6)]
+REPLICAS = ["worker-0", "worker-1"]
 # The pool holds two of the adapters.
 WORKER_FLAGS = ("--load-format", "dummy", "--pool-memory", "768KiB")
 KEYS = """
@@ -51,11 +53,17 @@ class Fleet:
         else:
             endpoint = launcher.reserve_endpoint()
             self._start("scheduler", "--listen", endpoint, *adapter_flags(*adapters))
-            self.workers = [self._start("worker", "--scheduler", endpoint, *WORKER_FLAGS) for _ in range(2)]
+            flags = ("--scheduler", endpoint, *WORKER_FLAGS)
+            self.workers = [self._start("worker", "--name", name, *flags) for name in REPLICAS]
             self.gateways = [Server(self._start("gateway", "--scheduler", endpoint, *keys)) for _ in range(2)]
         for gateway in self.gateways:
             gateway.http.headers.update(key_of("operator"))
             gateway.wait_until_ready(2)
+        if layout == "serve":
+            pids = [int(pid) for pid in re.findall(r"started worker (\d+)", self.gateways[0].process.log())]
+        else:
+            pids = [worker.pid for worker in self.workers]
+        self.worker_pids = dict(zip(REPLICAS, pids, strict=True))
 
     def _start(self, role, *flags):
         port = free_port(self._launcher)

@@ -39,8 +39,8 @@ def prometheus(fleet, module_launcher, tmp_path_factory):
 
 def kill_a_busy_worker(fleet):
     gateway = fleet.gateways[0]
-    # A replica's id ends in its process's. While they are paused, the request cannot end.
-    workers = {replica["id"]: int(replica["id"].rpartition("-")[2]) for replica in gateway.replicas()}
+    # While they are paused, the request cannot end.
+    workers = fleet.worker_pids
     for pid in workers.values():
         os.kill(pid, signal.SIGSTOP)
     with ThreadPoolExecutor(1) as pool:

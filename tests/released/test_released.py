@@ -27,6 +27,15 @@ def stored_state(release):
     return json.loads((release / "state.json").read_text())
 
 
+def as_released(now, stored):
+    """What is shown now, without the members that have been added since the release."""
+    if isinstance(stored, dict):
+        return {key: as_released(now[key], value) for key, value in stored.items()}
+    if isinstance(stored, list):
+        return [as_released(*pair) for pair in zip(now, stored, strict=True)]
+    return now
+
+
 def stored_logprobs(release):
     """Of the job that the release finished, in the order of LINES."""
     state = stored_state(release)
@@ -41,7 +50,7 @@ def test_a_data_folder_opens_whole_and_its_unfinished_job_ends(release, launcher
     gateway = launcher.start("gateway", model, "--scheduler", endpoint, "--api-keys", write_keys(release))
     operator = operated(gateway, replicas=0)
     state = state_of(operator)
-    assert state == stored_state(release)
+    assert as_released(state, stored_state(release)) == stored_state(release)
     assert (len(state["catalog"]), len(state["jobs"])) == (4, 2)
     assert {row["tenant"] for row in state["usage"]} == {"acme", "bolt"}
 
@@ -54,7 +63,8 @@ def test_a_data_folder_opens_whole_and_its_unfinished_job_ends(release, launcher
 def test_a_backup_restores_whole(release, launcher):
     operator = operated(launcher.start("serve", release / "model", "--api-keys", write_keys(release)))
     operator.http.post("/v1/restore", content=(release / "backup.tar").read_bytes()).raise_for_status()
-    assert catalog_of(operator) == stored_state(release)["catalog"]
+    catalog = stored_state(release)["catalog"]
+    assert as_released(catalog_of(operator), catalog) == catalog
     acme = holder(operator, "sk-acme-user")
     replies = [batches.interactive(acme, line["body"]["model"]) for line in LINES]
     assert [batches.logprobs(reply) for reply in replies] == stored_logprobs(release)

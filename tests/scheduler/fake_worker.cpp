@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "model/constraint_failure.h"
+
 namespace lorafleet::scheduler {
 namespace {
 
@@ -75,7 +77,7 @@ std::vector<model::Token> expected_tokens(const Request& request, int long_rope_
   std::vector<model::Token> tokens = request.submit.tokens;
   for (int i = 0; i < request.submit.max_tokens; ++i) {
     const bool long_rope = long_rope_above > 0 && std::ssize(tokens) > long_rope_above;
-    uint64_t state = hash_of(request.submit.constraint.text);
+    uint64_t state = hash_of(request.submit.constraint.text) + request.submit.sampling.choice;
     for (size_t group = 0; group < windows.size(); ++group) {
       for (const model::Token token :
            std::span(tokens).subspan(first_seen(windows[group], std::ssize(tokens))))
@@ -145,15 +147,32 @@ messages::RunResult FakeWorker::compute(const messages::Run& run, uint64_t adapt
   for (int at = scored_end - run.scored_rows; at < scored_end; ++at)
     result.tokens.push_back({tokens.at(at + 1)});
   if (run.drawn_rows > 0) {
-    uint64_t state = slot.constraint;
+    uint64_t state = slot.constraint + slot.opening.sampling.choice;
     for (int group = 0; group < std::ssize(windows); ++group) {
       for (int at = first_seen(windows[group], end); at < end; ++at) state = mix(state, cell(group, at));
     }
     require(std::ssize(tokens) == end, "a row before the last draws a token");
-    tokens.push_back(state % kFakeVocab);
-    result.tokens.push_back({tokens.back()});
+    const bool is_void = sits_out(slot, run);
+    tokens.push_back((state % kFakeVocab + (is_void ? 1 : 0)) % kFakeVocab);
+    result.tokens.push_back({is_void ? model::kMaskPending : tokens.back()});
   }
   return result;
+}
+
+bool FakeWorker::sits_out(Slot& slot, const messages::Run& run) {
+  const int position = run.position + run.rows;
+  if (!slot.sat_out && slot.constraint == hash_of("slow") && position % 3 == 0 &&
+      found_late_.emplace(slot.opening.constraint, position).second) {
+    slot.sat_out = true;
+    late_masks_.push_back({slot.opening.constraint, run.incarnation});
+  }
+  return slot.sat_out;
+}
+
+messages::MaskReady FakeWorker::end_mask() {
+  const messages::MaskReady ready = late_masks_.front();
+  late_masks_.pop_front();
+  return ready;
 }
 
 messages::StepResult FakeWorker::end_step() {
@@ -171,6 +190,7 @@ messages::StepResult FakeWorker::end_step() {
             "a page table does not grow at its end");
     pages[change.index] = change.page;
   }
+  for (const messages::PageCopy& copy : step.page_copies) pool_.at(copy.to) = pool_.at(copy.from);
 
   messages::StepResult result{.number = step.number};
   int logit_rows = 0;

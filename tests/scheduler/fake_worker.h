@@ -24,7 +24,7 @@ Request fake_request(uint64_t ticket, int prompt_length, int max_tokens,
 // The seed goes into the fake's KV, so a page that another tenant wrote changes the tokens.
 Request of_tenant(Request request, const std::string& tenant, float share = 1);
 
-// The fake cannot compile the text "bad".
+// The fake cannot compile the text "bad", and is late with every third mask of "slow".
 Request constrained(Request request, const std::string& text);
 
 // What the request generates, worked out with no pages, steps or scheduler.
@@ -33,7 +33,7 @@ std::vector<model::Token> expected_tokens(const Request& request, int long_rope_
 
 int rows_of(const messages::Step& step);
 
-// Steps, copies and constraints each wait in a queue of their own until they are ended.
+// Steps, copies, constraints and late masks each wait in a queue of their own until they are ended.
 class FakeWorker {
  public:
   explicit FakeWorker(messages::Register limits) : limits_(std::move(limits)), pool_(limits_.pages) {}
@@ -43,6 +43,8 @@ class FakeWorker {
   const std::deque<messages::Step>& steps() const { return steps_; }
   const std::deque<messages::PlaceAdapter>& copies() const { return copies_; }
   const std::deque<messages::PrepareConstraint>& compilations() const { return compilations_; }
+  size_t late_masks() const { return late_masks_.size(); }
+  messages::MaskReady end_mask();
   messages::StepResult end_step();
   messages::AdapterPlaced end_copy();
   messages::ConstraintPrepared end_compilation();
@@ -59,6 +61,7 @@ class FakeWorker {
     messages::SlotOpening opening;
     uint64_t constraint = 0;
     std::map<int, std::map<int, int>> pages;  // By cache group and index.
+    bool sat_out = false;
   };
   struct Constraint {
     uint64_t hash = 0;
@@ -68,7 +71,11 @@ class FakeWorker {
   void take_step(messages::Step step);
   messages::RunResult compute(const messages::Run& run, uint64_t adapters);
 
+  bool sits_out(Slot& slot, const messages::Run& run);
+
   messages::Register limits_;
+  std::deque<messages::MaskReady> late_masks_;
+  std::set<std::pair<messages::ConstraintId, int>> found_late_;  // With the position.
   std::deque<messages::Step> steps_;
   std::deque<uint64_t> opening_constraints_;  // One for each opening in `steps_`.
   std::deque<messages::PlaceAdapter> copies_;

@@ -24,7 +24,7 @@ class Jobs : public testing::Test {
  protected:
   void restart() {
     service.reset();
-    service.emplace(folder.path());
+    service.emplace(folder.path(), room);
   }
 
   // Nothing if it waits. Answers to earlier calls for lines go to `granted`.
@@ -93,7 +93,8 @@ class Jobs : public testing::Test {
   bool has_no_file() const { return std::filesystem::is_empty(folder.path() / "files"); }
 
   ScratchFolder folder{std::filesystem::temp_directory_path()};
-  std::optional<JobService> service{folder.path()};
+  DiskRoom room{folder.path()};
+  std::optional<JobService> service{std::in_place, folder.path(), room};
   std::map<Epoch, Answer> granted;
   uint64_t last_call = 0;
   int64_t now_s = 1000;

@@ -55,8 +55,15 @@ TEST_F(LedgerTest, ForgetsSettledOldAndSurplusIdsAndOldHours) {
   ledger.prune(103);
   EXPECT_FALSE(remembers(2));
   EXPECT_TRUE(remembers(3));
-  ledger.prune(3 * kHourS + 1);
-  EXPECT_EQ(ledger.read({}).total, UsageCounts{});
+  for (const int64_t hour : {2, 3}) {
+    ledger.prune(1000 * kHourS);
+    EXPECT_EQ(ledger.read({.limit = 1}).rows.at(0).key.hour_s, kHourS) << "a clock alone erases nothing";
+    messages::RequestUsage later = used(10 + hour, 1);
+    later.row.key.hour_s = hour * kHourS;
+    ledger.add({{later}}, 0);
+  }
+  ledger.prune(1000 * kHourS);
+  EXPECT_EQ(ledger.read({.limit = 1}).rows.at(0).key.hour_s, 2 * kHourS);
 }
 
 TEST_F(LedgerTest, ATenantsStacksBeyondTheBoundShareARow) {
@@ -76,7 +83,7 @@ TEST_F(LedgerTest, TheServiceRefusesDamagedCallsAndFilesAndRecovers) {
   UsageService service(folder.path());
   const ServiceCall report{.body = encode(UsageReport{{used(1, 5)}})};
   std::ofstream(file) << std::string(4096, 'x');
-  EXPECT_THAT(service.answer(report, kHourS).message, HasSubstr("not a database"));
+  EXPECT_THAT(service.answer(report, kHourS).message, HasSubstr("usage.sqlite"));
   std::filesystem::remove(file);
   EXPECT_EQ(service.answer({.body = std::string(64, '\xff')}, kHourS).status, 503);
   EXPECT_EQ(service.answer(report, kHourS).status, 200);

@@ -28,10 +28,11 @@ void Cluster::join(int count, const WorkerSetup& setup) {
   }
 }
 
-Stream& Cluster::submit(scheduler::Request request) {
+Stream& Cluster::submit(scheduler::Request request, Width width) {
   const size_t index = streams.size();
   if (request.submit.trace.empty()) request.submit.trace = std::to_string(index);
-  Stream& stream = streams.emplace_back(Stream{.request = std::move(request), .arrival = world.now()});
+  Stream& stream =
+      streams.emplace_back(Stream{.request = std::move(request), .width = width, .arrival = world.now()});
   gateways[index % gateways.size()].submit(stream);
   return stream;
 }
@@ -56,8 +57,10 @@ int Cluster::poisonings() const {
 void expect_whole(const Stream& stream) {
   EXPECT_EQ(stream.failure, 0) << "request " << stream.request.submit.trace;
   EXPECT_EQ(stream.ends, 1) << "request " << stream.request.submit.trace;
-  EXPECT_EQ(stream.generated, scheduler::expected_tokens(stream.request))
-      << "request " << stream.request.submit.trace;
+  for (int choice = 0; choice < stream.width.choices(); ++choice) {
+    EXPECT_EQ(stream.choices[choice], scheduler::expected_tokens(stream.request_of(choice)))
+        << "request " << stream.request.submit.trace << ", choice " << choice;
+  }
 }
 
 }  // namespace lorafleet::simulation

@@ -24,7 +24,7 @@ class Cluster {
   // Returns once they have registered.
   void join(int count, const WorkerSetup& setup);
 
-  Stream& submit(scheduler::Request request);
+  Stream& submit(scheduler::Request request, Width width = {});
   void cancel(size_t index);  // Of the streams.
 
   // Until no stream is live and the cluster has been quiet for a while. Returns false if that never comes.

@@ -116,7 +116,7 @@ Served serve_light_tenant(const Shape& shape, Neighbour neighbour) {
   for (int number = 0; number < 400; ++number) {
     light.push_back(&cluster.submit(of_tenant(draw(light_trace, adapters[number % 4]), "light")));
     std::erase_if(open, [&](const Stream* stream) {
-      if (!stream->live()) rows += stream->request.length() + std::ssize(stream->generated);
+      if (!stream->live()) rows += stream->request.length() + std::ssize(stream->choices[0]);
       return !stream->live();
     });
     while (neighbour != Neighbour::kNone && open.size() < 600) {
@@ -144,7 +144,7 @@ Served serve_light_tenant(const Shape& shape, Neighbour neighbour) {
   for (const Stream* stream : std::span(light).subspan(40)) {
     waits.push_back(stream->first_token.value() - stream->arrival);
     streaming += stream->last_token - *stream->first_token;
-    gaps += std::ssize(stream->generated) - 1;
+    gaps += std::ssize(stream->choices[0]) - 1;
   }
   const Served served{p99_of(waits), streaming / gaps, rows / seconds};
   fmt::print(

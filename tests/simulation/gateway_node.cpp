@@ -2,6 +2,8 @@
 #include "tests/simulation/gateway_node.h"
 
 #include <charconv>
+#include <set>
+#include <stdexcept>
 
 #include "gateway/link/relay.h"
 #include "http/outbox.h"
@@ -38,7 +40,7 @@ void read_events(std::string_view bytes, Stream& stream, Time now) {
     if (event == "data: [DONE]") ++stream.ends;
     if (event.starts_with(R"(data: {"error")")) stream.failure = numbers_after(event, R"("code":)").at(0);
     for (const int token : numbers_after(event, R"("token_ids":[)")) {
-      stream.generated.push_back(token);
+      stream.choices.at(numbers_after(event, R"("index":)").at(0)).push_back(token);
       if (stream.first_token) stream.longest_pause = std::max(stream.longest_pause, now - stream.last_token);
       stream.first_token = stream.first_token.value_or(now);
       stream.last_token = now;
@@ -48,6 +50,13 @@ void read_events(std::string_view bytes, Stream& stream, Time now) {
 
 }  // namespace
 
+scheduler::Request Stream::request_of(int choice) const {
+  scheduler::Request own = request;
+  own.submit.tokens.back() = (own.submit.tokens.back() + choice / width.n) % scheduler::kFakeVocab;
+  own.submit.sampling.choice = choice % width.n;
+  return own;
+}
+
 class GatewayNode::Clients {
  public:
   explicit Clients(GatewayNode& node) : node_(node) {}
@@ -55,7 +64,10 @@ class GatewayNode::Clients {
   void submit(Stream& stream) {
     const Submit& asked = stream.request.submit;
     gateway::GenerationRequest request{.id = asked.trace, .model = "base"};
-    request.prompts = {{.tokens = asked.tokens, .max_tokens = asked.max_tokens}};
+    request.n = stream.width.n;
+    for (int first = 0; first < stream.width.choices(); first += request.n)
+      request.prompts.push_back(
+          {.tokens = stream.request_of(first).submit.tokens, .max_tokens = asked.max_tokens});
     request.priority = asked.priority;
     request.seed = asked.sampling.seed;
     request.sampling = asked.sampling;
@@ -66,8 +78,10 @@ class GatewayNode::Clients {
         1 << 20, [this, &stream](http::Outbox::State) { unread_.push_back(&stream); });
     client.generation = std::make_shared<gateway::Generation>(
         std::move(request), model_, gateway::ResolvedAdapters{.adapters = asked.adapters},
-        std::make_shared<http::Exchange>(client.outbox, http::Framing{}), metrics_, now());
-    streams_.emplace(client.generation->id_of(0), &stream);
+        std::make_shared<http::Exchange>(client.outbox, http::Framing{}), metrics_, now(),
+        gateway::Origin{.caller = {.tenant = asked.tenant}, .background = asked.background});
+    for (int choice = 0; choice < stream.width.choices(); ++choice)
+      streams_.emplace(client.generation->id_of(choice), &stream);
     relay.start(client.generation, now());
     read();
   }
@@ -75,6 +89,27 @@ class GatewayNode::Clients {
   void cancel(Stream& stream) {
     stream.cancelled = true;
     relay.abandon(*clients_.at(&stream).generation);
+  }
+
+  void receive(const Message& message) {
+    if (const auto* batch = std::get_if<Tokens>(&message)) {
+      for (const Progress& progress : batch->requests) {
+        if (progress.finish != Finish::kNone) window_of(progress.id).erase(progress.id);
+      }
+    }
+    if (const auto* failure = std::get_if<Failure>(&message)) window_of(failure->id).erase(failure->id);
+    if (const auto* status = std::get_if<ClusterStatus>(&message)) {
+      int slots = 0;
+      for (const ReplicaStatus& replica : status->replicas) slots += replica.max_running;
+      window_size_ = std::max(kWindowChoices, 2 * slots);
+    }
+    relay.receive(message, now());
+    read();
+  }
+
+  void on_link_down() {
+    relay.link_down(now());
+    windows_.clear();
   }
 
   void read() {
@@ -90,17 +125,31 @@ class GatewayNode::Clients {
 
   Time now() const { return node_.process.world().now(); }
 
+  std::set<RequestId>& window_of(RequestId id) {
+    const Submit& asked = streams_.at(id)->request.submit;
+    return windows_[{asked.tenant, asked.background}];
+  }
+
+  void check_window(const Submit& submit) {
+    if (submit.first_of_request == RequestId{} || submit.first_of_request == submit.id) return;
+    std::set<RequestId>& window = window_of(submit.id);
+    window.insert(submit.id);
+    if (!submit.resumed && std::ssize(window) > window_size_)
+      throw std::logic_error("a tenant has more choices out than its window holds");
+    if (std::ssize(window) == window_size_) ++node_.full_windows;
+  }
+
   // Adds what a gateway takes from keys, headers and schemas. Only the scheduler knows of the deadline.
   void send(Message message) {
     if (auto* submit = std::get_if<Submit>(&message)) {
       const Submit& asked = streams_.at(submit->id)->request.submit;
-      submit->tenant = asked.tenant;
+      check_window(*submit);
       submit->share = asked.share;
       submit->deadline_ms = asked.deadline_ms;
-      submit->background = asked.background;
       submit->trace = asked.trace;
       submit->constraint = asked.constraint;
     }
+    if (const auto* cancel = std::get_if<Cancel>(&message)) window_of(cancel->id).erase(cancel->id);
     node_.dialer.send(std::move(message));
   }
 
@@ -111,11 +160,14 @@ class GatewayNode::Clients {
   std::vector<Stream*> unread_;
   std::unordered_map<const Stream*, Client> clients_;
   std::unordered_map<RequestId, Stream*> streams_;
+  std::map<std::pair<std::string, bool>, std::set<RequestId>> windows_;
+  int window_size_ = kWindowChoices;
 
  public:
   gateway::Relay relay{{.base_name = "base",
                         .patience = std::chrono::hours(1),
-                        .send = [this](Epoch, Message message) { send(std::move(message)); }},
+                        .send = [this](Epoch, Message message) { send(std::move(message)); },
+                        .least_window = {kWindowChoices, 1 << 20}},
                        metrics_};
 };
 
@@ -123,12 +175,8 @@ GatewayNode::GatewayNode(World& world, Hub& hub)
     : process(world),
       dialer(process, hub, {.kind = PeerKind::kGateway},
              {.on_up = [this](Epoch epoch) { clients_->relay.link_up(epoch); },
-              .on_message =
-                  [this](const Message& message) {
-                    clients_->relay.receive(message, process.world().now());
-                    clients_->read();
-                  },
-              .on_down = [this] { clients_->relay.link_down(process.world().now()); }}),
+              .on_message = [this](const Message& message) { clients_->receive(message); },
+              .on_down = [this] { clients_->on_link_down(); }}),
       clients_(std::make_unique<Clients>(*this)) {
   dialer.start();
 }

@@ -89,14 +89,21 @@ class RandomRun {
     const int tenant = world_.between(0, 2);
     Request request = of_tenant(fake_request(text, prompt_length, world_.between(1, 30), adapters),
                                 std::to_string(tenant), static_cast<float>(1 + tenant));
-    if (world_.one_in(8)) request = constrained(std::move(request), world_.one_in(4) ? "bad" : "good");
+    if (world_.one_in(8))
+      request =
+          constrained(std::move(request), std::array{"bad", "good", "slow", "slow"}[world_.between(0, 3)]);
     if (poison == 1) request.submit.trace = kPoison;
     if (poison == 2) request = constrained(std::move(request), kPoison);
     if (world_.one_in(3)) request.submit.sampling.stop_tokens = {0};
     if (world_.one_in(20)) request.submit.deadline_ms = world_.between(1, 400);
     request.submit.priority = world_.between(0, 2);
     request.submit.background = world_.one_in(5);
-    cluster_.submit(std::move(request));
+    Width width;
+    if (poison == 0 && world_.one_in(12)) {
+      width = {.prompts = world_.between(1, 3), .n = world_.between(2, 6)};
+      ++tally_[request.submit.background ? "wide lines of jobs" : "wide requests"];
+    }
+    cluster_.submit(std::move(request), width);
   }
 
   void disturb() {
@@ -137,9 +144,10 @@ class RandomRun {
 
   bool may_fail_so(const Stream& stream) const {
     const messages::Submit& submit = stream.request.submit;
-    if (is_poison(stream.request) && stream.failure == status_in_quarantine(submit)) return true;
+    if (is_poison(stream.request) && stream.failure == kStatusInQuarantine) return true;
     if (stream.failure == 400) return submit.constraint.text == "bad";
-    if (stream.failure == 429) return crowded_ && !submit.background && stream.generated.empty();
+    if (stream.failure == 429)
+      return crowded_ && !submit.background && (stream.width.choices() > 1 || stream.choices[0].empty());
     return stream.failure == 504 && submit.deadline_ms > 0;
   }
 
@@ -153,9 +161,11 @@ class RandomRun {
         continue;
       }
       SCOPED_TRACE("request " + stream.request.submit.trace);
-      std::vector<model::Token> expected = expected_tokens(stream.request);
-      expected.resize(std::min(expected.size(), stream.generated.size()));
-      EXPECT_EQ(stream.generated, expected);
+      for (int choice = 0; choice < stream.width.choices(); ++choice) {
+        std::vector<model::Token> expected = expected_tokens(stream.request_of(choice));
+        expected.resize(std::min(expected.size(), stream.choices[choice].size()));
+        EXPECT_EQ(stream.choices[choice], expected);
+      }
       EXPECT_TRUE(stream.ends == 1 || (stream.ends == 0 && stream.cancelled));
       EXPECT_TRUE(stream.failure == 0 || may_fail_so(stream)) << "it failed with " << stream.failure;
     }
@@ -172,6 +182,7 @@ class RandomRun {
       tally_["preemptions"] += replica.preemptions;
       tally_["prefix hits"] += replica.prefix_hit_tokens;
     }
+    for (const GatewayNode& gateway : cluster_.gateways) tally_["full windows"] += gateway.full_windows;
     const Mishaps& mishaps = cluster_.scheduler.hub.mishaps;
     tally_["frames lost"] += mishaps.lost;
     tally_["frames late"] += mishaps.late;
@@ -213,7 +224,8 @@ class SeedsTest : public testing::Test {
     EXPECT_GT(tally["streams ended with 200"], 50000);
     for (const char* what : {"streams ended with 400", "streams ended with 429", "streams ended with 503",
                              "streams ended with 504", "streams cancelled", "frames lost", "frames late",
-                             "frames repeated", "failovers", "quarantines", "preemptions", "prefix hits"}) {
+                             "frames repeated", "failovers", "quarantines", "preemptions", "prefix hits",
+                             "wide requests", "wide lines of jobs", "full windows"}) {
       EXPECT_GT(tally[what], 100) << what;
     }
   }

@@ -10,7 +10,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using namespace scheduler;
-using messages::Quarantined;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
@@ -181,7 +180,8 @@ TEST_P(Poison, IsQuarantinedForItsTenantAloneAndEveryOtherStreamEnds) {
   // Each resume gets a token from its prefill, so that one takes a crash more to tell from chance.
   const int crashes = kind == kDecodePoison ? 5 : 4;
   EXPECT_EQ(cluster.poisonings(), crashes);
-  EXPECT_THAT(status().quarantined, ElementsAre(Quarantined{"careless", kind.size() == 1 ? kind : ""}));
+  EXPECT_THAT(status().quarantined, ElementsAre(testing::FieldsAre("careless", kind.size() == 1 ? kind : "",
+                                                                   false, testing::Gt(0))));
 
   const Stream& retry = cluster.submit(of_tenant(poison(kind), "careless"));
   const Stream& sound = cluster.submit(of_tenant(fake_request(98, 20, 10), "careless"));
@@ -199,6 +199,23 @@ INSTANTIATE_TEST_SUITE_P(Kinds, Poison,
                          testing::Combine(testing::Values(kStepPoison, kDecodePoison, kLoadPoison, "prompt",
                                                           "constraint"),
                                           testing::Values(1, 3)));
+
+TEST_F(Scenario, AnAdapterIsBarredOnlyOnceTwoOfItsRequestsAre) {
+  join(1);
+  for (const int poisonings : {4, 8, 8}) {
+    const Stream& stream = cluster.submit(fake_request(cluster.streams.size(), 20, 10, {kStepPoison}));
+    ASSERT_TRUE(cluster.finish());
+    EXPECT_EQ(stream.failure, 503);
+    EXPECT_EQ(cluster.poisonings(), poisonings);
+  }
+}
+
+TEST_F(Scenario, TheChoicesOfAPromptComputeItOnce) {
+  join(2);
+  cluster.submit(fake_request(1, 500, 4, {"a"}), {.n = 16});
+  finish_whole();
+  EXPECT_LE(replica(0).rows + replica(1).rows, 500U + 16 * 5);
+}
 
 TEST_F(Scenario, AQuarantineEndsAfterItsTime) {
   join(1);

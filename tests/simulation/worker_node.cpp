@@ -43,7 +43,7 @@ void WorkerNode::terminate() {
 void WorkerNode::on_up() {
   ++epochs_;
   device_.emplace(setup.limits);
-  stepping_ = copying_ = compiling_ = false;
+  stepping_ = copying_ = compiling_ = masking_ = false;
   dialer.send(setup.limits);
   if (leaving_) dialer.send(Leave{});
 }
@@ -77,6 +77,8 @@ void WorkerNode::work() {
   if (!copying_ && !device.copies().empty())
     begin(copying_, setup.copy_time, device.copies().front().digest == kLoadPoison,
           [this] { return device_->end_copy(); });
+  if (!masking_ && device.late_masks() > 0)
+    begin(masking_, setup.compile_time, false, [this] { return device_->end_mask(); });
   if (!compiling_ && !device.compilations().empty()) {
     begin(compiling_, setup.compile_time, device.compilations().front().constraint.text == kPoison,
           [this] { return device_->end_compilation(); });

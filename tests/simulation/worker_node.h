@@ -53,6 +53,7 @@ class WorkerNode {
   bool stepping_ = false;
   bool copying_ = false;
   bool compiling_ = false;
+  bool masking_ = false;
 };
 
 }  // namespace lorafleet::simulation

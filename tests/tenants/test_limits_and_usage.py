@@ -12,6 +12,12 @@ from tests.harness.cluster import Cluster
 from tests.tenants.keys import OPERATOR, holder, operated, usage, write_keys
 
 TERMS = """
+[[keys]]
+key = "sk-slow"
+tenant = "slow"
+[[keys]]
+key = "sk-thrifty"
+tenant = "thrifty"
 [tenants.slow]
 requests_per_minute = 2
 [tenants.thrifty]
@@ -77,10 +83,10 @@ def test_a_rate_of_requests_says_when_to_retry(gateway):
 
 def test_a_rate_of_tokens_counts_the_generated_ones(gateway):
     thrifty = holder(gateway, OPERATOR, tenant="thrifty")
-    reply(thrifty, prompt=[5], max_tokens=60)
-    refused = post(thrifty)
+    reply(thrifty, prompt=[5], max_tokens=19)
+    refused = post(thrifty, prompt=[5], max_tokens=9)
     assert "20 tokens a minute" in error_of(refused, 429)["message"]
-    assert 60 < int(refused.headers["retry-after"]) <= 126
+    assert 2 <= int(refused.headers["retry-after"]) <= 30
 
 
 def test_concurrent_requests_are_counted_until_they_end_in_any_way(cluster, gateway):

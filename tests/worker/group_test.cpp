@@ -1,9 +1,11 @@
 // The plain logic of a group: joining replies, timing stalls, and the door.
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "base/error.h"
+#include "worker/group/channel.h"
 #include "worker/group/replies.h"
-#include "worker/group/sockets.h"
 #include "worker/watchdog.h"
 
 namespace lorafleet::worker {
@@ -77,15 +79,13 @@ TEST_F(StallTimerTest, AProcessThatWasPausedWaitsOneMoreTimeout) {
   EXPECT_EQ(ticks_to_stall([](int) { return 1; }), 10);
 }
 
-TEST(Doorway, AdmitsOnlyNodesThatKnowTheSecret) {
-  const Doorway doorway("127.0.0.1");
-  MeetingPlace stale = doorway.place();
+TEST(Channel, AdmitsOnlyNodesThatKnowTheSecret) {
+  const ConnectionSetup setup{.timeout_ms = 300};
+  Channel leader("127.0.0.1", setup);
+  MeetingPlace stale = leader.place();
   stale.secret.assign(stale.secret.size(), 'x');
-  const Descriptor stranger = enter(stale, 1, 60s);
-  EXPECT_THAT([&] { doorway.admit(2, 100ms); },
-              testing::ThrowsMessage<InputError>(testing::HasSubstr("only 0 of")));
-  const Descriptor node = enter(doorway.place(), 1, 60s);
-  EXPECT_EQ(doorway.admit(2, 60s).size(), 1);
+  const std::jthread stranger([&] { EXPECT_THROW(Channel("127.0.0.1", setup).enter(stale, 1), InputError); });
+  EXPECT_THAT([&] { leader.admit(2); }, testing::ThrowsMessage<InputError>(testing::HasSubstr("only 0 of")));
 }
 
 }  // namespace

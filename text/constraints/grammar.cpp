@@ -45,7 +45,7 @@ namespace lorafleet::text {
 namespace {
 
 constexpr size_t kMaxTokenBytes = 1024;
-constexpr int64_t kRuleCacheBytes = int64_t{128} << 20;
+constexpr int64_t kRuleCacheBytes = int64_t{32} << 20;
 
 template <class Value, class Errors>
 Value value_of(std::variant<Value, Errors> result) {

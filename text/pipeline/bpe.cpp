@@ -35,7 +35,7 @@ Vocabulary read_vocabulary(const JsonNode& model) {
 
 Bpe::Bpe(const JsonNode& model)
     : vocabulary_(read_vocabulary(model)),
-      merges_(model["merges"], vocabulary_),
+      merges_(std::make_shared<const Merges>(model["merges"], vocabulary_)),
       unknown_(model["unk_token"].string_or("")),
       fuse_unknown_(model["fuse_unk"].flag_or(false)),
       ignore_merges_(model["ignore_merges"].flag_or(false)) {
@@ -49,13 +49,19 @@ Bpe::Bpe(const JsonNode& model)
     byte_tokens_[byte] = vocabulary_.find(fmt::format("<0x{:02X}>", byte));
 }
 
+size_t Bpe::share_with(const Bpe& base) {
+  if (*merges_ == *base.merges_) merges_ = base.merges_;
+  return kBytesPerEntry * vocabulary_.share_with(base.vocabulary_) +
+         (merges_ == base.merges_ ? 0 : merges_->bytes());
+}
+
 void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const {
   if (ignore_merges_) {
     if (const std::optional<int32_t> id = vocabulary_.find(word)) return ids.push_back(*id);
   }
   scratch.characters.clear();
   spell(word, scratch.characters);
-  merges_.apply(scratch.characters, scratch.merging, ids);
+  merges_->apply(scratch.characters, scratch.merging, ids);
 }
 
 void Bpe::spell(std::string_view word, std::vector<int32_t>& ids) const {

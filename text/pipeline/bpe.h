@@ -27,8 +27,10 @@ class Bpe {
   void encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const;
   const Vocabulary& vocabulary() const { return vocabulary_; }
   bool merges_like(const Bpe& other) const {
-    return merges_ == other.merges_ && ignore_merges_ == other.ignore_merges_;
+    return *merges_ == *other.merges_ && ignore_merges_ == other.ignore_merges_;
   }
+  // Keeps only what differs from `base`, and returns about how many bytes that is.
+  size_t share_with(const Bpe& base);
 
  private:
   void spell(std::string_view word, std::vector<int32_t>& ids) const;
@@ -36,7 +38,7 @@ class Bpe {
   int32_t unknown_id() const;
 
   Vocabulary vocabulary_;
-  Merges merges_;
+  std::shared_ptr<const Merges> merges_;
   std::array<std::optional<int32_t>, 0x180> low_characters_;  // By code point; covers the byte alphabet.
   std::array<std::optional<int32_t>, 256> byte_tokens_;  // <0x00> to <0xFF>; unset without byte fallback.
   std::string unknown_;                                  // If empty, unknown characters are dropped.

@@ -12,6 +12,8 @@ namespace lorafleet::text {
 struct TokenBytes {
   std::string bytes;
   bool is_fallback_byte = false;  // Spelled like <0x0A>.
+
+  bool operator==(const TokenBytes&) const = default;
 };
 
 class Decoder {

@@ -29,6 +29,7 @@ class Merges {
 
   // Appends to `ids` what the tokens of `word` merge into.
   void apply(std::span<const int32_t> word, Scratch& scratch, std::vector<int32_t>& ids) const;
+  size_t bytes() const { return rules_.size() * sizeof(Rule); }
   bool operator==(const Merges& other) const { return rules_ == other.rules_; }
 
  private:
@@ -45,7 +46,9 @@ class Merges {
   };
 
   size_t place_of(int32_t left, int32_t right) const;
-  size_t seam(int32_t left, int32_t right) const { return ends_[left].last << 8 | ends_[right].first; }
+  // A tokenizer that shares these merges may have more tokens, which are in no rule.
+  Ends ends_of(int32_t id) const { return id < std::ssize(ends_) ? ends_[id] : Ends{}; }
+  size_t seam(int32_t left, int32_t right) const { return ends_of(left).last << 8 | ends_of(right).first; }
   void merge_run(std::span<const int32_t> run, Scratch& scratch, std::vector<int32_t>& ids) const;
 
   std::vector<Rule> rules_;  // Open addressing; a power of two in size, and at most half full.

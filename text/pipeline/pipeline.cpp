@@ -54,12 +54,10 @@ Tokenizer::Pipeline::Pipeline(const JsonNode& file, const TokenizerConfig& confi
                 settings_of(file["pre_tokenizer"], "pretokenizers")),
       own_splitting(config.own_splitting),
       frame(Frame::parse(file["post_processor"])),
-      decoder(file["decoder"]),
-      tokens(model.vocabulary().size()) {
+      decoder(file["decoder"]) {
   for (int32_t id = 0; id < model.vocabulary().size(); ++id)
-    tokens[id].spelling = model.vocabulary().spelling(id);
+    set_token(id, {.spelling = model.vocabulary().spelling(id)});
   for (const AddedToken& token : gather_added_tokens(file, config)) add_token(token);
-  for (Token& token : tokens) token.decoded = decoder.decode(token.spelling, Decoder::Place::kLater);
   for (const auto& ids : {frame.before, frame.after}) {
     for (const int32_t id : ids) {
       if (token(id) == nullptr)
@@ -72,13 +70,16 @@ Tokenizer::Pipeline::Pipeline(const JsonNode& file, const TokenizerConfig& confi
 
 // Like `tokenizers`, this gives a new token the next id, whatever id the file states.
 void Tokenizer::Pipeline::add_token(AddedToken token) {
-  const auto next_id = static_cast<int32_t>(tokens.size());
-  const int32_t id = find(token.content).value_or(next_id);
-  if (id == next_id) tokens.emplace_back();
-  added.add(token.content, id);
+  const int32_t id = find(token.content).value_or(tokens.size());
+  added.set(token.content, id);
   if (token.normalized) token.content = normalizer.normalize(token.content);
-  tokens[id] = {.spelling = token.content, .special = token.special};
+  set_token(id, {.spelling = token.content, .special = token.special, .added = true});
   (token.normalized ? normalized_finder : raw_finder).add(token, id);
+}
+
+void Tokenizer::Pipeline::set_token(int32_t id, Token token) {
+  token.decoded = decoder.decode(token.spelling, Decoder::Place::kLater);
+  tokens.set(id, std::move(token));
 }
 
 std::optional<SpecialToken> Tokenizer::Pipeline::token_with_role(const TokenizerConfig& config,
@@ -95,7 +96,7 @@ std::optional<int32_t> Tokenizer::Pipeline::find(std::string_view spelling) cons
 }
 
 const Tokenizer::Pipeline::Token* Tokenizer::Pipeline::token(int32_t id) const {
-  return id >= 0 && id < std::ssize(tokens) && !tokens[id].spelling.empty() ? &tokens[id] : nullptr;
+  return id >= 0 && id < tokens.size() && !tokens[id].spelling.empty() ? &tokens[id] : nullptr;
 }
 
 }  // namespace lorafleet::text

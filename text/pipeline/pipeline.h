@@ -22,6 +22,9 @@ struct Tokenizer::Pipeline {
     std::string spelling;  // As the decoder sees it; empty for an id without a token.
     TokenBytes decoded;    // After another token.
     bool special = false;
+    bool added = false;
+
+    bool operator==(const Token&) const = default;
   };
 
   Pipeline(const JsonNode& file, const TokenizerConfig& config);
@@ -37,15 +40,17 @@ struct Tokenizer::Pipeline {
   std::string own_splitting;  // TokenizerConfig's.
   Frame frame;
   Decoder decoder;
-  Vocabulary added;
+  SharedIds added;
   AddedTokenFinder raw_finder;
   AddedTokenFinder normalized_finder;
-  std::vector<Token> tokens;  // By id.
+  SharedList<Token> tokens;  // By id.
+  size_t own_bytes = 0;
   std::optional<SpecialToken> bos;
   std::optional<SpecialToken> eos;
 
  private:
   void add_token(AddedToken token);
+  void set_token(int32_t id, Token token);
   std::optional<SpecialToken> token_with_role(const TokenizerConfig& config, const std::string& role) const;
 };
 

@@ -5,35 +5,32 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
-#include <vector>
+
+#include "text/pipeline/shared_tables.h"
 
 namespace lorafleet::text {
 
 class Vocabulary {
  public:
   void add(std::string_view spelling, int32_t id) {
-    if (id >= size()) spellings_.resize(id + 1);
-    spellings_[id] = spelling;
-    ids_[spellings_[id]] = id;
+    spellings_.set(id, std::string(spelling));
+    ids_.set(std::string(spelling), id);
   }
 
-  std::optional<int32_t> find(std::string_view spelling) const {
-    const auto found = ids_.find(spelling);
-    return found == ids_.end() ? std::nullopt : std::optional(found->second);
-  }
+  std::optional<int32_t> find(std::string_view spelling) const { return ids_.find(spelling); }
 
   // Empty for an id below size() that has no token.
   const std::string& spelling(int32_t id) const { return spellings_[id]; }
-  int32_t size() const { return static_cast<int32_t>(spellings_.size()); }
+  int32_t size() const { return spellings_.size(); }
+
+  // Returns the number of entries that it still holds itself. No token may be added afterwards.
+  size_t share_with(const Vocabulary& base) {
+    return ids_.share_with(base.ids_) + spellings_.share_with(base.spellings_);
+  }
 
  private:
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
-
-  std::unordered_map<std::string, int32_t, Hash, std::equal_to<>> ids_;
-  std::vector<std::string> spellings_;
+  SharedIds ids_;
+  SharedList<std::string> spellings_;
 };
 
 }  // namespace lorafleet::text

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "base/sha.h"
+#include "messages/cache_key.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -21,6 +22,10 @@ namespace fs = std::filesystem;
 constexpr uint64_t kBlockBytes = 4096;  // What a folder takes, and what a file is rounded up to.
 
 uint64_t in_blocks(uint64_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes; }
+
+bool is_cache_key(const std::string& text) {
+  return is_digest(messages::digest_in(text)) && text.find('/') == std::string::npos;
+}
 
 Content map_folder(const fs::path& folder) {
   const auto mapped = std::make_shared<std::vector<MappedFile>>();
@@ -70,57 +75,57 @@ void DiskCache::take_folder(const fs::path& root) {
 void DiskCache::list_folder() {
   std::multimap<fs::file_time_type, std::pair<std::string, uint64_t>> by_time;
   for (const fs::directory_entry& folder : fs::directory_iterator(folder_)) {
-    const std::string digest = folder.path().filename();
-    if (!is_digest(digest) || !folder.is_directory()) continue;
+    const std::string key = folder.path().filename();
+    if (!is_cache_key(key) || !folder.is_directory()) continue;
     uint64_t bytes = kBlockBytes;
     for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
       if (file.is_regular_file()) bytes += in_blocks(file.file_size());
     }
-    by_time.emplace(folder.last_write_time(), std::pair(digest, bytes));
+    by_time.emplace(folder.last_write_time(), std::pair(key, bytes));
   }
-  for (const auto& [time, entry] : by_time) digests_.put(entry.first, {}, entry.second);
+  for (const auto& [time, entry] : by_time) keys_.put(entry.first, {}, entry.second);
   make_room(0);
 }
 
-std::optional<Content> DiskCache::find(const std::string& digest) {
-  if (digests_.use(digest) == nullptr) return std::nullopt;
+std::optional<Content> DiskCache::find(const std::string& key) {
+  if (keys_.use(key) == nullptr) return std::nullopt;
   try {
-    Content content = map_folder(folder_ / digest);
-    if (model::digest_of(content.files) != digest) throw InputError("its files do not match their digest");
+    Content content = map_folder(folder_ / key);
+    if (model::digest_of(content.files) != messages::digest_in(key))
+      throw InputError("its files do not match their digest");
     std::error_code ignored;
-    fs::last_write_time(folder_ / digest, fs::file_time_type::clock::now(), ignored);
+    fs::last_write_time(folder_ / key, fs::file_time_type::clock::now(), ignored);
     return content;
   } catch (const std::runtime_error& error) {
-    spdlog::warn("fetching adapter {:.12} again, since its copy on disk is unusable: {}", digest,
-                 error.what());
-    digests_.erase(digest);
-    remove_files(digest);
+    spdlog::warn("fetching adapter {:.12} again, since its copy on disk is unusable: {}", key, error.what());
+    keys_.erase(key);
+    remove_files(key);
     return std::nullopt;
   }
 }
 
-void DiskCache::insert(const std::string& digest, const Content& content) {
+void DiskCache::insert(const std::string& key, const Content& content) {
   uint64_t bytes = kBlockBytes;
   for (const model::AdapterFile& file : content.files) bytes += in_blocks(file.bytes.size());
-  if (bytes > capacity_bytes_ || !is_digest(digest)) return;
+  if (bytes > capacity_bytes_ || !is_cache_key(key)) return;
   make_room(bytes);
   try {
-    write_folder(folder_ / digest, content);
-    digests_.put(digest, {}, bytes);
+    write_folder(folder_ / key, content);
+    keys_.put(key, {}, bytes);
   } catch (const std::runtime_error& error) {
     if (!std::exchange(warned_, true))
       spdlog::warn("cannot keep adapters in {}: {}", folder_.string(), error.what());
-    remove_files(digest);
+    remove_files(key);
   }
 }
 
 void DiskCache::make_room(uint64_t bytes) {
-  digests_.make_room(bytes, capacity_bytes_, [this](const std::string& digest) { remove_files(digest); });
+  keys_.make_room(bytes, capacity_bytes_, [this](const std::string& key) { remove_files(key); });
 }
 
-void DiskCache::remove_files(const std::string& digest) const {
+void DiskCache::remove_files(const std::string& key) const {
   std::error_code ignored;
-  fs::remove_all(folder_ / digest, ignored);
+  fs::remove_all(folder_ / key, ignored);
 }
 
 }  // namespace lorafleet::worker

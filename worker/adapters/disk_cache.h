@@ -1,4 +1,5 @@
-// Adapters' files on the worker's own disk, by digest, so that each is fetched once and outlives a restart.
+// Adapters' files on the worker's own disk, by cache key, so that each is fetched once and outlives a
+// restart.
 #pragma once
 
 #include <filesystem>
@@ -18,19 +19,19 @@ class DiskCache {
   // keeps nothing.
   DiskCache(const std::filesystem::path& root, uint64_t capacity_bytes);
 
-  std::optional<Content> find(const std::string& digest);          // Verified.
-  void insert(const std::string& digest, const Content& content);  // After a miss.
+  std::optional<Content> find(const std::string& key);          // Verified.
+  void insert(const std::string& key, const Content& content);  // After a miss.
 
  private:
   void take_folder(const std::filesystem::path& root);
   void list_folder();
   void make_room(uint64_t bytes);
-  void remove_files(const std::string& digest) const;
+  void remove_files(const std::string& key) const;
 
   uint64_t capacity_bytes_;
   std::filesystem::path folder_;
   std::optional<Descriptor> lock_;
-  Lru<std::string> digests_;
+  Lru<std::string> keys_;
   bool warned_ = false;
 };
 

@@ -1,4 +1,4 @@
-// Packed adapters in host memory, by digest, so that one evicted from the pool comes back quickly.
+// Packed adapters in host memory, by cache key, so that one evicted from the pool comes back quickly.
 #pragma once
 
 #include <optional>

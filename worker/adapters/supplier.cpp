@@ -2,6 +2,7 @@
 #include "worker/adapters/supplier.h"
 
 #include "base/error.h"
+#include "messages/cache_key.h"
 
 namespace lorafleet::worker {
 
@@ -39,7 +40,7 @@ std::optional<Content> Supplier::find_or_fetch(const std::string& digest, messag
     return kept;
   }
   tier = messages::Tier::kStore;
-  std::optional<Content> fetched = fetcher_.fetch(digest, stopping_.get_token());
+  std::optional<Content> fetched = fetcher_.fetch(messages::digest_in(digest), stopping_.get_token());
   if (fetched) {
     ++fetches_;
     disk_.insert(digest, *fetched);

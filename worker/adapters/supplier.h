@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "base/task_queue.h"
+#include "base/threads/task_queue.h"
 #include "worker/adapters/disk_cache.h"
 #include "worker/adapters/fetcher.h"
 
@@ -21,6 +21,7 @@ class Supplier {
   ~Supplier() { stop(); }
 
   // Never blocks. It outlasts a lost scheduler, and calls `then` on its own thread, in the order asked.
+  // A digest may be a cache key.
   void get(std::vector<std::string> digests, std::function<void(Supply)> then);
   void stop();
 

@@ -1,5 +1,5 @@
-// Both ends of a socket that carries lists of strings. A request is the kind, the text and any new tokens; a
-// reply is the error and the compiled grammar.
+// Both ends of a socket that carries lists of strings. A request is the kind, the text, the tenant and any
+// new tokens; a reply is the error and the compiled grammar.
 #include "worker/constraints/compiler_process.h"
 
 #include <fmt/format.h>
@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/lru.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -123,12 +124,22 @@ Strings answer(text::GrammarCompiler& compiler, const text::TokenTable& table, c
 int serve_compiles() {
   limit_process();
   std::optional<text::TokenTable> table;
-  std::optional<text::GrammarCompiler> compiler;
+  // By tenant. A compiler is quicker with rules that it has seen, which another tenant could time.
+  constexpr int kKeptCompilers = 8;
+  Lru<std::string, std::unique_ptr<text::GrammarCompiler>> compilers;
   while (const std::optional<Strings> request = receive_strings(STDIN_FILENO)) {
-    if (request->size() > 2) compiler.emplace(table.emplace(Strings(request->begin() + 2, request->end())));
-    if (!compiler || !table) return 1;
+    if (request->size() > 3) {
+      compilers = {};
+      table.emplace(Strings(request->begin() + 3, request->end()));
+    }
+    if (!table) return 1;
+    const std::string& tenant = request->at(2);
+    if (!compilers.contains(tenant)) {
+      compilers.make_room(1, kKeptCompilers);
+      compilers.put(tenant, std::make_unique<text::GrammarCompiler>(*table));
+    }
     limit_time(kMaxCompileSeconds);
-    const Strings reply = answer(*compiler, *table, *request);
+    const Strings reply = answer(**compilers.use(tenant), *table, *request);
     limit_time(0);
     if (!send_strings(STDIN_FILENO, reply)) break;
   }
@@ -171,8 +182,9 @@ bool CompilerProcess::alive() const {
 }
 
 CompileOutcome CompilerProcess::compile(const std::string& table_key, const text::TokenTable& table,
-                                        text::GrammarKind kind, const std::string& text) {
-  Strings request = {std::string(1, static_cast<char>(kind)), text};
+                                        const std::string& tenant, text::GrammarKind kind,
+                                        const std::string& text) {
+  Strings request = {std::string(1, static_cast<char>(kind)), text, tenant};
   if (std::exchange(table_key_, table_key) != table_key)
     request.insert(request.end(), table.tokens().begin(), table.tokens().end());
   std::optional<Strings> reply = send_strings(socket_, request) ? receive_strings(socket_) : std::nullopt;

@@ -30,9 +30,9 @@ class CompilerProcess {
   CompilerProcess& operator=(const CompilerProcess&) = delete;
   ~CompilerProcess();
 
-  // Blocks. The child keeps the last table, which `table_key` names.
-  CompileOutcome compile(const std::string& table_key, const text::TokenTable& table, text::GrammarKind kind,
-                         const std::string& text);
+  // Blocks. The child keeps the last table, which `table_key` names, and the last few tenants' rules.
+  CompileOutcome compile(const std::string& table_key, const text::TokenTable& table,
+                         const std::string& tenant, text::GrammarKind kind, const std::string& text);
   // Ends the child, and the call in progress.
   void interrupt() const;
   bool alive() const;

@@ -7,35 +7,44 @@
 namespace lorafleet::worker {
 namespace {
 
-struct Draw {
-  std::shared_ptr<SlotMatcher> slot;
-  int position = 0;
-  size_t logit_row = 0;
-  size_t run = 0;
-};
-
-// Hands a step's tokens to their matchers. If the step is given up, the next must not wait for them.
-class AwaitedTokens {
+// A step's constrained draws. If the step is given up, the next must not wait for their tokens.
+class StepDraws {
  public:
-  AwaitedTokens(MaskThreads& threads, std::vector<Draw> draws)
-      : threads_(threads), draws_(std::move(draws)) {}
-  AwaitedTokens(const AwaitedTokens&) = delete;
-  AwaitedTokens& operator=(const AwaitedTokens&) = delete;
-  ~AwaitedTokens() {
-    for (const Draw& draw : draws_) threads_.abandon(*draw.slot);
+  explicit StepDraws(MaskThreads& threads) : threads_(threads) {}
+  StepDraws(const StepDraws&) = delete;
+  StepDraws& operator=(const StepDraws&) = delete;
+  ~StepDraws() {
+    for (size_t i = taken_; i < draws_.size(); ++i) threads_.abandon(*draws_[i].stay);
+  }
+
+  bool empty() const { return draws_.empty(); }
+
+  void add(MaskThreads::Draw draw, size_t logit_row, size_t run) {
+    draws_.push_back(std::move(draw));
+    logit_rows_.push_back(logit_row);
+    runs_.push_back(run);
+  }
+
+  std::vector<kernels::TokenMask> masks(size_t logit_rows) const {
+    std::vector<kernels::TokenMask> by_row(logit_rows);
+    const std::vector<kernels::TokenMask> found = threads_.await_masks(draws_);
+    for (size_t i = 0; i < found.size(); ++i) by_row[logit_rows_[i]] = found[i];
+    return by_row;
   }
 
   void take(messages::StepResult& result) {
-    for (const Draw& draw : draws_) {
-      model::Token& token = result.runs.at(draw.run).tokens.back().token;
-      token = threads_.advance(draw.slot, token);
+    for (; taken_ < draws_.size(); ++taken_) {
+      model::Token& token = result.runs.at(runs_[taken_]).tokens.back().token;
+      token = threads_.advance(draws_[taken_], token);
     }
-    draws_.clear();
   }
 
  private:
   MaskThreads& threads_;
-  std::vector<Draw> draws_;
+  std::vector<MaskThreads::Draw> draws_;
+  std::vector<size_t> logit_rows_;
+  std::vector<size_t> runs_;
+  size_t taken_ = 0;
 };
 
 }  // namespace
@@ -43,29 +52,39 @@ class AwaitedTokens {
 void Constraints::prepare(const messages::PrepareConstraint& order,
                           std::function<void(messages::ConstraintPrepared)> reply) {
   const std::stop_source dropped;
+  auto& [allowance, users] = allowances_[order.request];
+  if (users++ == 0) allowance = std::make_shared<MaskAllowance>();
   {
     const std::scoped_lock lock(mutex_);
-    prepared_[order.id] = {.dropped = dropped, .stop_tokens = order.stop_tokens};
+    prepared_[order.id] = {.dropped = dropped,
+                           .stop_tokens = order.stop_tokens,
+                           .request = order.request,
+                           .allowance = allowance};
   }
-  grammars_.get(order.constraint, dropped.get_token(),
+  grammars_.get(order.tenant, order.constraint, dropped.get_token(),
                 [this, id = order.id, dropped, reply = std::move(reply)](const Compiled& compiled) {
                   const std::scoped_lock lock(mutex_);
                   if (dropped.stop_requested()) return;
                   prepared_.at(id).grammar = compiled.grammar;
-                  if (!compiled.grammar) prepared_.erase(id);
                   reply({id, compiled.error});
                 });
 }
 
+void Constraints::end(const Prepared& prepared) {
+  prepared.dropped.request_stop();
+  if (prepared.stay) threads_.abandon(*prepared.stay);
+  if (--allowances_.at(prepared.request).second == 0) allowances_.erase(prepared.request);
+}
+
 void Constraints::drop(messages::ConstraintId id) {
   const std::scoped_lock lock(mutex_);
-  if (const auto entry = prepared_.extract(id)) entry.mapped().dropped.request_stop();
+  if (const auto entry = prepared_.extract(id)) end(entry.mapped());
 }
 
 void Constraints::clear() {
   slots_.clear();
   const std::scoped_lock lock(mutex_);
-  for (auto& [id, prepared] : prepared_) prepared.dropped.request_stop();
+  for (const auto& [id, prepared] : prepared_) end(prepared);
   prepared_.clear();
 }
 
@@ -73,36 +92,36 @@ void Constraints::open(const messages::SlotOpening& opening) {
   slots_.erase(opening.slot);
   if (opening.constraint == messages::ConstraintId{}) return;
   const std::scoped_lock lock(mutex_);
-  const auto prepared = prepared_.find(opening.constraint);
-  invariant(prepared != prepared_.end() && prepared->second.grammar, "a slot's constraint is prepared");
-  slots_[opening.slot] = threads_.open(prepared->second.grammar, prepared->second.stop_tokens,
-                                       {opening.tokens.begin() + opening.prompt_length, opening.tokens.end()},
-                                       static_cast<int>(opening.tokens.size()));
+  const auto found = prepared_.find(opening.constraint);
+  invariant(found != prepared_.end() && found->second.grammar, "a slot's constraint is prepared");
+  Prepared& prepared = found->second;
+  prepared.stay =
+      threads_.open(prepared.grammar, prepared.stop_tokens,
+                    {opening.tokens.begin() + opening.prompt_length, opening.tokens.end()},
+                    static_cast<int>(opening.tokens.size()), prepared.allowance, prepared.stay.get());
+  slots_[opening.slot] = {opening.constraint, prepared.stay};
 }
 
 Constraints::OnResult Constraints::attach(const messages::Step& step, kernels::Batch& batch,
-                                          OnResult on_result) {
+                                          OnResult on_result, const OnMaskReady& on_mask_ready) {
   for (const messages::SlotOpening& opening : step.openings) open(opening);
   if (slots_.empty()) return on_result;
-  std::vector<Draw> draws;
+  const auto draws = std::make_shared<StepDraws>(threads_);
   size_t logit_rows = 0;
   for (size_t i = 0; i < step.runs.size(); ++i) {
     const messages::Run& run = step.runs[i];
     logit_rows += run.scored_rows + run.drawn_rows;
     const auto slot = slots_.find(run.slot);
-    if (run.drawn_rows > 0 && slot != slots_.end())
-      draws.push_back({slot->second, run.position + run.rows, logit_rows - 1, i});
+    if (run.drawn_rows == 0 || slot == slots_.end()) continue;
+    const messages::MaskReady ready{slot->second.constraint, run.incarnation};
+    draws->add({slot->second.stay, run.position + run.rows, [on_mask_ready, ready] { on_mask_ready(ready); }},
+               logit_rows - 1, i);
   }
-  if (draws.empty()) return on_result;
+  if (draws->empty()) return on_result;
 
-  batch.masks = [&threads = threads_, draws, logit_rows] {
-    std::vector<kernels::TokenMask> masks(logit_rows);
-    for (const Draw& draw : draws) masks[draw.logit_row] = threads.await_mask(*draw.slot, draw.position);
-    return masks;
-  };
-  return [awaited = std::make_shared<AwaitedTokens>(threads_, std::move(draws)),
-          on_result = std::move(on_result)](messages::StepResult result) {
-    awaited->take(result);
+  batch.masks = [draws, logit_rows] { return draws->masks(logit_rows); };
+  return [draws, on_result = std::move(on_result)](messages::StepResult result) {
+    draws->take(result);
     on_result(std::move(result));
   };
 }

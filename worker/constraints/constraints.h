@@ -14,6 +14,7 @@ namespace lorafleet::worker {
 class Constraints {
  public:
   using OnResult = std::function<void(messages::StepResult)>;
+  using OnMaskReady = std::function<void(messages::MaskReady)>;
 
   // `base_folder` holds the base's tokenizer, and is first called when a constraint needs that.
   Constraints(std::function<std::filesystem::path()> base_folder, Supplier& supplier)
@@ -27,19 +28,30 @@ class Constraints {
   void clear();
 
   // Gives `batch` its masks, if the step has constrained rows. Call what this returns in place of
-  // `on_result`.
-  OnResult attach(const messages::Step& step, kernels::Batch& batch, OnResult on_result);
+  // `on_result`. `on_mask_ready` is called on any thread, and not once the constraint is dropped.
+  OnResult attach(const messages::Step& step, kernels::Batch& batch, OnResult on_result,
+                  const OnMaskReady& on_mask_ready);
 
  private:
   struct Prepared {
     std::stop_source dropped;
     std::shared_ptr<const text::Grammar> grammar;
     std::vector<model::Token> stop_tokens;
+    messages::RequestId request = {};
+    std::shared_ptr<MaskAllowance> allowance;
+    std::shared_ptr<SlotStay> stay;  // The latest.
+  };
+  struct Slot {
+    messages::ConstraintId constraint = {};
+    std::shared_ptr<SlotStay> stay;
   };
 
   void open(const messages::SlotOpening& opening);
+  void end(const Prepared& prepared);
 
-  std::unordered_map<int, std::shared_ptr<SlotMatcher>> slots_;
+  std::unordered_map<int, Slot> slots_;
+  // Each with the number of its prepared constraints.
+  std::unordered_map<messages::RequestId, std::pair<std::shared_ptr<MaskAllowance>, int>> allowances_;
   MaskThreads threads_;
   std::mutex mutex_;  // For `prepared_`.
   std::unordered_map<messages::ConstraintId, Prepared> prepared_;

@@ -1,4 +1,4 @@
-// Keys hold only content, so tenants that send the same schema share its grammar.
+// Each tenant has its own grammars, so that none can time whether another has sent a schema.
 #include "worker/constraints/grammar_cache.h"
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 namespace lorafleet::worker {
 namespace {
 
-constexpr size_t kCompilers = 4;
+constexpr FairQueue::Setup kCompilers = {.threads = 5, .threads_per_owner = 4};
 constexpr size_t kMaxCachedBytes = size_t{256} << 20;
 constexpr size_t kMinEntryBytes = 4096;
 constexpr size_t kTableBytesPerToken = 100;
@@ -27,55 +27,47 @@ Compiled refusal(std::string_view why) { return {.error = repair_utf8(why.substr
 }  // namespace
 
 GrammarCache::GrammarCache(std::function<std::filesystem::path()> base_folder, Supplier& supplier)
-    : tables_(std::move(base_folder), supplier) {}
+    : tables_(std::move(base_folder), supplier), compilers_(kCompilers) {}
 
-GrammarCache::~GrammarCache() {
-  for (std::jthread& thread : threads_) thread.request_stop();
-}
+GrammarCache::~GrammarCache() { stopping_.request_stop(); }
 
-void GrammarCache::get(const messages::Constraint& constraint, std::stop_token unwanted, Done done) {
+void GrammarCache::get(const std::string& tenant, const messages::Constraint& constraint,
+                       std::stop_token unwanted, Done done) {
   const text::GrammarKind kind = kind_of(constraint.kind);
   const TokenTables::Table table = tables_.find(constraint.tokenizer_digest);
   std::unique_lock lock(mutex_);
   if (const std::optional<Compiled> known =
-          table ? find({table->key, kind, constraint.text}) : std::nullopt) {
+          table ? find({tenant, table->key, kind, constraint.text}) : std::nullopt) {
     lock.unlock();
     return done(*known);
   }
-  const auto [job, is_new] = waiters_.try_emplace({constraint.tokenizer_digest, kind, constraint.text});
+  const auto [job, is_new] =
+      waiters_.try_emplace({tenant, constraint.tokenizer_digest, kind, constraint.text});
   job->second.push_back({std::move(unwanted), std::move(done)});
-  if (!is_new) return;
-  queue_.push_back(job->first);
-  if (threads_.size() < std::min(kCompilers, waiters_.size()))
-    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
-  queued_.notify_one();
+  if (is_new) compilers_.post(tenant, [this, key = job->first] { work_on(key); });
 }
 
-void GrammarCache::work(const std::stop_token& stop) {
+void GrammarCache::work_on(const Key& job) {
   std::unique_lock lock(mutex_);
-  while (queued_.wait(lock, stop, [this] { return !queue_.empty(); }) && !stop.stop_requested()) {
-    const Key job = std::move(queue_.front());
-    queue_.pop_front();
-    if (std::ranges::all_of(waiters_.at(job), &std::stop_token::stop_requested, &Waiter::unwanted)) {
-      waiters_.erase(job);
-      continue;
-    }
-    lock.unlock();
-    const Compiled compiled = compile(job, stop);
-    lock.lock();
-    const auto answered = waiters_.extract(job);
-    lock.unlock();
-    for (const Waiter& waiter : answered.mapped()) waiter.done(compiled);
-    lock.lock();
+  if (stopping_.stop_requested() ||
+      std::ranges::all_of(waiters_.at(job), &std::stop_token::stop_requested, &Waiter::unwanted)) {
+    waiters_.erase(job);
+    return;
   }
+  lock.unlock();
+  const Compiled compiled = compile(job, stopping_.get_token());
+  lock.lock();
+  const auto answered = waiters_.extract(job);
+  lock.unlock();
+  for (const Waiter& waiter : answered.mapped()) waiter.done(compiled);
 }
 
 Compiled GrammarCache::compile(const Key& job, const std::stop_token& stop) {
-  const auto& [digest, kind, text] = job;
+  const auto& [tenant, digest, kind, text] = job;
   try {
     Entry entry{.table = tables_.load(digest, stop)};
     size_t bytes = kMinEntryBytes + text.size();
-    const Key key(entry.table->key, kind, text);
+    const Key key{tenant, entry.table->key, kind, text};
     if (const std::scoped_lock lock(mutex_); const std::optional<Compiled> known = find(key)) return *known;
 
     const CompileOutcome outcome = run_compiler(*entry.table, job, stop);
@@ -110,7 +102,7 @@ CompileOutcome GrammarCache::run_compiler(const KeyedTable& table, const Key& jo
   }
   if (!process) process = std::make_shared<CompilerProcess>();
   const std::stop_callback on_stop(stop, [process] { process->interrupt(); });
-  CompileOutcome outcome = process->compile(table.key, table.table, std::get<1>(job), std::get<2>(job));
+  CompileOutcome outcome = process->compile(table.key, table.table, job.tenant, job.kind, job.text);
   const std::scoped_lock lock(mutex_);
   if (process->alive()) idle_.push_back(process);
   return outcome;

@@ -2,9 +2,11 @@
 #include "worker/constraints/mask_threads.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <climits>
 #include <condition_variable>
 #include <deque>
 #include <list>
@@ -12,6 +14,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/threads/fair_queue.h"
 #include "model/constraint_failure.h"
 
 namespace lorafleet::worker {
@@ -21,10 +24,12 @@ using namespace std::chrono_literals;
 using Duration = std::chrono::nanoseconds;
 
 constexpr unsigned kMaxThreads = 8;
-constexpr Duration kMaxAllowance = 500ms;
-constexpr Duration kAllowancePerMask = 50ms;
-constexpr Duration kAllowancePerResumedToken = 1ms;
-constexpr Duration kCheckEvery = 50ms;
+constexpr Duration kSlowMask = 2ms;
+constexpr Duration kLongestWaitOfStep = 10ms;
+// The choices of a request earn kAllowancePerRound between them, or kLeastAllowancePerMask each, for each
+// token.
+constexpr Duration kAllowancePerRound = 50ms;
+constexpr Duration kLeastAllowancePerMask = 1ms;
 
 Duration processor_time(std::thread& thread) {
   clockid_t clock = {};
@@ -63,140 +68,229 @@ class SlotMatcher {
   // These need the lock.
   State state = State::kWorking;
   int position = 0;
-  Duration allowance = kMaxAllowance;
+  std::shared_ptr<MaskAllowance> allowance;
+  std::function<void()> when_ready;
 };
 
 using State = SlotMatcher::State;
 
+// All but run() and watch() need the lock.
 struct MaskThreads::Shared : std::enable_shared_from_this<Shared> {
-  struct Runner {
-    std::thread thread;
-    std::shared_ptr<SlotMatcher> job;
-    Duration started{};
-    bool left_behind = false;
+  struct Lane {
+    std::deque<std::shared_ptr<SlotMatcher>> jobs;
+    std::condition_variable posted;
+    unsigned runners = 0;
   };
 
-  // All but run() need the lock.
+  // A job cannot be interrupted. One that takes too long keeps its thread, which leaves its lane.
+  struct Runner {
+    Lane* lane = nullptr;
+    std::thread thread;
+    pid_t id = 0;
+    std::shared_ptr<SlotMatcher> job;
+    Duration charged{};  // The thread's processor time, as far as an allowance has paid for it.
+    Duration started{};
+  };
+
   void post(std::shared_ptr<SlotMatcher> slot) {
-    slot->state = State::kWorking;
-    jobs.push_back(std::move(slot));
-    if (runners.size() < std::clamp(std::thread::hardware_concurrency(), 2U, kMaxThreads)) add_runner();
-    posted.notify_one();
+    Lane& lane = slot->allowance->slow ? slow : quick;
+    lane.jobs.push_back(std::move(slot));
+    staff(lane);
   }
 
-  void add_runner() {
-    const auto runner = runners.emplace_back(std::make_shared<Runner>());
-    runner->thread = std::thread([self = shared_from_this(), runner] { self->run(*runner); });
+  void staff(Lane& lane) {
+    if (lane.runners < thread_count && !stopping) {
+      ++lane.runners;
+      const auto runner = runners.emplace_back(std::make_shared<Runner>(Runner{&lane}));
+      runner->thread = std::thread([self = shared_from_this(), runner] { self->run(runner); });
+    }
+    lane.posted.notify_one();
   }
 
-  void run(Runner& runner) {
+  void run(const std::shared_ptr<Runner>& runner) {
     std::unique_lock lock(mutex);
-    while (true) {
-      posted.wait(lock, [this] { return stopping || !jobs.empty(); });
-      if (stopping) return;
-      const std::shared_ptr<SlotMatcher> slot = runner.job = std::move(jobs.front());
-      jobs.pop_front();
-      runner.started = processor_time(runner.thread);
-      lock.unlock();
-      const State state = slot->work();
-      lock.lock();
-      if (runner.left_behind) return;
-      runner.job.reset();
-      slot->allowance -= processor_time(runner.thread) - runner.started;
-      if (slot->state == State::kWorking) slot->state = slot->allowance < 0ns ? State::kTooSlow : state;
-      changed.notify_all();
+    runner->id = gettid();
+    if (runner->lane == &slow) lower_thread_priority(runner->id);
+    while (Lane* lane = runner->lane) {
+      lane->posted.wait(lock, [&] { return stopping || !lane->jobs.empty(); });
+      if (stopping) break;
+      const std::shared_ptr<SlotMatcher> slot = std::move(lane->jobs.front());
+      lane->jobs.pop_front();
+      if (slot->state != State::kWorking) continue;
+      if (slot->allowance->left < 0ns) {
+        settle(*slot, State::kTooSlow);
+      } else if (slot->allowance->slow && lane == &quick) {
+        post(slot);
+      } else {
+        runner->job = slot;
+        runner->started = runner->charged;
+        lock.unlock();
+        const State state = slot->work();
+        lock.lock();
+        slot->allowance->slow = charge(*runner) > kSlowMask;
+        runner->job.reset();
+        settle(*slot, slot->allowance->left < 0ns ? State::kTooSlow : state);
+      }
+    }
+    runner->thread.detach();
+    runners.remove(runner);
+    changed.notify_all();
+  }
+
+  // Returns the time that its job has taken so far.
+  static Duration charge(Runner& runner) {
+    const Duration now = processor_time(runner.thread);
+    runner.job->allowance->left -= now - std::exchange(runner.charged, now);
+    return now - runner.started;
+  }
+
+  void settle(SlotMatcher& slot, State state) {
+    if (slot.state == State::kWorking) slot.state = state;
+    if (const auto when_ready = std::exchange(slot.when_ready, nullptr)) when_ready();
+    changed.notify_all();
+  }
+
+  // Returns whether any job is still wanted.
+  bool check_runners() {
+    bool wanted = !quick.jobs.empty() || !slow.jobs.empty();
+    for (const std::shared_ptr<Runner>& runner : runners) {
+      if (!runner->job) continue;
+      MaskAllowance& allowance = *runner->job->allowance;
+      if (charge(*runner) > kSlowMask) allowance.slow = true;
+      if (allowance.left < 0ns) settle(*runner->job, State::kTooSlow);
+      const bool given_up = runner->job->state != State::kWorking;
+      wanted = wanted || !given_up;
+      if (given_up) {
+        const sched_param none = {};
+        pthread_setschedparam(runner->thread.native_handle(), SCHED_IDLE, &none);
+      }
+      if (runner->lane == nullptr || !(given_up || (allowance.slow && runner->lane == &quick))) continue;
+      lower_thread_priority(runner->id);
+      Lane& lane = *std::exchange(runner->lane, nullptr);
+      --lane.runners;
+      staff(lane);
+    }
+    return wanted;
+  }
+
+  // No step looks after the job of a row that has sat out.
+  void watch() {
+    std::unique_lock lock(mutex);
+    const auto is_stopping = [this] { return stopping; };
+    while (!stopping) {
+      sat_out.wait(lock, [this] { return stopping || watching; });
+      while (check_runners() && !sat_out.wait_for(lock, kLongestWaitOfStep, is_stopping)) {
+      }
+      watching = false;
     }
   }
 
-  static void leave_behind(Runner& runner) {
-    const sched_param none = {};
-    pthread_setschedparam(runner.thread.native_handle(), SCHED_IDLE, &none);
-    runner.thread.detach();
-    runner.left_behind = true;
-    runner.job->state = State::kTooSlow;
-  }
-
-  size_t leave_overdue_runners() {
-    return runners.remove_if([](const std::shared_ptr<Runner>& runner) {
-      if (runner->job && processor_time(runner->thread) - runner->started > runner->job->allowance)
-        leave_behind(*runner);
-      return runner->left_behind;
-    });
-  }
-
-  void replace_overdue_runners() {
-    for (size_t overdue = leave_overdue_runners(); overdue > 0; --overdue) add_runner();
-  }
-
+  const unsigned thread_count = std::clamp(std::thread::hardware_concurrency(), 2U, kMaxThreads);
   std::mutex mutex;
-  std::condition_variable posted;
   std::condition_variable changed;
-  std::deque<std::shared_ptr<SlotMatcher>> jobs;
+  std::condition_variable sat_out;
+  Lane quick;
+  Lane slow;
   std::list<std::shared_ptr<Runner>> runners;
+  std::thread watcher;
+  bool watching = false;
   bool stopping = false;
 };
 
-MaskThreads::MaskThreads() : shared_(std::make_shared<Shared>()) {}
+MaskThreads::MaskThreads() : shared_(std::make_shared<Shared>()) {
+  shared_->watcher = std::thread([shared = shared_.get()] { shared->watch(); });
+}
 
+// A thread that has left its lane may go on for any time. It owns all that it uses.
 MaskThreads::~MaskThreads() {
   std::unique_lock lock(shared_->mutex);
   shared_->stopping = true;
-  shared_->posted.notify_all();
-  while (std::ranges::any_of(shared_->runners, [](const auto& runner) { return runner->job != nullptr; })) {
-    shared_->changed.wait_for(lock, kCheckEvery);
-    shared_->leave_overdue_runners();
+  for (std::condition_variable* waiters : {&shared_->quick.posted, &shared_->slow.posted, &shared_->sat_out})
+    waiters->notify_all();
+  while (std::ranges::any_of(shared_->runners, [](const auto& runner) { return runner->lane != nullptr; })) {
+    shared_->changed.wait_for(lock, kSlowMask);
+    shared_->check_runners();
   }
   lock.unlock();
-  for (const auto& runner : shared_->runners) runner->thread.join();
+  shared_->watcher.join();
 }
 
-std::shared_ptr<SlotMatcher> MaskThreads::open(std::shared_ptr<const text::Grammar> grammar,
-                                               std::vector<model::Token> stop_tokens,
-                                               std::vector<model::Token> generated, int position) {
+std::shared_ptr<SlotStay> MaskThreads::open(std::shared_ptr<const text::Grammar> grammar,
+                                            std::vector<model::Token> stop_tokens,
+                                            std::vector<model::Token> generated, int position,
+                                            std::shared_ptr<MaskAllowance> allowance, const SlotStay* last) {
+  const std::scoped_lock lock(shared_->mutex);
+  if (last != nullptr && last->sat_out_at == position)
+    return std::make_shared<SlotStay>(SlotStay{last->matcher});
+  if (last == nullptr) ++allowance->choices;
+  allowance->left += kLeastAllowancePerMask * (generated.size() + 1);
   auto slot = std::make_shared<SlotMatcher>();
   slot->grammar = std::move(grammar);
   slot->stop_tokens = std::move(stop_tokens);
   slot->unaccepted = std::move(generated);
   slot->position = position;
-  slot->allowance += kAllowancePerResumedToken * slot->unaccepted.size();
-  const std::scoped_lock lock(shared_->mutex);
+  slot->allowance = std::move(allowance);
   shared_->post(slot);
-  return slot;
+  return std::make_shared<SlotStay>(SlotStay{slot});
 }
 
-std::span<const uint32_t> MaskThreads::await_mask(SlotMatcher& slot, int position) {
+std::vector<std::span<const uint32_t>> MaskThreads::await_masks(std::span<const Draw> draws) {
   std::unique_lock lock(shared_->mutex);
-  while (slot.state == State::kWorking || (slot.state == State::kReady && slot.position < position)) {
-    if (shared_->changed.wait_for(lock, kCheckEvery) == std::cv_status::timeout)
-      shared_->replace_overdue_runners();
+  for (const Draw& draw : draws) {
+    const SlotMatcher& slot = *draw.stay->matcher;
+    shared_->changed.wait(lock, [&] {
+      return draw.stay->sat_out_at || slot.state != State::kReady || slot.position == draw.position;
+    });
   }
-  if (slot.state != State::kReady) return {};
-  return slot.mask;
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWaitOfStep;
+  std::vector<std::span<const uint32_t>> masks(draws.size());
+  for (size_t i = 0; i < draws.size(); ++i) {
+    SlotStay& stay = *draws[i].stay;
+    SlotMatcher& slot = *stay.matcher;
+    if (stay.sat_out_at) continue;
+    while (slot.state == State::kWorking && !slot.allowance->slow &&
+           std::chrono::steady_clock::now() < deadline) {
+      if (shared_->changed.wait_for(lock, kSlowMask) == std::cv_status::timeout) shared_->check_runners();
+    }
+    if (slot.state == State::kReady) masks[i] = slot.mask;
+    if (slot.state != State::kWorking) continue;
+    stay.sat_out_at = draws[i].position;
+    slot.when_ready = draws[i].when_ready;
+    shared_->watching = true;
+    shared_->sat_out.notify_one();
+  }
+  return masks;
 }
 
-model::Token MaskThreads::advance(const std::shared_ptr<SlotMatcher>& slot, model::Token token) {
+model::Token MaskThreads::advance(const Draw& draw, model::Token token) {
   const std::scoped_lock lock(shared_->mutex);
-  if (slot->state == State::kReady) {
+  if (draw.stay->sat_out_at.value_or(INT_MAX) <= draw.position) return model::kMaskPending;
+  SlotMatcher& slot = *draw.stay->matcher;
+  if (slot.state == State::kReady) {
+    shared_->changed.notify_all();
     if (token < 0) {
-      slot->state = State::kStopped;
-    } else if (!slot->allows(token)) {  // The model lacks every token that the mask has.
-      slot->state = State::kDeadEnd;
+      slot.state = State::kStopped;
+    } else if (!slot.allows(token)) {  // The model lacks every token that the mask has.
+      slot.state = State::kDeadEnd;
     } else {
-      slot->unaccepted = {token};
-      ++slot->position;
-      slot->allowance = std::min(slot->allowance + kAllowancePerMask, kMaxAllowance);
-      shared_->post(slot);
+      slot.unaccepted = {token};
+      ++slot.position;
+      slot.state = State::kWorking;
+      MaskAllowance& allowance = *slot.allowance;
+      const Duration earned = std::max(kAllowancePerRound / allowance.choices, kLeastAllowancePerMask);
+      allowance.left = std::max(allowance.left, std::min(allowance.left + earned, MaskAllowance::kMost));
+      shared_->post(draw.stay->matcher);
       return token;
     }
-    shared_->changed.notify_all();
   }
-  if (slot->state == State::kStopped) return token;
-  return slot->state == State::kDeadEnd ? model::kDeadEnd : model::kMaskTooSlow;
+  if (slot.state == State::kStopped) return token;
+  return slot.state == State::kDeadEnd ? model::kDeadEnd : model::kMaskTooSlow;
 }
 
-void MaskThreads::abandon(SlotMatcher& slot) {
+void MaskThreads::abandon(const SlotStay& stay) {
   const std::scoped_lock lock(shared_->mutex);
-  slot.state = State::kDeadEnd;
+  stay.matcher->state = State::kDeadEnd;
+  stay.matcher->when_ready = nullptr;
   shared_->changed.notify_all();
 }
 

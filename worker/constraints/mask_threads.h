@@ -2,7 +2,11 @@
 // mask while the next forward pass runs.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,28 +15,51 @@
 
 namespace lorafleet::worker {
 
-// One request's stay in one slot.
-class SlotMatcher;
+class SlotMatcher;  // One choice's way through its grammar.
 
-// For any thread. An ambiguous grammar can take any time over a mask, so each matcher has an allowance of
-// processor time. A matcher that exceeds it fails, and its thread is abandoned and replaced.
+// The processor time that all choices of one request may spend on masks. Only MaskThreads changes it.
+struct MaskAllowance {
+  static constexpr std::chrono::nanoseconds kMost = std::chrono::milliseconds(500);
+
+  std::chrono::nanoseconds left = kMost;
+  int64_t choices = 0;
+  bool slow = false;  // Its last mask was, so no step waits for its next.
+};
+
+// A choice's time in a slot, from one opening to the next. Only MaskThreads changes it.
+struct SlotStay {
+  std::shared_ptr<SlotMatcher> matcher;
+  std::optional<int> sat_out_at;  // From this position on, its draws are void.
+};
+
+// For any thread. An ambiguous grammar can take any time over a mask. Such a row sits out the step, and its
+// mask is found at a low priority. A request that exceeds its allowance fails.
 class MaskThreads {
  public:
+  struct Draw {
+    std::shared_ptr<SlotStay> stay;
+    int position = 0;                  // Of the token.
+    std::function<void()> when_ready;  // Called once the mask is found, if the row sits out for it.
+  };
+
   MaskThreads();
   MaskThreads(const MaskThreads&) = delete;
   MaskThreads& operator=(const MaskThreads&) = delete;
   ~MaskThreads();
 
-  // Starts on the mask that follows the tokens `generated`, which is for the token at `position`.
-  std::shared_ptr<SlotMatcher> open(std::shared_ptr<const text::Grammar> grammar,
-                                    std::vector<model::Token> stop_tokens,
-                                    std::vector<model::Token> generated, int position);
-  // Blocks until the mask for `position` is ready; it lasts until advance(). Empty if the matcher has ended.
-  std::span<const uint32_t> await_mask(SlotMatcher& slot, int position);
+  // Starts on the mask that follows the tokens `generated`, which is for the token at `position`. If the
+  // choice sat out for that mask in its `last` stay, it goes on from there.
+  std::shared_ptr<SlotStay> open(std::shared_ptr<const text::Grammar> grammar,
+                                 std::vector<model::Token> stop_tokens, std::vector<model::Token> generated,
+                                 int position, std::shared_ptr<MaskAllowance> allowance,
+                                 const SlotStay* last);
+  // Blocks until the step before has ended, and then only briefly. Each mask lasts until advance(). It is
+  // empty for a row that sits out, and if the matcher has ended.
+  std::vector<std::span<const uint32_t>> await_masks(std::span<const Draw> draws);
   // Takes the token that was drawn under that mask. Returns it, or one of model/constraint_failure.h.
-  model::Token advance(const std::shared_ptr<SlotMatcher>& slot, model::Token token);
-  // No token will come: nothing waits for the matcher from now on.
-  void abandon(SlotMatcher& slot);
+  model::Token advance(const Draw& draw, model::Token token);
+  // No token will come: nothing waits for the matcher from now on, and it starts on no more masks.
+  void abandon(const SlotStay& stay);
 
  private:
   struct Shared;

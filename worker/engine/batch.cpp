@@ -31,6 +31,7 @@ kernels::Batch batch_of(const messages::Step& step, const Residents& residents) 
   for (const messages::PageChange& change : step.page_changes) {
     batch.page_changes.push_back({change.slot, change.index, change.page, change.group});
   }
+  for (const auto [from, to] : step.page_copies) batch.page_copies.push_back({from, to});
   for (const messages::Segment& segment : step.segments) {
     std::vector<kernels::WeightedAdapter> adapters;
     for (const messages::SegmentAdapter& adapter : segment.adapters) {

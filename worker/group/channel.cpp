@@ -1,114 +1,139 @@
-// Each frame follows its length. The caller's thread writes what the socket takes at once, and the channel's
-// the rest.
+// Each message travels in a frame of its own, inside a GroupMessage, with the scheduler's epoch that it
+// belongs to.
 #include "worker/group/channel.h"
 
-#include <poll.h>
-#include <sys/eventfd.h>
-#include <sys/socket.h>
+#include <fmt/format.h>
 
-#include <array>
-#include <cstring>
+#include <random>
+#include <utility>
 
+#include "base/error.h"
 #include "messages/decode.h"
 
 namespace lorafleet::worker {
 namespace {
 
-using messages::Frame;
-using messages::Link;
-using Length = uint32_t;
-
-constexpr size_t kReadBytes = size_t{64} << 10;
+std::string endpoint_of(const std::string& address, int port) {
+  return address.find(':') == std::string::npos ? fmt::format("tcp://{}:{}", address, port)
+                                                : fmt::format("tcp://[{}]:{}", address, port);
+}
 
 }  // namespace
 
-Channel::Channel(std::vector<Descriptor> sockets, std::chrono::milliseconds timeout, ChannelEvents events)
-    : events_(std::move(events)), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  for (Descriptor& socket : sockets)
-    peers_.push_back({std::move(socket), Link({}, timeout, Link::Clock::now())});
-  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
-}
-
-void Channel::send(int peer, messages::Epoch epoch, Frame::Body body) {
-  const std::scoped_lock lock(mutex_);
-  queue(peers_[peer], epoch, std::move(body));
-  if (!peers_[peer].unsent.empty()) wake();
-}
-
-void Channel::queue(Peer& peer, messages::Epoch epoch, Frame::Body body) {
-  Frame frame = peer.link.stamp(std::move(body), Link::Clock::now());
-  frame.epoch = epoch;
-  const std::string bytes = encode(frame);
-  const auto length = static_cast<Length>(bytes.size());
-  peer.unsent.append(reinterpret_cast<const char*>(&length), sizeof(length)).append(bytes);
-  flush(peer);
-}
-
-// A socket that has failed shows so when it is next read.
-void Channel::flush(Peer& peer) {
-  if (peer.unsent.empty()) return;
-  const ssize_t sent =
-      ::send(peer.socket.number(), peer.unsent.data(), peer.unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-  if (sent > 0) peer.unsent.erase(0, sent);
-}
-
-void Channel::wake() const { eventfd_write(wake_.number(), 1); }
-
-void Channel::run(const std::stop_token& stop) {
-  const std::stop_callback on_stop(stop, [this] { wake(); });
-  while (!stop.stop_requested()) {
-    wait();
-    for (int index = 0; index < peers(); ++index) {
-      std::optional<std::string> lost = receive(index);
-      if (!lost) lost = keep_alive(peers_[index]);
-      if (lost) return events_.on_lost(index, *lost);
-    }
+Channel::Channel(const std::string& address, const messages::ConnectionSetup& scheduler) : setup_(scheduler) {
+  std::random_device random;
+  place_ = {.host = address,
+            .secret = fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random())};
+  const auto objection_to = [this](const messages::Hello& hello) -> std::optional<std::string> {
+    const std::scoped_lock lock(links_mutex_);
+    const int peer = hello.pass.node_rank - 1;
+    if (hello.pass.secret == place_.secret && peer >= 0 && peer < peers_ && !links_.contains(peer))
+      return std::nullopt;
+    return "it is not a node that this group waits for";
+  };
+  try {
+    listener_.emplace(messages::ListenerSetup{.endpoint = endpoint_of(address, 0),
+                                              .fingerprint = setup_.fingerprint,
+                                              .timeout_ms = setup_.timeout_ms,
+                                              .keys = setup_.keys,
+                                              .objection_to = objection_to,
+                                              .of_group = true});
+  } catch (const InputError& error) {
+    throw InputError(
+        fmt::format("cannot listen for the group at {}: {}; --group-host must be an address of this host",
+                    address, error.what()));
   }
+  const std::string& endpoint = listener_->endpoint();
+  place_.port = static_cast<uint16_t>(std::stoi(endpoint.substr(endpoint.rfind(':') + 1)));
 }
 
-void Channel::wait() {
-  std::vector<pollfd> watched = {{.fd = wake_.number(), .events = POLLIN}};
-  {
-    const std::scoped_lock lock(mutex_);
-    for (const Peer& peer : peers_)
-      watched.push_back(
-          {peer.socket.number(), static_cast<int16_t>(POLLIN | (peer.unsent.empty() ? 0 : POLLOUT))});
-  }
-  poll(watched.data(), watched.size(), Link::kTick.count());
-  eventfd_t count = 0;
-  if (watched.front().revents != 0) eventfd_read(wake_.number(), &count);
+void Channel::admit(int nodes) {
+  peers_ = nodes - 1;
+  using messages::Peer;
+  listener_.value().start(
+      messages::Epoch{1},
+      {.on_up = [this](const Peer& peer) { on_up(peer.node_rank - 1, peer.epoch); },
+       .on_message = [this](const Peer& peer,
+                            const messages::Message& message) { on_message(peer.node_rank - 1, message); },
+       .on_down = [this](const Peer& peer,
+                         const std::string& reason) { on_down(peer.node_rank - 1, reason); }});
+  if (await_peers()) return;
+  const std::scoped_lock lock(links_mutex_);
+  throw InputError(
+      fmt::format("only {} of the group's {} other nodes reached {} within {} ms; see --group-host",
+                  links_.size(), peers_, place_.host, setup_.timeout_ms));
 }
 
-std::optional<std::string> Channel::receive(int index) {
-  Peer& peer = peers_[index];
-  std::array<char, kReadBytes> bytes;
-  const ssize_t count = recv(peer.socket.number(), bytes.data(), bytes.size(), MSG_DONTWAIT);
-  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
-  if (count <= 0) return "its connection closed";
-  peer.unread.append(bytes.data(), count);
-
-  std::string_view rest = peer.unread;
-  for (Length length = 0; rest.size() >= sizeof(length); rest.remove_prefix(sizeof(length) + length)) {
-    std::memcpy(&length, rest.data(), sizeof(length));
-    if (rest.size() - sizeof(length) < length) break;
-    std::optional<Frame> frame = messages::try_decode<Frame>(rest.substr(sizeof(length), length));
-    if (!frame) return "it sent what is no frame";
-    {
-      const std::scoped_lock lock(mutex_);
-      if (auto reason = peer.link.accept(*frame, Link::Clock::now())) return reason;
-    }
-    if (auto* message = std::get_if<messages::Message>(&frame->body))
-      events_.on_message(index, frame->epoch, std::move(*message));
-  }
-  peer.unread.erase(0, peer.unread.size() - rest.size());
-  return std::nullopt;
+void Channel::enter(const messages::MeetingPlace& place, int node_rank) {
+  listener_.reset();
+  setup_.endpoint = endpoint_of(place.host, place.port);
+  setup_.pass = {place.secret, node_rank};
+  const auto lose = [this](const std::string& reason) { on_down(0, reason); };
+  connection_.emplace(setup_,
+                      messages::ConnectionEvents{
+                          .on_up = [this](messages::Epoch link) { on_up(0, link); },
+                          .on_message = [this](const messages::Message& message) { on_message(0, message); },
+                          .on_down = lose,
+                          .on_refused = lose});
+  if (await_peers()) return;
+  throw InputError(
+      fmt::format("cannot reach node 0 of the group at {} port {} within {} ms; see its --group-host",
+                  place.host, place.port, setup_.timeout_ms));
 }
 
-std::optional<std::string> Channel::keep_alive(Peer& peer) {
-  const std::scoped_lock lock(mutex_);
-  if (peer.link.heartbeat_due(Link::Clock::now())) queue(peer, {}, messages::Heartbeat{});
-  flush(peer);
-  return peer.link.check_silence(Link::Clock::now());
+bool Channel::await_peers() {
+  std::unique_lock lock(links_mutex_);
+  return linked_.wait_for(lock, std::chrono::milliseconds(setup_.timeout_ms),
+                          [this] { return std::ssize(links_) == peers_; });
+}
+
+void Channel::start(ChannelEvents events) {
+  const std::scoped_lock lock(events_mutex_);
+  events_ = std::move(events);
+  for (const auto& event : std::exchange(early_events_, {})) event();
+}
+
+void Channel::send(int peer, messages::Epoch epoch, const messages::Message& message) {
+  messages::GroupMessage wrapped{encode(messages::Frame{.epoch = epoch, .body = message})};
+  const std::scoped_lock lock(links_mutex_);
+  if (listener_)
+    listener_->send(links_.at(peer), std::move(wrapped));
+  else if (connection_)
+    connection_->send(links_.at(peer), std::move(wrapped));
+}
+
+void Channel::abandon(const std::string& reason) {
+  if (listener_) listener_->abandon(reason);
+  if (connection_) connection_->abandon(reason);
+}
+
+void Channel::on_up(int peer, messages::Epoch link) {
+  const std::scoped_lock lock(links_mutex_);
+  links_.emplace(peer, link);
+  linked_.notify_all();
+}
+
+void Channel::on_message(int peer, const messages::Message& wrapped) {
+  const auto* group_message = std::get_if<messages::GroupMessage>(&wrapped);
+  auto frame =
+      group_message != nullptr ? messages::try_decode<messages::Frame>(group_message->body) : std::nullopt;
+  if (!frame || !std::holds_alternative<messages::Message>(frame->body))
+    return on_down(peer, "it sent what is no frame");
+  deliver([this, peer, frame = std::move(*frame)]() mutable {
+    if (!lost_) events_.on_message(peer, frame.epoch, std::get<messages::Message>(std::move(frame.body)));
+  });
+}
+
+void Channel::on_down(int peer, const std::string& reason) {
+  deliver([this, peer, reason] {
+    if (!std::exchange(lost_, true)) events_.on_lost(peer, reason);
+  });
+}
+
+void Channel::deliver(std::function<void()> event) {
+  const std::scoped_lock lock(events_mutex_);
+  if (events_.on_lost) return event();
+  early_events_.push_back(std::move(event));
 }
 
 }  // namespace lorafleet::worker

@@ -5,27 +5,24 @@
 
 namespace lorafleet::worker {
 
-Group::Group(Meeting meeting, const config::WorkerSettings& settings, std::chrono::milliseconds timeout,
-             Shutdown& shutdown)
+Group::Group(Meeting meeting, const config::WorkerSettings& settings, Shutdown& shutdown)
     : name_(settings.group),
       nodes_(settings.nodes),
       node_rank_(settings.node_rank),
       address_(std::move(meeting.address)),
       shutdown_(shutdown),
-      exchanged_(meeting.sockets.size()),
-      channel_(std::move(meeting.sockets), timeout,
-               {.on_message = std::bind_front(&Group::on_message, this),
-                .on_lost = std::bind_front(&Group::on_lost, this)}),
-      goodbye_(shutdown.token(), [this] {
-        for (int peer = 0; peer < channel_.peers(); ++peer)
-          channel_.send(peer, {}, messages::Goodbye{shutdown_.reason()});
-      }) {}
+      exchanged_(meeting.channel->peers()),
+      channel_(std::move(meeting.channel)),
+      goodbye_(shutdown.token(), [this] { channel_->abandon(shutdown_.reason()); }) {
+  channel_->start({.on_message = std::bind_front(&Group::on_message, this),
+                   .on_lost = std::bind_front(&Group::on_lost, this)});
+}
 
 std::vector<std::string> Group::exchange(const std::string& own) {
   std::vector<std::string> all;
   if (leads()) {
     all.push_back(own);
-    for (int peer = 0; peer < channel_.peers(); ++peer) all.push_back(take_exchanged(peer));
+    for (int peer = 0; peer < channel_->peers(); ++peer) all.push_back(take_exchanged(peer));
     for (const std::string& bytes : all) send({}, messages::GroupMessage{bytes});
   } else {
     send({}, messages::GroupMessage{own});
@@ -45,7 +42,7 @@ std::string Group::take_exchanged(int peer) {
 }
 
 void Group::send(messages::Epoch epoch, const messages::Message& message) {
-  for (int peer = 0; peer < channel_.peers(); ++peer) channel_.send(peer, epoch, message);
+  for (int peer = 0; peer < channel_->peers(); ++peer) channel_->send(peer, epoch, message);
 }
 
 void Group::set_receiver(Receiver receiver) {

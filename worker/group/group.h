@@ -16,8 +16,7 @@ class Group {
  public:
   using Receiver = std::function<void(int node, messages::Epoch, messages::Message)>;
 
-  Group(Meeting meeting, const config::WorkerSettings& settings, std::chrono::milliseconds timeout,
-        Shutdown& shutdown);
+  Group(Meeting meeting, const config::WorkerSettings& settings, Shutdown& shutdown);
 
   int nodes() const { return nodes_; }
   bool leads() const { return node_rank_ == 0; }
@@ -57,7 +56,7 @@ class Group {
   std::vector<std::deque<std::string>> exchanged_;  // By peer.
   std::vector<Letter> kept_;
   Receiver receiver_;
-  Channel channel_;
+  std::unique_ptr<Channel> channel_;
   Shutdown::Callback goodbye_;
 };
 

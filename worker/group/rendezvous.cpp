@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "messages/frame.h"
+#include "worker/group/addresses.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -92,8 +93,6 @@ std::vector<messages::GroupTerm> terms_of(const config::WorkerSettings& settings
           {"--fully-sharded", settings.fully_sharded ? "true" : "false"},
           {"--device", device == config::Device::kCpu ? "cpu" : "cuda"},
           {"--dtype", std::string(name_of(setup.pages.dtype))},
-          {"--quantization", setup.spec.quantization.at_load ? setup.spec.quantization.description : "none"},
-          {"--load-format", settings.load_format == config::LoadFormat::kDummy ? "dummy" : "auto"},
           {"--page-tokens", std::to_string(setup.pages.page_tokens)},
           {"--max-step-rows", std::to_string(setup.limits.max_rows)},
           {"--max-running-requests", std::to_string(setup.limits.max_slots)},
@@ -115,7 +114,7 @@ Meeting meet(messages::ConnectionSetup scheduler, const config::RoleSettings& ro
   Meeting meeting{find_address(settings)};
   check_address(meeting.address, role);
   // Every node opens one, so that an address of another host is refused now.
-  const Doorway doorway(meeting.address);
+  meeting.channel = std::make_unique<Channel>(meeting.address, scheduler);
   const bool leads = settings.node_rank == 0;
 
   spdlog::info("node {} of group '{}' is at {}, and waits for all {} nodes", settings.node_rank,
@@ -124,13 +123,12 @@ Meeting meet(messages::ConnectionSetup scheduler, const config::RoleSettings& ro
                                        .nodes = settings.nodes,
                                        .node_rank = settings.node_rank,
                                        .terms = terms_of(settings, setup, device, meeting.address),
-                                       .place = leads ? doorway.place() : messages::MeetingPlace{}});
+                                       .place = leads ? meeting.channel->place() : messages::MeetingPlace{}});
   if (!answer.refusal.empty()) throw InputError(answer.refusal);
-  const std::chrono::milliseconds timeout(scheduler.timeout_ms);
   if (leads) {
-    meeting.sockets = doorway.admit(settings.nodes, timeout);
+    meeting.channel->admit(settings.nodes);
   } else {
-    meeting.sockets.push_back(enter(answer.place, settings.node_rank, timeout));
+    meeting.channel->enter(answer.place, settings.node_rank);
   }
   return meeting;
 }

@@ -1,16 +1,18 @@
 // Finds the other nodes of this worker's group through the scheduler, and connects to them.
 #pragma once
 
+#include <memory>
+
 #include "config/settings.h"
 #include "kernels/backend.h"
 #include "messages/link/connection.h"
-#include "worker/group/sockets.h"
+#include "worker/group/channel.h"
 
 namespace lorafleet::worker {
 
 struct Meeting {
-  std::string address;              // This node's.
-  std::vector<Descriptor> sockets;  // On node 0, to each of the others; on those, to node 0.
+  std::string address;  // This node's.
+  std::unique_ptr<Channel> channel;
 };
 
 // Waits for as long as the scheduler or a node is missing. `setup` is that of any of this node's ranks.

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 
 namespace lorafleet::kernels::cuda {
 namespace {

@@ -28,7 +28,7 @@ void CrashIsolation::on_replica_lost(RoutedReplica& lost, Time now) {
     if (!tracked.touched) continue;
     const messages::Submit& submit = tracked.request.submit;
     if (auto reason = quarantine_.objection_to(submit, now)) {
-      placer_.fail(tracked, status_in_quarantine(submit), std::move(*reason), now);
+      placer_.fail(tracked, kStatusInQuarantine, std::move(*reason), now);
       continue;
     }
     tracked.suspicion.on_crash();
@@ -45,24 +45,13 @@ void CrashIsolation::put_in_quarantine(RoutedRequest& culprit, Time now) {
   // Before a constrained request is admitted, the worker is busy with its constraint.
   const bool compiling =
       submit.constraint.kind != messages::Constraint::Kind::kNone && culprit.stage == Stage::kWaiting;
-  if (submit.adapters.empty() || compiling) {
-    log_request(
-        spdlog::level::warn, submit.trace,
-        "the request crashed a worker while it ran alone: it is quarantined for tenant '{}' for {} ms",
-        submit.tenant, quarantine_time_.count());
-    quarantine_.add_request(submit, until);
-  } else {
-    for (const messages::AdapterChoice& choice : submit.adapters) {
-      log_request(spdlog::level::warn, submit.trace,
-                  "the request crashed a worker while it ran alone: adapter {} is quarantined for "
-                  "tenant '{}' for {} ms",
-                  choice.digest, submit.tenant, quarantine_time_.count());
-      quarantine_.add_adapter(submit.tenant, choice.digest, until);
-    }
-  }
+  log_request(spdlog::level::warn, submit.trace,
+              "the request crashed a worker while it ran alone: it is quarantined for tenant '{}' for {} ms",
+              submit.tenant, quarantine_time_.count());
+  quarantine_.add(submit, !compiling, until);
   const std::string tenant = submit.tenant;
   placer_.fail(
-      culprit, status_in_quarantine(submit),
+      culprit, kStatusInQuarantine,
       quarantine_.objection_to(submit, now).value_or("this request crashed a worker while it ran alone"),
       now);
 
@@ -73,7 +62,7 @@ void CrashIsolation::put_in_quarantine(RoutedRequest& culprit, Time now) {
     const bool sound = tracked.request.generated() > 0 && !tracked.suspicion.implicated();
     if (auto reason = other.tenant != tenant || sound ? std::nullopt : quarantine_.objection_to(other, now)) {
       placer_.withdraw(tracked);
-      placer_.fail(tracked, status_in_quarantine(other), std::move(*reason), now);
+      placer_.fail(tracked, kStatusInQuarantine, std::move(*reason), now);
     }
   }
 }

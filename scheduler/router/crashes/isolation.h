@@ -22,6 +22,7 @@ class CrashIsolation {
   // Isolates the next suspect, if none is isolated. Call it after whatever may have made that possible.
   void advance(Time now);
 
+  Quarantine& quarantine() { return quarantine_; }
   const Quarantine& quarantine() const { return quarantine_; }
   std::optional<Time> paused_until() const { return paused_until_; }
 

@@ -19,60 +19,79 @@ std::string hash_of(const messages::Submit& submit) {
   return sha.add(submit.constraint.text).finish();
 }
 
-}  // namespace
-
-void Quarantine::add_adapter(const std::string& tenant, const std::string& digest, Time until) {
-  adapters_[{tenant, digest}] = until;
+int64_t seconds_until(Time time, Time now) {
+  return std::chrono::ceil<std::chrono::seconds>(time - now).count();
 }
 
-void Quarantine::add_request(const messages::Submit& submit, Time until) {
-  requests_[{submit.tenant, hash_of(submit)}] = until;
+}  // namespace
+
+bool Quarantine::Entry::has(const std::string& digest) const {
+  return std::ranges::count(digests, digest) > 0;
+}
+
+void Quarantine::add(const messages::Submit& submit, bool adapters_may_be_cause, Time until) {
+  Entry added{.tenant = submit.tenant, .request = hash_of(submit), .until = until};
+  for (const messages::AdapterChoice& choice : submit.adapters) {
+    if (!adapters_may_be_cause) break;
+    added.digests.push_back(choice.digest);
+    const auto has_it_too = [&](const Entry& entry) {
+      return entry.tenant == submit.tenant && entry.has(choice.digest);
+    };
+    if (std::ranges::any_of(entries_, has_it_too))
+      entries_.push_back({.tenant = submit.tenant, .digests = {choice.digest}, .until = until});
+  }
+  entries_.push_back(std::move(added));
+}
+
+size_t Quarantine::lift(const messages::LiftQuarantine& call) {
+  return std::erase_if(entries_, [&](const Entry& entry) {
+    return (call.tenant.empty() || entry.tenant == call.tenant) &&
+           (call.digests.empty() ||
+            std::ranges::any_of(call.digests, [&](const auto& digest) { return entry.has(digest); }));
+  });
 }
 
 std::optional<std::string> Quarantine::objection_to(const messages::Submit& submit, Time now) const {
-  const auto seconds_left = [&](const Entries& entries, const std::string& key) {
-    const auto found = entries.find({submit.tenant, key});
-    return found == entries.end() ? 0 : std::chrono::ceil<std::chrono::seconds>(found->second - now).count();
-  };
-  if (!adapters_.empty()) {
-    for (const messages::AdapterChoice& choice : submit.adapters) {
-      if (const auto left = seconds_left(adapters_, choice.digest); left > 0) {
-        return fmt::format(
-            "the adapter with digest {} crashed a worker while it ran alone, and is quarantined for {} s "
-            "more",
-            choice.digest, left);
-      }
+  std::string hash;
+  for (const Entry& entry : entries_) {
+    if (entry.tenant != submit.tenant || entry.until <= now) continue;
+    std::string what;
+    if (!entry.request.empty()) {
+      if (hash.empty()) hash = hash_of(submit);
+      if (entry.request == hash) what = "this request";
+    } else if (std::ranges::count(submit.adapters, entry.digests.front(), &messages::AdapterChoice::digest) >
+               0) {
+      what = "the adapter with digest " + entry.digests.front();
     }
-  }
-  if (const auto left = requests_.empty() ? 0 : seconds_left(requests_, hash_of(submit)); left > 0) {
-    return fmt::format("this request crashed a worker while it ran alone, and is quarantined for {} s more",
-                       left);
+    if (what.empty()) continue;
+    return fmt::format(
+        "{} crashed a worker while it ran alone, and is quarantined for {} s more; an operator can end that "
+        "with `lorafleet quarantine lift`",
+        what, seconds_until(entry.until, now));
   }
   return std::nullopt;
 }
 
 bool Quarantine::holds_for_anyone(const std::string& digest) const {
-  return std::ranges::any_of(adapters_, [&](const auto& entry) { return entry.first.second == digest; });
+  return std::ranges::any_of(entries_, [&](const Entry& entry) { return entry.has(digest); });
 }
 
 void Quarantine::expire(Time now) {
-  for (Entries* entries : {&adapters_, &requests_})
-    std::erase_if(*entries, [now](const auto& entry) { return entry.second <= now; });
+  std::erase_if(entries_, [now](const Entry& entry) { return entry.until <= now; });
 }
 
 std::optional<Time> Quarantine::next_expiry() const {
-  std::optional<Time> next;
-  for (const Entries* entries : {&adapters_, &requests_}) {
-    for (const auto& [key, until] : *entries) next = std::min(next.value_or(until), until);
-  }
-  return next;
+  return entries_.empty() ? std::nullopt
+                          : std::optional(std::ranges::min_element(entries_, {}, &Entry::until)->until);
 }
 
-std::vector<messages::Quarantined> Quarantine::list() const {
+std::vector<messages::Quarantined> Quarantine::list(Time now) const {
   std::vector<messages::Quarantined> all;
-  all.reserve(adapters_.size() + requests_.size());
-  for (const auto& [key, until] : adapters_) all.push_back({key.first, key.second});
-  for (const auto& [key, until] : requests_) all.push_back({key.first, ""});
+  all.reserve(entries_.size());
+  for (const Entry& entry : entries_) {
+    all.push_back({entry.tenant, entry.digests.empty() ? "" : entry.digests.front(), entry.request.empty(),
+                   seconds_until(entry.until, now)});
+  }
   return all;
 }
 

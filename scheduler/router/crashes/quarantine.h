@@ -1,7 +1,6 @@
-// The adapters and requests that a tenant may not use for a while, because they crashed a worker alone.
+// The requests and adapters that a tenant may not use for a while, because they crashed workers alone.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,14 +10,16 @@
 
 namespace lorafleet::scheduler {
 
-// A client may come back later, but a job should not try its line again.
-inline int status_in_quarantine(const messages::Submit& submit) { return submit.background ? 400 : 503; }
+// So a client may come back later, and a job's line waits.
+inline constexpr int kStatusInQuarantine = 503;
 
 class Quarantine {
  public:
-  void add_adapter(const std::string& tenant, const std::string& digest, Time until);
-  // Bars that tenant's requests with the same prompt, adapters and constraint.
-  void add_request(const messages::Submit& submit, Time until);
+  // Bars that tenant's requests with the same prompt, adapters and constraint. If `adapters_may_be_cause`, an
+  // adapter that another barred request has too is barred whole.
+  void add(const messages::Submit& submit, bool adapters_may_be_cause, Time until);
+  // Returns how many entries it has ended.
+  size_t lift(const messages::LiftQuarantine& call);
 
   // Why the request may not run, if it may not.
   std::optional<std::string> objection_to(const messages::Submit& submit, Time now) const;
@@ -26,13 +27,19 @@ class Quarantine {
 
   void expire(Time now);
   std::optional<Time> next_expiry() const;
-  std::vector<messages::Quarantined> list() const;
+  std::vector<messages::Quarantined> list(Time now) const;
 
  private:
-  using Entries = std::map<std::pair<std::string, std::string>, Time>;
+  struct Entry {
+    std::string tenant;
+    std::string request;               // Its hash. Empty for a whole adapter.
+    std::vector<std::string> digests;  // Of the adapters that may be the cause.
+    Time until;
 
-  Entries adapters_;  // By tenant and digest.
-  Entries requests_;  // By tenant and hash.
+    bool has(const std::string& digest) const;
+  };
+
+  std::vector<Entry> entries_;
 };
 
 }  // namespace lorafleet::scheduler

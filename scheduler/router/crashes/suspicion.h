@@ -13,8 +13,7 @@ class Suspicion {
     tokens_ = 0;
   }
 
-  // Returns whether the request is now taken for the cause. One such crash may be chance, which would cost a
-  // tenant its adapter.
+  // Returns whether the request is now taken for the cause. One such crash may be chance.
   bool on_crash_alone() {
     tokens_ = 0;
     return ++crashes_alone_ == 2;

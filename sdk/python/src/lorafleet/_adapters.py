@@ -97,13 +97,11 @@ class Adapters(Resource[AnyClient]):
 
     @operation
     async def rollback(self, name: str) -> Adapter:
-        """Activates the newest servable version that is older than the active one, and ends any canary."""
+        """Activates the version that was active before this one, and ends any canary."""
         adapter = Adapter.model_validate(await self._get(route_to(name)))
-        active = adapter.active_version or 0
-        older = [kept.version for kept in adapter.versions if kept.version < active and not kept.error]
-        if not older:
+        if not adapter.active_version or not adapter.replaced:
             raise ValueError(f"{name!r} has no version to roll back to")
-        return await self._change(name, active_version=max(older), canary_version=None)
+        return await self._change(name, active_version=adapter.replaced, canary_version=None)
 
     @operation
     async def canary(self, name: str, version: int | None = None, *, share: float) -> Adapter:

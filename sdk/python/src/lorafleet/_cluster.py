@@ -32,6 +32,11 @@ class Cluster(Resource[AnyClient]):
     async def undrain(self, replica: str) -> None:
         await self._post("drain", replica=replica, undo=True)
 
+    @operation
+    async def lift_quarantine(self, adapter: str | None = None) -> None:
+        """Ends the quarantines of one adapter, or all of them."""
+        await self._post("lift", adapter=adapter)
+
     async def _post(self, action: str, **body: object) -> None:
         await settle(self._client.post(f"/cluster/{action}", cast_to=object, body=body))
 

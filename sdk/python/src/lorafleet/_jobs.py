@@ -66,7 +66,7 @@ def open_lines(lines: Lines, stack: contextlib.ExitStack) -> tuple[str, IO[bytes
 def endpoint_in(file: IO[bytes]) -> str:
     """A bad line is for the server to report, so it is passed over."""
     try:
-        for text in file:
+        for text in (line for lines in file for line in lines.splitlines()):
             with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
                 line = json.loads(text)
                 if (route := line.get("url") or route_of(line["body"])) in ROUTES:

@@ -23,6 +23,10 @@ class AdapterVersion(BaseModel):
     """The replicas that have it in their pools. Only an operator is told."""
     error: str | None = None
     """Why it is not served."""
+    served: bool = False
+    """It has been active or the canary."""
+    replaced: int | None = None
+    """The version that was active before it."""
 
 
 class Adapter(AdapterVersion):
@@ -99,6 +103,9 @@ class Quarantined(BaseModel):
     tenant: str | None
     digest: str | None
     adapters: list[str]
+    scope: str
+    """Either one "request" is barred, or all for the "adapter"."""
+    seconds_left: int
 
 
 class ClusterStatus(BaseModel):

@@ -1,5 +1,5 @@
 // Each thread takes the next index that no other has taken.
-#include "base/parallel.h"
+#include "base/threads/parallel.h"
 
 #include <algorithm>
 #include <atomic>

@@ -1,5 +1,5 @@
 // Gives each kind of error its status.
-#include "scheduler/store/refusal.h"
+#include "scheduler/storage/refusal.h"
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
@@ -20,21 +20,26 @@ int status_of(const std::exception& error) {
   return dynamic_cast<const InputError*>(&error) != nullptr ? 400 : 500;
 }
 
-bool lacks_space(const std::error_code& code) {
-  return code == std::errc::no_space_on_device || code == std::errc::file_too_large || code.value() == EDQUOT;
-}
-
 }  // namespace
+
+bool is_full_disk(const std::exception& error) {
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  return system != nullptr &&
+         (system->code() == std::errc::no_space_on_device || system->code() == std::errc::file_too_large ||
+          system->code().value() == EDQUOT);
+}
 
 messages::CallReply refusal(messages::CallId call, std::string_view failure, const std::exception& error) {
   messages::CallReply reply{call, status_of(error), fmt::format("{}: {}", failure, error.what())};
-  if (const auto* system = dynamic_cast<const std::system_error*>(&error);
-      system && lacks_space(system->code())) {
+  if (is_full_disk(error)) {
     reply.status = 507;
-    reply.message = fmt::format("{}: the disk of the scheduler's --data-dir is full ({})", failure,
-                                system->code().message());
+    reply.message =
+        fmt::format("{}: the disk of the scheduler's --data-dir is full; delete files or adapters", failure);
+  } else if (const auto* system = dynamic_cast<const std::system_error*>(&error)) {
+    spdlog::error("{}", error.what());
+    reply.message = fmt::format("{}: {}", failure, system->code().message());  // Without the server's paths.
   }
-  if (reply.status >= 500) spdlog::error("{}", reply.message);
+  if (reply.status >= 500 && reply.status != 503) spdlog::error("{}", reply.message);
   return reply;
 }
 

@@ -1,5 +1,5 @@
 // Runs posted tasks.
-#include "base/task_queue.h"
+#include "base/threads/task_queue.h"
 
 namespace lorafleet {
 

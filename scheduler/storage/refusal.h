@@ -20,6 +20,8 @@ class StatusError : public InputError {
   int status_;
 };
 
+bool is_full_disk(const std::exception& error);
+
 // "FAILURE: the error's message", with the status that suits the error.
 messages::CallReply refusal(messages::CallId call, std::string_view failure, const std::exception& error);
 
