@@ -62,7 +62,10 @@ VALID = [
     (text(maxLength=200), [r'"He said \"no\" twice"', r'"two\nlines"', r'"\u00e9\\"', '""']),
     (text(minLength=3, maxLength=3), [r'"\"\t\ud83d\ude00"', '"é😀a"']),
     (number(minimum=0), ["3e-5", "0.00000025", "0", "1E+30", "12.5e3", "123456789012345678901234567890"]),
-    (number(minimum=-1, exclusiveMaximum=1), ["-1", "-1.0", "9.99e-1", "0.9999999999", "-1e0", "0.0"]),
+    (
+        number(minimum=-1, exclusiveMaximum=1),
+        ["-1", "-1.0", "9.99e-1", "0.9999999999", "-1e0", "0.0", "5e-324"],
+    ),
     (text(pattern=r"\S"), ['"two words"', r'" \"a\" "']),
     (text(pattern="^https://"), ['"https://example.org/é"']),
     (text(pattern='a"b$'), [r'"xa\"b"']),

@@ -14,7 +14,7 @@ namespace {
 using Choices = std::vector<std::string>;
 
 constexpr int kAnyDecimals = 1000;
-constexpr int kLeastExponent = -323;  // Those of a double.
+constexpr int kLeastExponent = -324;  // Those of a double.
 constexpr int kMostExponent = 308;
 constexpr double kMaxListedMultiples = 2000;
 constexpr double kMaxDivisor = 1024;
