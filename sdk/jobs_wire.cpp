@@ -69,7 +69,8 @@ std::string endpoint_in(const std::filesystem::path& lines) {
   std::ifstream file(lines, std::ios::binary);
   for (std::istreambuf_iterator<char> next(file), end; next != end;) {
     std::string line;
-    for (char byte = 0; next != end && (byte = *next++) != '\n' && byte != '\r';) line += byte;
+    for (; next != end && *next != '\n' && *next != '\r'; ++next) line += *next;
+    if (next != end) ++next;
     const Json json = Json::parse(line, nullptr, false);
     const Json& url = member(json, "url");
     if (url == kChatRoute || url == kCompletionsRoute) return url.get<std::string>();

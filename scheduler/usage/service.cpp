@@ -14,7 +14,7 @@ constexpr int64_t kPruneEveryS = 60;
 
 void UsageService::restore(const std::filesystem::path& file) {
   const std::scoped_lock lock(mutex_);
-  Ledger{file};  // Brings it up to date, or refuses it.
+  std::make_unique<Ledger>(file).reset();  // Brings it up to date, or refuses it.
   (ledger_ ? *ledger_ : ledger_.emplace(file_)).restore(file);
 }
 

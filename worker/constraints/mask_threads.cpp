@@ -202,7 +202,7 @@ MaskThreads::MaskThreads() : shared_(std::make_shared<Shared>()) {
 }
 
 // A thread that has left its lane may go on for any time. It owns all that it uses.
-MaskThreads::~MaskThreads() {
+MaskThreads::~MaskThreads() {  // NOLINT(bugprone-exception-escape): no thread starts once it is stopping.
   std::unique_lock lock(shared_->mutex);
   shared_->stopping = true;
   for (std::condition_variable* waiters : {&shared_->quick.posted, &shared_->slow.posted, &shared_->sat_out})
