@@ -330,13 +330,33 @@ Table node_settings(WorkerSettings& worker) {
 }  // namespace
 
 std::string_view command_name(Command command) {
-  constexpr std::array kNames = {
-      "serve",          "gateway",         "scheduler",    "worker",           "bench",
-      "adapter check",  "adapter add",     "adapter list", "adapter activate", "adapter remove",
-      "adapter merge",  "adapter unmerge", "backup",       "restore",          "chat",
-      "status",         "drain",           "usage",        "batch submit",     "batch run",
-      "batch list",     "batch show",      "batch cancel", "batch results",    "quarantine list",
-      "quarantine lift"};
+  constexpr std::array kNames = {"serve",
+                                 "gateway",
+                                 "scheduler",
+                                 "worker",
+                                 "bench",
+                                 "adapter check",
+                                 "adapter add",
+                                 "adapter list",
+                                 "adapter activate",
+                                 "adapter rollback",
+                                 "adapter remove",
+                                 "adapter merge",
+                                 "adapter unmerge",
+                                 "backup",
+                                 "restore",
+                                 "chat",
+                                 "status",
+                                 "drain",
+                                 "usage",
+                                 "batch submit",
+                                 "batch run",
+                                 "batch list",
+                                 "batch show",
+                                 "batch cancel",
+                                 "batch results",
+                                 "quarantine list",
+                                 "quarantine lift"};
   return kNames.at(static_cast<size_t>(command));
 }
 

@@ -22,6 +22,7 @@ enum class Command {
   kAdd,
   kList,
   kActivate,
+  kRollback,
   kRemove,
   kMerge,
   kUnmerge,

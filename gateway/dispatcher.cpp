@@ -142,7 +142,12 @@ void Dispatcher::admit(const http::Request& request, Caller& caller) const {
   if (is_probe(request) && request.path != "/metrics") return;
   if (!services_.keys.has_keys()) require_own_site(request, allowed_hosts_, services_.is_private);
   if (request.path == kOpenapiPath) return;  // Tools that show it send no key.
-  caller = services_.keys.identify(request.header("authorization"));
+  // Anthropic's clients send the key in a header of their own.
+  const std::string_view authorization = request.header("authorization");
+  const std::string_view own_header = request.header("x-api-key");
+  caller = services_.keys.identify(authorization.empty() && !own_header.empty()
+                                       ? "Bearer " + std::string(own_header)
+                                       : std::string(authorization));
   const Route* route = find_route(request);
   const Role needed = is_probe(request) ? Role::kOperator : route != nullptr ? route->role : Role::kUser;
   if (caller.role < needed) {

@@ -18,6 +18,7 @@ Exit check(const Options& options);
 Exit add(const Options& options);
 Exit list(const Options& options);
 Exit activate(const Options& options);
+Exit rollback(const Options& options);
 Exit remove(const Options& options);
 Exit merge(const Options& options);
 Exit unmerge(const Options& options);

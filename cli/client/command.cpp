@@ -45,6 +45,9 @@ constexpr auto kEntries = std::to_array<Entry>({
      "  lorafleet adapter activate NAME@VERSION --canary SHARE             gives it a share of NAME's requests\n"
      "  lorafleet adapter activate NAME --no-canary | --disable | --enable\n",
      "Running requests end on the version that they started with. Activating the canary version ends the canary."},
+    {kRollback, rollback,
+     "  lorafleet adapter rollback NAME                                    returns to the version that was active before\n",
+     "It ends any canary. A second rollback goes further back."},
     {kRemove, remove,
      "  lorafleet adapter remove   NAME[@VERSION]...                       deletes all versions, or one\n",
      "The active and the canary version go only with the whole name."},

@@ -186,8 +186,8 @@ config::Table make_table(Options& options) {
   add({kBatchShow, kBatchResults}, {{"wait", toggle(options.wait), "Wait until the job has ended"}});
   add({kBatchList}, {{"limit", count(options.limit, 1, INT_MAX), "The most jobs to list"}});
   sdk::Server& server = options.server;
-  add({kList, kActivate, kRemove, kAdd, kUsage, kBatchSubmit, kBatchRun, kBatchList, kBatchShow, kBatchCancel,
-       kBatchResults, kChat, kQuarantineLift},
+  add({kList, kActivate, kRollback, kRemove, kAdd, kUsage, kBatchSubmit, kBatchRun, kBatchList, kBatchShow,
+       kBatchCancel, kBatchResults, kChat, kQuarantineLift},
       {{"tenant", text(server.tenant, "NAME"), "The tenant that an operator's key acts for"}});
   add({options.command == kCheck ? kAdd : options.command},
       {{"url", parsed(server.url, ValueKind::kText, "URL", server.url, config::parse_url), "The server"},

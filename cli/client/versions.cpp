@@ -1,4 +1,4 @@
-// `lorafleet adapter list`, `activate` and `remove`: a server's names and their versions.
+// `lorafleet adapter list`, `activate`, `rollback` and `remove`: a server's names and their versions.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -144,6 +144,24 @@ Exit activate(const Options& options) {
   options.require(operands.size() == 1 || operands.size() == 2, "one NAME@VERSION");
   const auto [name, version] = parse_id(fmt::format("{}", fmt::join(operands, "@")));
   const sdk::Adapter adapter = sdk::Client(options.server).change_adapter(name, change_of(options, version));
+  print_output("{}\n", options.json ? adapter.json : describe(adapter));
+  return Exit::kDone;
+}
+
+Exit rollback(const Options& options) {
+  options.require(options.operands.size() == 1 && !parse_id(options.operands.front()).version,
+                  "one NAME, without a version");
+  const std::string& name = options.operands.front();
+  sdk::Client client(options.server);
+  const sdk::Adapter before = client.adapter(name);
+  if (!before.active_version || !before.shown.replaced) {
+    print_error(
+        fmt::format("{0} has no version to roll back to; `lorafleet adapter list {0}` shows its versions",
+                    one_line(name)));
+    return Exit::kRefused;
+  }
+  const sdk::Adapter adapter =
+      client.change_adapter(name, {.active_version = before.shown.replaced, .end_canary = true});
   print_output("{}\n", options.json ? adapter.json : describe(adapter));
   return Exit::kDone;
 }

@@ -43,8 +43,8 @@ ApiError ApiError::retry_after(int64_t seconds) const {
   return error;
 }
 
-std::string ApiError::json() const {
-  return fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})", json_string(what()),
+std::string ApiError::member() const {
+  return fmt::format(R"("error":{{"message":{},"type":"{}","param":{},"code":{}}})", json_string(what()),
                      type_of(status_), param_.empty() ? "null" : json_string(param_), status_);
 }
 

@@ -23,7 +23,8 @@ class ApiError : public InputError {
   ApiError retry_after(int64_t seconds) const;
 
   int status() const { return status_; }
-  std::string json() const;
+  std::string member() const;  // "error":{...}
+  std::string json() const { return "{" + member() + "}"; }
   http::Response response() const;
 
  private:

@@ -34,6 +34,8 @@ Field Field::parse_object(std::string_view text, int max_depth) {
   return body;
 }
 
+Field Field::of(Json body) { return {std::make_shared<const Json>(std::move(body)), ""}; }
+
 bool Field::present() const { return value_ && !value_->is_null(); }
 bool Field::is_string() const { return value_ && value_->is_string(); }
 bool Field::is_list() const { return value_ && value_->is_array(); }

@@ -18,6 +18,7 @@ class Field {
  public:
   // `text` must hold a JSON object, nested no deeper than `max_depth`.
   static Field parse_object(std::string_view text, int max_depth);
+  static Field of(nlohmann::ordered_json body);
 
   const std::string& name() const { return name_; }  // Such as "messages[2].content".
   bool present() const;

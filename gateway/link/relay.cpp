@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/logging.h"
+#include "base/sha.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -85,7 +86,12 @@ void Relay::park(Parked parked) {
 }
 
 ResolvedAdapters Relay::resolve(const ModelChoice& choice) {
-  return catalog_.resolve(choice, [this] { return std::uniform_real_distribution<double>()(random_); });
+  return catalog_.resolve(choice, [&] {
+    if (choice.user.empty()) return std::uniform_real_distribution<double>()(random_);
+    // The same at every gateway, and after every restart.
+    const std::string hash = Sha(Sha::Kind::kSha256).add(choice.model + "\n" + choice.user).finish();
+    return static_cast<double>(std::stoull(hash.substr(0, 8), nullptr, 16)) * 0x1p-32;
+  });
 }
 
 void Relay::abandon(Generation& generation) {

@@ -25,6 +25,7 @@ struct ModelChoice {
   std::string model;
   std::vector<StackEntry> stack;
   std::string tenant;  // Who asks.
+  std::string user;    // On whose behalf. It may be empty.
 };
 
 struct ResolvedAdapters {

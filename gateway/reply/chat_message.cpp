@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <random>
+#include <tuple>
 #include <utility>
 
 #include "gateway/api/json_text.h"
@@ -18,6 +19,8 @@ ChatMessage::ChatMessage(const GenerationRequest& request) : request_(request) {
 std::string ChatMessage::push(std::string_view piece, bool last) {
   std::string answer = splitter_ ? splitter_->push(piece) : std::string(piece);
   if (splitter_ && last) answer += splitter_->finish();
+  has_answer_ = has_answer_ || !answer.empty();
+  if (!has_answer_) ++pieces_before_answer_;
   if (!parser_) content_ += answer;
   if (parser_) parser_->push(answer);
   if (parser_ && last) parser_->finish();
@@ -39,40 +42,45 @@ std::string ChatMessage::new_id() const {
   return id;
 }
 
-// Under vLLM's name, and under SGLang's.
-std::string ChatMessage::take_thought() {
-  const std::string thought = splitter_ ? splitter_->take_thought() : "";
-  if (!splitter_ || !request_.reply.reasoning || (thought.empty() && request_.reply.stream)) return "";
-  return fmt::format(R"(,"reasoning":{0},"reasoning_content":{0})",
-                     thought.empty() ? "null" : json_string(thought));
+MessageNews ChatMessage::take_news() {
+  MessageNews news{.thought = splitter_ ? splitter_->take_thought() : "",
+                   .text = std::exchange(content_, {})};
+  has_thought_ = has_thought_ || !news.thought.empty();
+  if (!request_.reply.reasoning) news.thought.clear();
+  if (!parser_) return news;
+  const auto& [text, calls] = std::tie(parser_->reply().text, parser_->reply().calls);
+  news.text = text.substr(std::exchange(taken_text_, text.size()));
+  if (taken_calls_ > 0) news.more_arguments = calls[taken_calls_ - 1].arguments.substr(taken_arguments_);
+  for (; taken_calls_ < calls.size(); ++taken_calls_)
+    news.calls.push_back({new_id(), calls[taken_calls_].name, calls[taken_calls_].arguments});
+  if (!calls.empty()) taken_arguments_ = calls.back().arguments.size();
+  return news;
 }
 
-std::string ChatMessage::take_calls() {
-  const std::vector<text::ToolCall>& calls = parser_->reply().calls;
+std::string ChatMessage::calls_member(const MessageNews& news) const {
+  size_t index = taken_calls_ - news.calls.size();
   std::string items;
-  if (taken_calls_ > 0 && calls[taken_calls_ - 1].arguments.size() > taken_arguments_) {
-    items = fmt::format(
-        R"({{"index":{},"function":{{"arguments":{}}}}})", taken_calls_ - 1,
-        json_string(std::string_view(calls[taken_calls_ - 1].arguments).substr(taken_arguments_)));
+  if (!news.more_arguments.empty())
+    items = fmt::format(R"({{"index":{},"function":{{"arguments":{}}}}})", index - 1,
+                        json_string(news.more_arguments));
+  for (const auto& [id, name, arguments] : news.calls) {
+    append_item(items,
+                fmt::format(R"({{{}"id":"{}","type":"function","function":{{"name":{},"arguments":{}}}}})",
+                            request_.reply.stream ? fmt::format(R"("index":{},)", index++) : "", id,
+                            json_string(name), json_string(arguments)));
   }
-  for (; taken_calls_ < calls.size(); ++taken_calls_) {
-    append_item(
-        items,
-        fmt::format(R"({{{}"id":"{}","type":"function","function":{{"name":{},"arguments":{}}}}})",
-                    request_.reply.stream ? fmt::format(R"("index":{},)", taken_calls_) : "", new_id(),
-                    json_string(calls[taken_calls_].name), json_string(calls[taken_calls_].arguments)));
-  }
-  if (!calls.empty()) taken_arguments_ = calls.back().arguments.size();
   return items.empty() ? "" : fmt::format(R"(,"tool_calls":[{}])", items);
 }
 
 std::string ChatMessage::take_members() {
-  if (!parser_) return R"("content":)" + json_string(std::exchange(content_, {})) + take_thought();
-  const std::string& text = parser_->reply().text;
-  const std::string_view news = std::string_view(text).substr(std::exchange(taken_text_, text.size()));
-  const bool no_content = news.empty() && (request_.reply.stream || !calls().empty());
-  return fmt::format(R"("content":{}{}{})", no_content ? "null" : json_string(news), take_thought(),
-                     take_calls());
+  const MessageNews news = take_news();
+  const bool no_content = parser_ && news.text.empty() && (request_.reply.stream || !calls().empty());
+  std::string members = R"("content":)" + (no_content ? "null" : json_string(news.text));
+  // Under vLLM's name, and under SGLang's.
+  if (splitter_ && request_.reply.reasoning && !(news.thought.empty() && request_.reply.stream))
+    members += fmt::format(R"(,"reasoning":{0},"reasoning_content":{0})",
+                           news.thought.empty() ? "null" : json_string(news.thought));
+  return members + calls_member(news);
 }
 
 }  // namespace lorafleet::gateway

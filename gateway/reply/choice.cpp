@@ -166,10 +166,30 @@ std::string Choice::text_member() {
                      message_ ? message_->take_members() : R"("content":)" + text);
 }
 
+MessageNews Choice::take_news() {
+  delivered_ = 0;
+  taken_tokens_ = generated_.size();
+  return message_ ? message_->take_news() : MessageNews{.text = std::exchange(text_, {})};
+}
+
+ReplyEnd Choice::how_it_ended() const {
+  ReplyEnd end{.thinking_tokens = message_ ? std::min(message_->thinking_pieces(), generated()) : 0};
+  if (finish_ != Finish::kStop) {
+    end.reason = ReplyEnd::Reason::kLength;
+  } else if (const std::string* stop = stop_strings_.found()) {
+    end.stop_string = *stop;
+  } else if (message_ && !message_->calls().empty()) {
+    end.reason = ReplyEnd::Reason::kCalls;
+  }
+  return end;
+}
+
 std::string_view Choice::finish_reason() const {
-  if (finish_ != Finish::kStop) return finish_ == Finish::kNone ? "null" : R"("length")";
-  return message_ && !message_->calls().empty() && stop_strings_.found() == nullptr ? R"("tool_calls")"
-                                                                                    : R"("stop")";
+  if (!finished()) return "null";
+  const ReplyEnd::Reason reason = how_it_ended().reason;
+  return reason == ReplyEnd::Reason::kLength  ? R"("length")"
+         : reason == ReplyEnd::Reason::kCalls ? R"("tool_calls")"
+                                              : R"("stop")";
 }
 
 std::string Choice::take_json() {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "gateway/reply/block_writer.h"
 #include "gateway/reply/chat_message.h"
 #include "gateway/reply/logprobs.h"
 #include "gateway/reply/stop_strings.h"
@@ -28,6 +29,8 @@ class Choice {
 
   // The JSON of what is new since the last call: an item of a reply's `choices`.
   std::string take_json();
+  MessageNews take_news();  // The same, for a BlockWriter.
+  ReplyEnd how_it_ended() const;
   size_t untaken_bytes() const { return text_.size() + logprobs_.bytes(); }
   // Nothing is sent before the first token, not even an echoed prompt.
   bool has_news() const { return finished() || taken_tokens_ < generated_.size(); }

@@ -51,9 +51,14 @@ Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedMo
 void Generation::begin() {
   const std::string id = (request_.api == Api::kChat ? "chatcmpl-" : "cmpl-") +
                          request_.id.value_or(fmt::format("{:016x}", first_id_));
-  heading_ = fmt::format(R"("id":{},"object":"{}","created":{},"model":{},"adapter_versions":{})",
-                         json_string(id), object_of(request_), std::time(nullptr),
-                         json_string(request_.model), json_strings(adapters_.versions));
+  const std::string weights = fmt::format(R"("model":{},"adapter_versions":{})", json_string(request_.model),
+                                          json_strings(adapters_.versions));
+  heading_ = fmt::format(R"("id":{},"object":"{}","created":{},{})", json_string(id), object_of(request_),
+                         std::time(nullptr), weights);
+  if (const Dialect dialect = request_.reply.dialect; dialect != Dialect::kChat) {
+    const auto make_writer = dialect == Dialect::kResponses ? make_responses_writer : make_anthropic_writer;
+    blocks_ = make_writer(request_, {fmt::format("{:016x}", first_id_), weights});
+  }
   meter_.begin(prompt_tokens_);
 }
 
@@ -115,7 +120,10 @@ void Generation::count_held_bytes() {
 }
 
 void Generation::publish(Choice& choice, Time now) {
-  if (request_.reply.stream && choice.has_news()) {
+  if (blocks_ && choice.has_news() && (request_.reply.stream || choice.finished())) {
+    blocks_->add(choice.take_news(), tally());
+    if (request_.reply.stream) send(blocks_->take_events());
+  } else if (request_.reply.stream && choice.has_news()) {
     send_event(envelope(choice.take_json(), request_.reply.continuous_usage));
   }
   if (choice.finished() && --unfinished_ == 0) complete(now);
@@ -124,6 +132,7 @@ void Generation::publish(Choice& choice, Time now) {
 void Generation::complete(Time now) {
   status_ = 200;
   meter_.succeed(now);
+  if (blocks_) return end_blocks();
   if (request_.reply.stream) {
     if (request_.reply.final_usage) send_event(envelope("", true));
     send_event("[DONE]");
@@ -135,13 +144,25 @@ void Generation::complete(Time now) {
   exchange_->reply(json_response(envelope(choices, true)));
 }
 
+void Generation::end_blocks() {
+  blocks_->finish(choices_.front().how_it_ended(), tally());
+  if (!request_.reply.stream) return exchange_->reply(json_response(blocks_->whole()));
+  send(blocks_->take_events());
+  exchange_->finish();
+}
+
 void Generation::fail(const ApiError& error) {
   if (done()) return;
   status_ = error.status();
   meter_.fail(status_);
   if (!streaming_) return exchange_->reply(error.response());
-  send_event(error.json());
-  send_event("[DONE]");
+  if (blocks_) {
+    blocks_->fail(error);
+    send(blocks_->take_events());
+  } else {
+    send_event(error.json());
+    send_event("[DONE]");
+  }
   exchange_->finish();
 }
 
@@ -151,12 +172,12 @@ void Generation::abandon() {
   meter_.fail(status_);
 }
 
-void Generation::send_event(const std::string& json) {
-  std::string event = "data: " + json + "\n\n";
-  if (std::exchange(streaming_, true)) return exchange_->write(event);
+void Generation::send(std::string events) {
+  if (events.empty()) return;
+  if (std::exchange(streaming_, true)) return exchange_->write(events);
   // The second header keeps nginx from holding events back.
   exchange_->start_stream({.content_type = "text/event-stream; charset=utf-8",
-                           .body = std::move(event),
+                           .body = std::move(events),
                            .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
 }
 

@@ -57,7 +57,9 @@ class Generation {
   void publish(Choice& choice, Time now);
   void count_held_bytes();
   void complete(Time now);
-  void send_event(const std::string& json);
+  void send_event(const std::string& json) { send("data: " + json + "\n\n"); }
+  void send(std::string events);
+  void end_blocks();
   std::string envelope(const std::string& choices, bool with_usage) const;
 
   const GenerationRequest request_;
@@ -68,7 +70,8 @@ class Generation {
   Origin origin_;
   RequestMeter meter_;
   uint64_t first_id_ = 0;
-  std::string heading_;  // The members that every chunk repeats.
+  std::string heading_;                  // The members that every chunk repeats.
+  std::unique_ptr<BlockWriter> blocks_;  // Null for a completion, and for a chat of its own dialect.
 
   std::vector<uint64_t> seeds_;  // By prompt.
   std::deque<Choice> choices_;

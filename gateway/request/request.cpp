@@ -125,7 +125,8 @@ void check_fan_out(const GenerationRequest& request) {
 }  // namespace
 
 ModelChoice read_model_choice(const Field& body, const std::string& base_name) {
-  ModelChoice choice{.model = std::string(body["model"].text(kMaxStringBytes).value_or(base_name))};
+  ModelChoice choice{.model = std::string(body["model"].text(kMaxStringBytes).value_or(base_name)),
+                     .user = std::string(body["user"].text(kMaxStringBytes).value_or(""))};
   const Field adapters = body["adapters"];
   for (size_t i = 0; i < adapters.size(kMaxStackedAdapters); ++i) {
     const Field adapter = adapters.item(i);

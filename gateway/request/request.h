@@ -18,6 +18,9 @@ inline constexpr int64_t kMaxSubmittedTokens = int64_t{1} << 22;  // n × the to
 
 enum class Api : uint8_t { kCompletions, kChat };
 
+// The API that a chat came through.
+enum class Dialect : uint8_t { kChat, kResponses, kAnthropic };
+
 struct Prompt {
   std::vector<model::Token> tokens;
   int max_tokens = 0;
@@ -32,6 +35,8 @@ struct ReplyOptions {
   bool token_ids = false;
   bool reasoning = true;
   bool tokens_as_ids = false;  // Log-probabilities name tokens "token_id:N".
+  Dialect dialect = Dialect::kChat;
+  std::string settings;  // The members of a response that repeat its request.
 };
 
 struct TextOptions {

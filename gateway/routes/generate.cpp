@@ -3,6 +3,7 @@
 #include "gateway/routes/generate.h"
 
 #include "gateway/link/text_cache.h"
+#include "gateway/request/dialects.h"
 #include "gateway/routes/tokenize.h"
 
 namespace lorafleet::gateway {
@@ -66,16 +67,22 @@ void start(RelayThread& link, http::Exchange& exchange, const std::shared_ptr<Ge
   link.post([generation](Relay& relay, Time now) { relay.start(generation, now); });
 }
 
-void generate(Api api, const Services& services, const Call& call) {
+void generate(Api api, Dialect dialect, const Services& services, const Call& call) {
   try {
-    const Field body = body_of(services, call);
+    Field body = body_of(services, call);
+    std::string settings;
+    if (dialect == Dialect::kResponses) settings = responses_settings(body);
+    if (dialect != Dialect::kChat)
+      body = dialect == Dialect::kResponses ? chat_of_responses(body) : chat_of_anthropic(body);
     Origin origin = read_origin(call, body);
     origin.replies = services.replies;
     with_model(
         services, call, read_model_choice(body, services.model->name), Purpose::kGenerate,
-        [api, body, origin, &services, exchange = call.exchange, arrival = call.arrival](
-            const TextCache::Model& model, const ResolvedAdapters& adapters) {
+        [api, dialect, settings = std::move(settings), body, origin, &services, exchange = call.exchange,
+         arrival = call.arrival](const TextCache::Model& model, const ResolvedAdapters& adapters) {
           GenerationRequest request = read_request(api, body, *model);
+          request.reply.dialect = dialect;
+          request.reply.settings = settings;
           fit_to_token_limit(request, origin.caller);
           start(services.link, *exchange,
                 std::make_shared<Generation>(std::move(request), model, adapters, exchange, services.metrics,
@@ -89,8 +96,7 @@ void generate(Api api, const Services& services, const Call& call) {
 }
 
 void use_tokenizer(std::string (*json_of)(const Field&, const ServedModel&), const Services& services,
-                   const Call& call) {
-  const Field body = body_of(services, call);
+                   const Call& call, const Field& body) {
   with_model(services, call, read_model_choice(body, services.model->name), Purpose::kTokenize,
              [json_of, body, &services, tenant = call.caller.tenant, exchange = call.exchange](
                  const TextCache::Model& model, const ResolvedAdapters&) {
@@ -101,12 +107,31 @@ void use_tokenizer(std::string (*json_of)(const Field&, const ServedModel&), con
 }  // namespace
 
 void complete_text(const Services& services, const Call& call) {
-  generate(Api::kCompletions, services, call);
+  generate(Api::kCompletions, Dialect::kChat, services, call);
 }
-void complete_chat(const Services& services, const Call& call) { generate(Api::kChat, services, call); }
-void tokenize(const Services& services, const Call& call) { use_tokenizer(tokenize_json, services, call); }
+
+void complete_chat(const Services& services, const Call& call) {
+  generate(Api::kChat, Dialect::kChat, services, call);
+}
+
+void create_response(const Services& services, const Call& call) {
+  generate(Api::kChat, Dialect::kResponses, services, call);
+}
+
+void create_message(const Services& services, const Call& call) {
+  generate(Api::kChat, Dialect::kAnthropic, services, call);
+}
+
+void count_message_tokens(const Services& services, const Call& call) {
+  use_tokenizer(input_tokens_json, services, call, chat_of_anthropic(body_of(services, call)));
+}
+
+void tokenize(const Services& services, const Call& call) {
+  use_tokenizer(tokenize_json, services, call, body_of(services, call));
+}
+
 void detokenize(const Services& services, const Call& call) {
-  use_tokenizer(detokenize_json, services, call);
+  use_tokenizer(detokenize_json, services, call, body_of(services, call));
 }
 
 void show_tokenizer(const Services& services, const Call& call) {

@@ -8,6 +8,9 @@ namespace lorafleet::gateway {
 
 void complete_text(const Services& services, const Call& call);
 void complete_chat(const Services& services, const Call& call);
+void create_response(const Services& services, const Call& call);
+void create_message(const Services& services, const Call& call);
+void count_message_tokens(const Services& services, const Call& call);
 void tokenize(const Services& services, const Call& call);
 void detokenize(const Services& services, const Call& call);
 void show_tokenizer(const Services& services, const Call& call);

@@ -17,6 +17,9 @@ namespace {
 constexpr Route kRoutes[] = {
     {.method = "POST", .path = "/v1/completions", .serve = complete_text, .generates = true},
     {.method = "POST", .path = "/v1/chat/completions", .serve = complete_chat, .generates = true},
+    {.method = "POST", .path = "/v1/responses", .serve = create_response, .generates = true},
+    {.method = "POST", .path = "/v1/messages", .serve = create_message, .generates = true},
+    {"POST", "/v1/messages/count_tokens", count_message_tokens},
     {"GET", "/v1/models", list_models},
     {"GET", kModelPrefix, show_model},
     {"GET", kOpenapiPath, show_openapi},

@@ -17,20 +17,29 @@ std::string special_members(std::string_view name, const std::optional<text::Spe
                      token ? std::to_string(token->id) : "null");
 }
 
-}  // namespace
-
-std::string tokenize_json(const Field& body, const ServedModel& model) {
+std::vector<model::Token> tokens_of(const Field& body, const ServedModel& model) {
   refuse_unsupported(body);
   const bool chat = body["messages"].present();
   if (chat == body["prompt"].present()) throw ApiError(400, "give either prompt or messages", "prompt");
   const text::Tokenizer& tokenizer = model.tokenizer_for(chat ? "messages" : "prompt");
   const std::string text =
       chat ? render_conversation(body, model).prompt : std::string(*body["prompt"].text());
-  const auto tokens = tokenizer.encode(text, read_add_special(chat ? Api::kChat : Api::kCompletions, body));
+  auto tokens = tokenizer.encode(text, read_add_special(chat ? Api::kChat : Api::kCompletions, body));
   if (std::ssize(tokens) > kMaxSubmittedTokens) {
     body[chat ? "messages" : "prompt"].refuse(
         fmt::format("has {} tokens, over the limit of {}", tokens.size(), kMaxSubmittedTokens));
   }
+  return tokens;
+}
+
+}  // namespace
+
+std::string input_tokens_json(const Field& body, const ServedModel& model) {
+  return fmt::format(R"({{"input_tokens":{}}})", tokens_of(body, model).size());
+}
+
+std::string tokenize_json(const Field& body, const ServedModel& model) {
+  const std::vector<model::Token> tokens = tokens_of(body, model);
   return fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", tokens.size(),
                      model.context_length, fmt::join(tokens, ","));
 }

@@ -10,6 +10,7 @@ namespace lorafleet::gateway {
 
 // All throw InputError.
 std::string tokenize_json(const Field& body, const ServedModel& model);
+std::string input_tokens_json(const Field& body, const ServedModel& model);  // Only their number.
 std::string detokenize_json(const Field& body, const ServedModel& model);
 std::string tokenizer_info_json(const ServedModel& model);
 

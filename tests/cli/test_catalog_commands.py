@@ -73,8 +73,11 @@ def test_a_version_is_staged_tried_promoted_and_rolled_back(cli, server, small):
 
     assert cli("adapter", "activate", "story@2").stdout == "story runs version 2\n"
     assert served(server, "story") == "story@2"
-    cli("adapter", "activate", "story", 1)
+    assert cli("adapter", "rollback", "story").stdout == "story runs version 1\n"
     assert served(server, "story") == "story@1"
+    assert "no version to roll back to" in cli("adapter", "rollback", "story", status=1).stderr
+    cli("adapter", "activate", "story", 2)
+    assert served(server, "story") == "story@2"
     assert "9" in cli("adapter", "activate", "story@9", status=1).stderr
 
 

@@ -94,6 +94,11 @@ def test_every_operation_succeeds_with_just_the_fields_that_the_document_lists(s
             assert events and last == "[DONE]"
             for event in events:
                 call.validate(json.loads(event), schemas[chunk])
+    greeting = {"messages": [{"role": "user", "content": "Hello"}]}
+    call("respond", json={"input": "Hello", "max_output_tokens": 4})
+    call("create_message", json=greeting | {"max_tokens": 4})
+    call("count_message_tokens", json=greeting)
+    call("lift", json={})
     call("detokenize", json={"tokens": call("tokenize", json={"prompt": "Hello"})["tokens"]})
 
     call("upload_adapter", "support", content=tar_of(adapters(llama, "tuned")), params={"activate": False})

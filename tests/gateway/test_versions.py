@@ -149,6 +149,20 @@ def test_the_canary_gets_its_share_and_each_reply_names_its_weights(server, name
     assert server.patch(name, active_version=2).json()["canary_version"] is None
 
 
+def test_a_user_stays_on_one_side_of_a_canary_and_joins_it_as_its_share_grows(server, name, two_versions):
+    def on_canary(share):
+        server.patch(name, canary_version=2, canary_share=share).raise_for_status()
+        versions = {
+            user: reply(server, model=name, max_tokens=1, user=str(user))["adapter_versions"]
+            for user in range(60)
+        }
+        return {user for user, used in versions.items() if used == [f"{name}@2"]}
+
+    few = on_canary(0.25)
+    assert 5 < len(few) < 25
+    assert on_canary(0.25) == few < on_canary(0.5)
+
+
 def test_a_disabled_name_serves_nothing_until_it_is_enabled(server, name, two_versions):
     assert server.patch(name, disabled=True).json()["disabled"]
     for fields in ({"model": name}, {"model": f"{name}@2"}, {"adapters": [{"name": name}]}):
