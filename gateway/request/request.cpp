@@ -79,13 +79,16 @@ int read_choice_count(const Field& body) {
   return n;
 }
 
-int read_max_tokens(Api api, const Field& body, const ServedModel& model, int prompt_length) {
+int read_max_tokens(const GenerationRequest& request, const Field& body, const ServedModel& model,
+                    int prompt_length) {
+  const Api api = request.api;
   const int room = model.context_length - prompt_length;
   const Field field = max_tokens_field(body);
   const int fallback = model.default_max_tokens.value_or(api == Api::kChat ? room : kDefaultCompletionTokens);
   const int min_tokens = body["min_tokens"].integer(0, INT_MAX).value_or(0);
-  const int max_tokens = field.integer(api == Api::kChat ? 1 : 0, INT_MAX)
-                             .value_or(std::max({std::min(fallback, room), min_tokens, 1}));
+  int max_tokens = field.integer(api == Api::kChat ? 1 : 0, INT_MAX)
+                       .value_or(std::max({std::min(fallback, room), min_tokens, 1}));
+  if (request.reply.dialect == Dialect::kAnthropic && room > 0) max_tokens = std::min(max_tokens, room);
   if (max_tokens > room) {
     refuse_length(model, field.name(),
                   fmt::format("the request needs {}: {} in the prompt and {} to generate",
@@ -148,7 +151,7 @@ Field max_tokens_field(const Field& body) {
   return body[body["max_completion_tokens"].present() ? "max_completion_tokens" : "max_tokens"];
 }
 
-GenerationRequest read_request(Api api, const Field& body, const ServedModel& model) {
+GenerationRequest read_request(Api api, const Field& body, const ServedModel& model, Dialect dialect) {
   refuse_unsupported(body);
   check_labels(body);
 
@@ -157,12 +160,14 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
                             .model = read_model_choice(body, model.name).model,
                             .n = read_choice_count(body),
                             .priority = body["priority"].integer(INT_MIN, INT_MAX).value_or(0),
-                            .open_ended = !max_tokens_field(body).present(),
+                            // Anthropic's API demands a max_tokens, so its clients send a huge one.
+                            .open_ended = dialect == Dialect::kAnthropic || !max_tokens_field(body).present(),
                             .seed = body["seed"].bits(),
                             .sampling = read_sampling(body, model),
                             .text = read_text_options(api, body, model),
                             .reply = read_reply_options(body),
                             .cache_salt = std::string(body["cache_salt"].text(kMaxStringBytes).value_or(""))};
+  request.reply.dialect = dialect;
   request.sampling.top_logprobs = read_top_logprobs(api, body);
   if (api != Api::kChat && body["thinking_token_budget"].integer(-1, INT_MAX).value_or(-1) >= 0)
     body["thinking_token_budget"].refuse("is for chat");
@@ -180,7 +185,7 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
   }
   check_fan_out(request);
   for (Prompt& prompt : request.prompts) {
-    prompt.max_tokens = read_max_tokens(api, body, model, std::ssize(prompt.tokens));
+    prompt.max_tokens = read_max_tokens(request, body, model, std::ssize(prompt.tokens));
     if (request.score_prompt) prompt.offsets = token_offsets(prompt, model);
   }
   return request;

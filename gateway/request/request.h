@@ -72,6 +72,7 @@ ModelChoice read_model_choice(const Field& body, const std::string& base_name);
 Field max_tokens_field(const Field& body);
 
 // `model` is the one that the body's choice resolves to. Throws InputError.
-GenerationRequest read_request(Api api, const Field& body, const ServedModel& model);
+GenerationRequest read_request(Api api, const Field& body, const ServedModel& model,
+                               Dialect dialect = Dialect::kChat);
 
 }  // namespace lorafleet::gateway

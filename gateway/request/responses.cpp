@@ -61,7 +61,7 @@ Json messages_of_responses(const Field& body) {
   return messages;
 }
 
-const Field& require_function(const Field& tool) {
+Field require_function(Field tool) {
   if (tool["type"].required().text() != "function")
     tool["type"].expected(R"("function", since this server runs no tools itself)");
   return tool;

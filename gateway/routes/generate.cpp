@@ -80,8 +80,7 @@ void generate(Api api, Dialect dialect, const Services& services, const Call& ca
         services, call, read_model_choice(body, services.model->name), Purpose::kGenerate,
         [api, dialect, settings = std::move(settings), body, origin, &services, exchange = call.exchange,
          arrival = call.arrival](const TextCache::Model& model, const ResolvedAdapters& adapters) {
-          GenerationRequest request = read_request(api, body, *model);
-          request.reply.dialect = dialect;
+          GenerationRequest request = read_request(api, body, *model, dialect);
           request.reply.settings = settings;
           fit_to_token_limit(request, origin.caller);
           start(services.link, *exchange,

@@ -82,7 +82,13 @@ def test_a_response_has_thinking_text_and_calls_streamed_or_not(caller):
 
 
 def test_a_message_has_thinking_text_and_calls_streamed_or_not(caller):
-    asked = {"model": BASE, "messages": MESSAGES, "tools": CUSTOM, "max_tokens": 240, "extra_body": SCRIPTED}
+    asked = {
+        "model": BASE,
+        "messages": MESSAGES,
+        "tools": CUSTOM,
+        "max_tokens": 16384,
+        "extra_body": SCRIPTED,
+    }
     with messages(caller).stream(**asked) as stream:
         streamed = stream.get_final_message()
     for message in (messages(caller).create(**asked), streamed):
