@@ -82,6 +82,7 @@ def test_a_request_that_fits_no_empty_pool_gets_400(launcher, llama, large):
         assert len(server.complete(body).tokens) == 24
 
 
+@pytest.mark.slow
 def test_loading_and_unloading_1000_times_fails_no_request_and_leaks_no_page(launcher, llama, adapters, a):
     folders = [adapters(llama, f"churn-{lora_rank}", lora_rank, ["v_proj"]) for lora_rank in (1, 2, 9)]
     server = launcher.serve(llama, *TINY_POOL, *adapter_flags(a))

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 
 from tests.harness.archives import files_of, tar_of
 from tests.harness.checkpoints import random_prompt
@@ -111,6 +112,7 @@ class Soak:
                 samples.append(memory.rss - memory.shared)
 
 
+@pytest.mark.slow
 def test_a_soak_ends_with_flat_memory_and_all_pages_free(launcher, llama, a, b, pytestconfig):
     seconds = pytestconfig.getoption("--soak-seconds")
     timeout = ("--link-timeout-ms", int(1000 * LINK_TIMEOUT_S))
