@@ -25,12 +25,14 @@ TEMPLATES = {
     "content joined as text": "{{ m.role + m.content }}"
     + CALL.replace("ARGUMENTS", "{{ call.function.arguments | tojson }}"),
 }
+# Some templates, DeepSeek's among them, leave it to a system message to describe the tools.
+TOLD_OF_TOOLS = [{"role": "system", "content": f"You may call {CALLS[0][0]}."}, *MESSAGES]
 
 
 def history(arguments, content=None):
     call = {"id": "a1b2c3d4e", "type": "function", "function": {"name": CALLS[0][0], "arguments": arguments}}
     return [
-        *MESSAGES,
+        *TOLD_OF_TOOLS,
         {"role": "assistant", "content": content, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "12 °C"},
     ]
@@ -67,7 +69,7 @@ def transformers_prompt(tokenizer, template):
             prompt = tokenizer.apply_chat_template(
                 messages, tools=TOOLS, chat_template=template, add_generation_prompt=True, tokenize=False
             )
-            if "12 °C" in prompt:
+            if "Nord" in prompt and "12 °C" in prompt:
                 return prompt
     return None
 
@@ -128,7 +130,10 @@ def test_public_templates_give_their_formats_away(scripted, tokenizer, file):
     thinks = tags and not prompt.endswith(tags[1])
     thought = ("" if prompt.endswith(tags[0]) else tags[0]) + "Both." + tags[1] if thinks else ""
     server = scripted(thought + written.reply, template=source, special=tags + written.markers)
-    assert_two_calls_after_thinking(server, "Both." if thinks else None, reasoning_effort="high")
+    messages = MESSAGES if "tools" in source else TOLD_OF_TOOLS
+    assert_two_calls_after_thinking(
+        server, "Both." if thinks else None, messages=messages, reasoning_effort="high"
+    )
 
 
 def test_a_message_that_the_template_drops_is_an_error(with_template):
@@ -142,10 +147,9 @@ def test_a_message_that_the_template_drops_is_an_error(with_template):
 def test_a_call_or_tools_that_the_template_drops_are_an_error(server, with_template):
     template = "{# <tool_call> #}" + EACH_MESSAGE.replace("BODY", "{{ m.content or '' }}")
     render = with_template({"chat_template.jinja": template})
-    assert "a tool call of messages[1]" in error_of(render(messages=history("{}")), 400)["message"]
+    assert "a tool call of messages[2]" in error_of(render(messages=history("{}")), 400)["message"]
     assert error_of(post(server, CHAT, model="templated", tools=TOOLS), 400)["param"] == "tools"
-    told = [{"role": "system", "content": f"You may call {CALLS[0][0]}."}, *MESSAGES]
-    for fields in ({"messages": told}, {"tool_choice": "none"}):
+    for fields in ({"messages": TOLD_OF_TOOLS}, {"tool_choice": "none"}):
         assert render(**{"messages": MESSAGES, "tools": TOOLS} | fields).status_code == 200
 
 

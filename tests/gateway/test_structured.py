@@ -30,6 +30,7 @@ def ending(tokenizer):
         "ignore_eos": False,
         "temperature": 1.5,
         "max_tokens": 1500,
+        "seed": 0,
     }
 
 
@@ -103,9 +104,9 @@ def test_vllms_constraints_hold_in_both_spellings(server, ending, kind, value, p
 
 
 def test_json_object_and_fixed_spacing(server, ending):
-    answer = choice(server, CHAT, **ending, seed=1, response_format={"type": "json_object"})
+    answer = choice(server, CHAT, **ending, response_format={"type": "json_object"})
     assert isinstance(json.loads(answer["message"]["content"]), dict)
-    fixed = {"json": record(a={"const": 1}, b=record(c={"const": 2})), "disable_any_whitespace": True}
+    fixed = {"json": closed(a={"const": 1}, b=closed(c={"const": 2})), "disable_any_whitespace": True}
     assert choice(server, **ending, structured_outputs=fixed)["text"] == '{"a": 1, "b": {"c": 2}}'
 
 

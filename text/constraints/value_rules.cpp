@@ -114,8 +114,10 @@ std::string in_single_quotes(std::string_view json) {
 
 }  // namespace
 
+// As a regular expression the run becomes an automaton, whose masks take half the time of a counted repeat.
 std::string ValueRules::gap() const {
-  return notation_ == Notation::kFixedJson ? kNothing : repeated(R"([ \n\r\t])", 0, kMaxWhiteSpace);
+  if (notation_ == Notation::kFixedJson) return kNothing;
+  return ebnf_.rule(fmt::format(R"(Regex("[ \\n\\r\\t]{{0,{}}}"))", kMaxWhiteSpace));
 }
 
 std::string ValueRules::punctuation(char mark) const {
