@@ -171,6 +171,7 @@ struct PinChoices {
 struct Lease {
   capacity @0 :Int32;      # The lines that the gateway wants to hold, those of earlier calls too.
   maxLineBytes @1 :Int64;  # A longer one comes without its text.
+  hasKeysFile @2 :Bool;    # Only such a gateway knows the tenants' limits.
 }
 
 # A long line is spread over consecutive answers.

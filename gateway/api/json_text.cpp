@@ -8,6 +8,11 @@ namespace lorafleet::gateway {
 std::string json_string(std::string_view text) {
   std::string json = "\"";
   while (!text.empty()) {
+    if (text[0] >= ' ' && text[0] <= '~' && text[0] != '"' && text[0] != '\\') {
+      json += text[0];
+      text.remove_prefix(1);
+      continue;
+    }
     const Utf8Unit unit = inspect_utf8(text);
     const bool is_whole = unit.kind == Utf8Unit::Kind::kCharacter;
     size_t length = 0;

@@ -27,17 +27,22 @@ void Relay::link_up(Epoch epoch) { epoch_ = epoch; }
 
 void Relay::link_down(Time now) {
   linked_ = false;
+  backlog_ = {};  // Those tokens are computed again.
   status_.reset();
   if (!unavailable_since_) unavailable_since_ = now;
   end_calls(
       "the link to the scheduler broke before it answered; /v1/adapters shows whether the change was made");
 }
 
-void Relay::receive(const Message& message, Time now) {
-  if (const auto* tokens = std::get_if<Tokens>(&message)) {
-    for (const Progress& progress : tokens->requests) on_progress(progress, now);
+void Relay::receive(Message message, Time now) {
+  const bool had_backlog = has_backlog();
+  if (auto* tokens = std::get_if<Tokens>(&message)) {
+    for (Progress& progress : tokens->requests) {
+      const RequestId id = progress.id;
+      queue(id, std::move(progress));
+    }
   } else if (const auto* failure = std::get_if<Failure>(&message)) {
-    on_failure(*failure);
+    queue(failure->id, *failure);
   } else if (const auto* change = std::get_if<CatalogChange>(&message)) {
     on_catalog(*change, now);
   } else if (const auto* status = std::get_if<ClusterStatus>(&message)) {
@@ -46,6 +51,23 @@ void Relay::receive(const Message& message, Time now) {
     on_adapter_reply(*reply);
   } else if (const auto* permit = std::get_if<PermitReply>(&message)) {
     if (const auto verdict = permits_.on_reply(*permit, now)) on_verdict(*verdict, now);
+  }
+  // A turn for each message would let the messages queue up, with every tenant's tokens in them.
+  if (!had_backlog) work_off_backlog(now);
+}
+
+void Relay::queue(RequestId id, Backlog::Update update) {
+  if (const auto found = running_.find(id); found != running_.end())
+    backlog_.add(found->second.generation->origin().caller.tenant, std::move(update));
+}
+
+void Relay::work_off_backlog(Time now) {
+  for (const Backlog::Update& update : backlog_.take_turn()) {
+    if (const auto* progress = std::get_if<Progress>(&update)) {
+      on_progress(*progress, now);
+    } else {
+      on_failure(std::get<Failure>(update));
+    }
   }
   fill_windows(now);
 }

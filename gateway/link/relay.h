@@ -16,6 +16,7 @@
 #include "gateway/tenants/accounts.h"
 #include "gateway/tenants/permits.h"
 #include "messages/frame.h"
+#include "gateway/link/backlog.h"
 
 namespace lorafleet::gateway {
 
@@ -45,7 +46,10 @@ class Relay {
   // From the link.
   void link_up(messages::Epoch epoch);
   void link_down(Time now);
-  void receive(const messages::Message& message, Time now);
+  void receive(messages::Message message, Time now);
+  // Gives each tenant one turn at the tokens that have arrived. Call it for as long as there is a backlog.
+  void work_off_backlog(Time now);
+  bool has_backlog() const { return !backlog_.empty(); }
 
   // From clients. Every callback is called exactly once.
   // For a request that cannot be read until there is a catalog. It counts as one waiting choice.
@@ -98,6 +102,7 @@ class Relay {
   void park(Parked parked);
   void on_catalog(const messages::CatalogChange& change, Time now);
   void on_status(const messages::ClusterStatus& status, Time now);
+  void queue(messages::RequestId id, Backlog::Update update);
   void on_progress(const messages::Progress& progress, Time now);
   void on_failure(const messages::Failure& failure);
   void on_adapter_reply(const messages::CallReply& reply);
@@ -134,6 +139,7 @@ class Relay {
 
   std::unordered_map<const Generation*, std::shared_ptr<Generation>> admitted_;
   std::unordered_map<messages::RequestId, Running> running_;
+  Backlog backlog_;
   std::list<Parked> parked_;
   int parked_choices_ = 0;
   std::map<messages::CallId, OnAdapterReply> adapter_calls_;

@@ -43,6 +43,11 @@ void RelayThread::post(std::function<void(Relay&, Time)> task) {
     task(relay_, now);
     reporter_.poll(now);
     ready_replicas_ = relay_.ready_replicas();
+    if (!relay_.has_backlog() || std::exchange(turn_is_posted_, true)) return;
+    post([this](Relay& relay, Time then) {
+      turn_is_posted_ = false;
+      relay.work_off_backlog(then);
+    });
   });
 }
 
@@ -83,7 +88,9 @@ messages::ConnectionEvents RelayThread::events(const std::string& endpoint,
           },
       .on_message =
           [this](messages::Message message) {
-            post([message = std::move(message)](Relay& relay, Time now) { relay.receive(message, now); });
+            post([message = std::move(message)](Relay& relay, Time now) mutable {
+              relay.receive(std::move(message), now);
+            });
           },
       .on_down =
           [this](const std::string& reason) {

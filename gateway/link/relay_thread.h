@@ -42,6 +42,7 @@ class RelayThread {
 
   std::atomic<int> ready_replicas_ = 0;
   Relay relay_;
+  bool turn_is_posted_ = false;  // For the relay's backlog.
   Reporter reporter_{relay_};
   TaskQueue queue_;
   messages::Connection connection_;

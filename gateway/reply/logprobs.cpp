@@ -103,7 +103,7 @@ std::string LogprobsWriter::name_of(model::Token token) const {
   if (request_.reply.tokens_as_ids || !model_.tokenizer) return name_by_id(token);
   const std::string_view bytes = model_.tokenizer->token_bytes(token);
   if (bytes.empty()) return name_by_id(token);
-  if (model_.tokenizer->token_text(token) == bytes) return std::string(bytes);
+  if (valid_utf8_prefix(bytes) == bytes.size()) return std::string(bytes);
   std::string name = "bytes:";
   for (const char byte : bytes) name += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
   return name;

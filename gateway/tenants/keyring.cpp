@@ -85,7 +85,7 @@ Caller Keyring::identify(std::string_view authorization) const {
 Caller Keyring::caller_for(const std::string& tenant) const { return current()->caller(tenant, Role::kUser); }
 
 bool Keyring::has_key_of(const std::string& tenant) const {
-  return !file_ || current()->with_keys.contains(tenant);
+  return current()->with_keys.contains(tenant);
 }
 
 std::shared_ptr<const messages::StorageQuotas> Keyring::quotas() const {

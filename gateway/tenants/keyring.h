@@ -26,7 +26,7 @@ class Keyring {
   Caller identify(std::string_view authorization) const;
   // A user of any tenant on that tenant's present terms, or an operator for the empty one.
   Caller caller_for(const std::string& tenant) const;
-  bool has_key_of(const std::string& tenant) const;  // True for all without a keys file.
+  bool has_key_of(const std::string& tenant) const;
   std::shared_ptr<const messages::StorageQuotas> quotas()
       const;  // The same object until the file changes. Null without one.
 

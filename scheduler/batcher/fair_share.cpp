@@ -9,17 +9,18 @@ namespace {
 
 // For this long after its last request, a lane is still expected to send another.
 constexpr std::chrono::seconds kLaneMemory{10};
-// A lane is backlogged when this many of its requests wait or are still in prefill.
+// A lane is backlogged when this many of its requests wait or are still in prefill. A prompt counts once
+// more for each `long_prompt_rows`, since it takes as many steps as several requests do.
 constexpr int kBacklog = 8;
 constexpr int kLeastCreditRows = 512;
 
-void survey(Lane& lane) {
+void survey(Lane& lane, int long_prompt_rows) {
   int backlog = static_cast<int>(lane.waiting.size());
   for (const auto& [place, admission] : lane.running) {
     const int rows = admission.open_rows();
     if (rows <= 1) continue;
     lane.prompt_rows += rows;
-    backlog += static_cast<int>(!admission.request.interrupted());
+    if (!admission.request.interrupted()) backlog += 1 + admission.request.length() / long_prompt_rows;
   }
   lane.backlogged = backlog >= kBacklog;
 }
@@ -49,7 +50,7 @@ void FairShare::review(Time now) {
     if (lane.empty()) continue;
     lane.last_active = now;
     order_.push_back(&lane);
-    if (fair_share_.size() > 1) survey(lane);
+    if (fair_share_.size() > 1) survey(lane, credit_rows_);
   }
   if (fair_share_.size() <= 1) return;
   std::ranges::stable_sort(order_, {},

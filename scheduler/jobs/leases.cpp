@@ -1,6 +1,7 @@
 // Deals lines out: evenly between tenants, and within a job one adapter after another.
 #include "scheduler/jobs/leases.h"
 
+#include <algorithm>
 #include <set>
 
 #include <spdlog/spdlog.h>
@@ -147,6 +148,9 @@ void Leases::fill(Epoch gateway, Holder& holder, Answer& answer) {
 // A tenant gets its part even of a gateway that is full, since the lines of others may wait there for any
 // time.
 bool Leases::may_take(const Holder& holder, const std::string& tenant) const {
+  const auto knows_limits = [](const auto& entry) { return entry.second.lease.has_keys_file; };
+  if (!tenant.empty() && !holder.lease.has_keys_file && std::ranges::any_of(holders_, knows_limits))
+    return false;
   const auto is_within = [&](const Load& load, int parts) {
     return int64_t{load.lines} * parts < holder.lease.capacity && load.bytes * parts < kMaxHeldBytes;
   };

@@ -131,6 +131,23 @@ TEST_F(RelayTest, ResumesFromTheTokensItHoldsWithTheSameSeedAndDigest) {
   EXPECT_THAT(sent, IsEmpty());
 }
 
+TEST_F(RelayTest, OneTenantsBacklogOfTokensHoldsUpNoOtherTenant) {
+  connect();
+  constexpr int kChoices = 128;
+  const Client costly = request(R"({"prompt": [5], "n": 128, "max_tokens": 1, "logprobs": 20})",
+                                {.caller = {.tenant = "acme"}});
+  const Client plain = request(R"({"prompt": [5], "max_tokens": 1})", {.caller = {.tenant = "bolt"}});
+  Tokens tokens;
+  for (const Submit& submit : take_sent<Submit>())
+    tokens.requests.push_back({submit.id, 1, {{7, -1, std::vector<model::TokenValue>(20)}}, Finish::kLength});
+  ASSERT_EQ(tokens.requests.size(), kChoices + 1);
+  relay.receive(tokens, now);
+  EXPECT_THAT(plain.read(), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(costly.read(), IsEmpty());
+  while (relay.has_backlog()) relay.work_off_backlog(now);
+  EXPECT_THAT(costly.read(), StartsWith("HTTP/1.1 200"));
+}
+
 TEST_F(RelayTest, AResumedRequestKeepsItsTermsAndDeadlineAndItsPermit) {
   connect();
   const Origin origin{.caller = {"acme", Role::kUser, 2, {.requests_per_minute = 1, .best_priority = 5}},

@@ -76,6 +76,16 @@ TEST_F(Shares, AFewLongPromptsAtATimeGetNoMoreThanABacklogDoes) {
   EXPECT_NEAR(tokens_of("few") / tokens_of("many"), 1, 0.15);
 }
 
+TEST(LongPrompt, ItIsReadInShortStepsBesideAnotherTenantsStream) {
+  Capacity capacity = fake_capacity(512, 256);
+  capacity.replica.max_model_len = 4096;
+  FakeReplica replica(capacity);
+  replica.add(of_tenant(fake_request(1, 8, 100), "light"));
+  replica.add(of_tenant(fake_request(2, 4000, 1), "long"));
+  for (int step = 0; step < 40; ++step) replica.end_step();
+  for (size_t step = 10; step < replica.steps.size(); ++step) EXPECT_EQ(rows_of(replica.steps[step]), 16);
+}
+
 TEST_F(Shares, ALightTenantTakesASlotFromOneThatHoldsThemAll) {
   for (int i = 0; i < 30; ++i) add(of_tenant(next(8, 100), "flood"));
   run_steps(10);

@@ -104,6 +104,7 @@ class GatewayNode::Clients {
       window_size_ = std::max(kWindowChoices, 2 * slots);
     }
     relay.receive(message, now());
+    while (relay.has_backlog()) relay.work_off_backlog(now());
     read();
   }
 

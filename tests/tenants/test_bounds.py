@@ -24,16 +24,6 @@ def server(module_launcher, llama, tmp_path_factory):
     return operated(module_launcher.start("serve", llama, "--api-keys", keys))
 
 
-@pytest.fixture(scope="module")
-def acme(server):
-    return holder(server, "sk-acme-admin")
-
-
-@pytest.fixture(scope="module")
-def bolt(server):
-    return holder(server, "sk-bolt-admin")
-
-
 def test_16_choices_compute_a_long_prompt_once_and_draw_as_if_each_had(server, acme):
     fields = {"prompt": random_prompt(2000), "n": 16, "temperature": 1, "seed": 3, "max_tokens": 8}
     before = server.replica()["rows"]

@@ -39,16 +39,6 @@ def server(module_launcher, llama, root, first, tmp_path_factory):
     )
 
 
-@pytest.fixture(scope="module")
-def acme(server):
-    return holder(server, "sk-acme-admin")
-
-
-@pytest.fixture(scope="module")
-def bolt(server):
-    return holder(server, "sk-bolt-admin")
-
-
 def attempts(client, name, digest):
     """The status and text of every call that takes an adapter's name."""
     responses = [client.http.get(path) for path in ("/v1/models", "/v1/adapters", "/v1/usage")]
