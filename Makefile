@@ -18,7 +18,8 @@ ADAPTERS := $(foreach folder,$(EXAMPLES:/adapter_config.json=),--adapter $(notdi
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/lorafleet
 VENV := $(CACHE)/venv
-WITH_TOOLS := PATH="$(VENV)/bin:$$PATH"
+WITH_TOOLS := PATH="$(VENV)/bin:$(CACHE)/biome/bin:$$PATH"
+DEPLOY_TOOLS := docker-compose=5.5.1 etcd=3.4.16 kubernetes-helm=4.2.0 kubernetes-server=1.34.3
 
 NVCC := $(or $(CUDACXX),$(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
 GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 '^GPU')
@@ -49,7 +50,7 @@ test: everything tools
 
 test-all: everything tools
 	@scripts/install-clients.sh "$(VENV)" "$(CACHE)/clients"
-	@scripts/install-tools.sh "$(CACHE)/tools"
+	@scripts/install-tools.sh "$(CACHE)/tools" $(DEPLOY_TOOLS)
 	$(WITH_TOOLS) scripts/test.sh $(ARGS)
 
 # clang-tidy reads the build's flags and its generated headers.
@@ -59,6 +60,7 @@ lint: everything tools
 format: tools
 	git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | $(WITH_TOOLS) xargs -0 clang-format -i
 	$(WITH_TOOLS) ruff format
+	$(WITH_TOOLS) biome format --write
 
 sanitize: tools
 	cmake --preset $(SANITIZER) --log-level=WARNING
@@ -100,6 +102,7 @@ everything: developer-packages
 tools: developer-packages
 	@scripts/install-python.sh "$(VENV)"
 	@scripts/install-prometheus.sh "$(VENV)/bin"
+	@scripts/install-tools.sh "$(CACHE)/biome" biome=2.4.10
 
 developer-packages:
 	@scripts/install-packages.sh develop

@@ -195,6 +195,15 @@ std::span<const Json> Json::as_one_or_list() const {
   return kind_ == Kind::kList ? as_list() : std::span(this, 1);
 }
 
+void Json::set(Json member) {
+  erase(member.key());
+  children_.push_back(std::move(member));
+}
+
+void Json::erase(std::string_view key) {
+  std::erase_if(children_, [key](const Json& member) { return member.key() == key; });
+}
+
 const Json* Json::find(std::string_view key) const {
   for (const Json& member : as_members()) {
     if (member.key_ == key) return &member;

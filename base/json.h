@@ -49,6 +49,9 @@ class Json {
   std::optional<double> number(std::string_view key) const;
   std::optional<std::string> text(std::string_view key) const;
 
+  void set(Json member);  // In place of any with its key.
+  void erase(std::string_view key);
+
   [[noreturn]] void refuse(std::string_view expected) const;  // "KEY must be EXPECTED, not VALUE"
 
  private:

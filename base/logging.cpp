@@ -50,13 +50,33 @@ class JsonFormatter : public spdlog::formatter {
                    view_of(line.logger_name), getpid());
     if (const std::string_view id = request_id_of(line); !id.empty())
       fmt::format_to(to, R"(,"request_id":{})", printable_json(id));
-    fmt::format_to(to, ",\"message\":{}}}\n", printable_json(view_of(line.payload)));
+    fmt::format_to(to, "{},\"message\":{}}}\n", line.source.filename != nullptr ? line.source.filename : "",
+                   printable_json(view_of(line.payload)));
   }
 
   std::unique_ptr<formatter> clone() const override { return std::make_unique<JsonFormatter>(); }
 };
 
 }  // namespace
+
+LogFields& LogFields::text(std::string_view name, std::string_view value) {
+  return value.empty() ? *this : json(name, printable_json(value));
+}
+
+LogFields& LogFields::json(std::string_view name, std::string_view value) {
+  fmt::format_to(std::back_inserter(members_), R"(,"{}":{})", name, value);
+  return *this;
+}
+
+LogFields& LogFields::add(const LogFields& other) {
+  members_ += other.members_;
+  return *this;
+}
+
+LogFields& LogFields::request_id(std::string id) {
+  request_id_ = std::move(id);
+  return *this;
+}
 
 std::unique_ptr<spdlog::formatter> make_log_formatter(LogFormat format) {
   if (format == LogFormat::kJson) return std::make_unique<JsonFormatter>();

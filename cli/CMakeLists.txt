@@ -1,4 +1,6 @@
-lorafleet_folder(cli PUBLIC lorafleet_gateway lorafleet_scheduler lorafleet_worker EXCEPT "^(bench/|client/|main)")
+pkg_check_modules(cli_yaml REQUIRED IMPORTED_TARGET yaml-cpp)
+lorafleet_folder(cli PUBLIC lorafleet_gateway lorafleet_scheduler lorafleet_worker PRIVATE PkgConfig::cli_yaml
+                 EXCEPT "^(bench/|client/|main)")
 add_subdirectory(bench)
 add_subdirectory(client)
 

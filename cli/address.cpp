@@ -41,9 +41,10 @@ std::string host_of(const std::string& url) {
   return url.substr(start, url.rfind(':') - start);
 }
 
-std::string http_url(const std::string& host, int port) {
-  return host.find(':') == std::string::npos ? fmt::format("http://{}:{}", host, port)
-                                             : fmt::format("http://[{}]:{}", host, port);
+std::string gateway_url(const config::Settings& settings, int port) {
+  const std::string& host = settings.role.host;
+  return fmt::format("{}://{}:{}", settings.gateway.ssl_certfile.empty() ? "http" : "https",
+                     host.find(':') == std::string::npos ? host : "[" + host + "]", port);
 }
 
 std::string reachable(const std::string& url) {

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "config/settings.h"
+
 namespace lorafleet::cli {
 
 // Throws InputError if the port is taken, so that this is known before any download.
@@ -14,7 +16,7 @@ bool is_loopback(const std::string& host);
 // Of a URL or a ZeroMQ endpoint that ends with its port.
 std::string host_of(const std::string& url);
 
-std::string http_url(const std::string& host, int port);
+std::string gateway_url(const config::Settings& settings, int port);
 
 // Replaces a wildcard host in a URL or a ZeroMQ endpoint by loopback.
 std::string reachable(const std::string& url);

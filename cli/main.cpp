@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/logging.h"
+#include "base/suggest.h"
 #include "cli/bench/command.h"
 #include "cli/client/command.h"
 #include "cli/keys.h"
@@ -14,6 +15,7 @@
 #include "cli/serve/serve.h"
 #include "cli/shutdown.h"
 #include "cli/startup_report.h"
+#include "cli/vllm/command_line.h"
 #include "config/load.h"
 #include "worker/constraints/compiler_process.h"
 #include "worker/worker.h"
@@ -35,6 +37,7 @@ Usage:
   lorafleet gateway   MODEL --scheduler tcp://HOST:PORT               OpenAI's HTTP API
   lorafleet worker    MODEL --scheduler tcp://HOST:PORT               one replica of the model
   lorafleet adapter   check | add | list | activate | remove          checks adapters, and keeps a server's catalog
+  lorafleet adapter   compare | rollback | note | log                 judges versions, and shows who changed what
   lorafleet adapter   merge | unmerge                                 folds adapters into a checkpoint or a replica
   lorafleet chat      [PROMPT] [--model NAME]                         asks a server's base, an adapter or a stack
   lorafleet batch     submit | run | list | show | cancel | results   runs files of requests as jobs
@@ -45,10 +48,12 @@ Usage:
   lorafleet backup    FILE                                            saves a server's adapters, jobs and usage
   lorafleet restore   FILE                                            puts such a backup into a server
   lorafleet bench     [--url URL] [--adapters N]                      measures any OpenAI-style server
+  lorafleet api-key   new --api-keys FILE                             makes a key, and adds its hash to the file
   lorafleet keys      DIR                                             makes the keys for --link-keys
   lorafleet --version
 
 MODEL and PATH are folders or Hugging Face ids. `lorafleet COMMAND --help` lists a command's flags.
+`serve` also takes the flags of `vllm serve`.
 )";
 
 bool is_help(const std::string& argument) { return argument == "--help" || argument == "-h"; }
@@ -57,8 +62,12 @@ Command find_command(const std::string& name) {
   if (name == config::command_name(Command::kBench)) return Command::kBench;
   const auto found = std::ranges::find(config::kCommands, name, config::command_name);
   if (found == config::kCommands.end()) {
-    throw InputError(
-        fmt::format("unknown command '{}'; see `lorafleet --help`", name.substr(0, name.find('='))));
+    std::vector<std::string_view> names = client::command_words();
+    std::ranges::transform(config::kCommands, std::back_inserter(names), config::command_name);
+    names.insert(names.end(), {"bench", "keys", "help"});
+    const std::string typed = name.substr(0, name.find('='));
+    const std::string hint = typed == "run-batch" ? " (did you mean batch run?)" : did_you_mean(typed, names);
+    throw InputError(fmt::format("unknown command '{}'{}; see `lorafleet --help`", typed, hint));
   }
   return *found;
 }
@@ -86,8 +95,19 @@ void raise_open_files_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-int run(Command command, const config::Settings& settings, const config::Environment& environment) {
+int run(Command command, const std::vector<std::string>& arguments, const config::Environment& environment) {
+  config::Problems problems;
+  const vllm::Translation translation = vllm::translate(arguments, problems);
+  const config::Settings settings =
+      config::load_settings(command, translation.arguments, environment, problems);
+  // The role would say this only at the next launch.
+  if (!problems.empty() && !settings.role.insecure &&
+      (command == Command::kServe || command == Command::kGateway))
+    problems.note([&] { require_api_keys(settings); });
+  problems.throw_if_any();
+
   start_logging(config::command_name(command), settings.role.log_level, settings.role.log_format);
+  for (const std::string& note : translation.notes) spdlog::info("{}", note);
   raise_open_files_limit();
   const StatusReporter status(settings.supervisor_fd, settings.role.log_format);
   Shutdown shutdown(status, std::chrono::milliseconds(settings.role.drain_timeout_ms));
@@ -148,7 +168,7 @@ int dispatch(std::vector<std::string> arguments) {
     raise_open_files_limit();
     return bench::run(bench::read_options(arguments, environment)) ? 0 : kFailed;
   }
-  return run(command, config::load_settings(command, arguments, environment), environment);
+  return run(command, arguments, environment);
 }
 
 }  // namespace
@@ -158,6 +178,9 @@ int main(int argc, char** argv) {
   using namespace lorafleet::cli;
   try {
     return dispatch({argv + 1, argv + argc});
+  } catch (const lorafleet::config::SettingsError& error) {
+    std::ranges::for_each(error.problems(), print_error);
+    return kBadUsage;
   } catch (const std::exception& error) {
     print_error(error.what());
     return kBadUsage;

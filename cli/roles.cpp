@@ -36,15 +36,19 @@ void require_link_keys(const config::Settings& settings) {
                      "--link-keys DIR, which `lorafleet keys DIR` makes");
 }
 
-void require_gateway_ports(const config::Settings& settings) {
+void require_api_keys(const config::Settings& settings) {
   if (!is_loopback(settings.role.host) && !settings.gateway.api_key && !settings.gateway.api_keys)
     require_insecure(settings.role, "--host " + settings.role.host, "--api-key or --api-keys");
+}
+
+void require_gateway_ports(const config::Settings& settings) {
+  require_api_keys(settings);
   require_free_port(settings.role.host, settings.gateway.port, "--port");
   require_metrics_port(settings.role);
 }
 
 void announce_gateway(const config::Settings& settings, int port) {
-  spdlog::info("listening on {}", http_url(settings.role.host, port));
+  spdlog::info("listening on {}", gateway_url(settings, port));
 }
 
 void run_gateway(const config::Settings& settings, Shutdown& shutdown) {

@@ -14,6 +14,7 @@ void run_worker(const config::Settings& settings, Shutdown& shutdown, const Stat
 // What `gateway` and `serve` both do, before and after the gateway starts.
 void require_link_keys(const config::Settings& settings);
 void require_gateway_ports(const config::Settings& settings);
+void require_api_keys(const config::Settings& settings);  // If the gateway listens beyond loopback.
 void announce_gateway(const config::Settings& settings, int port);
 
 }  // namespace lorafleet::cli

@@ -19,6 +19,7 @@ namespace lorafleet::config {
 namespace {
 
 constexpr size_t kMaxKeyBytes = 4096;
+constexpr size_t kMaxHolderBytes = 128;
 constexpr int64_t kMaxLimit = 1'000'000'000'000;
 constexpr double kMinShare = 0.001;
 constexpr double kMaxShare = 1'000'000;
@@ -73,12 +74,15 @@ KeyRole role_of(const toml::table& entry) {
 }
 
 ApiKey key_of(const toml::node& node) {
-  const toml::table& entry = table_of(node, "an entry of keys", {"key", "sha256", "tenant", "role"});
+  const toml::table& entry = table_of(node, "an entry of keys", {"key", "sha256", "tenant", "role", "name"});
   ApiKey key{.key = text_at(entry, "key"),
              .sha256 = in_lower_case(text_at(entry, "sha256")),
              .tenant = text_at(entry, "tenant"),
              .role = role_of(entry),
-             .line = static_cast<int>(entry.source().begin.line)};
+             .line = static_cast<int>(entry.source().begin.line),
+             .name = text_at(entry, "name")};
+  if (key.name.size() > kMaxHolderBytes)
+    refuse(*entry.get("name"), fmt::format("name must have at most {} bytes", kMaxHolderBytes));
   if (key.key.empty() == key.sha256.empty()) refuse(entry, "an entry of keys needs either key or sha256");
   if (key.key.size() > kMaxKeyBytes ||
       std::ranges::any_of(key.key, [](char c) { return c <= ' ' || c > '~'; }))

@@ -1,6 +1,7 @@
 // What the file of --api-keys says. docs/tenants.md states its format.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -13,6 +14,8 @@ namespace lorafleet::config {
 
 // Each may do all that the ones before it may.
 enum class KeyRole : uint8_t { kUser, kAdmin, kOperator };
+
+inline constexpr std::array<std::string_view, 3> kRoleNames = {"user", "admin", "operator"};
 
 struct TenantLimits {
   std::optional<int64_t> requests_per_minute;
@@ -33,6 +36,7 @@ struct ApiKey {
   std::string tenant;  // Empty for an operator.
   KeyRole role = KeyRole::kUser;
   int line = 0;
+  std::string name;  // Of its holder, for the log of changes. It may be empty.
 };
 
 struct ApiKeys {

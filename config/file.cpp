@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/suggest.h"
 #include "config/sources.h"
 #include "config/text_file.h"
 #include "config/values.h"
@@ -86,7 +87,11 @@ const Setting& setting_for(const Table& table, std::string name, const toml::nod
   if (node.is_table() && (setting == nullptr || setting->name != "adapter")) {
     throw InputError("is a section, but the settings of all roles lie at the top of the file");
   }
-  if (setting == nullptr) throw InputError("is not a setting");
+  if (setting == nullptr) {
+    std::vector<std::string_view> names(table.size());
+    std::ranges::transform(table, names.begin(), &Setting::name);
+    throw InputError("is not a setting" + did_you_mean(name, names));
+  }
   if (setting->name == "config") throw InputError("cannot be set in a config file");
   return *setting;
 }

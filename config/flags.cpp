@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/suggest.h"
 #include "config/sources.h"
 
 namespace lorafleet::config {
@@ -65,23 +66,38 @@ void respell_switch(const Table& table, Command command, std::string& argument) 
   }
 }
 
-// Never shows an unknown flag's value, which may be a secret.
-[[noreturn]] void refuse(const Table& table, Command command, const std::string& argument) {
-  const std::string_view here = command_name(command);
-  if (!argument.starts_with('-')) {
-    throw InputError(fmt::format("unexpected argument '{}': `lorafleet {}` takes one MODEL", argument, here));
+std::string suggestion_for(const Table& table, Command command, std::string_view typed) {
+  std::vector<std::string_view> names;
+  for (const Setting& setting : table) {
+    if (setting.group.includes(command))
+      names.insert(names.end(), {setting.name, setting.alias, setting.vllm_switch});
   }
+  // vLLM takes the start of a flag for the flag.
+  const auto longer = std::ranges::find_if(
+      names, [&](std::string_view name) { return typed.size() > 3 && name.starts_with(typed); });
+  const std::string close = did_you_mean(typed, names, "--");
+  return close.empty() && longer != names.end() ? fmt::format(" (did you mean --{}?)", *longer) : close;
+}
+
+// Never shows an unknown flag's value, which may be a secret.
+std::string objection_to(const Table& table, Command command, const std::string& argument) {
+  const std::string_view here = command_name(command);
+  if (!argument.starts_with('-'))
+    return fmt::format("unexpected argument '{}': `lorafleet {}` takes one MODEL", argument, here);
   const std::string flag = argument.substr(0, argument.find('='));
-  const Setting* setting = flag.starts_with("--") ? find_setting(table, flag.substr(2)) : nullptr;
+  const std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
+  const Setting* setting = flag.starts_with("--") ? find_setting(table, name) : nullptr;
   if (setting == nullptr)
-    throw InputError(fmt::format("unknown flag {}; see `lorafleet {} --help`", flag, here));
-  throw InputError(fmt::format("{} is a flag of `lorafleet {}`, not of `lorafleet {}`", flag,
-                               command_name(setting->group.commands.back()), here));
+    return fmt::format("unknown flag {}{}; see `lorafleet {} --help`", flag,
+                       suggestion_for(table, command, name), here);
+  return fmt::format("{} is a flag of `lorafleet {}`, not of `lorafleet {}`", flag,
+                     command_name(setting->group.commands.back()), here);
 }
 
 }  // namespace
 
-Source read_flags(const Table& table, Command command, std::vector<std::string> arguments) {
+Source read_flags(const Table& table, Command command, std::vector<std::string> arguments,
+                  Problems& problems) {
   CLI::App app;
   app.set_help_flag();
   app.allow_extras();
@@ -104,11 +120,13 @@ Source read_flags(const Table& table, Command command, std::vector<std::string> 
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());
   }
+  bool follows_unknown_flag = false;
   for (const std::string& argument : app.remaining()) {
     if (takes_operands(command) && !argument.starts_with('-')) {
       add_operand(argument);
-    } else if (argument != "--") {
-      refuse(table, command, argument);
+    } else if (argument != "--" && (argument.starts_with('-') || !follows_unknown_flag)) {
+      problems.add(objection_to(table, command, argument));
+      follows_unknown_flag = argument.starts_with('-');
     }
   }
   std::ranges::for_each(after_dashes, add_operand);

@@ -30,13 +30,13 @@ std::string expand_home(const std::string& path, const Environment& environment)
   return !home.empty() && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
 }
 
-void overlay(Source& merged, const Source& source) {
+void overlay(Source& merged, const Source& source, Problems& problems) {
   const auto pool_settings =
       std::ranges::count_if(kPoolSettings, [&](auto name) { return source.contains(name); });
   if (pool_settings > 1) {
-    throw InputError(fmt::format("{} and {} both size the pool; give one",
-                                 source.at(kPoolSettings[0]).back().origin,
-                                 source.at(kPoolSettings[1]).back().origin));
+    problems.add(fmt::format("{} and {} both size the pool; give one",
+                             source.at(kPoolSettings[0]).back().origin,
+                             source.at(kPoolSettings[1]).back().origin));
   }
   if (pool_settings == 1) {
     for (const std::string_view name : kPoolSettings) merged.erase(name);
@@ -45,15 +45,18 @@ void overlay(Source& merged, const Source& source) {
 }
 
 Source gather(const Table& table, Command command, const std::vector<std::string>& arguments,
-              const Environment& environment) {
+              const Environment& environment, Problems& problems) {
   Source above_file;
-  overlay(above_file, read_variables(table, command, environment));
-  overlay(above_file, read_flags(table, command, arguments));
+  overlay(above_file, read_variables(table, command, environment), problems);
+  overlay(above_file, read_flags(table, command, arguments, problems), problems);
   Source merged;
   if (const auto file = above_file.find("config"); file != above_file.end()) {
-    overlay(merged, read_file(table, command, expand_home(file->second.back().text, environment)));
+    problems.note([&] {
+      overlay(merged, read_file(table, command, expand_home(file->second.back().text, environment)),
+              problems);
+    });
   }
-  overlay(merged, above_file);
+  overlay(merged, above_file, problems);
   return merged;
 }
 
@@ -73,6 +76,8 @@ void expand_paths(Settings& settings, const Environment& environment) {
   expand(settings.scheduler.data_dir);
   if (settings.gateway.api_keys) expand(*settings.gateway.api_keys);
   expand(settings.worker.disk_cache_dir);
+  expand(settings.gateway.ssl_certfile);
+  expand(settings.gateway.ssl_keyfile);
   if (settings.gateway.chat_template) expand(*settings.gateway.chat_template);
   for (NamedAdapter& adapter : settings.scheduler.adapters) expand(adapter.path);
   for (fs::path& root : settings.scheduler.adapter_roots) expand(root);
@@ -160,18 +165,29 @@ void complete(Settings& settings, Command command, const Environment& environmen
 
 Settings load_settings(Command command, const std::vector<std::string>& arguments,
                        const Environment& environment) {
+  Problems problems;
+  Settings settings = load_settings(command, arguments, environment, problems);
+  problems.throw_if_any();
+  return settings;
+}
+
+Settings load_settings(Command command, const std::vector<std::string>& arguments,
+                       const Environment& environment, Problems& problems) {
   Settings settings;
   const Table table = make_table(settings);
-  for (const auto& [name, values] : gather(table, command, arguments, environment)) {
+  for (const auto& [name, values] : gather(table, command, arguments, environment, problems)) {
     const Setting& setting = *find_setting(table, name);
-    for (const GivenValue& value : values) apply(setting, value);
+    for (const GivenValue& value : values) problems.note([&] { apply(setting, value); });
     if (command == Command::kServe && setting.group.includes(Command::kWorker) &&
         std::ranges::count(kNotForwarded, name) == 0) {
       settings.worker_flags.push_back(fmt::format("--{}={}", name, values.back().text));
     }
   }
   expand_paths(settings, environment);
-  complete(settings, command, environment);
+  if (!settings.gateway.ssl_keyfile.empty() && settings.gateway.ssl_certfile.empty())
+    problems.add("--ssl-keyfile needs --ssl-certfile");
+  // A value that was refused would be reported again, as missing.
+  if (problems.empty()) problems.note([&] { complete(settings, command, environment); });
   return settings;
 }
 
@@ -179,15 +195,17 @@ std::vector<std::string> apply_settings(const Table& table, Command command,
                                         const std::vector<std::string>& arguments,
                                         const Environment& environment) {
   std::vector<std::string> operands;
-  for (const auto& [name, values] : gather(table, command, arguments, environment)) {
+  Problems problems;
+  for (const auto& [name, values] : gather(table, command, arguments, environment, problems)) {
     for (const GivenValue& value : values) {
       if (name == kOperands) {
         operands.push_back(value.text);
       } else {
-        apply(*find_setting(table, name), value);
+        problems.note([&, &name = name] { apply(*find_setting(table, name), value); });
       }
     }
   }
+  problems.throw_if_any();
   return operands;
 }
 

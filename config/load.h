@@ -12,6 +12,9 @@ namespace lorafleet::config {
 // `arguments` are those after the command. Throws InputError, naming the setting and where it was given.
 Settings load_settings(Command command, const std::vector<std::string>& arguments,
                        const Environment& environment);
+// The same, but it goes on past each fault that it can add to `problems`.
+Settings load_settings(Command command, const std::vector<std::string>& arguments,
+                       const Environment& environment, Problems& problems);
 
 // The same for a command with a table of its own. Returns the operands, if the command takes them.
 std::vector<std::string> apply_settings(const Table& table, Command command,

@@ -22,6 +22,7 @@ enum class ReasoningFormat { kAuto, kNone, kThinkTags, kMistral, kGemma };
 struct RoleSettings {
   std::string model;  // A folder or a Hugging Face id.
   std::string revision = "main";
+  std::string hf_overrides;  // A JSON object, or empty.
   std::optional<int> max_model_len;
   int max_extra_vocab = 256;       // Tokens that an adapter may add to the base's.
   std::string host = "127.0.0.1";  // Of every HTTP port.
@@ -41,10 +42,19 @@ struct GatewaySettings {
   std::string scheduler;  // tcp://HOST:PORT
   int port = 8000;
   std::optional<std::string> served_model_name;
+  std::vector<std::string> model_aliases;
   std::optional<std::filesystem::path> chat_template;
+  std::string template_variables;  // This and the next are JSON objects, or empty.
+  std::string generation_overrides;
+  bool use_generation_config = true;
+  bool processed_logprobs = false;
+  bool tokens_as_ids = false;
+  std::filesystem::path ssl_certfile;  // Empty for plain HTTP.
+  std::filesystem::path ssl_keyfile;   // Empty if the other file holds the key too.
   std::optional<std::string> api_key;
   std::optional<std::filesystem::path> api_keys;
-  std::vector<std::string> allowed_hosts;  // The names that a gateway with no keys answers to.
+  std::vector<std::string> allowed_hosts;    // The names that a gateway with no keys answers to.
+  std::vector<std::string> allowed_origins;  // Whose pages may call the API: SCHEME://HOST[:PORT], or *.
   ToolFormat tool_format = ToolFormat::kAuto;
   ReasoningFormat reasoning_format = ReasoningFormat::kAuto;
   uint64_t max_schema_bytes = uint64_t{64} << 10;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "config/problems.h"
 #include "config/table.h"
 
 namespace lorafleet::config {
@@ -21,8 +22,9 @@ using Source = std::map<std::string_view, std::vector<GivenValue>>;
 inline constexpr std::string_view kOperands = "OPERANDS";
 using Environment = std::map<std::string, std::string>;
 
-// All throw InputError. `arguments` are those after the command.
-Source read_flags(const Table& table, Command command, std::vector<std::string> arguments);
+// All throw InputError. `arguments` are those after the command. One that is not known only adds a problem.
+Source read_flags(const Table& table, Command command, std::vector<std::string> arguments,
+                  Problems& problems);
 Source read_variables(const Table& table, Command command, const Environment& environment);
 Source read_file(const Table& table, Command command, const std::filesystem::path& path);
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "config/adapters.h"
 #include "config/stack.h"
 #include "config/values.h"
@@ -127,6 +128,22 @@ Binding list(std::vector<Item>& field, std::string placeholder) {
           [&field](const std::string& value) { field.emplace_back(value); }};
 }
 
+Binding json_object(std::string& field) {
+  return {ValueKind::kText, "JSON", "", [&field](const std::string& value) {
+            Json::parse(std::as_bytes(std::span(value)));
+            field = value;
+          }};
+}
+
+// vLLM's flag takes a JSON list.
+Binding origins(std::vector<std::string>& field) {
+  return {ValueKind::kList, "ORIGIN", "", [&field](const std::string& value) {
+            if (!trim(value).starts_with('[')) return field.push_back(parse_origin(value));
+            const Json listed = Json::parse_any(value);
+            for (const Json& origin : listed.as_list()) field.push_back(parse_origin(origin.as_text()));
+          }};
+}
+
 Binding replica_range(Settings& settings) {
   return {ValueKind::kNumber, "N|MIN..MAX", std::to_string(settings.replicas),
           [&settings](const std::string& value) {
@@ -158,6 +175,7 @@ Table shared_settings(RoleSettings& role) {
       {"config", file, "A TOML file of settings"},
       {"model", text(role.model, "MODEL"), "The same as the MODEL argument"},
       {"revision", text(role.revision, "REVISION"), "The branch, tag or commit of a Hugging Face model"},
+      {"hf-overrides", json_object(role.hf_overrides), "Members that replace those of config.json"},
       {"max-model-len", context_length(role.max_model_len),
        "Tokens in a prompt and its answer; the model's by default"},
       {"max-extra-vocab", integer(role.max_extra_vocab, 0, 1 << 16),
@@ -202,7 +220,25 @@ Table gateway_settings(GatewaySettings& gateway) {
       {"port", integer(gateway.port, 0, kMaxPort), "The HTTP port; 0 picks a free one"},
       {"served-model-name", text(gateway.served_model_name, "NAME"),
        "The base's name in requests; MODEL by default"},
+      {"model-alias", list(gateway.model_aliases, "NAME"), "Another name of the base; repeatable"},
       {"chat-template", text(gateway.chat_template, "FILE"), "A Jinja template that overrides the model's"},
+      {"default-chat-template-kwargs", json_object(gateway.template_variables),
+       "The template's variables, unless a request sets them"},
+      {"generation-config",
+       choice(gateway.use_generation_config, {{"auto", true}, {"none", false}}, {{"vllm", false}}),
+       "auto takes the default sampling from generation_config.json"},
+      {"override-generation-config", json_object(gateway.generation_overrides),
+       "Default sampling settings of your own"},
+      {"logprobs-mode",
+       choice(gateway.processed_logprobs, {{"raw_logprobs", false}, {"processed_logprobs", true}}),
+       "Before or after the sampling settings, unless a request says"},
+      {"return-tokens-as-token-ids", toggle(gateway.tokens_as_ids),
+       "Name tokens by id, unless a request says"},
+      {"ssl-certfile", text(gateway.ssl_certfile, "FILE"),
+       "A certificate chain in PEM; the port then speaks HTTPS"},
+      {"ssl-keyfile", text(gateway.ssl_keyfile, "FILE"), "Its private key, unless that file holds it"},
+      {"allowed-origins", origins(gateway.allowed_origins),
+       "A site whose pages may call the API; repeatable"},
       {"api-key", secret(gateway.api_key), "One operator's key"},
       {"api-keys", text(gateway.api_keys, "FILE"), "Keys, each with a tenant and a role"},
       {"allowed-hosts", list(gateway.allowed_hosts, "HOST"),
@@ -340,6 +376,9 @@ std::string_view command_name(Command command) {
                                  "adapter list",
                                  "adapter activate",
                                  "adapter rollback",
+                                 "adapter compare",
+                                 "adapter note",
+                                 "adapter log",
                                  "adapter remove",
                                  "adapter merge",
                                  "adapter unmerge",
@@ -356,7 +395,8 @@ std::string_view command_name(Command command) {
                                  "batch cancel",
                                  "batch results",
                                  "quarantine list",
-                                 "quarantine lift"};
+                                 "quarantine lift",
+                                 "api-key new"};
   return kNames.at(static_cast<size_t>(command));
 }
 

@@ -23,6 +23,9 @@ enum class Command {
   kList,
   kActivate,
   kRollback,
+  kCompare,
+  kNote,
+  kLog,
   kRemove,
   kMerge,
   kUnmerge,
@@ -40,6 +43,7 @@ enum class Command {
   kBatchResults,
   kQuarantineList,
   kQuarantineLift,
+  kNewKey,
 };
 // Those that run roles. The others have tables of their own.
 inline constexpr std::array kCommands = {Command::kServe, Command::kGateway, Command::kScheduler,

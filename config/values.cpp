@@ -134,6 +134,18 @@ std::string parse_url(std::string_view text) {
   throw InputError(fmt::format("'{}' is not an http or https address", text));
 }
 
+std::string parse_origin(std::string_view text) {
+  std::string origin = lower_case(trim(text));
+  if (origin == "*") return origin;
+  if (origin.ends_with('/')) origin.pop_back();
+  const size_t scheme_end = origin.find("://");
+  if (scheme_end == std::string::npos || origin.find_first_of("/* ,", scheme_end + 3) != std::string::npos)
+    throw InputError(fmt::format("'{}' is neither * nor an origin, such as https://app.example.com", text));
+  const std::string_view usual_port = origin.starts_with("https:") ? ":443" : ":80";
+  if (origin.ends_with(usual_port)) origin.resize(origin.size() - usual_port.size());
+  return origin;
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {

@@ -29,6 +29,9 @@ std::string parse_endpoint(std::string_view text, int min_port);
 // Returns http[s]://HOST[:PORT][/PATH]. Takes it as clients are given it too: with /v1, or with no scheme.
 std::string parse_url(std::string_view text);
 
+// Returns SCHEME://HOST[:PORT] as a browser sends it, or *.
+std::string parse_origin(std::string_view text);
+
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 

@@ -11,7 +11,6 @@
 #include "gateway/api/json_text.h"
 #include "gateway/api/query.h"
 #include "gateway/api/site.h"
-#include "gateway/openapi/document.h"
 #include "gateway/routes/table.h"
 #include "gateway/tenants/keyring.h"
 #include "gateway/tenants/request_log.h"
@@ -31,7 +30,8 @@ http::Response no_route(const http::Request& request) {
 }
 
 bool covers(const Route& route, std::string_view path) {
-  return route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path;
+  return route.path.size() > 1 && route.path.ends_with('/') ? path.starts_with(route.path)
+                                                            : path == route.path;
 }
 
 const Route* find_route(const http::Request& request) {
@@ -75,6 +75,7 @@ Caller acting_for(const Caller& holder, const http::Request& request, const Keyr
         "tenant");
   }
   Caller caller = keys.caller_for(*tenant);
+  caller.name = holder.name;
   caller.role = Role::kOperator;
   return caller;
 }
@@ -107,13 +108,19 @@ http::Handlers Dispatcher::api_handlers() {
               },
           .screen =
               [this](http::Request& request) {
+                std::optional<http::Response> refused =
+                    answer_preflight(request, services_.settings.allowed_origins);
                 Caller caller;
-                std::optional<http::Response> refused = screen(request, caller);
+                if (!refused) refused = screen(request, caller);
                 if (!refused && !is_probe(request)) give_room(request, caller);
                 return refused;
               },
           .streams_body = streams_body,
-          .refusal = refusal};
+          .refusal = refusal,
+          .reply_headers =
+              [this](const http::Request& request) {
+                return cors_headers(request, services_.settings.allowed_origins);
+              }};
 }
 
 http::Handlers Dispatcher::probe_handlers() {
@@ -140,15 +147,16 @@ bool Dispatcher::is_probe(const http::Request& request) const {
 // Its caller is set as soon as that is known, so that a refusal is logged with the tenant.
 void Dispatcher::admit(const http::Request& request, Caller& caller) const {
   if (is_probe(request) && request.path != "/metrics") return;
-  if (!services_.keys.has_keys()) require_own_site(request, allowed_hosts_, services_.is_private);
-  if (request.path == kOpenapiPath) return;  // Tools that show it send no key.
+  if (!services_.keys.has_keys())
+    require_own_site(request, allowed_hosts_, services_.settings.allowed_origins, services_.is_private);
+  const Route* route = find_route(request);
+  if (route != nullptr && !route->needs_key) return;
   // Anthropic's clients send the key in a header of their own.
   const std::string_view authorization = request.header("authorization");
   const std::string_view own_header = request.header("x-api-key");
   caller = services_.keys.identify(authorization.empty() && !own_header.empty()
                                        ? "Bearer " + std::string(own_header)
                                        : std::string(authorization));
-  const Route* route = find_route(request);
   const Role needed = is_probe(request) ? Role::kOperator : route != nullptr ? route->role : Role::kUser;
   if (caller.role < needed) {
     throw ApiError(403, fmt::format("{} {} needs the key of {}", request.method, clipped(request.path),

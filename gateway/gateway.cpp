@@ -39,7 +39,9 @@ struct Gateway::State {
         server({.host = role.host,
                 .port = settings.port,
                 .max_body_bytes = settings.max_body_bytes,
-                .max_stream_buffer_bytes = settings.max_stream_buffer_bytes},
+                .max_stream_buffer_bytes = settings.max_stream_buffer_bytes,
+                .certificates = settings.ssl_certfile,
+                .private_key = settings.ssl_keyfile},
                front.api_handlers()) {
     if (role.metrics_port) {
       probe_server.emplace(http::ServerSetup{.host = role.host, .port = *role.metrics_port},

@@ -9,7 +9,6 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
@@ -17,6 +16,7 @@
 #include <unordered_set>
 
 #include "http/acceptor.h"
+#include "http/channel.h"
 #include "http/outbox.h"
 #include "http/parser.h"
 
@@ -39,8 +39,6 @@ constexpr milliseconds kLinger{10000};
 constexpr milliseconds kStopGrace{500};
 constexpr milliseconds kAcceptRetry{100};
 
-auto noting(error_code& error) { return asio::redirect_error(asio::use_awaitable, error); }
-
 // What a server's connections share with other threads.
 struct Activity {
   std::atomic<bool> keeps_alive = true;
@@ -50,18 +48,13 @@ struct Activity {
 // One client. All of it runs on the server's thread.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, const ServerSetup& setup, const Handlers& handlers, Activity& activity)
-      : socket_(std::move(socket)),
-        deadline_(socket_.get_executor()),
-        news_(socket_.get_executor(), asio::steady_timer::time_point::max()),
+  Connection(Channel channel, const ServerSetup& setup, const Handlers& handlers, Activity& activity)
+      : channel_(std::move(channel)),
+        deadline_(channel_.socket().get_executor()),
+        news_(channel_.socket().get_executor(), asio::steady_timer::time_point::max()),
         setup_(setup),
         handlers_(handlers),
-        activity_(activity) {
-    error_code ignored;
-    std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
-    std::ignore = socket_.non_blocking(true, ignored);
-    close_on_exec(socket_.native_handle());
-  }
+        activity_(activity) {}
 
   awaitable<void> run() {
     bool more = true;
@@ -77,8 +70,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void close() {
     set_busy(false);
-    error_code ignored;
-    std::ignore = socket_.close(ignored);
+    channel_.close();
     deadline_.cancel();
     news_.cancel();
     if (outbox_) outbox_->detach();
@@ -100,7 +92,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       std::string().swap(parser.get().body());
       co_await refuse(*refused);
     }
-    if (refused || !socket_.is_open()) co_return false;
+    if (refused || !channel_.is_open()) co_return false;
 
     Framing framing = framing_of(parser.get());
     if (!activity_.keeps_alive) framing.keep_alive = false;
@@ -114,12 +106,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Returns a refusal if one is due. The socket is closed if the client has left.
   awaitable<std::optional<Response>> read(Parser& parser, Request& request) {
     close_when_idle();
+    reply_headers_.clear();
     error_code error;
     while (!error && !parser.is_header_done()) error = co_await parse_some(parser, kHeaderReadBytes);
     if (error) co_return refusal_for(error);
 
     request = request_of(parser.get());
     request.connected = connected_;
+    if (handlers_.reply_headers) reply_headers_ = handlers_.reply_headers(request);
     continue_due_ = boost::beast::iequals(parser.get()[wire::field::expect], "100-continue");
     const bool streamed = handlers_.streams_body && handlers_.streams_body(request);
     if (!streamed && parser.content_length().value_or(0) > setup_.max_body_bytes)
@@ -181,14 +175,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (error != wire::error::need_more) co_return error;
       if (input_.size() > kMaxUnparsedBytes) co_return wire::error::bad_chunk;
     }
-    const size_t count = co_await socket_.async_read_some(input_.prepare(read_bytes), noting(error));
+    const size_t count = co_await channel_.read_some(input_.prepare(read_bytes), error);
     input_.commit(count);
-    if (error) close();
+    if (error && error != Channel::kPlainHttp) close();
     co_return error;
   }
 
   std::optional<Response> refusal_for(const error_code& error) const {
-    if (!socket_.is_open()) return std::nullopt;
+    if (!channel_.is_open()) return std::nullopt;
+    if (error == Channel::kPlainHttp)
+      return refusal(400, "this port speaks HTTPS; begin its URL with https://");
     if (error == wire::error::body_limit) {
       return refusal(413,
                      fmt::format("the request's body is over the limit of {} bytes", setup_.max_body_bytes));
@@ -205,7 +201,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return {.status = status, .body = message + "\n"};
   }
 
-  awaitable<void> refuse(const Response& response) {
+  awaitable<void> refuse(Response response) {
+    std::ranges::copy(reply_headers_, std::back_inserter(response.headers));
     const std::string bytes = serialize(response, {});
     co_await write(bytes);
     set_busy(false);
@@ -215,15 +212,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Closing with input unread resets the connection, and a client that is still sending would lose the reply.
   awaitable<void> linger() {
     error_code error;
-    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, error);
+    channel_.stop_writing(error);
     if (!error) close_after(kLinger);
-    while (!error) co_await socket_.async_read_some(input_.prepare(kBodyReadBytes), noting(error));
+    while (!error) co_await channel_.read_some(input_.prepare(kBodyReadBytes), error);
   }
 
   void dispatch(Request request, Framing framing, bool body_read) {
     outbox_ = std::make_shared<Outbox>(
         setup_.max_stream_buffer_bytes,
-        [weak = weak_from_this(), executor = socket_.get_executor()](Outbox::State state) {
+        [weak = weak_from_this(), executor = channel_.socket().get_executor()](Outbox::State state) {
           asio::post(executor, [weak, state] {
             if (const auto self = weak.lock()) self->wake(state);
           });
@@ -231,6 +228,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     outbox_->set_body_unread(!body_read);
     if (body_read) watch_for_close();
     const auto exchange = std::make_shared<Exchange>(outbox_, framing);
+    for (const auto& [name, value] : reply_headers_) exchange->add_header(name, value);
     try {
       handlers_.handle(std::move(request), exchange);
     } catch (const std::exception& error) {
@@ -249,11 +247,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   awaitable<bool> drain_outbox(Parser& parser) {
     error_code ignored;
     Outbox::Taken taken;
-    while (socket_.is_open() && taken.state == Outbox::State::kOpen) {
+    while (channel_.is_open() && taken.state == Outbox::State::kOpen) {
       taken = outbox_->take();
       const Outbox::Wish wish = std::move(taken.wish);
       if (!taken.bytes.empty()) co_await write(taken.bytes);
-      if (!socket_.is_open() || taken.state != Outbox::State::kOpen) break;
+      if (!channel_.is_open() || taken.state != Outbox::State::kOpen) break;
       if (wish.on_written) {
         wish.on_written();
       } else if (wish.on_body) {
@@ -264,16 +262,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
       }
     }
     std::exchange(outbox_, nullptr)->detach();
-    std::ignore = socket_.cancel(ignored);  // Ends the watch.
-    co_return socket_.is_open() && taken.state == Outbox::State::kComplete;
+    std::ignore = channel_.socket().cancel(ignored);  // Ends the watch.
+    co_return channel_.is_open() && taken.state == Outbox::State::kComplete;
   }
 
   // Only reading shows that a client has left. What it sends ahead is kept for its next request.
   void watch_for_close() {
-    socket_.async_wait(
+    channel_.socket().async_wait(
         tcp::socket::wait_read, [self = shared_from_this(), outbox = outbox_](error_code error) {
-          if (error || self->outbox_ != outbox) return;
-          self->input_.commit(self->socket_.read_some(self->input_.prepare(kHeaderReadBytes), error));
+          if (error || self->outbox_ != outbox || !self->channel_.is_open()) return;
+          self->input_.commit(self->channel_.read_now(self->input_.prepare(kHeaderReadBytes), error));
           if (error && error != asio::error::would_block) return self->close();
           if (self->input_.size() < kMaxUnparsedBytes) self->watch_for_close();
         });
@@ -283,7 +281,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     error_code error;
     while (!bytes.empty() && !error) {
       close_when_idle();
-      const size_t count = co_await socket_.async_write_some(asio::buffer(bytes), noting(error));
+      const size_t count = co_await channel_.write_some(bytes, error);
       bytes.remove_prefix(count);
     }
     if (error) close();
@@ -307,11 +305,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!stopping_) deadline_.expires_at(asio::steady_timer::time_point::max());
   }
 
-  tcp::socket socket_;
+  Channel channel_;
   asio::steady_timer deadline_;
   asio::steady_timer news_;  // Never expires: cancelled to wake drain_outbox().
   boost::beast::flat_buffer input_;
   std::shared_ptr<Outbox> outbox_;  // Of the request being answered.
+  Headers reply_headers_;           // Likewise.
   bool continue_due_ = false;       // The client waits for a 100 before it sends the body.
   bool stopping_ = false;
   bool busy_ = false;
@@ -330,6 +329,8 @@ class Server::Loop {
         handlers_(std::move(handlers)),
         acceptor_(listen_on(context_, setup.host, setup.port)),
         endpoint_(acceptor_.local_endpoint()) {
+    if (!setup.certificates.empty())
+      tls_.emplace(setup.certificates, setup.private_key.empty() ? setup.certificates : setup.private_key);
     raise_descriptor_limit();
     asio::co_spawn(context_, accept(), asio::detached);
     thread_ = std::jthread([this](const std::stop_token& destroyed) {
@@ -362,7 +363,7 @@ class Server::Loop {
         pause.expires_after(kAcceptRetry);
         co_await pause.async_wait(noting(error));
       } else {
-        start(std::make_shared<Connection>(std::move(socket), setup_, handlers_, activity_));
+        start(std::make_shared<Connection>(Channel(std::move(socket), tls_), setup_, handlers_, activity_));
       }
     }
   }
@@ -379,6 +380,7 @@ class Server::Loop {
   ServerSetup setup_;
   Handlers handlers_;
   Activity activity_;
+  std::optional<TlsIdentity> tls_;
   asio::io_context context_{1};
   tcp::acceptor acceptor_;
   tcp::endpoint endpoint_;

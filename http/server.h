@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -20,6 +21,8 @@ struct ServerSetup {
   // For a request's headers, and for any progress in its body or in writing. A handler may take any time.
   // Longer than the 60 s of common load balancers, so that they close an idle connection first.
   int idle_timeout_ms = 75000;
+  std::filesystem::path certificates;  // With these, it speaks HTTPS.
+  std::filesystem::path private_key;   // Empty if it is in that file too.
 };
 
 // Called on the server's thread, so none may block.
@@ -32,11 +35,13 @@ struct Handlers {
   std::function<bool(const Request&)> streams_body;
   // Optional. Words the server's own refusals, which are plain text otherwise.
   std::function<Response(int status, const std::string& message)> refusal;
+  // Optional. Headers for whatever response the request gets.
+  std::function<Headers(const Request&)> reply_headers;
 };
 
 class Server {
  public:
-  // Serves until destroyed. Throws InputError for a taken port or an unusable host.
+  // Serves until destroyed. Throws InputError for a taken port, or an unusable host or certificate.
   Server(const ServerSetup& setup, Handlers handlers);
   // Gives responses that are complete a moment to leave, and closes every connection.
   ~Server();

@@ -24,6 +24,8 @@ void check_batch(const BackendSetup& setup, const Batch& batch, int pool_pages) 
     invariant(std::ssize(opening.tokens) <= limits.max_model_len, "a slot's tokens fit the context");
     invariant(sampling.logit_bias.size() <= model::kMaxLogitBiases &&
                   sampling.stop_tokens.size() <= model::kMaxStopTokens &&
+                  sampling.allowed_tokens.size() <= model::kMaxAllowedTokens &&
+                  sampling.barred_sequences.size() <= model::kMaxBarredTokens &&
                   sampling.top_logprobs <= model::kMaxTopLogprobs,
               "a slot's sampling is within its limits");
   }

@@ -3,11 +3,7 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define LORAFLEET_HOST_DEVICE __host__ __device__
-#else
-#define LORAFLEET_HOST_DEVICE
-#endif
+#include "base/host_device.h"
 
 namespace lorafleet::kernels {
 

@@ -1,6 +1,6 @@
-# Messages about the catalog, between a gateway and the scheduler. An CallReply answers each call.
+# Messages about the catalog, between a gateway and the scheduler. A CallReply answers each call.
 #
-# A `tenant` field says whose name it is, and is empty for a shared name.
+# A `tenant` field says whose name it is, and is empty for a shared name. A `by` field says who asks for a change.
 @0xf1c86a2d7e4b9353;
 
 using Cxx = import "/capnp/c++.capnp";
@@ -23,6 +23,17 @@ struct ContentSummary {
   error @9 :Text;  # Why it is stored but cannot be served.
 }
 
+struct Label {
+  key @0 :Text;
+  value @1 :Text;
+}
+
+# What people have written about a version.
+struct Remarks $Gen.root {
+  note @0 :Text;
+  labels @1 :List(Label);  # By key.
+}
+
 struct AdapterVersion {
   number @0 :Int32;
   digest @1 :Text;
@@ -31,6 +42,7 @@ struct AdapterVersion {
   summary @4 :ContentSummary;
   served @5 :Bool;     # It has been the active version or the canary.
   replaced @6 :Int32;  # The kept version that was active before it, or 0.
+  remarks @7 :Remarks;
 }
 
 # One name. Version numbers count from 1, so 0 is none.
@@ -58,6 +70,21 @@ struct CatalogChange {
   removedPrivate @3 :List(TenantName);
 }
 
+# One row of the log of changes.
+struct LoggedChange {
+  id @0 :Int64;
+  timeS @1 :Int64;
+  tenant @2 :Text;
+  name @3 :Text;
+  by @4 :Text;
+  what @5 :Text;  # Such as "activated version 3".
+}
+
+struct ChangePage $Gen.root {
+  changes @0 :List(LoggedChange);  # Newest first.
+  hasMore @1 :Bool;
+}
+
 # ---- Gateway to scheduler
 
 # Loads by path.
@@ -69,17 +96,21 @@ struct AddAdapter {
   privateGateway @4 :Bool;  # It listens on loopback and has no keys.
   qkvLayout @5 :Text;
   tenant @6 :Text;
+  by @7 :Text;
+  keep @8 :Int32;  # The most versions to keep; 0 leaves that to --keep-versions.
 }
 
 struct RemoveAdapter {
   call @0 :UInt64 $Gen.id("CallId");
   name @1 :Text;  # Or NAME@VERSION.
   tenant @2 :Text;
+  by @3 :Text;
 }
 
 struct BoxedInt $Gen.box { value @0 :Int32; }
 struct BoxedFloat $Gen.box { value @0 :Float64; }
 struct BoxedBool $Gen.box { value @0 :Bool; }
+struct BoxedText $Gen.box { value @0 :Text; }
 
 # What is not given stays.
 struct ChangeAdapter {
@@ -90,6 +121,19 @@ struct ChangeAdapter {
   canaryShare @4 :BoxedFloat $Gen.optional;
   disabled @5 :BoxedBool $Gen.optional;
   tenant @6 :Text;
+  by @7 :Text;
+  note @8 :BoxedText $Gen.optional;  # This and `labels` are for the version in `name`, which is then NAME@VERSION.
+  labels @9 :List(Label);            # An empty value removes its label.
+}
+
+# Answered with a ChangePage.
+struct ReadChanges {
+  call @0 :UInt64 $Gen.id("CallId");
+  tenant @1 :Text;
+  allTenants @2 :Bool;
+  name @3 :Text;  # Empty for all.
+  beforeId @4 :Int64;
+  limit @5 :Int32;
 }
 
 # A transfer is known by the call that began it, and ends with its epoch or with a refusal. It sends a chunk only
@@ -102,11 +146,15 @@ struct BeginUpload {
   bytes @4 :UInt64;  # 0 if unknown.
   tenant @5 :Text;
   ignoreUnknownKeys @6 :Bool;
+  by @7 :Text;
+  keep @8 :Int32;  # As in AddAdapter.
+  remarks @9 :Remarks;
 }
 
 struct BeginRestore {
   call @0 :UInt64 $Gen.id("CallId");
   replace @1 :Bool;
+  by @2 :Text;
 }
 
 # Of an upload or a restore. The answer to the last tells what was committed.

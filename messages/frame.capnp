@@ -56,6 +56,7 @@ struct Message {
     returnPermit @40 :Requests.ReturnPermit;
     storageQuotas @41 :Requests.StorageQuotas;
     liftQuarantine @42 :Requests.LiftQuarantine;
+    readChanges @43 :Catalog.ReadChanges;
   }
 }
 

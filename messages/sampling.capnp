@@ -26,10 +26,14 @@ struct Sampling $Gen.existing("model::Sampling") {
   topLogprobs @10 :Int32;
   logitBias @11 :List(TokenValue);
   stopTokens @12 :List(Int32);
+  allowedTokens @13 :List(Int32);
+  barredSequences @14 :List(Int32);
+  processedLogprobs @15 :Bool;
 }
 
 struct ScoredToken $Gen.existing("model::ScoredToken") {
   token @0 :Int32;
   logprob @1 :Float32;
   top @2 :List(TokenValue);
+  rank @3 :Int32;
 }

@@ -9,6 +9,7 @@ struct UsageKey $Gen.ordered {
   hourS @0 :Int64;   # The Unix time at which the hour begins.
   tenant @1 :Text;   # Empty for an operator.
   adapter @2 :Text;  # Empty for the base. A stack's names are sorted, and joined by commas.
+  versions @3 :Text;  # The same with NAME@VERSION. Empty in a sum over versions, and in rows of schema 1.
 }
 
 struct UsageCounts {
@@ -41,8 +42,9 @@ struct UsageQuery {
   startS @1 :Int64;   # It takes the hours that overlap [startS, endS).
   endS @2 :Int64 = 9223372036854775807;
   tenant @3 :Text $Gen.optional;
-  adapter @4 :Text $Gen.optional;  # Also takes the stacks that hold it.
+  adapter @4 :Text $Gen.optional;  # NAME or NAME@VERSION. Also takes the stacks that hold it.
   limit @5 :Int32;
+  byVersion @6 :Bool;
 }
 
 struct UsageCall $Gen.root {

@@ -146,7 +146,8 @@ int copies_of(const ModelSpec& spec, Module module);  // In a layer that has it:
 uint64_t parameter_count(const ModelSpec& spec);      // A tied head counts once.
 
 // Reads config.json. Throws InputError, naming the architecture or setting that cannot be computed.
-ModelSpec read_spec(const std::filesystem::path& folder);
+// `overrides` is a JSON object whose members replace those of config.json, or is empty.
+ModelSpec read_spec(const std::filesystem::path& folder, std::string_view overrides = {});
 
 // Equal for two copies of one model, whatever their paths. It needs no weights, which a gateway lacks.
 std::string fingerprint_of(const ModelSpec& spec);

@@ -35,8 +35,8 @@ class Roster {
         swaps_(seats),
         others_{.labels = others, .figures = std::make_unique<Figures>()} {}
 
-  // Counts one request.
-  std::shared_ptr<Member> enter(const Labels& labels, Time now) {
+  // Counts one request. With a weight of 0, a name takes only a free seat.
+  std::shared_ptr<Member> enter(const Labels& labels, Time now, double weight = 1) {
     age(now);
     if (members_.size() >= kLeastRemembered + 2 * seats_) forget_the_quieter_half();
     std::shared_ptr<Member>& member = members_[labels];
@@ -44,7 +44,7 @@ class Roster {
       member = std::make_shared<Member>(Member{.labels = labels});
       for (const auto& label : labels) member->bytes += written_size(label.value);
     }
-    ++member->score;
+    member->score += weight;
     if (!member->seated) contend(*member);
     return member;
   }

@@ -50,9 +50,17 @@ ClusterWeights settle_weights(Store& store, const std::string& own, const std::s
   return weights;
 }
 
-std::unique_ptr<Router> open_router(Store& store, const RouterLimits& limits) {
+std::unique_ptr<Router> open_router(Store& store, StoredAdapters& stored, const RouterLimits& limits) {
   auto router = std::make_unique<Router>(limits);
-  router->on_store_change(store.open(), std::chrono::steady_clock::now());
+  StoreChange catalog = store.open();
+  for (const messages::CatalogEntry& entry : catalog.names.added) {
+    const messages::AdapterVersion* active = find_version(entry, entry.active);
+    if (entry.tenant.empty() && !entry.disabled && active != nullptr && active->summary.error.empty())
+      stored.shared.push_back(entry.name);
+  }
+  stored.others = catalog.names.added.size() - stored.shared.size();
+  spdlog::info("adapters in the catalog: {}", catalog.names.added.size());
+  router->on_store_change(std::move(catalog), std::chrono::steady_clock::now());
   return router;
 }
 
@@ -69,7 +77,7 @@ ScalingPolicy scaling_policy(const config::SchedulerSettings& settings) {
 struct Scheduler::State {
   State(const config::RoleSettings& role, const config::SchedulerSettings& settings)
       : model_folder(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig)),
-        spec(model::read_spec(model_folder)),
+        spec(model::read_spec(model_folder, role.hf_overrides)),
         listener({.endpoint = settings.listen,
                   .fingerprint = fingerprint_of(spec),
                   .timeout_ms = role.link_timeout_ms,
@@ -79,10 +87,11 @@ struct Scheduler::State {
         jobs(settings.data_dir, store.room()),
         weights(settle_weights(store, own_digest(model_folder, role), settings.new_base)),
         switchboard(listener, store, jobs,
-                    open_router(store, {.vocab = spec.vocab,
-                                        .max_model_len = context_length(spec, role.max_model_len),
-                                        .max_waiting_requests = settings.max_waiting_requests,
-                                        .quarantine = std::chrono::milliseconds(settings.quarantine_ms)}),
+                    open_router(store, stored,
+                                {.vocab = spec.vocab,
+                                 .max_model_len = context_length(spec, role.max_model_len),
+                                 .max_waiting_requests = settings.max_waiting_requests,
+                                 .quarantine = std::chrono::milliseconds(settings.quarantine_ms)}),
                     spec,
                     {.steps_in_flight = settings.steps_in_flight,
                      .overdue = std::chrono::milliseconds(settings.overdue_ms),
@@ -109,6 +118,7 @@ struct Scheduler::State {
   Store store;
   JobService jobs;  // After the store, which locks the folder.
   ClusterWeights weights;
+  StoredAdapters stored;
   Switchboard switchboard;
   std::optional<monitoring::Endpoint> probes;
 };
@@ -121,6 +131,8 @@ Scheduler::~Scheduler() = default;
 const Metrics& Scheduler::metrics() const { return state_->switchboard.metrics(); }
 
 int Scheduler::desired_replicas() const { return state_->switchboard.desired_replicas(); }
+
+const StoredAdapters& Scheduler::stored_adapters() const { return state_->stored; }
 
 std::string Scheduler::endpoint() const { return state_->listener.endpoint(); }
 

@@ -3,12 +3,19 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "config/settings.h"
 
 namespace lorafleet::scheduler {
 
 class Metrics;
+
+// What the catalog held at the start.
+struct StoredAdapters {
+  std::vector<std::string> shared;  // The names that every tenant can ask for.
+  size_t others = 0;                // Those of tenants, and those that are not served.
+};
 
 class Scheduler {
  public:
@@ -21,6 +28,7 @@ class Scheduler {
 
   std::string endpoint() const;  // With the port that was picked.
   int desired_replicas() const;
+  const StoredAdapters& stored_adapters() const;
 
  private:
   struct State;

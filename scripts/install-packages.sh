@@ -19,6 +19,8 @@ packages=(
 )
 if [[ ${1:-} == develop ]]; then
   packages+=(bubblewrap curl dpkg-dev file git iproute2 libgmock-dev libgtest-dev openssl patchelf python3-venv shellcheck)
+  # Ubuntu has Chromium only as a snap. There, `playwright install chromium` gets one for the console's tests.
+  [[ $system == "debian 12" ]] && packages+=(chromium-headless-shell)
 elif [[ ${1:-} == deb ]]; then
   packages+=(dpkg-dev file make)
 elif [[ ${1:-} == fuzz ]]; then

@@ -22,6 +22,11 @@ check "ruff format --check" '*.py'
 check "ruff check" '*.py'
 check "mypy --strict" '*.py' ':!tests'
 check "shellcheck" '*.sh' .ci/run
+if command -v biome >/dev/null; then
+  check "biome ci --error-on-warnings" '*.js' '*.css'
+else
+  echo "== There is no biome, so the console's files are not checked."
+fi
 check "scripts/tidy.py" '*.cpp' '*.cu'
 
 if ((${#failed[@]})); then

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ struct AdapterVersion {
   std::string error;                  // Why it is not served; empty if it is.
   bool served = false;                // It has been active or the canary.
   std::optional<int> replaced;        // The version that was active before it.
+  std::string note;
+  std::map<std::string, std::string> labels;
 };
 
 struct Adapter {
@@ -47,6 +50,27 @@ struct AdapterChange {
   std::optional<double> canary_share;
   bool end_canary = false;  // Wins over canary_version.
   std::optional<bool> disabled;
+  // These two go with NAME@VERSION, and those above with a bare name. An empty text removes the note or
+  // label.
+  std::optional<std::string> note;
+  std::map<std::string, std::string> labels;
+};
+
+// A row of the log of changes.
+struct LoggedChange {
+  int64_t id = 0;
+  int64_t created_s = 0;  // Unix time.
+  std::string tenant;
+  std::string adapter;
+  std::string by;      // The key's name, or else its role.
+  std::string change;  // Such as "activated version 3".
+  std::string json;
+};
+
+struct ChangeQuery {
+  std::string adapter;       // Empty for all.
+  bool all_tenants = false;  // For an operator.
+  int limit = 100;           // Up to 1,000.
 };
 
 struct UploadFile {
@@ -58,6 +82,9 @@ struct UploadOptions {
   bool activate = true;
   std::string qkv_layout;            // Of a NeMo adapter: "grouped" or "concatenated". Empty for the default.
   bool ignore_unknown_keys = false;  // Of adapter_config.json. They then get a warning and no refusal.
+  int keep = 0;                      // Older versions go until so many are left; 0 leaves that to the server.
+  std::string note;
+  std::map<std::string, std::string> labels;
 };
 
 struct RestoreOptions {

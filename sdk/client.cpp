@@ -35,6 +35,10 @@ http::Call upload_call(const std::string& name, http::BodySource& body, const Up
   std::string target = fmt::format("{}?activate={}", adapter_route(name), options.activate);
   add_parameter(target, "qkv_layout", options.qkv_layout);
   add_parameter(target, "ignore_unknown_keys", options.ignore_unknown_keys ? "true" : "");
+  add_parameter(target, "keep", options.keep == 0 ? "" : std::to_string(options.keep));
+  add_parameter(target, "note", options.note);
+  for (const auto& [key, value] : options.labels)
+    add_parameter(target, "label", fmt::format("{}={}", key, value));
   return {.method = "PUT", .target = target, .body = &body, .progress = progress};
 }
 
@@ -110,6 +114,12 @@ Adapter Client::change_adapter(const std::string& name, const AdapterChange& cha
 
 void Client::remove_adapter(const std::string& id) {
   connection_->ask({.method = "DELETE", .target = adapter_route(id)}, read_deleted);
+}
+
+std::vector<LoggedChange> Client::changes(const ChangeQuery& query) {
+  std::string target = fmt::format("/v1/changes?limit={}&all={}", query.limit, query.all_tenants);
+  add_parameter(target, "adapter", query.adapter);
+  return connection_->ask({.target = target}, read_changes);
 }
 
 Adapter Client::upload_archive(const std::string& name, const fs::path& archive, const UploadOptions& options,
@@ -190,6 +200,7 @@ Usage Client::usage(const UsageQuery& query) {
     add_parameter(target, "start", query.start);
     add_parameter(target, "end", query.end);
     add_parameter(target, "adapter", query.adapter);
+    add_parameter(target, "by_version", query.by_version ? "true" : "");
     add_parameter(target, "page", page.next);
     page = connection_->ask({.target = target}, read_usage_page);
     std::ranges::move(page.rows, std::back_inserter(usage.rows));

@@ -54,6 +54,7 @@ class Client {
   Adapter adapter(const std::string& id);
   Adapter change_adapter(const std::string& name, const AdapterChange& change);
   void remove_adapter(const std::string& id);
+  std::vector<LoggedChange> changes(const ChangeQuery& query = {});  // Newest first.
 
   // Each makes the next version of `name`: from the adapter in a folder, from a tar, zip or .nemo file, or
   // from the files that are named.

@@ -56,7 +56,8 @@ struct Drain {
 struct UsageQuery {
   std::string start;  // Unix seconds, 2026-01-31 or 2026-01-31T12:00:00Z.
   std::string end;
-  std::string adapter;
+  std::string adapter;  // NAME or NAME@VERSION.
+  bool by_version = false;
 };
 
 struct UsageCounts {
@@ -81,6 +82,7 @@ struct UsageRow {
   std::string adapter;  // Empty for the base; a stack's names lie between commas.
   UsageCounts counts;
   std::string json;
+  std::string versions;  // With by_version: `adapter`, with NAME@VERSION for each name.
 };
 
 struct Usage {

@@ -27,6 +27,7 @@ UsageRow usage_row_from(const Json& json) {
   take(json, "start_time", row.start_s);
   take(json, "tenant", row.tenant);
   take(json, "adapter", row.adapter);
+  take(json, "versions", row.versions);
   take(json, "requests", row.counts.requests);
   take(json, "prompt_tokens", row.counts.prompt_tokens);
   take(json, "cached_tokens", row.counts.cached_tokens);

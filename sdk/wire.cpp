@@ -26,6 +26,8 @@ AdapterVersion version_from(const Json& json) {
   take(json, "error", version.error);
   take(json, "served", version.served);
   take_version(json, "replaced", version.replaced);
+  take(json, "note", version.note);
+  take(json, "labels", version.labels);
   return version;
 }
 
@@ -54,6 +56,22 @@ std::optional<std::vector<Adapter>> read_adapters(std::string_view body) {
   });
 }
 
+std::optional<std::vector<LoggedChange>> read_changes(std::string_view body) {
+  return read(body, [](const Json& json) {
+    std::vector<LoggedChange> changes;
+    for (const Json& row : json.at("data")) {
+      LoggedChange& change =
+          changes.emplace_back(LoggedChange{.id = row.at("id").get<int64_t>(), .json = text_of(row)});
+      take(row, "created", change.created_s);
+      take(row, "tenant", change.tenant);
+      take(row, "adapter", change.adapter);
+      take(row, "by", change.by);
+      take(row, "change", change.change);
+    }
+    return changes;
+  });
+}
+
 std::optional<Restored> read_restored(std::string_view body) {
   return read(body, [](const Json& json) {
     Restored restored{.json = text_of(json)};
@@ -79,6 +97,8 @@ std::string write_change(const AdapterChange& change) {
   if (change.end_canary) json["canary_version"] = nullptr;
   if (change.canary_share) json["canary_share"] = *change.canary_share;
   if (change.disabled) json["disabled"] = *change.disabled;
+  if (change.note) json["note"] = *change.note;
+  if (!change.labels.empty()) json["labels"] = change.labels;
   return text_of(json);
 }
 

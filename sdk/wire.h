@@ -21,6 +21,7 @@ struct UsagePage {
 // Each gives nothing for a body of another shape.
 std::optional<Adapter> read_adapter(std::string_view body);
 std::optional<std::vector<Adapter>> read_adapters(std::string_view body);
+std::optional<std::vector<LoggedChange>> read_changes(std::string_view body);
 std::optional<Restored> read_restored(std::string_view body);
 std::optional<bool> read_deleted(std::string_view body);
 std::optional<std::string> read_error_message(std::string_view body);

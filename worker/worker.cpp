@@ -24,8 +24,8 @@ using std::chrono::milliseconds;
 constexpr int kUnlinkedTimeouts = 3;
 
 model::ModelSpec read_checked_spec(const config::RoleSettings& role, const config::WorkerSettings& settings) {
-  model::ModelSpec spec =
-      model::read_spec(model::locate_model(role.model, role.revision, model::ModelFiles::kConfig));
+  model::ModelSpec spec = model::read_spec(
+      model::locate_model(role.model, role.revision, model::ModelFiles::kConfig), role.hf_overrides);
   round_at_load(spec, settings.quantization);
   check_split(spec, settings);
   if (!settings.merge.empty()) check_mergeable(spec);

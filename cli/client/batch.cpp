@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "cli/client/actions.h"
 #include "cli/client/json.h"
+#include "cli/client/lines.h"
+#include "cli/client/scratch.h"
 #include "cli/client/terminal.h"
 #include "cli/startup_report.h"
 
@@ -94,7 +96,13 @@ Exit deliver(sdk::Client& client, const sdk::Job& job, const Options& options) {
 }
 
 sdk::Job submit(sdk::Client& client, const Options& options) {
-  return client.submit_job(only_operand(options, "one FILE"), options.job, ProgressLine("Uploading").bytes());
+  fs::path file = only_operand(options, "one FILE");
+  std::optional<Scratch> scratch;
+  if (needs_rewriting(file, options.request.model)) {
+    const fs::path copy = scratch.emplace().new_folder() / file.filename();
+    write_job_input(std::exchange(file, copy), options.request.model, copy);
+  }
+  return client.submit_job(file, options.job, ProgressLine("Uploading").bytes());
 }
 
 void print_jobs(const std::vector<sdk::Job>& jobs) {

@@ -56,7 +56,8 @@ void print_cluster(const sdk::Cluster& cluster, size_t ready) {
 void print_usage(const sdk::Usage& usage, bool hourly) {
   std::map<std::tuple<int64_t, std::string, std::string>, sdk::UsageCounts> sums;
   for (const sdk::UsageRow& row : usage.rows)
-    sums[{hourly ? row.start_s : 0, row.tenant, row.adapter}] += row.counts;
+    sums[{hourly ? row.start_s : 0, row.tenant, row.versions.empty() ? row.adapter : row.versions}] +=
+        row.counts;
 
   std::vector<Row> rows = {
       {{"HOUR (UTC)", "TENANT", "ADAPTER", "REQUESTS", "PROMPT", "CACHED", "COMPLETION"}}};

@@ -6,9 +6,11 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/suggest.h"
 #include "cli/client/actions.h"
 #include "cli/client/terminal.h"
 #include "cli/startup_report.h"
+#include "config/problems.h"
 
 namespace lorafleet::cli::client {
 namespace {
@@ -16,7 +18,7 @@ namespace {
 using enum config::Command;
 
 // The first words of commands that have two.
-constexpr auto kFamilies = std::to_array<std::string_view>({"adapter", "batch", "quarantine"});
+constexpr auto kFamilies = std::to_array<std::string_view>({"adapter", "api-key", "batch", "quarantine"});
 
 struct Entry {
   config::Command command;
@@ -48,6 +50,17 @@ constexpr auto kEntries = std::to_array<Entry>({
     {kRollback, rollback,
      "  lorafleet adapter rollback NAME                                    returns to the version that was active before\n",
      "It ends any canary. A second rollback goes further back."},
+    {kCompare, compare,
+     "  lorafleet adapter compare  NAME... [--data FILE]                   gives each one's loss and replies\n",
+     "The base is compared too, and NAME may be NAME@VERSION. Each line of FILE has \"messages\" that end with the\n"
+     "assistant's, or a \"prompt\" and a \"completion\", or a \"text\". The loss is that of the last message, the\n"
+     "completion or the text, in nats a token. Replies are greedy."},
+    {kNote, note,
+     "  lorafleet adapter note     NAME@VERSION [TEXT] [--label KEY=VALUE] sets a version's note and labels\n",
+     "An empty TEXT removes the note."},
+    {kLog, show_log,
+     "  lorafleet adapter log      [NAME]                                  lists who changed what, newest first\n",
+     "It needs an admin's or an operator's key, if the server has keys."},
     {kRemove, remove,
      "  lorafleet adapter remove   NAME[@VERSION]...                       deletes all versions, or one\n",
      "The active and the canary version go only with the whole name."},
@@ -84,6 +97,10 @@ constexpr auto kEntries = std::to_array<Entry>({
     {kQuarantineLift, lift_quarantine,
      "  lorafleet quarantine lift [ADAPTER]   ends those of one adapter, or all\n",
      "With --tenant, it ends only that tenant's. Lines of jobs that waited then go on."},
+    {kNewKey, new_key,
+     "  lorafleet api-key new --api-keys FILE --tenant NAME [--role admin]   makes a tenant's key\n"
+     "  lorafleet api-key new --api-keys FILE --role operator\n",
+     "It prints the key, once: the file gets only its hash. Gateways that read the file take it within a second."},
     {kUsage, usage,
      "  lorafleet usage [ADAPTER] [--start TIME] [--end TIME]   counts requests and tokens by tenant and adapter\n",
      "TIME is 2026-01-31, 2026-01-31T12:00:00Z or Unix seconds. An operator sees all tenants."},
@@ -114,6 +131,8 @@ constexpr std::string_view kPathNote =
 constexpr std::string_view kLinesNote =
     "A job's FILE has a request on each line:\n"
     R"(  {"custom_id": "1", "body": {"model": "pirate", "messages": [{"role": "user", "content": "Hi"}]}})"
+    "\nor only its body. The line's number is then its custom_id:\n"
+    R"(  {"messages": [{"role": "user", "content": "Hi"}]})"
     "\n";
 
 bool is_family(std::string_view word) { return std::ranges::count(kFamilies, word) != 0; }
@@ -149,11 +168,13 @@ const Entry& take_entry(std::vector<std::string>& arguments) {
   const int words = is_family(first) ? 2 : 1;
   const std::string name = words == 1 ? arguments[0] : arguments[0] + " " + arguments[1];
   arguments.erase(arguments.begin(), arguments.begin() + words);
+  std::vector<std::string_view> names;
   for (const Entry& entry : kEntries) {
-    if (command_name(entry.command) == name) return entry;
+    if (names.emplace_back(command_name(entry.command)) == name) return entry;
   }
-  throw InputError(
-      fmt::format("unknown command '{}'; see `lorafleet {} --help`", name.substr(0, name.find('=')), first));
+  const std::string typed = name.substr(0, name.find('='));
+  throw InputError(fmt::format("unknown command '{}'{}; see `lorafleet {} --help`", typed,
+                               did_you_mean(typed, names), first));
 }
 
 Exit dispatch(std::vector<std::string>& arguments, const config::Environment& environment) {
@@ -183,11 +204,17 @@ Exit report(const sdk::Error& error) {
 
 }  // namespace
 
+std::vector<std::string_view> command_words() {
+  std::vector<std::string_view> words;
+  for (const Entry& entry : kEntries) {
+    const std::string_view name = command_name(entry.command);
+    words.push_back(name.substr(0, name.find(' ')));
+  }
+  return words;
+}
+
 bool is_command(std::string_view first_argument) {
-  return is_family(first_argument) || std::ranges::any_of(kEntries, [&](const Entry& entry) {
-           return command_name(entry.command) == first_argument &&
-                  first_argument.find(' ') == std::string_view::npos;
-         });
+  return std::ranges::count(command_words(), first_argument) > 0;
 }
 
 int run(std::vector<std::string> arguments, const config::Environment& environment) {
@@ -198,6 +225,9 @@ int run(std::vector<std::string> arguments, const config::Environment& environme
     return static_cast<int>(exit);
   } catch (const sdk::Error& error) {
     return static_cast<int>(report(error));
+  } catch (const config::SettingsError& error) {
+    for (const std::string& problem : error.problems()) print_error(one_line(problem));
+    return static_cast<int>(Exit::kBadUsage);
   } catch (const std::exception& error) {
     print_error(one_line(error.what()));
     return static_cast<int>(Exit::kBadUsage);

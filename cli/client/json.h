@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/client/verdict.h"
+#include "cli/client/adapters/verdict.h"
 
 namespace lorafleet::cli::client {
 

@@ -103,32 +103,48 @@ config::Table chat_settings(Options& options) {
   };
 }
 
-config::Table job_settings(sdk::JobOptions& job) {
-  const auto add_pair = [&job](const std::string& pair) {
-    const size_t equals = pair.find('=');
-    if (equals == std::string::npos) throw InputError(fmt::format("'{}' is not KEY=VALUE", pair));
-    job.metadata[pair.substr(0, equals)] = pair.substr(equals + 1);
-  };
+Binding pairs(std::map<std::string, std::string>& field) {
+  return {ValueKind::kList, "KEY=VALUE", "", [&field](const std::string& pair) {
+            const size_t equals = pair.find('=');
+            if (equals == std::string::npos) throw InputError(fmt::format("'{}' is not KEY=VALUE", pair));
+            field[pair.substr(0, equals)] = pair.substr(equals + 1);
+          }};
+}
+
+config::Table compare_settings(Options& options) {
+  const auto add_prompt = [&options](const std::string& prompt) { options.prompts.push_back(prompt); };
   return {
-      {"endpoint", text(job.endpoint, "ROUTE"), "Of every line; the first line tells it by default"},
-      {"window", text(job.completion_window, "TIME"), "The job expires after it, such as 90m or 7d"},
-      {"metadata", {ValueKind::kList, "KEY=VALUE", "", add_pair}, "A note to keep with the job; repeatable"},
+      {"data", text(options.data_file, "FILE"), "JSON lines of examples, for the loss and the samples"},
+      {"prompt", {ValueKind::kList, "TEXT", "", add_prompt}, "A question to sample; repeatable"},
+      {"samples", count(options.samples, 0, 1000), "Examples whose replies are shown"},
+      {"max-tokens", number(options.request.max_tokens), "The longest reply (100)"},
   };
 }
 
-// `model` and `adapter` mean other things to a server, whose variables and file may be at hand. So chat takes
-// its own from flags alone.
-std::vector<std::string> apply_to_chat(const config::Table& table, std::vector<std::string> arguments,
-                                       const config::Environment& environment, sdk::Request& request) {
+config::Table job_settings(Options& options) {
+  sdk::JobOptions& job = options.job;
+  return {
+      {"model", text(options.request.model, "NAME"), "Runs every line, in place of the model that it names"},
+      {"endpoint", text(job.endpoint, "ROUTE"), "Of every line; the first line tells it by default"},
+      {"window", text(job.completion_window, "TIME"), "The job expires after it, such as 90m or 7d"},
+      {"metadata", pairs(job.metadata), "A note to keep with the job; repeatable"},
+  };
+}
+
+// `model` and `adapter` mean other things to a server, whose variables and file may be at hand. So a command
+// takes its own from flags alone.
+std::vector<std::string> apply_with_own_model(const config::Table& table, Options& options,
+                                              std::vector<std::string> arguments,
+                                              const config::Environment& environment) {
   bool names_model = false;
   for (std::string& argument : arguments) {
     if (argument == "--") break;
     const std::string flag = argument.substr(0, argument.find('='));
     names_model |= flag == "--model";
-    if (flag == "--adapter") argument.insert(flag.size(), "s");
+    if (flag == "--adapter" && options.command == kChat) argument.insert(flag.size(), "s");
   }
-  std::vector<std::string> operands = config::apply_settings(table, kChat, arguments, environment);
-  if (!names_model) request.model.clear();
+  std::vector<std::string> operands = config::apply_settings(table, options.command, arguments, environment);
+  if (!names_model) options.request.model.clear();
   return operands;
 }
 
@@ -145,21 +161,26 @@ config::Table make_table(Options& options) {
       {{"stage", toggle(options.stage), "Leave the active version as it is"},
        {"skip-unchanged", toggle(options.skip_unchanged), "Make no version if the newest has the same files"},
        {"prefix", text(options.prefix, "TEXT"), "Goes before each name, such as team/"},
-       {"jobs", count(options.jobs, 1, 32), "Uploads at once"}});
-  add({kList}, {{"all-tenants", toggle(options.all_tenants), "Every tenant's adapters, for an operator"}});
+       {"keep",
+        parsed(options.keep, ValueKind::kNumber, "N", "",
+               [](std::string_view value) { return config::parse_integer(value, 1, INT_MAX); }),
+        "Delete older versions until so many are left"}});
+  add({kCompare, kAdd}, {{"jobs", count(options.jobs, 1, 32), "Calls at once"}});
+  add({kAdd}, {{"note", parsed(options.note, ValueKind::kText, "TEXT", "", std::identity()),
+                "Kept with the version"}});
+  add({kNote, kAdd},
+      {{"label", pairs(options.labels), "Kept with the version; repeatable. KEY= removes one"}});
+  add({kLog, kList},
+      {{"all-tenants", toggle(options.all_tenants), "Every tenant's adapters, for an operator"}});
   add({kActivate},
       {{"canary", parsed(options.canary, ValueKind::kNumber, "SHARE", "", parse_share),
         "Such as 0.1 or 10%; with no VERSION, the canary's new share"},
        {"no-canary", toggle(options.no_canary), "End the canary"},
        {"disable", toggle(options.disable), "Refuse requests for all its versions, and keep them"},
        {"enable", toggle(options.enable), "Serve it again"}});
-  // A name is looked up in the whole table, so it can have one row only.
-  if (options.command == kMerge) {
-    add({kMerge}, {{"output", text(options.output, "DIR"), "A new or empty folder for the checkpoint"}});
-  } else {
-    add({kBatchResults, kBatchRun},
-        {{"output", text(options.output, "FILE"), "For the results; standard output by default"}});
-  }
+  add({kMerge}, {{"output", text(options.output, "DIR"), "A new or empty folder for the checkpoint"}});
+  add({kBatchResults, kBatchRun},
+      {{"output", text(options.output, "FILE"), "For the results; standard output by default"}});
   add({kMerge}, {{"dtype", parsed(options.dtype, ValueKind::kText, "TYPE", "auto", parse_dtype),
                   "float32, bfloat16 or float16; auto keeps MODEL's"}});
   add({kUnmerge, kMerge}, {{"replica", text(options.replica, "ID"), "As `lorafleet status` lists it"}});
@@ -176,20 +197,26 @@ config::Table make_table(Options& options) {
         "Accept config keys that lorafleet does not know"},
        {"max-adapter-bytes", size(options.max_adapter_bytes), "The largest adapter"}});
   add({kChat}, chat_settings(options));
+  add({kCompare}, compare_settings(options));
+  add({kNewKey}, {{"api-keys", text(options.keys_file, "FILE"), "The keys file, which is made if need be"},
+                  {"role", text(options.role, "ROLE"), "user, admin or operator"},
+                  {"name", text(options.holder, "TEXT"), "Its holder, as the log of changes shows it"}});
   add({kDrain}, {{"undo", toggle(options.undo), "Put the replica back to work"}});
   add({kUsage}, {{"start", text(options.period.start, "TIME"), "The first hour to count"},
                  {"end", text(options.period.end, "TIME"), "The first hour to leave out"},
-                 {"hourly", toggle(options.hourly), "A row for each hour"}});
+                 {"hourly", toggle(options.hourly), "A row for each hour"},
+                 {"by-version", toggle(options.period.by_version), "A row for each version"}});
   add({kBatchResults, kBatchRun},
       {{"errors", text(options.errors, "FILE"), "For the lines that failed; - is standard output"}});
-  add({kBatchRun, kBatchSubmit}, job_settings(options.job));
+  add({kBatchRun, kBatchSubmit}, job_settings(options));
   add({kBatchShow, kBatchResults}, {{"wait", toggle(options.wait), "Wait until the job has ended"}});
-  add({kBatchList}, {{"limit", count(options.limit, 1, INT_MAX), "The most jobs to list"}});
+  add({kLog, kBatchList}, {{"limit", count(options.limit, 1, INT_MAX), "The most rows to list"}});
   sdk::Server& server = options.server;
-  add({kList, kActivate, kRollback, kRemove, kAdd, kUsage, kBatchSubmit, kBatchRun, kBatchList, kBatchShow,
-       kBatchCancel, kBatchResults, kChat, kQuarantineLift},
+  add({kList, kActivate, kRollback, kCompare, kNote, kLog, kRemove, kAdd, kUsage, kBatchSubmit, kBatchRun,
+       kBatchList, kBatchShow, kBatchCancel, kBatchResults, kChat, kQuarantineLift},
       {{"tenant", text(server.tenant, "NAME"), "The tenant that an operator's key acts for"}});
-  add({options.command == kCheck ? kAdd : options.command},
+  add({kNewKey}, {{"tenant", text(server.tenant, "NAME"), "Whose key it is; an operator's has none"}});
+  add({options.command == kCheck || options.command == kNewKey ? kAdd : options.command},
       {{"url", parsed(server.url, ValueKind::kText, "URL", server.url, config::parse_url), "The server"},
        {"api-key", parsed(server.api_key, ValueKind::kText, "KEY", "", config::trim),
         "Sent as a bearer token"},
@@ -198,6 +225,9 @@ config::Table make_table(Options& options) {
                           {"config",
                            {ValueKind::kText, "FILE", "", [](const std::string&) {}},
                            "A TOML file of settings; a server's will do"}});
+  // A name finds its first row, which must be this command's if it has one.
+  std::ranges::stable_partition(
+      table, [&](const config::Setting& setting) { return setting.group.includes(options.command); });
   return table;
 }
 
@@ -222,8 +252,7 @@ Options read_options(config::Command command, const std::vector<std::string>& ar
   // The roles' keys in a file are then known, and passed over.
   config::Settings unused;
   std::ranges::move(config::make_table(unused), std::back_inserter(table));
-  options.operands = command == kChat ? apply_to_chat(table, arguments, environment, options.request)
-                                      : config::apply_settings(table, command, arguments, environment);
+  options.operands = apply_with_own_model(table, options, arguments, environment);
   return options;
 }
 

@@ -1,6 +1,7 @@
 // What one of these commands is asked to do, from its flags, variables and file.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,6 +32,21 @@ struct Options {
   bool skip_unchanged = false;
   std::string prefix;
   int jobs = 4;
+  std::optional<int> keep;
+
+  // add and note
+  std::optional<std::string> note;
+  std::map<std::string, std::string> labels;
+
+  // compare, which has a `request` too
+  std::string data_file;
+  std::vector<std::string> prompts;
+  int samples = 3;
+
+  // api-key new
+  std::string keys_file;
+  std::string role = "user";
+  std::string holder;
 
   // activate
   std::optional<double> canary;
@@ -43,7 +59,7 @@ struct Options {
   std::optional<DType> dtype;
   std::string replica;
 
-  bool all_tenants = false;  // list
+  bool all_tenants = false;  // list and log
   bool replace = false;      // restore
   bool undo = false;         // drain
 

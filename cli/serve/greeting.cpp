@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "base/printable.h"
+
 namespace lorafleet::cli {
 namespace {
 
@@ -21,12 +23,13 @@ std::string escape(std::string_view name) {
   return escaped;
 }
 
-std::string list_models(const std::string& base, const std::vector<config::NamedAdapter>& adapters) {
+std::string list_models(const std::string& base, const scheduler::StoredAdapters& stored) {
   std::string list = base;
-  for (size_t i = 0; i < std::min(adapters.size(), kListedAdapters); ++i) list += ", " + adapters[i].name;
-  if (adapters.size() > kListedAdapters)
-    list += fmt::format(" and {} more", adapters.size() - kListedAdapters);
-  return list;
+  const size_t listed = std::min(stored.shared.size(), kListedAdapters);
+  for (size_t i = 0; i < listed; ++i) list += ", " + stored.shared[i];
+  if (stored.shared.size() > listed) list += fmt::format(" and {} more", stored.shared.size() - listed);
+  if (stored.others > 0) list += fmt::format(" (and {} private or unserved)", stored.others);
+  return printable(list);
 }
 
 std::string_view example(Prompt prompt) {
@@ -36,21 +39,23 @@ std::string_view example(Prompt prompt) {
 
 }  // namespace
 
-std::string greeting(const config::Settings& settings, const std::string& url, Prompt prompt) {
-  const std::vector<config::NamedAdapter>& adapters = settings.scheduler.adapters;
+std::string greeting(const config::Settings& settings, const scheduler::StoredAdapters& stored,
+                     const std::string& url, Prompt prompt) {
+  const std::vector<config::NamedAdapter>& flags = settings.scheduler.adapters;
+  const auto first = std::ranges::find_first_of(flags, stored.shared, {}, &config::NamedAdapter::name);
   const std::string base = settings.gateway.served_model_name.value_or(settings.role.model);
   const bool chat = prompt == Prompt::kChat;
-  const std::string body =
-      fmt::format(R"({{"model": "{}", {}, "max_tokens": 64}})",
-                  escape(adapters.empty() ? base : adapters.front().name), example(prompt));
+  const std::string body = fmt::format(R"({{"model": "{}", {}, "max_tokens": 64}})",
+                                       escape(first == flags.end() ? base : first->name), example(prompt));
   // The key itself stays out of the logs.
   const char* key = settings.gateway.api_key || settings.gateway.api_keys
                         ? R"( -H "Authorization: Bearer $LORAFLEET_API_KEY")"
                         : "";
   return fmt::format(
       "\nReady at {0}/v1 with the models {1}. Try:\n\n"
-      "curl {0}/v1/{2} -H 'Content-Type: application/json'{3} -d '{4}'\n\n",
-      url, list_models(base, adapters), chat ? "chat/completions" : "completions", key, body);
+      "curl {0}/v1/{2} -H 'Content-Type: application/json'{3} -d '{4}'\n\n"
+      "The console is at {0}/\n\n",
+      url, list_models(base, stored), chat ? "chat/completions" : "completions", key, body);
 }
 
 }  // namespace lorafleet::cli

@@ -4,12 +4,14 @@
 #include <string>
 
 #include "config/settings.h"
+#include "scheduler/scheduler.h"
 
 namespace lorafleet::cli {
 
 // The most that the model's files allow: chat needs a template, and text a tokenizer.
 enum class Prompt { kChat, kText, kTokenIds };
 
-std::string greeting(const config::Settings& settings, const std::string& url, Prompt prompt);
+std::string greeting(const config::Settings& settings, const scheduler::StoredAdapters& stored,
+                     const std::string& url, Prompt prompt);
 
 }  // namespace lorafleet::cli

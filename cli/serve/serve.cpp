@@ -73,7 +73,8 @@ void run_serve(const config::Settings& settings, const config::Environment& envi
       [&scheduler](const auto& status, auto& out) { scheduler.metrics().add_to(status, out); });
   announce_gateway(settings, gateway.port());
   const std::string welcome =
-      greeting(settings, reachable(http_url(settings.role.host, gateway.port())), prompt_to_try(settings));
+      greeting(settings, scheduler.stored_adapters(), reachable(gateway_url(settings, gateway.port())),
+               prompt_to_try(settings));
 
   bool has_served = false;
   bool has_greeted = false;

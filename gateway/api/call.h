@@ -47,11 +47,12 @@ struct Call {
 
 struct Route {
   std::string_view method;
-  std::string_view path;                        // One that ends in '/' is a prefix.
+  std::string_view path;                        // One that ends in '/' is a prefix, unless it is the root.
   void (*serve)(const Services&, const Call&);  // May throw, if it has not answered.
   Role role = Role::kUser;                      // The least that it takes.
   bool streams_body = false;
   bool generates = false;  // So it counts towards the rate limits.
+  bool needs_key = true;
 };
 
 inline constexpr size_t kMaxNameBytes = 256;

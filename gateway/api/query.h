@@ -15,6 +15,9 @@ namespace lorafleet::gateway {
 void require_known(const std::string& given, std::initializer_list<std::string_view> known,
                    std::string_view what);
 
+// Throws a 400 that blames `param`.
+int64_t read_integer(const std::string& text, const std::string& param, int64_t min, int64_t max);
+
 // Of a name that is given twice, the last counts.
 class Query {
  public:
@@ -25,6 +28,7 @@ class Query {
   std::optional<std::string> find(const std::string& name) const;
   std::string text(const std::string& name) const { return find(name).value_or(""); }
   bool flag(const std::string& name, bool if_absent) const;
+  std::optional<int64_t> integer(const std::string& name, int64_t min, int64_t max) const;
 
  private:
   std::map<std::string, std::string> values_;

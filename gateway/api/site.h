@@ -1,5 +1,4 @@
-// Keeps other sites' pages away from a gateway that has no keys. A browser would send their requests to it,
-// and would let them read the replies if their own name were made to resolve to its address.
+// Which sites' pages may call the gateway from a browser.
 #pragma once
 
 #include <span>
@@ -9,8 +8,17 @@
 
 namespace lorafleet::gateway {
 
-// Throws a 403 for a Host that someone else could own, or for an Origin that is not that Host.
+// The CORS headers that let a page of one of these origins read the reply, or send the request that it asks
+// about.
+http::Headers cors_headers(const http::Request& request, std::span<const std::string> allowed_origins);
+// Nothing unless the request is a browser's question whether a page may send another.
+std::optional<http::Response> answer_preflight(const http::Request& request,
+                                               std::span<const std::string> allowed_origins);
+
+// For a gateway with no keys. A browser would send it any page's requests, and would let the page read the
+// replies if the page's own name were made to resolve to the gateway's address. Throws a 403 for a Host that
+// someone else could own, or for an Origin that is neither that Host nor allowed.
 void require_own_site(const http::Request& request, std::span<const std::string> allowed_hosts,
-                      bool on_loopback);
+                      std::span<const std::string> allowed_origins, bool on_loopback);
 
 }  // namespace lorafleet::gateway

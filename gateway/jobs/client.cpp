@@ -3,8 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-
 #include "gateway/api/json_text.h"
 #include "gateway/api/query.h"
 
@@ -78,25 +76,13 @@ void throw_no_route(const Call& call) {
                  fmt::format("there is no route {} {}", call.request.method, clipped(call.request.path)));
 }
 
-int whole_number(const std::string& text, const std::string& param, int min, int max) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error == std::errc() && end == text.data() + text.size() && number >= min && number <= max)
-    return number;
-  throw ApiError(
-      400,
-      fmt::format("{} must be an integer from {} to {}, not {}", param, min, max, json_string(clipped(text))),
-      param);
-}
-
 jobs::Page page_of(const Call& call, int usual_limit, int max_limit) {
   const Query query(call.request);
-  const std::optional<std::string> limit = query.find("limit");
   const bool all_tenants = query.flag("all", false);
   if (all_tenants && call.caller.role != Role::kOperator)
     throw ApiError(403, "all=true needs an operator's key", "all");
   return {.after = clipped(query.text("after"), 2 * kMaxNameBytes),
-          .limit = limit ? whole_number(*limit, "limit", 1, max_limit) : usual_limit,
+          .limit = static_cast<int>(query.integer("limit", 1, max_limit).value_or(usual_limit)),
           .all_tenants = all_tenants};
 }
 

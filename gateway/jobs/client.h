@@ -49,7 +49,6 @@ class JobClient : public std::enable_shared_from_this<JobClient> {
 std::pair<std::string, std::string> split_path(const Call& call, std::string_view prefix);
 [[noreturn]] void throw_no_route(const Call& call);
 
-int whole_number(const std::string& text, const std::string& param, int min, int max);
 messages::jobs::Page page_of(const Call& call, int usual_limit, int max_limit);
 
 }  // namespace lorafleet::gateway

@@ -104,7 +104,7 @@ void JobRunner::ask_for_lines(Relay& relay, Time now) {
   if (std::exchange(asking_, true)) return;
   const jobs::Lease lease{.capacity = services_.draining ? 0 : services_.settings.job_concurrency,
                           .max_line_bytes = static_cast<int64_t>(services_.settings.max_body_bytes),
- .has_keys_file = services_.settings.api_keys.has_value()};
+                          .has_keys_file = services_.settings.api_keys.has_value()};
   const auto on_answer = [this, &relay](const CallReply& reply) {
     asking_ = false;
     try {

@@ -10,13 +10,13 @@
 #include <random>
 #include <unordered_map>
 
+#include "gateway/link/backlog.h"
 #include "gateway/link/choice_window.h"
 #include "gateway/models/catalog_mirror.h"
 #include "gateway/reply/generation.h"
 #include "gateway/tenants/accounts.h"
 #include "gateway/tenants/permits.h"
 #include "messages/frame.h"
-#include "gateway/link/backlog.h"
 
 namespace lorafleet::gateway {
 
@@ -36,7 +36,7 @@ class Relay {
       std::variant<messages::AddAdapter, messages::RemoveAdapter, messages::SetMerge, messages::ChangeAdapter,
                    messages::BeginUpload, messages::BeginRestore, messages::UploadChunk, messages::ReadBackup,
                    messages::AbandonTransfer, messages::ReadFile, messages::DrainReplica,
-                   messages::ServiceCall, messages::LiftQuarantine>;
+                   messages::ServiceCall, messages::LiftQuarantine, messages::ReadChanges>;
   using OnAdapterReply = std::function<void(const messages::CallReply&)>;
 
   Relay(RelaySetup setup, Metrics& metrics);

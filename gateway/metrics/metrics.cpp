@@ -1,9 +1,11 @@
-// Adds each request's events to three accounts: the gateway's, its tenant's and its adapter's.
+// Adds each request's events to four accounts: the gateway's, its tenant's, its adapter's and its version's.
 #include "gateway/metrics/metrics.h"
 
 #include <fmt/format.h>
 
 #include <mutex>
+#include <numeric>
+#include <random>
 #include <set>
 #include <utility>
 
@@ -23,8 +25,8 @@ constexpr const char* kOthers = "@other";
 constexpr const char* kOperator = "@operator";
 constexpr const char* kBase = "@base";
 
-// With these buckets and the default number of series, adapters take up to 400 KiB of the text and tenants up
-// to 170.
+// With these buckets and the default number of series, adapters take up to 400 KiB of the text, tenants up
+// to 170, and versions up to 60.
 constexpr size_t kAdapterLabelBytes = 32;
 constexpr size_t kTenantLabelBytes = 24;
 
@@ -38,6 +40,14 @@ std::string adapter_label(const std::vector<std::string>& versions) {
   std::set<std::string_view> names;
   for (const std::string_view version : versions) names.insert(version.substr(0, version.find('@')));
   return names.empty() ? kBase : monitoring::label_of(fmt::format("{}", fmt::join(names, ",")));
+}
+
+// Only a lone adapter has a version.
+monitoring::Exposition::Labels version_labels(const std::vector<std::string>& versions,
+                                              const std::string& tenant) {
+  return {{"adapter", adapter_label(versions)},
+          {"tenant", tenant},
+          {"version", versions[0].substr(versions[0].find('@') + 1)}};
 }
 
 double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
@@ -55,11 +65,14 @@ struct Metrics::State {
   explicit State(MetricsSetup given) : setup(std::move(given)) {}
 
   const MetricsSetup setup;
+  const uint32_t id = std::random_device()();
   std::mutex mutex;
   Totals totals;
   SeriesTable tenants = SeriesTable(setup.tenants, kTenantLabelBytes, {{"tenant", kOthers}});
   SeriesTable adapters =
       SeriesTable(setup.adapters, kAdapterLabelBytes, {{"adapter", kOthers}, {"tenant", kOthers}});
+  SeriesTable versions = SeriesTable((setup.adapters + 4) / 5, kAdapterLabelBytes,
+                                     {{"adapter", kOthers}, {"tenant", kOthers}, {"version", kOthers}});
 };
 
 Metrics::Metrics(MetricsSetup setup) : state_(std::make_unique<State>(std::move(setup))) {}
@@ -78,6 +91,16 @@ void Metrics::count_resumed() {
   ++state_->totals.resumed;
 }
 
+Traffic Metrics::traffic() const {
+  const std::lock_guard lock(state_->mutex);
+  const Account& all = state_->totals.all;
+  const auto waits_in = [](const monitoring::Histogram& histogram) {
+    return Traffic::Waits{std::reduce(histogram.counts().begin(), histogram.counts().end()), histogram.sum()};
+  };
+  return {state_->id, all.prompt_tokens, all.generated_tokens, waits_in(all.first_token),
+          waits_in(all.next_token)};
+}
+
 std::string Metrics::text(const std::optional<messages::ClusterStatus>& status, const CatalogMirror& catalog,
                           int parked) const {
   monitoring::Exposition out(scrape_budget(state_->setup));
@@ -89,6 +112,8 @@ std::string Metrics::text(const std::optional<messages::ClusterStatus>& status, 
         [&](const auto& labels, const Account& account) { add_account("tenant", account, labels, out); });
     state_->adapters.for_each(
         [&](const auto& labels, const Account& account) { add_account("adapter", account, labels, out); });
+    state_->versions.for_each(
+        [&](const auto& labels, const Account& account) { add_version(account, labels, out); });
   }
   add_cluster(status, catalog, parked, out);
   if (const SchedulerSeries& add_scheduler = state_->setup.scheduler_series; status) {
@@ -104,11 +129,13 @@ std::string Metrics::text(const std::optional<messages::ClusterStatus>& status, 
 
 struct RequestMeter::State {
   // Call these with the lock held.
-  std::array<Account*, 3> accounts() const {
-    return {&shared.totals.all, &shared.tenants.figures_of(*tenant), &shared.adapters.figures_of(*adapter)};
+  std::span<Account*> accounts() {
+    found = {&shared.totals.all, &shared.tenants.figures_of(*tenant), &shared.adapters.figures_of(*adapter),
+             version ? &shared.versions.figures_of(*version) : nullptr};
+    return std::span(found).first(version ? 4 : 3);
   }
 
-  void count_request(int status) const {
+  void count_request(int status) {
     ++shared.totals.statuses[status];
     for (Account* account : accounts()) account->count_request(status);
   }
@@ -121,6 +148,8 @@ struct RequestMeter::State {
   int64_t uncounted_prompt = 0;
   std::shared_ptr<SeriesTable::Member> tenant;
   std::shared_ptr<SeriesTable::Member> adapter;
+  std::shared_ptr<SeriesTable::Member> version;  // Null for the base and for a stack.
+  std::array<Account*, 4> found = {};
 };
 
 RequestMeter::RequestMeter(Metrics& metrics, const MeteredRequest& request)
@@ -132,6 +161,10 @@ RequestMeter::RequestMeter(Metrics& metrics, const MeteredRequest& request)
   const std::lock_guard lock(shared.mutex);
   state_->tenant = shared.tenants.enter({{"tenant", tenant}}, request.arrival);
   state_->adapter = shared.adapters.enter({{"adapter", adapter}, {"tenant", tenant}}, request.arrival);
+  // The places are few, so only the two sides of a canary compete for them.
+  if (request.versions.size() == 1)
+    state_->version = shared.versions.enter(version_labels(request.versions, tenant), request.arrival,
+                                            request.has_canary ? 1 : 0);
 }
 
 RequestMeter::~RequestMeter() = default;

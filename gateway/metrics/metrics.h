@@ -28,6 +28,20 @@ struct MetricsSetup {
   SchedulerSeries scheduler_series;
 };
 
+// What one gateway has served since its start.
+struct Traffic {
+  struct Waits {
+    uint64_t count = 0;
+    double seconds = 0;
+  };
+
+  uint32_t gateway_id = 0;  // Counts can be compared only if this is the same.
+  uint64_t prompt_tokens = 0;
+  uint64_t generated_tokens = 0;
+  Waits first_token;
+  Waits next_token;
+};
+
 // Any thread may call any method.
 class Metrics {
  public:
@@ -37,6 +51,7 @@ class Metrics {
   // One that ended before it had a RequestMeter.
   void count_request(int status, const std::string& tenant = {});
   void count_resumed();
+  Traffic traffic() const;
 
   // `status` is nullopt without a scheduler, and `parked` choices wait at the gateway for one.
   std::string text(const std::optional<messages::ClusterStatus>& status, const CatalogMirror& catalog,
@@ -51,6 +66,7 @@ class Metrics {
 struct MeteredRequest {
   std::string tenant;                 // Empty for an operator.
   std::vector<std::string> versions;  // NAME@VERSION of its adapters.
+  bool has_canary = false;
   bool background = false;  // A job's line waits and is retried by design, so only its tokens count.
   int choices_per_prompt = 1;
   std::chrono::steady_clock::time_point arrival;

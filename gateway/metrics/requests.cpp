@@ -66,4 +66,13 @@ void add_account(const std::string& kind, const Account& account, const Expositi
   out.histogram(prefix + "next_token_seconds", kNextTokenHelp, account.next_token, labels);
 }
 
+void add_version(const Account& account, const Exposition::Labels& labels, Exposition& out) {
+  add_outcomes("lorafleet_version_requests_total", "Requests, by how they ended.", account.outcomes, labels,
+               out);
+  out.counter("lorafleet_version_generated_tokens_total", "Tokens generated.", account.generated_tokens,
+              labels);
+  out.histogram("lorafleet_version_first_token_seconds", kFirstTokenHelp, account.first_token, labels);
+  out.histogram("lorafleet_version_next_token_seconds", kNextTokenHelp, account.next_token, labels);
+}
+
 }  // namespace lorafleet::gateway

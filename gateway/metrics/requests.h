@@ -46,5 +46,8 @@ void add_totals(const Totals& totals, monitoring::Exposition& out);
 // As lorafleet_KIND_*.
 void add_account(const std::string& kind, const Account& account,
                  const monitoring::Exposition::Labels& labels, monitoring::Exposition& out);
+// As lorafleet_version_*: what tells a canary from the active version.
+void add_version(const Account& account, const monitoring::Exposition::Labels& labels,
+                 monitoring::Exposition& out);
 
 }  // namespace lorafleet::gateway

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/suggest.h"
 #include "gateway/api/error.h"
 #include "gateway/api/json_text.h"
 
@@ -28,6 +29,7 @@ void add(const NamedVersion& named, float strength, size_t stacked, ResolvedAdap
     resolved.alone = named.version;
   }
   resolved.versions.push_back(named.id());
+  resolved.has_canary |= named.entry.canary != 0;
   const auto same = std::ranges::find(resolved.adapters, named.version.digest, &AdapterChoice::digest);
   if (same == resolved.adapters.end()) {
     resolved.adapters.push_back({named.version.digest, strength, named.entry.tenant});
@@ -160,6 +162,21 @@ ResolvedAdapters CatalogMirror::resolve(const ModelChoice& choice, const Draw& d
   return resolved;
 }
 
+// Only the name's neighbours in the alphabet are tried, so that a 404 is quick in a catalog of any size.
+std::string CatalogMirror::suggestion_for(const std::string& tenant, std::string_view name) const {
+  constexpr int kNeighbours = 24;
+  std::vector<std::string_view> names = {base_name_};
+  for (const std::string& owner : std::set<std::string>{"", tenant}) {
+    auto next = entries_.lower_bound({owner, std::string(name)});
+    for (int i = 0; i < kNeighbours && next != entries_.begin() && std::prev(next)->first.tenant == owner;
+         ++i)
+      --next;
+    for (int i = 0; i < 2 * kNeighbours && next != entries_.end() && next->first.tenant == owner; ++i, ++next)
+      names.push_back(next->first.name);
+  }
+  return did_you_mean(name, names);
+}
+
 NamedVersion CatalogMirror::find_adapter(const std::string& tenant, std::string_view reference,
                                          const std::string& param, const Draw& draw) const {
   const size_t at = reference.find('@');
@@ -167,9 +184,9 @@ NamedVersion CatalogMirror::find_adapter(const std::string& tenant, std::string_
       at == std::string_view::npos ? find_serving(tenant, reference) : find(tenant, reference.substr(0, at));
   if (found == nullptr) {
     throw ApiError(404,
-                   fmt::format("the {} {} does not exist; /v1/models lists the base, {}, and its adapters",
+                   fmt::format("the {} {} does not exist{}; /v1/models lists the base, {}, and its adapters",
                                param == "model" ? "model" : "adapter", json_string(clipped(reference)),
-                               json_string(base_name_)),
+                               suggestion_for(tenant, reference.substr(0, at)), json_string(base_name_)),
                    param);
   }
   const CatalogEntry& entry = *found;

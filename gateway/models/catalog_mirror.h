@@ -33,6 +33,7 @@ struct ResolvedAdapters {
   std::vector<std::string> versions;              // NAME@VERSION of each that was named.
   // If it is one that runs alone. Only such an adapter can have a vocabulary or a tokenizer of its own.
   std::optional<messages::AdapterVersion> alone;
+  bool has_canary = false;  // Whichever version this request got.
 };
 
 // Points into the catalog.
@@ -76,6 +77,8 @@ class CatalogMirror {
   const messages::CatalogEntry* find(const std::string& tenant, std::string_view name) const;
   // What the bare name runs: an entry that is only staged leaves a shared one in service.
   const messages::CatalogEntry* find_serving(const std::string& tenant, std::string_view name) const;
+  // " (did you mean NAME?)" with a name that the tenant can see, or nothing.
+  std::string suggestion_for(const std::string& tenant, std::string_view name) const;
   // For a listing, in the order of the names. Unlike the rest, it may be called from any thread.
   std::vector<messages::CatalogEntry> copy(const Range& range) const;
 

@@ -9,8 +9,10 @@
 #include <fstream>
 
 #include "adapter/text.h"
+#include "base/json.h"
 #include "gateway/api/error.h"
 #include "gateway/api/field.h"
+#include "gateway/api/query.h"
 #include "gateway/request/sampling.h"
 #include "hub/locate.h"
 #include "model/spec.h"
@@ -40,17 +42,36 @@ std::vector<model::Token> end_tokens_of(const Field& config) {
   return ids.is_list() ? ids.tokens(INT_MAX) : std::vector{*ids.integer(INT_MIN, INT_MAX)};
 }
 
-void load_defaults(const fs::path& folder, ServedModel& model) {
+void read_generation_settings(const Field& config, ServedModel& model) {
+  read_distribution(config, model.vocab, model.default_sampling);
+  if (const auto most = config["max_new_tokens"].integer(1, INT_MAX)) model.default_max_tokens = most;
+}
+
+void load_defaults(const fs::path& folder, const config::GatewaySettings& settings, ServedModel& model) {
   with_config(folder / "generation_config.json", [&](const Field& config) {
-    read_distribution(config, model.vocab, model.default_sampling);
-    model.default_max_tokens = config["max_new_tokens"].integer(1, INT_MAX);
+    if (settings.use_generation_config) read_generation_settings(config, model);
     model.end_tokens = end_tokens_of(config);
   });
+  if (!settings.generation_overrides.empty()) {
+    within("--override-generation-config", [&] {
+      const Field overrides = Field::parse_object(settings.generation_overrides, kMaxConfigDepth);
+      for (const std::string& key : overrides.keys()) {
+        require_known(key,
+                      {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty",
+                       "repetition_penalty", "max_new_tokens"},
+                      "setting");
+      }
+      read_generation_settings(overrides, model);
+    });
+  }
   if (model.end_tokens.empty()) {
     with_config(folder / "config.json",
                 [&](const Field& config) { model.end_tokens = end_tokens_of(config); });
   }
   if (model.tokenizer && model.tokenizer->eos()) model.end_tokens.push_back(model.tokenizer->eos()->id);
+  model.default_sampling.processed_logprobs = settings.processed_logprobs;
+  model.default_template_variables = settings.template_variables;
+  model.tokens_as_ids = settings.tokens_as_ids;
 }
 
 void set_tokenizer(const text::Tokenizer& tokenizer, ServedModel& model) {
@@ -110,6 +131,17 @@ std::optional<text::ThinkingFormat> thinking_format_of(const ServedModel& model,
 
 }  // namespace
 
+std::string ServedModel::without_alias(const std::string& model) const {
+  for (const std::string& alias : aliases) {
+    if (model == alias) return name;
+  }
+  if (model == name || model.starts_with(name + ":")) return model;
+  for (const std::string& alias : aliases) {
+    if (model.starts_with(alias + ":")) return name + model.substr(alias.size());
+  }
+  return model;
+}
+
 const text::Tokenizer& ServedModel::tokenizer_for(const std::string& param) const {
   if (tokenizer) return *tokenizer;
   throw ApiError(
@@ -120,8 +152,9 @@ const text::Tokenizer& ServedModel::tokenizer_for(const std::string& param) cons
 
 ServedModel load_served_model(const config::RoleSettings& role, const config::GatewaySettings& settings) {
   const fs::path folder = model::locate_model(role.model, role.revision, model::ModelFiles::kText);
-  const model::ModelSpec spec = model::read_spec(folder);
+  const model::ModelSpec spec = model::read_spec(folder, role.hf_overrides);
   ServedModel model{.name = settings.served_model_name.value_or(role.model),
+                    .aliases = settings.model_aliases,
                     .root = role.model,
                     .folder = folder,
                     .fingerprint = model::fingerprint_of(spec),
@@ -130,7 +163,10 @@ ServedModel load_served_model(const config::RoleSettings& role, const config::Ga
                     .context_length = model::context_length(spec, role.max_model_len)};
   load_tokenizer(folder, model);
   load_chat_template(folder, settings.chat_template, model);
-  load_defaults(folder, model);
+  load_defaults(folder, settings, model);
+  if (!role.hf_overrides.empty())
+    std::ranges::copy(end_tokens_of(Field::parse_object(role.hf_overrides, kMaxConfigDepth)),
+                      std::back_inserter(model.end_tokens));
   model.call_format = call_format_of(model, settings.tool_format);
   model.splits_thinking = settings.reasoning_format != config::ReasoningFormat::kNone;
   model.thinking_format = thinking_format_of(model, settings.reasoning_format);

@@ -20,8 +20,9 @@ namespace lorafleet::gateway {
 
 // Constant once loaded, so every thread reads it.
 struct ServedModel {
-  std::string name;  // In requests.
-  std::string root;  // The folder or the Hugging Face id.
+  std::string name;                  // In requests.
+  std::vector<std::string> aliases;  // Other names of the base.
+  std::string root;                  // The folder or the Hugging Face id.
   std::filesystem::path folder;
   std::string fingerprint;
   int64_t created_s = 0;
@@ -30,6 +31,8 @@ struct ServedModel {
   std::vector<model::Token> end_tokens;
   model::Sampling default_sampling;
   std::optional<int> default_max_tokens;
+  std::string default_template_variables;  // A JSON object, or empty.
+  bool tokens_as_ids = false;              // The default of return_tokens_as_token_ids.
 
   std::optional<text::Tokenizer> tokenizer;
   size_t longest_token_bytes = 0;
@@ -41,6 +44,8 @@ struct ServedModel {
   bool splits_thinking = true;  // False with --reasoning-parser none, for every adapter too.
   size_t max_schema_bytes = 0;
 
+  // A request's `model`, with the base's own name in place of an alias.
+  std::string without_alias(const std::string& model) const;
   // Throws a 400 that blames the field `param` if the model has none.
   const text::Tokenizer& tokenizer_for(const std::string& param) const;
 };

@@ -3,7 +3,7 @@ info:
   title: lorafleet
   description: >-
     OpenAI's API with vLLM's extensions, for many LoRA adapters of one model. In a request, null means the default
-    and unknown fields are ignored; a field that OpenAI or vLLM knows and that is not listed is refused, unless it
+    and unknown fields are ignored unless they look misspelt; a field that OpenAI or vLLM knows and that is not listed is refused, unless it
     asks for nothing. `x-least-role` is the role that an operation's key needs.
   license: {name: Apache 2.0, identifier: Apache-2.0}
 
@@ -15,6 +15,7 @@ tags:
   - {name: Jobs}
   - {name: Cluster}
   - {name: Probes}
+  - {name: Console}
 
 components:
   securitySchemes:
@@ -76,3 +77,21 @@ paths:
       errors: [401, 403, 404]
   /openapi.json:
     get: {tags: [Probes], operationId: openapi, summary: This document, security: [], gives: {type: object}}
+  /version:
+    get: {tags: [Probes], operationId: version, summary: The release, security: [], gives: {always: {version: {type: string}}}}
+  /:
+    get:
+      tags: [Console]
+      operationId: console
+      summary: The console's page
+      security: []
+      responses: {200: {content: {text/html: {schema: {type: string}}}}}
+  /console/{file}:
+    parameters: [{name: file, in: path, required: true, schema: {type: string}, example: main.js}]
+    get:
+      tags: [Console]
+      operationId: console_file
+      summary: A file that the console's page loads
+      security: []
+      responses: {200: {content: {text/javascript: {}, text/css: {}, text/html: {}, image/svg+xml: {}}}}
+      errors: [404]

@@ -5,6 +5,8 @@ anchors:
   - &layout {type: string, enum: [grouped, concatenated], description: The row order of a NeMo adapter.}
   - &line {200: {description: A line of text, content: {text/plain: {schema: {type: string}}}}}
   - &bytes {schema: {type: string, format: binary}}
+  - &note {type: string, maxLength: 1024}
+  - &keep {type: integer, minimum: 1, format: int32, description: "Older versions go until so many are left, but never the active one or the canary."}
   - &version
     version: {type: integer, minimum: 1}
     digest: {type: string, pattern: "^[0-9a-f]{64}$"}
@@ -21,6 +23,8 @@ anchors:
     error: {type: [string, "null"], description: Why it is not served.}
     served: {type: boolean, description: It has been active or the canary.}
     replaced: {type: [integer, "null"], description: "The version that was active before it, which a rollback returns to."}
+    note: {type: [string, "null"]}
+    labels: {type: object, additionalProperties: {type: string}}
   - &page {object: {const: list}, has_more: {type: boolean}, last_id: {type: [string, "null"]}}
   - &limit {type: integer, minimum: 1, format: int32, description: All by default.}
   - &after {type: string, description: An earlier reply's last_id.}
@@ -74,6 +78,7 @@ paths:
         maybe:
           load_inplace: {type: boolean, default: false, description: Makes the next version of a name that is taken.}
           qkv_layout: *layout
+          keep: *keep
         examples: [{lora_name: support, lora_path: support, load_inplace: true}]
       responses: *line
       errors: [404, 507]
@@ -97,7 +102,7 @@ paths:
       - name: name
         in: path
         required: true
-        description: It may hold slashes. GET and DELETE take NAME@VERSION too.
+        description: It may hold slashes. GET, PATCH and DELETE take NAME@VERSION too.
         schema: {type: string, minLength: 1}
         example: support
     get: {tags: [Adapters], operationId: show_adapter, summary: Show an adapter, gives: {is: Adapter}, errors: [404]}
@@ -105,7 +110,13 @@ paths:
       tags: [Adapters]
       operationId: upload_adapter
       summary: Upload the next version
-      query: {activate: {type: boolean, default: true}, qkv_layout: *layout, ignore_unknown_keys: {type: boolean, default: false}}
+      query:
+        activate: {type: boolean, default: true}
+        qkv_layout: *layout
+        ignore_unknown_keys: {type: boolean, default: false}
+        keep: *keep
+        note: *note
+        label: {type: array, maxItems: 16, items: {type: string, pattern: "^[^=]+="}, description: KEY=VALUE.}
       requestBody:
         required: true
         description: "A tar or zip of the adapter's folder, or a .nemo file."
@@ -116,6 +127,7 @@ paths:
       tags: [Adapters]
       operationId: change_adapter
       summary: "Activate a version, run a canary, or disable the adapter"
+      description: "NAME@VERSION takes `note` and `labels`, and a bare name takes the rest."
       takes:
         additionalProperties: false
         maybe:
@@ -123,6 +135,8 @@ paths:
           canary_version: {type: integer, minimum: 1, format: int32, description: Null ends the canary.}
           canary_share: {type: number, minimum: 0, maximum: 1}
           disabled: {type: boolean}
+          note: *note
+          labels: {type: object, additionalProperties: {type: [string, "null"]}, description: Null removes a label.}
       gives: {is: Adapter}
       errors: [404, 507]
     delete:
@@ -131,6 +145,30 @@ paths:
       summary: "Delete an adapter, or one version"
       gives: {always: {object: {const: adapter}, id: {type: string}, deleted: {const: true}}}
       errors: [404, 507]
+  /v1/changes:
+    get:
+      tags: [Adapters]
+      operationId: list_changes
+      summary: "List who changed which adapter, newest first"
+      query:
+        adapter: {type: string}
+        all: {type: boolean, description: "For an operator, those of every tenant."}
+        limit: {type: integer, minimum: 1, maximum: 1000, default: 100}
+        after: {type: integer, minimum: 1, format: int64, description: The last id of the page before.}
+      gives:
+        always:
+          object: {const: list}
+          has_more: {type: boolean}
+          data:
+            type: array
+            items:
+              always:
+                id: {type: integer}
+                created: {type: integer}
+                tenant: {type: [string, "null"]}
+                adapter: {type: string}
+                by: {type: string, description: "The key's name, or else its role."}
+                change: {type: string}
   /v1/backup:
     get:
       tags: [Adapters]

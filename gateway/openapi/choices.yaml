@@ -11,6 +11,14 @@ anchors:
     stop_reason: {type: [string, integer, "null"], description: The stop string or stop token.}
   - &ids
     token_ids: {type: array, items: {type: integer}, description: With return_token_ids.}
+  - &prompt
+    prompt_token_ids: {type: array, items: {type: integer}, description: With return_token_ids; only in a stream's first chunk.}
+    prompt_logprobs:
+      type: array
+      description: For each of the prompt's tokens but the first, that token and its alternatives, by id.
+      items:
+        type: [object, "null"]
+        additionalProperties: {always: {logprob: {type: number}, rank: {type: integer}, decoded_token: {type: string}}}
   - &scored
     token: {type: string}
     logprob: {type: number, maximum: 0}
@@ -44,7 +52,7 @@ schemas:
             always:
               - *ending
               - {text: {type: string}, logprobs: {anyOf: [{is: CompletionLogprobs}, {type: "null"}]}}
-            maybe: *ids
+            maybe: [*ids, *prompt]
     maybe: {usage: {is: TokenUsage}}
   ChatLogprobs:
     always:
@@ -75,6 +83,7 @@ schemas:
                             type: {const: function}
                             function: {always: {name: {type: string}, arguments: {type: string}}}
             maybe: *ids
+    maybe: *prompt
   ChatChunk:
     always:
       - *heading
@@ -99,4 +108,4 @@ schemas:
                             function: {always: {arguments: {type: string}}, maybe: {name: {type: string}}}
                           maybe: {id: {type: string}, type: {const: function}}
             maybe: *ids
-    maybe: {usage: {is: TokenUsage}}
+    maybe: [*prompt, {usage: {is: TokenUsage}}]

@@ -45,6 +45,16 @@ schemas:
       max_adapters: *count
       failovers: *count
       lost_replicas: *count
+      gateway:
+        description: What the gateway that answers has served since its start. The seconds are sums of waits.
+        always:
+          id: {type: string}
+          prompt_tokens: *count
+          generated_tokens: *count
+          first_tokens: *count
+          first_token_seconds: {type: number}
+          next_tokens: *count
+          next_token_seconds: {type: number}
       quarantined:
         type: array
         items:
@@ -66,11 +76,25 @@ schemas:
               tenant: *text
               adapter: {type: [string, "null"], description: "Null for the base; a stack's names have commas between."}
             - *counts
+          maybe:
+            versions: {type: string, description: "With by_version, the NAME@VERSION of each adapter, with commas between."}
       total: {always: *counts, description: Over all pages.}
       has_more: {type: boolean}
       next_page: *text
 
 paths:
+  /v1/key:
+    get:
+      tags: [Cluster]
+      operationId: show_key
+      summary: Describe the caller's key
+      gives:
+        always:
+          object: {const: key}
+          role: {type: string, enum: [user, admin, operator]}
+          tenant: *text
+          name: *text
+          required: {type: boolean, description: False if the gateway has no keys.}
   /v1/usage:
     get:
       tags: [Cluster]
@@ -79,7 +103,8 @@ paths:
       query:
         start: *time
         end: *time
-        adapter: {type: string}
+        adapter: {type: string, description: NAME or NAME@VERSION.}
+        by_version: {type: boolean, default: false}
         limit: {type: integer, minimum: 1, maximum: 10000}
         page: {type: string, description: An earlier reply's next_page.}
       gives: {is: Usage}

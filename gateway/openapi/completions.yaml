@@ -31,6 +31,10 @@ anchors:
       maxProperties: 1024
       propertyNames: {pattern: "^[0-9]+$"}
       additionalProperties: {type: number, minimum: -100, maximum: 100}
+    allowed_token_ids: {type: array, minItems: 1, maxItems: 1024, items: {type: integer, minimum: 0}}
+    bad_words: {type: array, items: {type: string, minLength: 1, maxLength: 1024}}
+    logprobs_mode: {type: string, enum: [raw_logprobs, processed_logprobs], description: Before or after the sampling settings.}
+    prompt_logprobs: {type: integer, minimum: 0, maximum: 20, description: Not with stream.}
     stop:
       anyOf:
         - {type: string, minLength: 1, maxLength: 1024}
@@ -142,6 +146,7 @@ schemas:
       - *delivery
     examples:
       - {prompt: Once upon a time, max_tokens: 8, logprobs: 2, echo: true}
+      - {prompt: Once upon a time, max_tokens: 2, bad_words: [there], logprobs: 1, logprobs_mode: processed_logprobs}
       - {prompt: "Yes or no?", structured_outputs: {choice: ["yes", "no"]}, stream: true}
   ChatRequest:
     always: {messages: *messages}

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/yaml.h"
 #include "gateway/api/error.h"
 #include "gateway/routes/table.h"
 
@@ -13,22 +14,6 @@ namespace lorafleet::gateway {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-Json json_from_yaml(const YAML::Node& node) {
-  if (node.IsScalar()) {
-    const bool plain = node.Tag() == "?";
-    return plain && Json::accept(node.Scalar()) ? Json::parse(node.Scalar()) : Json(node.Scalar());
-  }
-  Json json = node.IsMap() ? Json::object() : node.IsSequence() ? Json::array() : Json();
-  for (const auto& member : node) {
-    if (node.IsMap()) {
-      json[member.first.Scalar()] = json_from_yaml(member.second);
-    } else {
-      json.push_back(json_from_yaml(member));
-    }
-  }
-  return json;
-}
 
 // Null if there is no such key.
 Json take(Json& object, const char* key) {
@@ -95,8 +80,7 @@ void spell_out(Json& operation, const Route* route, const Json& errors) {
 
   Json statuses = take(operation, "errors");
   if (route != nullptr && !operation.contains("security")) {
-    constexpr std::array kRoles = {"user", "admin", "operator"};
-    operation["x-least-role"] = kRoles.at(static_cast<size_t>(route->role));
+    operation["x-least-role"] = config::kRoleNames.at(static_cast<size_t>(route->role));
     operation["parameters"].push_back({{"$ref", "#/components/parameters/tenant"}});
     for (const int status : {400, 401, 403, 413, 429, 431, 503}) statuses.push_back(status);
   }
@@ -139,6 +123,10 @@ const Route* route_of(std::string_view method, std::string_view path) {
 const std::string& openapi_json() {
   static const std::string kDocument = write_document();
   return kDocument;
+}
+
+void show_version(const Services& /*services*/, const Call& call) {
+  call.exchange->reply(json_response(Json{{"version", openapi_source().version}}.dump()));
 }
 
 void show_openapi(const Services& /*services*/, const Call& call) {

@@ -32,5 +32,6 @@ const Route* route_of(std::string_view method, std::string_view path);
 const std::string& openapi_json();
 
 void show_openapi(const Services& services, const Call& call);
+void show_version(const Services& services, const Call& call);
 
 }  // namespace lorafleet::gateway

@@ -39,7 +39,11 @@ Choice::Choice(const GenerationRequest& request, const ServedModel& model, int i
       detokenizer_->finish();  // Drops a character that the prompt left unfinished.
   }
   if (request.structure.calls || request.structure.thinking) message_.emplace(request);
-  if (request.score_prompt) logprobs_.add_first(prompt_.tokens[0]);
+  if (!prompt_.offsets.empty()) logprobs_.add_first(prompt_.tokens[0]);
+  if (request.api == Api::kCompletions || index == 0) {
+    if (request.reply.token_ids) prompt_ids_ = fmt::to_string(fmt::join(prompt_.tokens, ","));
+    if (request.reply.prompt_logprobs >= 0) prompt_scores_ = "null";
+  }
   if (next_position_ == prompt_length() + prompt_.max_tokens) finish_ = Finish::kLength;
 }
 
@@ -68,7 +72,7 @@ void Choice::accept(const messages::Progress& progress) {
   for (int i = std::max(next_position_ - progress.position, 0);
        i < std::ssize(progress.tokens) && !finished(); ++i) {
     if (next_position_ < prompt_length()) {
-      logprobs_.add(progress.tokens[i], prompt_.offsets[next_position_]);
+      add_from_prompt(progress.tokens[i]);
     } else {
       add_generated(progress.tokens[i]);
     }
@@ -77,7 +81,28 @@ void Choice::accept(const messages::Progress& progress) {
   if (progress.finish != Finish::kNone) end(progress.finish);
 }
 
+void Choice::add_from_prompt(const model::ScoredToken& scored) {
+  if (!prompt_.offsets.empty()) logprobs_.add(scored, prompt_.offsets[next_position_]);
+  if (!prompt_scores_.empty()) append_item(prompt_scores_, logprobs_.prompt_item(scored));
+}
+
+// A sampler draws a barred token only if the settings and the constraint together leave no other.
+void Choice::require_not_barred(model::Token token) const {
+  const model::Sampling& sampling = request_.sampling;
+  const auto refuse = [](const char* field) {
+    throw ApiError(400, fmt::format("{} and the request's other settings leave no token to draw", field),
+                   field);
+  };
+  if (!sampling.allowed_tokens.empty() && !std::ranges::binary_search(sampling.allowed_tokens, token))
+    refuse("allowed_token_ids");
+  for (int index = 0; index < std::ssize(sampling.barred_sequences); ++index) {
+    if (model::barred_token(sampling.barred_sequences.data(), index, generated_.data(), generated()) == token)
+      refuse("bad_words");
+  }
+}
+
 void Choice::add_generated(const model::ScoredToken& scored) {
+  require_not_barred(scored.token);
   generated_.push_back(scored.token);
   logprobs_.add(scored, characters_);
   const bool stops = contains(request_.sampling.stop_tokens, scored.token);
@@ -192,6 +217,13 @@ std::string_view Choice::finish_reason() const {
                                               : R"("stop")";
 }
 
+std::string Choice::take_prompt_members() {
+  std::string members;
+  if (!prompt_ids_.empty()) members += R"(,"prompt_token_ids":[)" + std::exchange(prompt_ids_, {}) + "]";
+  if (!prompt_scores_.empty()) members += R"(,"prompt_logprobs":[)" + std::exchange(prompt_scores_, {}) + "]";
+  return members;
+}
+
 std::string Choice::take_json() {
   std::string json = fmt::format(R"({{"index":{},{},"logprobs":{},"finish_reason":{},"stop_reason":{})",
                                  index_, text_member(), logprobs_.take(), finish_reason(), stop_reason_);
@@ -200,6 +232,7 @@ std::string Choice::take_json() {
                         fmt::join(generated_.begin() + taken_tokens_, generated_.end(), ","));
   }
   taken_tokens_ = generated_.size();
+  if (request_.api == Api::kCompletions) json += take_prompt_members();
   json += '}';
   return json;
 }

@@ -29,9 +29,14 @@ class Choice {
 
   // The JSON of what is new since the last call: an item of a reply's `choices`.
   std::string take_json();
-  MessageNews take_news();  // The same, for a BlockWriter.
+  // The members that describe the prompt, each after a comma, and nothing on later calls. A completion has
+  // them in each choice, and a chat once, beside its choices.
+  std::string take_prompt_members();
+  MessageNews take_news();  // What is new, for a BlockWriter.
   ReplyEnd how_it_ended() const;
-  size_t untaken_bytes() const { return text_.size() + logprobs_.bytes(); }
+  size_t untaken_bytes() const {
+    return text_.size() + logprobs_.bytes() + prompt_ids_.size() + prompt_scores_.size();
+  }
   // Nothing is sent before the first token, not even an echoed prompt.
   bool has_news() const { return finished() || taken_tokens_ < generated_.size(); }
 
@@ -40,6 +45,8 @@ class Choice {
 
  private:
   int prompt_length() const { return std::ssize(prompt_.tokens); }
+  void add_from_prompt(const model::ScoredToken& scored);
+  void require_not_barred(model::Token token) const;
   void add_generated(const model::ScoredToken& scored);
   void add_token_text(model::Token token);
   void add_text(const std::string& piece);
@@ -64,6 +71,8 @@ class Choice {
   StopStrings stop_strings_;
   std::optional<ChatMessage> message_;  // If it may think or call tools. It then takes all of `text_`.
   LogprobsWriter logprobs_;
+  std::string prompt_ids_;  // These two are the insides of JSON arrays, or empty.
+  std::string prompt_scores_;
   std::string text_;             // Not yet taken.
   std::string answer_;           // All of it, if a schema is to check it.
   size_t delivered_ = 0;         // The bytes of `text_` that `answer_` has.

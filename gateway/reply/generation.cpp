@@ -33,6 +33,7 @@ Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedMo
       origin_(std::move(origin)),
       meter_(metrics, {.tenant = origin_.caller.tenant,
                        .versions = adapters_.versions,
+                       .has_canary = adapters_.has_canary,
                        .background = origin_.background,
                        .choices_per_prompt = request_.n,
                        .arrival = arrival}),
@@ -181,7 +182,7 @@ void Generation::send(std::string events) {
                            .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
 }
 
-std::string Generation::envelope(const std::string& choices, bool with_usage) const {
+std::string Generation::envelope(const std::string& choices, bool with_usage) {
   std::string usage = request_.reply.final_usage ? R"(,"usage":null)" : "";
   if (with_usage) {
     usage =
@@ -189,7 +190,8 @@ std::string Generation::envelope(const std::string& choices, bool with_usage) co
                     R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
                     prompt_tokens_, generated_tokens_, prompt_tokens_ + generated_tokens_, cached_tokens_);
   }
-  return fmt::format(R"({{{},"choices":[{}]{}}})", heading_, choices, usage);
+  const std::string prompt = request_.api == Api::kChat ? choices_.front().take_prompt_members() : "";
+  return fmt::format(R"({{{},"choices":[{}]{}{}}})", heading_, choices, prompt, usage);
 }
 
 }  // namespace lorafleet::gateway

@@ -60,7 +60,7 @@ class Generation {
   void send_event(const std::string& json) { send("data: " + json + "\n\n"); }
   void send(std::string events);
   void end_blocks();
-  std::string envelope(const std::string& choices, bool with_usage) const;
+  std::string envelope(const std::string& choices, bool with_usage);
 
   const GenerationRequest request_;
   std::shared_ptr<const ServedModel> model_;

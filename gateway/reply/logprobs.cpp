@@ -23,6 +23,11 @@ std::string json_number(float logprob) {
 
 std::string name_by_id(model::Token token) { return fmt::format("token_id:{}", token); }
 
+// The worker reports the larger of the numbers that a request asks for.
+std::span<const model::TokenValue> likeliest(const model::ScoredToken& scored, size_t count) {
+  return std::span(scored.top).first(std::min(count, scored.top.size()));
+}
+
 }  // namespace
 
 LogprobsWriter::LogprobsWriter(const GenerationRequest& request, const ServedModel& model)
@@ -34,7 +39,7 @@ void LogprobsWriter::add_first(model::Token token) {
 }
 
 void LogprobsWriter::add(const model::ScoredToken& scored, int text_offset) {
-  if (request_.sampling.top_logprobs < 0) return;
+  if (request_.reply.logprobs < 0) return;
   if (request_.api == Api::kChat) {
     add_to_chat(scored);
   } else {
@@ -42,8 +47,22 @@ void LogprobsWriter::add(const model::ScoredToken& scored, int text_offset) {
   }
 }
 
+std::string LogprobsWriter::prompt_item(const model::ScoredToken& scored) const {
+  const auto member = [this](model::Token token, float logprob, int rank) {
+    return fmt::format(R"("{}":{{"logprob":{},"rank":{},"decoded_token":{}}})", token, json_number(logprob),
+                       rank, json_string(name_of(token)));
+  };
+  std::string members = member(scored.token, scored.logprob, scored.rank);
+  int rank = 0;
+  for (const auto& [token, logprob] : likeliest(scored, request_.reply.prompt_logprobs)) {
+    ++rank;
+    if (token != scored.token) append_item(members, member(token, logprob, rank));
+  }
+  return "{" + members + "}";
+}
+
 std::string LogprobsWriter::take() {
-  if (request_.sampling.top_logprobs < 0) return "null";
+  if (request_.reply.logprobs < 0) return "null";
   const Columns columns = std::exchange(columns_, {});
   if (request_.api == Api::kChat) return fmt::format(R"({{"content":[{}]}})", columns.tokens);
   return fmt::format(R"({{"tokens":[{}],"token_logprobs":[{}],"top_logprobs":[{}],"text_offset":[{}]}})",
@@ -61,7 +80,7 @@ void LogprobsWriter::add_to_completion(const model::ScoredToken& scored, int tex
   const std::string own = names[0] + ":" + json_number(scored.logprob);
   std::string alternatives;
   bool listed = false;
-  for (const auto& [token, logprob] : scored.top) {
+  for (const auto& [token, logprob] : likeliest(scored, request_.reply.logprobs)) {
     if (token == scored.token) {
       append_item(alternatives, own);
       listed = true;
@@ -81,7 +100,7 @@ void LogprobsWriter::add_to_completion(const model::ScoredToken& scored, int tex
 
 void LogprobsWriter::add_to_chat(const model::ScoredToken& scored) {
   std::string alternatives;
-  for (const auto& [token, logprob] : scored.top) {
+  for (const auto& [token, logprob] : likeliest(scored, request_.reply.logprobs)) {
     append_item(alternatives,
                 "{" + chat_members(token, token == scored.token ? scored.logprob : logprob) + "}");
   }

@@ -14,6 +14,9 @@ class LogprobsWriter {
   void add_first(model::Token token);  // A prompt's first token, which has no probability.
   void add(const model::ScoredToken& scored, int text_offset);
 
+  // The item of `prompt_logprobs` for a token of the prompt.
+  std::string prompt_item(const model::ScoredToken& scored) const;
+
   // The JSON of all that was added since the last call.
   std::string take();
   size_t bytes() const;

@@ -37,14 +37,17 @@ const Effort* read_effort(const Field& field) {
   return effort;
 }
 
-Json read_variables(const Field& body, const Effort* effort) {
+Json read_variables(const Field& body, const Effort* effort, const std::string& defaults) {
   const Field kwargs = body["chat_template_kwargs"];
   Json variables = kwargs.keys().empty() ? Json::object() : kwargs.json();
   if (body["documents"].size(kMaxDocuments) > 0) variables["documents"] = body["documents"].json();
   if (effort != nullptr) variables.emplace("reasoning_effort", effort->name);
   if (effort != nullptr && !variables.contains("enable_thinking") && !variables.contains("thinking"))
     variables["enable_thinking"] = variables["thinking"] = effort->budget != 0;
-  return variables;
+  if (defaults.empty()) return variables;
+  Json with_defaults = Json::parse(defaults);
+  with_defaults.update(variables);
+  return with_defaults;
 }
 
 // Messages with a numbered mark in place of each text, and of the name of each call.
@@ -159,7 +162,7 @@ Conversation render_conversation(const Field& body, const ServedModel& model) {
   const text::ChatTemplate& chat = *model.chat_template;
   const Json messages = read_messages(body["messages"], model);
   const Effort* effort = read_effort(body["reasoning_effort"]);
-  const Json variables = read_variables(body, effort);
+  const Json variables = read_variables(body, effort, model.default_template_variables);
   const bool continues = body["continue_final_message"].flag().value_or(false);
   const text::ChatOptions options{
       .tools = read_tool_names(body["tools"]).empty() ? nullptr : &body["tools"].json(),

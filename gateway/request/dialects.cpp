@@ -12,6 +12,7 @@ nlohmann::ordered_json members_except(const Field& body, std::initializer_list<s
     if (body[name].present() && body[name].shown() != "false" && body[name].shown() != "0")
       body[name].refuse("needs /v1/chat/completions");
   }
+  if (body["prompt_logprobs"].present()) body["prompt_logprobs"].refuse("needs /v1/chat/completions");
   nlohmann::ordered_json kept = nlohmann::ordered_json::object();
   for (const auto& [key, value] : body.json().items()) {
     if (std::ranges::count(names, key) == 0) kept[key] = value;

@@ -45,14 +45,18 @@ TextOptions read_text_options(Api api, const Field& body, const ServedModel& mod
   return options;
 }
 
-ReplyOptions read_reply_options(const Field& body) {
+ReplyOptions read_reply_options(const Field& body, const ServedModel& model) {
   const Field stream_options = body["stream_options"];
-  ReplyOptions options{.stream = body["stream"].flag().value_or(false),
-                       .final_usage = stream_options["include_usage"].flag().value_or(false),
-                       .continuous_usage = stream_options["continuous_usage_stats"].flag().value_or(false),
-                       .token_ids = body["return_token_ids"].flag().value_or(false),
-                       .reasoning = body["include_reasoning"].flag().value_or(true),
-                       .tokens_as_ids = body["return_tokens_as_token_ids"].flag().value_or(false)};
+  ReplyOptions options{
+      .stream = body["stream"].flag().value_or(false),
+      .final_usage = stream_options["include_usage"].flag().value_or(false),
+      .continuous_usage = stream_options["continuous_usage_stats"].flag().value_or(false),
+      .token_ids = body["return_token_ids"].flag().value_or(false),
+      .prompt_logprobs = body["prompt_logprobs"].integer(0, model::kMaxTopLogprobs).value_or(-1),
+      .reasoning = body["include_reasoning"].flag().value_or(true),
+      .tokens_as_ids = body["return_tokens_as_token_ids"].flag().value_or(model.tokens_as_ids)};
+  if (options.stream && options.prompt_logprobs >= 0)
+    body["prompt_logprobs"].refuse("needs stream to be false");
   if (!options.stream && (options.final_usage || options.continuous_usage)) {
     stream_options.refuse("needs stream to be true");
   }
@@ -165,17 +169,19 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
                             .seed = body["seed"].bits(),
                             .sampling = read_sampling(body, model),
                             .text = read_text_options(api, body, model),
-                            .reply = read_reply_options(body),
+                            .reply = read_reply_options(body, model),
                             .cache_salt = std::string(body["cache_salt"].text(kMaxStringBytes).value_or(""))};
   request.reply.dialect = dialect;
-  request.sampling.top_logprobs = read_top_logprobs(api, body);
+  request.reply.logprobs = read_top_logprobs(api, body);
+  request.sampling.top_logprobs = std::max(request.reply.logprobs, request.reply.prompt_logprobs);
   if (api != Api::kChat && body["thinking_token_budget"].integer(-1, INT_MAX).value_or(-1) >= 0)
     body["thinking_token_budget"].refuse("is for chat");
   const Conversation conversation = api == Api::kChat ? render_conversation(body, model) : Conversation{};
   request.structure = read_structure(api, body, model, request.sampling.stop_tokens, conversation.thinking);
   if (request.structure.exact_text) request.text.continues_prompt = true;
   const bool echo = body["echo"].flag().value_or(false);
-  request.score_prompt = echo && request.sampling.top_logprobs >= 0;
+  const bool scores_echo = echo && request.reply.logprobs >= 0;
+  request.score_prompt = scores_echo || request.reply.prompt_logprobs >= 0;
 
   if (api == Api::kChat) {
     if (echo) body["echo"].refuse("is not supported in chat");
@@ -186,7 +192,7 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
   check_fan_out(request);
   for (Prompt& prompt : request.prompts) {
     prompt.max_tokens = read_max_tokens(request, body, model, std::ssize(prompt.tokens));
-    if (request.score_prompt) prompt.offsets = token_offsets(prompt, model);
+    if (scores_echo) prompt.offsets = token_offsets(prompt, model);
   }
   return request;
 }

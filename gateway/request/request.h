@@ -25,7 +25,7 @@ struct Prompt {
   std::vector<model::Token> tokens;
   int max_tokens = 0;
   std::string echo;          // The text that the reply starts with.
-  std::vector<int> offsets;  // Of each token in `echo`, in characters, if the prompt is scored.
+  std::vector<int> offsets;  // Of each token in `echo`, in characters, if `logprobs` covers those.
 };
 
 struct ReplyOptions {
@@ -33,6 +33,8 @@ struct ReplyOptions {
   bool final_usage = false;
   bool continuous_usage = false;
   bool token_ids = false;
+  int logprobs = -1;         // The alternatives beside each token's log-probability; -1 for none at all.
+  int prompt_logprobs = -1;  // The same for the prompt's tokens, in a member of their own.
   bool reasoning = true;
   bool tokens_as_ids = false;  // Log-probabilities name tokens "token_id:N".
   Dialect dialect = Dialect::kChat;

@@ -8,7 +8,9 @@
 #include <climits>
 #include <limits>
 #include <map>
+#include <set>
 
+#include "config/values.h"
 #include "gateway/api/json_text.h"
 
 namespace lorafleet::gateway {
@@ -16,6 +18,7 @@ namespace {
 
 constexpr float kGreedyBelow = 1e-5F;
 constexpr double kMaxBias = 100;
+constexpr size_t kMaxBadWordBytes = 1024;
 
 void read_number(const Field& field, double min, double max, float& value) {
   value = static_cast<float>(field.number(min, max).value_or(value));
@@ -59,6 +62,40 @@ std::vector<model::Token> read_stop_tokens(const Field& body, const ServedModel&
   return tokens;
 }
 
+std::vector<model::Token> read_allowed_tokens(const Field& field, int vocab) {
+  const std::vector<model::Token> given = field.tokens(vocab, model::kMaxAllowedTokens);
+  if (field.present() && given.empty()) field.expected("a list of at least one token id");
+  const std::set<model::Token> distinct(given.begin(), given.end());
+  return {distinct.begin(), distinct.end()};
+}
+
+// Each word is barred as it is spelt at the start of a text, and after a space.
+std::vector<model::Token> read_bad_words(const Field& field, const ServedModel& model) {
+  std::vector<model::Token> sequences;
+  for (size_t i = 0; i < field.size(model::kMaxBarredTokens); ++i) {
+    const std::string word(config::trim(*field.item(i).required().text(kMaxBadWordBytes)));
+    if (word.empty()) field.item(i).expected("a word; logit_bias can bar white space");
+    for (const std::string& spelling : {word, " " + word}) {
+      const std::vector<model::Token> tokens =
+          model.tokenizer_for(field.name()).encode(spelling, text::AddSpecial::kNo);
+      if (std::ranges::any_of(tokens, [&](model::Token token) { return token >= model.vocab; })) continue;
+      sequences.insert(sequences.end(), tokens.begin(), tokens.end());
+      sequences.push_back(model::kNoToken);
+    }
+    if (std::ssize(sequences) > model::kMaxBarredTokens)
+      field.refuse(fmt::format("takes more than the limit of {} tokens; only its first {} words fit",
+                               model::kMaxBarredTokens, i));
+  }
+  return sequences;
+}
+
+bool read_processed(const Field& mode, bool if_absent) {
+  if (!mode.present()) return if_absent;
+  if (mode.text() != "raw_logprobs" && mode.text() != "processed_logprobs")
+    mode.expected(R"("raw_logprobs" or "processed_logprobs")");
+  return mode.text() == "processed_logprobs";
+}
+
 }  // namespace
 
 void read_distribution(const Field& fields, int vocab, model::Sampling& sampling) {
@@ -81,6 +118,9 @@ model::Sampling read_sampling(const Field& body, const ServedModel& model) {
   sampling.min_tokens = body["min_tokens"].integer(0, INT_MAX).value_or(0);
   sampling.logit_bias = read_logit_bias(body["logit_bias"], model.vocab);
   sampling.stop_tokens = read_stop_tokens(body, model);
+  sampling.allowed_tokens = read_allowed_tokens(body["allowed_token_ids"], model.vocab);
+  sampling.barred_sequences = read_bad_words(body["bad_words"], model);
+  sampling.processed_logprobs = read_processed(body["logprobs_mode"], sampling.processed_logprobs);
   return sampling;
 }
 

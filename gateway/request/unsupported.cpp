@@ -28,8 +28,6 @@ constexpr Unsupported kUnsupported[] = {
     {"suffix", {R"("")"}},
     {"web_search_options", {}},
     // vLLM's.
-    {"allowed_token_ids", {}},
-    {"bad_words", {"[]"}},
     {"chat_template", {}},
     {"early_stopping", {"false"}},
     {"ec_transfer_params", {"{}"}},
@@ -42,7 +40,6 @@ constexpr Unsupported kUnsupported[] = {
     {"media_io_kwargs", {"{}"}},
     {"mm_processor_kwargs", {"{}"}},
     {"prompt_embeds", {}},
-    {"prompt_logprobs", {}},
     {"repetition_detection", {}},
     {"return_prompt_text", {"false"}},
     {"return_token_offsets", {"false"}},

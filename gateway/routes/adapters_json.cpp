@@ -14,15 +14,19 @@ std::string number_or_null(int number) { return number == 0 ? "null" : std::to_s
 std::string members_of(const NamedVersion& named, const Residency& residency) {
   const messages::AdapterVersion& version = named.version;
   const messages::ContentSummary& summary = version.summary;
+  std::string labels;
+  for (const auto& [key, value] : version.remarks.labels)
+    append_item(labels, json_string(key) + ":" + json_string(value));
   return fmt::format(
       R"("version":{},"digest":"{}","created":{},"source":{},"bytes":{},"ranks":[{}],"targets":{},)"
-      R"("vocab_size":{},"own_tokenizer":{},"runs_alone":{},"warnings":{},"resident":{},"error":{},"served":{},"replaced":{})",
+      R"("vocab_size":{},"own_tokenizer":{},"runs_alone":{},"warnings":{},"resident":{},"error":{},"served":{},)"
+      R"("replaced":{},"note":{},"labels":{{{}}})",
       version.number, version.digest, version.created_s,
       json_string(source_of(named, residency.is_for_operator())), summary.bytes,
       fmt::join(summary.ranks, ","), json_strings(summary.targets), summary.vocab,
       !summary.text_digest.empty(), text_or_null(summary.runs_alone), json_strings(summary.warnings),
       residency.json_of(version.digest), text_or_null(summary.error), version.served,
-      number_or_null(version.replaced));
+      number_or_null(version.replaced), text_or_null(version.remarks.note), labels);
 }
 
 }  // namespace

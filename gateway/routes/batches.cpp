@@ -86,6 +86,7 @@ jobs::Pin pin_of(const jobs::Choice& choice, const JobClient& client, const Cata
   try {
     ModelChoice named = choice_from(choice.text, client.services.model->name);
     named.tenant = client.tenant;
+    named.model = client.services.model->without_alias(named.model);
     const ResolvedAdapters resolved = catalog.resolve(named);
     return {.choice = choice.id,
             .adapters = resolved.adapters,

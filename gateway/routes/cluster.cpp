@@ -55,8 +55,17 @@ std::string quarantined_json(const messages::Quarantined& held, const CatalogMir
                      held.whole_adapter ? "adapter" : "request", held.seconds_left);
 }
 
+std::string traffic_json(const Traffic& traffic) {
+  return fmt::format(
+      R"({{"id":"{:08x}","prompt_tokens":{},"generated_tokens":{},"first_tokens":{},"first_token_seconds":{},)"
+      R"("next_tokens":{},"next_token_seconds":{}}})",
+      traffic.gateway_id, traffic.prompt_tokens, traffic.generated_tokens, traffic.first_token.count,
+      traffic.first_token.seconds, traffic.next_token.count, traffic.next_token.seconds);
+}
+
 // `status` is nullopt without a scheduler.
-std::string cluster_json(const std::optional<messages::ClusterStatus>& status, const CatalogMirror& catalog) {
+std::string cluster_json(const std::optional<messages::ClusterStatus>& status, const CatalogMirror& catalog,
+                         const Traffic& traffic) {
   const messages::ClusterStatus cluster = status.value_or(messages::ClusterStatus{});
   std::string replicas;
   for (const messages::ReplicaStatus& replica : cluster.replicas)
@@ -67,16 +76,17 @@ std::string cluster_json(const std::optional<messages::ClusterStatus>& status, c
   return fmt::format(
       R"({{"scheduler_connected":{},"replicas":[{}],"unplaced":{},"max_adapters":{},)"
       R"("desired_replicas":{},"failovers":{},"lost_replicas":{},"background":{},"job_lines":{},)"
-      R"("quarantined":[{}]}})",
+      R"("quarantined":[{}],"gateway":{}}})",
       status.has_value(), replicas, cluster.unplaced, cluster.max_adapters, cluster.desired_replicas,
-      cluster.failovers, cluster.lost_replicas, cluster.background, cluster.job_lines, quarantined);
+      cluster.failovers, cluster.lost_replicas, cluster.background, cluster.job_lines, quarantined,
+      traffic_json(traffic));
 }
 
 }  // namespace
 
 void show_cluster(const Services& services, const Call& call) {
-  answer_after(&Relay::refresh_status, services, call, [](const Relay& relay) {
-    return json_response(cluster_json(relay.status(), relay.catalog()));
+  answer_after(&Relay::refresh_status, services, call, [&metrics = services.metrics](const Relay& relay) {
+    return json_response(cluster_json(relay.status(), relay.catalog(), metrics.traffic()));
   });
 }
 

@@ -51,7 +51,8 @@ int lifetime_of(const FormReader& form) {
         "expires_after");
   }
   if (!anchor && !seconds) return 0;
-  return whole_number(seconds.value_or(""), "expires_after[seconds]", kMinFileLifetimeS, kMaxFileLifetimeS);
+  return static_cast<int>(
+      read_integer(seconds.value_or(""), "expires_after[seconds]", kMinFileLifetimeS, kMaxFileLifetimeS));
 }
 
 void read_piece(const std::shared_ptr<Uploader>& uploader);

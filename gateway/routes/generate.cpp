@@ -4,6 +4,7 @@
 
 #include "gateway/link/text_cache.h"
 #include "gateway/request/dialects.h"
+#include "gateway/routes/misspelt.h"
 #include "gateway/routes/tokenize.h"
 
 namespace lorafleet::gateway {
@@ -20,6 +21,7 @@ using Use = std::function<void(const TextCache::Model&, const ResolvedAdapters&)
 void with_model(const Services& services, const Call& call, ModelChoice choice, Purpose purpose, Use use,
                 std::optional<Time> deadline = {}) {
   choice.tenant = call.caller.tenant;
+  choice.model = services.model->without_alias(choice.model);
   const auto fail = [&metrics = services.metrics, counted = purpose == Purpose::kGenerate && !call.background,
                      tenant = choice.tenant, exchange = call.exchange](const ApiError& error) {
     if (counted) metrics.count_request(error.status(), tenant);
@@ -70,6 +72,7 @@ void start(RelayThread& link, http::Exchange& exchange, const std::shared_ptr<Ge
 void generate(Api api, Dialect dialect, const Services& services, const Call& call) {
   try {
     Field body = body_of(services, call);
+    refuse_misspelt_fields(body);
     std::string settings;
     if (dialect == Dialect::kResponses) settings = responses_settings(body);
     if (dialect != Dialect::kChat)

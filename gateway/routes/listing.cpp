@@ -32,8 +32,15 @@ struct ListingWriter : std::enable_shared_from_this<ListingWriter> {
     const size_t colon = last_id.find(':');
     if (range.of == CatalogMirror::Range::Of::kEveryTenant && colon != std::string::npos)
       range.after = {last_id.substr(0, colon), last_id.substr(colon + 1)};
-    if (last_id == listing.first_id) range.after = {};
-    if (last_id.empty() && !listing.first_item.empty()) add(listing.first_item, listing.first_id);
+    auto item = std::ranges::find(listing.first_items, last_id, &Listing::Item::id);
+    if (item != listing.first_items.end()) {
+      range.after = {};
+      ++item;
+    } else if (last_id.empty()) {
+      item = listing.first_items.begin();
+    }
+    for (; item != listing.first_items.end() && left > 0; ++item) add(item->json, item->id);
+    has_more = item != listing.first_items.end();
     go_on();
   }
 
@@ -49,10 +56,9 @@ struct ListingWriter : std::enable_shared_from_this<ListingWriter> {
 
   void write_piece() {
     const std::vector<messages::CatalogEntry> entries = link.copy_entries(range);
-    bool has_more = false;
     for (const messages::CatalogEntry& entry : entries) {
       const std::string item = listing.item_of(entry);
-      has_more = !item.empty() && left == 0;
+      has_more = has_more || (!item.empty() && left == 0);
       if (has_more) break;
       range.after = {entry.tenant, entry.name};
       const bool with_tenant = range.of == CatalogMirror::Range::Of::kEveryTenant && !entry.tenant.empty();
@@ -83,6 +89,7 @@ struct ListingWriter : std::enable_shared_from_this<ListingWriter> {
   int left;
   std::string text = R"({"object":"list","data":[)";
   bool has_items = false;
+  bool has_more = false;
   bool streaming = false;
 };
 

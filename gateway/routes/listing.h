@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gateway/api/call.h"
 
@@ -11,9 +12,11 @@ namespace lorafleet::gateway {
 
 struct Listing {
   CatalogMirror::Range::Of of = CatalogMirror::Range::Of::kVisible;
-  // An item that comes before the entries, and its id. Both may be empty.
-  std::string first_item;
-  std::string first_id;
+  struct Item {
+    std::string id;
+    std::string json;
+  };
+  std::vector<Item> first_items;  // They come before the entries.
   // Empty leaves the entry out. It runs on a preparation thread.
   std::function<std::string(const messages::CatalogEntry&)> item_of;
 };

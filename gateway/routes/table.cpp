@@ -1,18 +1,30 @@
 // Connects each route to the code that reads its body and writes its reply.
 #include "gateway/routes/table.h"
 
+#include "gateway/console/files.h"
 #include "gateway/openapi/document.h"
 #include "gateway/routes/adapters.h"
+#include "gateway/routes/adapters_json.h"
+#include "gateway/routes/changes.h"
 #include "gateway/routes/cluster.h"
 #include "gateway/routes/generate.h"
 #include "gateway/routes/jobs.h"
 #include "gateway/routes/models.h"
 #include "gateway/routes/usage.h"
+#include "gateway/tenants/keyring.h"
 #include "monitoring/endpoint.h"
 #include "monitoring/exposition.h"
 
 namespace lorafleet::gateway {
 namespace {
+
+void show_key(const Services& services, const Call& call) {
+  const Caller& caller = call.caller;
+  call.exchange->reply(json_response(
+      fmt::format(R"({{"object":"key","role":"{}","tenant":{},"name":{},"required":{}}})",
+                  config::kRoleNames.at(static_cast<size_t>(caller.role)), text_or_null(caller.tenant),
+                  text_or_null(caller.name), services.keys.has_keys())));
+}
 
 constexpr Route kRoutes[] = {
     {.method = "POST", .path = "/v1/completions", .serve = complete_text, .generates = true},
@@ -22,7 +34,10 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/messages/count_tokens", count_message_tokens},
     {"GET", "/v1/models", list_models},
     {"GET", kModelPrefix, show_model},
-    {"GET", kOpenapiPath, show_openapi},
+    {.method = "GET", .path = kOpenapiPath, .serve = show_openapi, .needs_key = false},
+    {.method = "GET", .path = "/version", .serve = show_version, .needs_key = false},
+    {.method = "GET", .path = "/", .serve = show_console, .needs_key = false},
+    {.method = "GET", .path = kConsolePrefix, .serve = show_console, .needs_key = false},
     {"POST", "/tokenize", tokenize},
     {"POST", "/detokenize", detokenize},
     {"GET", "/tokenizer_info", show_tokenizer},
@@ -37,6 +52,8 @@ constexpr Route kRoutes[] = {
      .streams_body = true},
     {"PATCH", kAdapterPrefix, change_adapter, Role::kAdmin},
     {"DELETE", kAdapterPrefix, delete_adapter, Role::kAdmin},
+    {"GET", "/v1/key", show_key},
+    {"GET", "/v1/changes", list_changes, Role::kAdmin},
     {"GET", "/v1/usage", show_usage},
     {.method = "POST", .path = "/v1/files", .serve = upload_file, .streams_body = true},
     {"GET", "/v1/files", list_files},

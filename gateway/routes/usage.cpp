@@ -63,7 +63,7 @@ std::optional<int64_t> read_time(const Query& query, const std::string& name) {
 // In hex, so that it passes through a URL as it is.
 std::string page_of(const UsageKey& key) {
   std::string page;
-  for (const char letter : fmt::format("{}:{}:{}", key.hour_s, key.tenant, key.adapter))
+  for (const char letter : fmt::format("{}:{}:{}:{}", key.hour_s, key.tenant, key.versions, key.adapter))
     page += fmt::format("{:02x}", static_cast<uint8_t>(letter));
   return page;
 }
@@ -74,27 +74,26 @@ UsageKey key_of(const std::string& page) {
     text += static_cast<char>(whole_number(page.substr(i, 2), 16).value_or(0));
   const size_t first = text.find(':');
   const size_t second = text.find(':', first + 1);
+  const size_t third = text.find(':', second + 1);
   const UsageKey key{whole_number(text.substr(0, first)).value_or(0),
-                     text.substr(first + 1, second - first - 1), text.substr(second + 1)};
+                     text.substr(first + 1, second - first - 1), text.substr(third + 1),
+                     text.substr(second + 1, third - second - 1)};
   if (page_of(key) != page) refuse("page", "the next_page of an earlier reply", page);
   return key;
 }
 
-messages::UsageQuery read_query(const Call& call, const std::string& base_name) {
-  const Query query(call.request, {"start", "end", "adapter", "limit", "page"});
-  messages::UsageQuery asked{.start_s = read_time(query, "start").value_or(0),
-                             .end_s = read_time(query, "end").value_or(INT64_MAX),
-                             .adapter = query.find("adapter"),
-                             .limit = kMaxRows};
+messages::UsageQuery read_query(const Call& call, const ServedModel& model) {
+  const Query query(call.request, {"start", "end", "adapter", "by_version", "limit", "page"});
+  messages::UsageQuery asked{
+      .start_s = read_time(query, "start").value_or(0),
+      .end_s = read_time(query, "end").value_or(INT64_MAX),
+      .adapter = query.find("adapter"),
+      .limit = static_cast<int>(query.integer("limit", 1, kMaxRows).value_or(kMaxRows)),
+      .by_version = query.flag("by_version", false)};
   if (asked.end_s < asked.start_s) refuse("end", "no earlier than start", query.text("end"));
-  if (asked.adapter == base_name) asked.adapter = "";
+  if (asked.adapter && model.without_alias(*asked.adapter) == model.name) asked.adapter = "";
   if (!call.caller.tenant.empty()) asked.tenant = call.caller.tenant;
   if (const auto page = query.find("page")) asked.from = key_of(*page);
-  if (const auto text = query.find("limit")) {
-    const int64_t limit = whole_number(*text).value_or(0);
-    if (limit < 1 || limit > kMaxRows) refuse("limit", fmt::format("from 1 to {}", kMaxRows), *text);
-    asked.limit = static_cast<int>(limit);
-  }
   return asked;
 }
 
@@ -105,23 +104,25 @@ std::string members_of(const UsageCounts& counts) {
       counts.prompt_tokens + counts.completion_tokens);
 }
 
-std::string usage_json(const messages::UsagePage& page) {
+std::string usage_json(const messages::UsagePage& page, bool by_version) {
   std::string rows;
   for (const auto& [key, counts] : page.rows) {
     append_item(
-        rows, fmt::format(R"({{"hour":"{:%Y-%m-%dT%H}:00:00Z","start_time":{},"tenant":{},"adapter":{},{}}})",
-                          fmt::gmtime(static_cast<std::time_t>(key.hour_s)), key.hour_s,
-                          text_or_null(key.tenant), text_or_null(key.adapter), members_of(counts)));
+        rows, fmt::format(
+                  R"({{"hour":"{:%Y-%m-%dT%H}:00:00Z","start_time":{},"tenant":{},"adapter":{},{}{}}})",
+                  fmt::gmtime(static_cast<std::time_t>(key.hour_s)), key.hour_s, text_or_null(key.tenant),
+                  text_or_null(key.adapter),
+                  by_version ? R"("versions":)" + text_or_null(key.versions) + "," : "", members_of(counts)));
   }
   return fmt::format(R"({{"object":"list","data":[{}],"total":{{{}}},"has_more":{},"next_page":{}}})", rows,
                      members_of(page.total), page.next.has_value(),
                      text_or_null(page.next ? page_of(*page.next) : ""));
 }
 
-http::Response response_to(const messages::CallReply& reply) {
+http::Response response_to(const messages::CallReply& reply, bool by_version) {
   if (reply.status != 200) return ApiError(reply.status, reply.message).response();
   try {
-    return json_response(usage_json(messages::decode<messages::UsagePage>(reply.bytes)));
+    return json_response(usage_json(messages::decode<messages::UsagePage>(reply.bytes), by_version));
   } catch (const std::exception& error) {
     return ApiError::from(error).response();
   }
@@ -130,14 +131,19 @@ http::Response response_to(const messages::CallReply& reply) {
 }  // namespace
 
 void show_usage(const Services& services, const Call& call) {
-  const messages::ServiceCall query{.service = messages::ServiceCall::Service::kUsage,
-                                    .body = encode(read_query(call, services.model->name))};
+  const messages::UsageQuery asked = read_query(call, *services.model);
+  const messages::ServiceCall query{.service = messages::ServiceCall::Service::kUsage, .body = encode(asked)};
   // So the answer holds every request that this gateway has answered.
-  services.link.after_usage_is_stored([query, exchange = call.exchange](Relay& relay, Time now) {
-    if (!relay.linked()) return exchange->reply(ApiError(503, "no scheduler is connected").response());
-    relay.call(
-        query, [exchange](const messages::CallReply& reply) { exchange->reply(response_to(reply)); }, now);
-  });
+  services.link.after_usage_is_stored(
+      [query, by_version = asked.by_version, exchange = call.exchange](Relay& relay, Time now) {
+        if (!relay.linked()) return exchange->reply(ApiError(503, "no scheduler is connected").response());
+        relay.call(
+            query,
+            [exchange, by_version](const messages::CallReply& reply) {
+              exchange->reply(response_to(reply, by_version));
+            },
+            now);
+      });
 }
 
 }  // namespace lorafleet::gateway

@@ -7,6 +7,7 @@
 #include <ctime>
 #include <set>
 
+#include "base/printable.h"
 #include "base/sha.h"
 #include "gateway/api/json_text.h"
 #include "gateway/reply/generation.h"
@@ -24,21 +25,30 @@ uint64_t usage_id(const Generation& generation) {
 }
 
 messages::UsageKey usage_key(const Generation& generation) {
+  const std::set<std::string_view> versions(generation.versions().begin(), generation.versions().end());
   std::set<std::string_view> names;
   for (const std::string_view version : generation.versions())
     names.insert(version.substr(0, version.find('@')));
   return {.hour_s = std::time(nullptr) / messages::kHourS * messages::kHourS,
           .tenant = generation.origin().caller.tenant,
-          .adapter = fmt::to_string(fmt::join(names, ","))};
+          .adapter = fmt::to_string(fmt::join(names, ",")),
+          .versions = fmt::to_string(fmt::join(versions, ","))};
 }
 
 void log_outcome(const Generation& generation) {
   if (!generation.origin().log) return;
   const Tally tally = generation.tally();
+  std::string adapters;
+  for (const std::string& version : generation.versions()) append_item(adapters, printable_json(version));
   generation.origin().log->set_outcome(
       generation.status(),
       fmt::format("adapters={} prompt_tokens={} cached_tokens={} completion_tokens={}",
-                  json_strings(generation.versions()), tally.prompt, tally.cached, tally.generated));
+                  json_strings(generation.versions()), tally.prompt, tally.cached, tally.generated),
+      LogFields()
+          .json("adapters", "[" + adapters + "]")
+          .number("prompt_tokens", tally.prompt)
+          .number("cached_tokens", tally.cached)
+          .number("completion_tokens", tally.generated));
 }
 
 }  // namespace

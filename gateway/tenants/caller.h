@@ -15,6 +15,11 @@ struct Caller {
   Role role = Role::kOperator;
   float share = 1;
   config::TenantLimits limits;
+  std::string name;  // From the keys file. It may be empty.
+
+  std::string who() const {
+    return name.empty() ? std::string(config::kRoleNames.at(static_cast<size_t>(role))) : name;
+  }
 };
 
 }  // namespace lorafleet::gateway

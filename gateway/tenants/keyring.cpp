@@ -34,6 +34,7 @@ struct Keyring::Keys {
     std::string tenant;
     Role role = Role::kOperator;
     int line = 0;  // 0 for --api-key.
+    std::string name;
   };
 
   Caller caller(const std::string& tenant, Role role) const {
@@ -79,14 +80,14 @@ Caller Keyring::identify(std::string_view authorization) const {
   const std::shared_ptr<const Keys> keys = current();
   const auto found = keys->holders.find(sha256(salt_ + sha256(authorization)));
   if (found == keys->holders.end()) throw ApiError(401, "the API key is wrong");
-  return keys->caller(found->second.tenant, found->second.role);
+  Caller caller = keys->caller(found->second.tenant, found->second.role);
+  caller.name = found->second.name;
+  return caller;
 }
 
 Caller Keyring::caller_for(const std::string& tenant) const { return current()->caller(tenant, Role::kUser); }
 
-bool Keyring::has_key_of(const std::string& tenant) const {
-  return current()->with_keys.contains(tenant);
-}
+bool Keyring::has_key_of(const std::string& tenant) const { return current()->with_keys.contains(tenant); }
 
 std::shared_ptr<const messages::StorageQuotas> Keyring::quotas() const {
   const std::shared_ptr<const Keys> keys = current();
@@ -103,7 +104,7 @@ void Keyring::take(const config::ApiKeys& listed) {
     keys->with_keys.insert(key.tenant);
     const auto [first, is_new] =
         keys->holders.try_emplace(sha256(salt_ + (key.key.empty() ? key.sha256 : sha256(key.key))),
-                                  Keys::Holder{key.tenant, key.role, key.line});
+                                  Keys::Holder{key.tenant, key.role, key.line, key.name});
     const Keys::Holder& other = first->second;
     if (is_new || (other.tenant == key.tenant && other.role == key.role)) continue;
     throw InputError(fmt::format(

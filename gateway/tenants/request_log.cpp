@@ -33,12 +33,18 @@ RequestLog::RequestLog(const http::Request& request, std::string trace, std::str
     : target_(json_string(clipped(request.method + " " + request.path))),
       trace_(std::move(trace)),
       tenant_(std::move(tenant)),
-      status_(kClientClosed) {}
+      status_(kClientClosed) {
+  fields_.request_id(trace_)
+      .text("method", clipped(request.method))
+      .text("path", clipped(request.path))
+      .text("tenant", tenant_);
+}
 
 RequestLog::~RequestLog() {  // NOLINT(bugprone-exception-escape): only if memory has run out.
   const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - arrival_;
-  log_request(spdlog::level::info, trace_, "{} status={} ms={:.1f}{}{}{}", target_, status_, taken.count(),
-              tenant_.empty() ? "" : " tenant=", tenant_, details_);
+  fields_.number("status", status_).json("ms", fmt::format("{:.1f}", taken.count())).add(outcome_);
+  log_with(fields_, spdlog::level::info, "{} status={} ms={:.1f}{}{}{}", target_, status_, taken.count(),
+           tenant_.empty() ? "" : " tenant=", tenant_, details_);
 }
 
 void RequestLog::set_status(int status) {
@@ -46,10 +52,11 @@ void RequestLog::set_status(int status) {
   status_ = status;
 }
 
-void RequestLog::set_outcome(int status, std::string details) {
+void RequestLog::set_outcome(int status, std::string details, const LogFields& fields) {
   const std::lock_guard lock(mutex_);
   status_ = status;
   details_ = " " + std::move(details);
+  outcome_ = fields;
 }
 
 }  // namespace lorafleet::gateway

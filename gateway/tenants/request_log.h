@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "base/logging.h"
 #include "http/message.h"
 
 namespace lorafleet::gateway {
@@ -25,7 +26,7 @@ class RequestLog {
 
   void set_status(int status);
   // A stream that began with a 200 may end with another.
-  void set_outcome(int status, std::string details);
+  void set_outcome(int status, std::string details, const LogFields& fields);
 
  private:
   const std::chrono::steady_clock::time_point arrival_ = std::chrono::steady_clock::now();
@@ -35,6 +36,8 @@ class RequestLog {
   std::mutex mutex_;
   int status_;
   std::string details_;
+  LogFields fields_;
+  LogFields outcome_;
 };
 
 }  // namespace lorafleet::gateway

@@ -16,6 +16,8 @@ Slots::Slots(const BackendSetup& setup, cudaStream_t stream)
       settings_(setup.limits.max_slots),
       biases_(settings_.size() * model::kMaxLogitBiases),
       stop_tokens_(settings_.size() * model::kMaxStopTokens),
+      allowed_tokens_(settings_.size() * model::kMaxAllowedTokens),
+      barred_sequences_(settings_.size() * model::kMaxBarredTokens),
       tokens_(settings_.size() * max_tokens_),
       pages_(settings_.size() * max_pages_) {
   settings_.fill_bytes(0, stream);
@@ -34,8 +36,17 @@ void Slots::stage(const Batch& batch, int bucket, Upload& upload) const {
 }
 
 SlotsView Slots::view() const {
-  return {rows_.data(),  settings_.data(), biases_.data(), stop_tokens_.data(), tokens_.data(),
-          pages_.data(), max_tokens_,      max_pages_,     table_pages_};
+  return {rows_.data(),
+          settings_.data(),
+          biases_.data(),
+          stop_tokens_.data(),
+          allowed_tokens_.data(),
+          barred_sequences_.data(),
+          tokens_.data(),
+          pages_.data(),
+          max_tokens_,
+          max_pages_,
+          table_pages_};
 }
 
 void Slots::stage_opening(const SlotOpening& opening, Upload& upload) const {
@@ -55,10 +66,15 @@ void Slots::stage_opening(const SlotOpening& opening, Upload& upload) const {
                                 .top_logprobs = sampling.top_logprobs,
                                 .biases = static_cast<int>(sampling.logit_bias.size()),
                                 .stop_tokens = static_cast<int>(sampling.stop_tokens.size()),
+                                .allowed_tokens = static_cast<int>(sampling.allowed_tokens.size()),
+                                .barred_tokens = static_cast<int>(sampling.barred_sequences.size()),
+                                .processed_logprobs = sampling.processed_logprobs,
                                 .prompt_length = opening.prompt_length,
                                 .long_rope = opening.long_rope});
   upload.add(biases_.data() + slot * model::kMaxLogitBiases, sampling.logit_bias);
   upload.add(stop_tokens_.data() + slot * model::kMaxStopTokens, sampling.stop_tokens);
+  upload.add(allowed_tokens_.data() + slot * model::kMaxAllowedTokens, sampling.allowed_tokens);
+  upload.add(barred_sequences_.data() + slot * model::kMaxBarredTokens, sampling.barred_sequences);
   upload.add(tokens_.data() + slot * max_tokens_, opening.tokens);
 }
 

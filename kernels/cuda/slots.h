@@ -10,7 +10,7 @@
 
 namespace lorafleet::kernels::cuda {
 
-// model::Sampling, with its two lists kept apart.
+// model::Sampling, with its lists kept apart.
 struct SlotSettings {
   uint64_t seed = 0;
   uint32_t choice = 0;
@@ -25,6 +25,9 @@ struct SlotSettings {
   int top_logprobs = 0;
   int biases = 0;
   int stop_tokens = 0;
+  int allowed_tokens = 0;
+  int barred_tokens = 0;
+  int processed_logprobs = 0;
   int prompt_length = 0;
   int long_rope = 0;
 };
@@ -36,12 +39,14 @@ struct alignas(8) RowPlace {
 };
 
 struct SlotsView {
-  const RowPlace* rows = nullptr;             // [the step's bucket]
-  const SlotSettings* settings = nullptr;     // [slots]
-  const model::TokenValue* biases = nullptr;  // [slots, kMaxLogitBiases]
-  const model::Token* stop_tokens = nullptr;  // [slots, kMaxStopTokens]
-  model::Token* tokens = nullptr;             // [slots, max_tokens]
-  const int* pages = nullptr;                 // [slots, cache groups, table_pages]
+  const RowPlace* rows = nullptr;                  // [the step's bucket]
+  const SlotSettings* settings = nullptr;          // [slots]
+  const model::TokenValue* biases = nullptr;       // [slots, kMaxLogitBiases]
+  const model::Token* stop_tokens = nullptr;       // [slots, kMaxStopTokens]
+  const model::Token* allowed_tokens = nullptr;    // [slots, kMaxAllowedTokens]
+  const model::Token* barred_sequences = nullptr;  // [slots, kMaxBarredTokens]
+  model::Token* tokens = nullptr;                  // [slots, max_tokens]
+  const int* pages = nullptr;                      // [slots, cache groups, table_pages]
   int max_tokens = 0;
   int max_pages = 0;  // From one slot's tables to the next's.
   int table_pages = 0;
@@ -89,6 +94,8 @@ class Slots {
   DeviceArray<SlotSettings> settings_;
   DeviceArray<model::TokenValue> biases_;
   DeviceArray<model::Token> stop_tokens_;
+  DeviceArray<model::Token> allowed_tokens_;
+  DeviceArray<model::Token> barred_sequences_;
   DeviceArray<model::Token> tokens_;
   DeviceArray<int> pages_;
 };

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/mapped_file.h"
+#include "base/suggest.h"
 #include "model/config/parts.h"
 #include "model/family.h"
 #include "model/quantization/scheme.h"
@@ -80,9 +81,43 @@ ModelSpec spec_of(const Json& config) {
   return spec;
 }
 
+// The rotary settings have two names. An override under either replaces both, and keeps the base frequency
+// unless it gives one.
+void replace_rope(Json& config, const Json& overrides) {
+  const bool replaces_group =
+      overrides.find("rope_scaling") != nullptr || overrides.find("rope_parameters") != nullptr;
+  for (const char* name : {"rope_parameters", "rope_scaling"}) {
+    if (!config.is_set(name)) continue;
+    Json group = config.at(name);
+    for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+      if (const Json* value = group.get(key)) config.set(*value);
+      group.erase(key);
+    }
+    config.set(std::move(group));
+    if (replaces_group) config.erase(name);
+  }
+}
+
+Json overridden(Json config, std::string_view text) {
+  if (text.empty()) return config;
+  const Json overrides = Json::parse(std::as_bytes(std::span(text)));
+  std::vector<std::string> keys = {"rope_parameters", "rope_scaling", "rope_theta"};
+  for (const Json& member : config.as_members()) keys.push_back(member.key());
+  replace_rope(config, overrides);
+  for (const Json& member : overrides.as_members()) {
+    const std::string_view meant = closest_name(member.key(), keys);
+    // Token ids have names that differ by one letter.
+    if (!meant.empty() && meant != member.key() && !member.key().ends_with("_token_id"))
+      throw InputError(
+          fmt::format("it has no {} to override (did you mean {}?)", in_quotes(member.key()), meant));
+    config.set(member);
+  }
+  return config;
+}
+
 }  // namespace
 
-ModelSpec read_spec(const std::filesystem::path& folder) {
+ModelSpec read_spec(const std::filesystem::path& folder, std::string_view overrides) {
   const std::filesystem::path path = folder / "config.json";
   std::error_code ignored;
   if (!exists(path, ignored) && exists(folder / "adapter_config.json", ignored)) {
@@ -91,7 +126,8 @@ ModelSpec read_spec(const std::filesystem::path& folder) {
                     folder.string(), folder.string()));
   }
   const MappedFile file(path);
-  ModelSpec spec = within(path.string(), [&] { return spec_of(Json::parse(file.bytes())); });
+  ModelSpec spec =
+      within(path.string(), [&] { return spec_of(overridden(Json::parse(file.bytes()), overrides)); });
   if (!spec.quantization.scheme && exists(folder / kModelOptConfigFile, ignored)) {
     throw InputError(
         fmt::format("{} has {}: ModelOpt's quantized checkpoints are not supported; use an FP8, GPTQ, AWQ or "

@@ -60,6 +60,18 @@ def section(kind: str, scope: Scope) -> list[Panel]:
     ]
 
 
+def versions(scope: Scope) -> list[Panel]:
+    legend = "{{adapter}}@{{version}}"
+    failed = scope.where('outcome="failed"').rate("version_requests_total")
+    graphs = [
+        ("First token by version, p95", "s", scope.quantile(0.95, "version_first_token_seconds")),
+        ("Next token by version, p95", "s", scope.quantile(0.95, "version_next_token_seconds")),
+        ("Failed by version", "percentunit", ratio(failed, scope.rate("version_requests_total"))),
+    ]
+    advice = "Choose one adapter to see its canary beside its active version."
+    return [graph(title, unit, {legend: top(query)}, advice) for title, unit, query in graphs]
+
+
 def build() -> Dashboard:
     choosers = [
         chooser("tenant", Scope().series("tenant_prompt_tokens_total")),
@@ -68,5 +80,6 @@ def build() -> Dashboard:
     rows = {
         "Tenants": section("tenant", CHOSEN_TENANTS.by("tenant")),
         "Adapters": section("adapter", CHOSEN_ADAPTERS.by("tenant", "adapter")),
+        "Versions": versions(CHOSEN_ADAPTERS.by("tenant", "adapter", "version")),
     }
     return board("adapters", "adapters and tenants", choosers, rows)

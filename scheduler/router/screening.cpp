@@ -18,6 +18,11 @@ bool well_formed(const messages::Submit& submit, int vocab) {
          submit.share > 0 && sampling.top_logprobs <= model::kMaxTopLogprobs &&
          std::ssize(sampling.logit_bias) <= model::kMaxLogitBiases &&
          std::ssize(sampling.stop_tokens) <= model::kMaxStopTokens &&
+         std::ssize(sampling.allowed_tokens) <= model::kMaxAllowedTokens &&
+         std::ssize(sampling.barred_sequences) <= model::kMaxBarredTokens &&
+         std::ranges::all_of(sampling.allowed_tokens, known) &&
+         std::ranges::all_of(sampling.barred_sequences,
+                             [&](model::Token token) { return token == model::kNoToken || known(token); }) &&
          std::ranges::all_of(submit.tokens, known) && std::ranges::all_of(sampling.stop_tokens, known) &&
          std::ranges::all_of(sampling.logit_bias, known, &model::TokenValue::token);
 }

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "messages/decode.h"
 #include "scheduler/storage/sqlite.h"
 #include "scheduler/store/schema.h"
 #include "scheduler/store/versions.h"
@@ -15,9 +16,11 @@ using messages::CatalogEntry;
 // The file grows ahead of need, so that a full disk does not at once stop the log from being emptied into it.
 constexpr SqliteSchema kCatalog{.what = "the catalog", .steps = kSchemaSteps, .growth_bytes = 256 << 10};
 
+constexpr int kLoggedChangesOfTenant = 10'000;
+
 const char* const kSelectEntries =
     "SELECT name, active, canary, canary_share, disabled, last_issued, number, digest, source, created_s, "
-    "tenant, served, replaced FROM names JOIN versions USING (tenant, name)";
+    "tenant, served, replaced, remarks FROM names JOIN versions USING (tenant, name)";
 
 // The rows are sorted by tenant, name and number.
 std::vector<CatalogEntry> entries_of(SQLite::Statement& rows) {
@@ -40,6 +43,8 @@ std::vector<CatalogEntry> entries_of(SQLite::Statement& rows) {
                                        .created_s = rows.getColumn(9).getInt64(),
                                        .served = rows.getColumn(11).getInt() != 0,
                                        .replaced = rows.getColumn(12).getInt()});
+    if (const std::string remarks = rows.getColumn(13).getString(); !remarks.empty())
+      entries.back().versions.back().remarks = messages::decode<messages::Remarks>(remarks);
   }
   for (CatalogEntry& entry : entries) {
     if (entry.versions.front().replaced < 0) guess_history(entry);
@@ -202,11 +207,42 @@ void Database::put(const CatalogEntry& entry) {
       .exec();
   bound({*sqlite_, "DELETE FROM versions WHERE tenant = ? AND name = ?"}, entry.tenant, entry.name).exec();
   for (const messages::AdapterVersion& version : entry.versions) {
-    bound({*sqlite_, "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?)"}, entry.tenant, entry.name,
-          version.number, version.digest, version.source, version.created_s, int{version.served},
-          version.replaced)
+    bound({*sqlite_, "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, CAST(? AS BLOB))"}, entry.tenant,
+          entry.name, version.number, version.digest, version.source, version.created_s, int{version.served},
+          version.replaced, version.remarks == messages::Remarks{} ? "" : encode(version.remarks))
         .exec();
   }
+}
+
+void Database::log(const messages::LoggedChange& change) {
+  bound({*sqlite_,
+         "INSERT INTO change_log SELECT NULL, coalesce(max(id), 0) + 1, ?1, ?2, ?3, ?4, ?5 FROM change_log "
+         "WHERE tenant = ?2"},
+        change.time_s, change.tenant, change.name, change.by, change.what)
+      .exec();
+  bound({*sqlite_,
+         "DELETE FROM change_log WHERE tenant = ?1 AND id <= (SELECT max(id) FROM change_log WHERE tenant = "
+         "?1) - ?2"},
+        change.tenant, kLoggedChangesOfTenant)
+      .exec();
+}
+
+messages::ChangePage Database::read_log(const messages::ReadChanges& query) const {
+  SQLite::Statement rows(
+      *sqlite_,
+      fmt::format("SELECT {0}, time_s, tenant, name, made_by, what FROM change_log "
+                  "WHERE {1} AND {0} < ?2 AND ?3 IN ('', name) ORDER BY {0} DESC",
+                  query.all_tenants ? "position" : "id", query.all_tenants ? "true" : "tenant = ?1"));
+  bound(rows, query.tenant, query.before_id, query.name);
+  messages::ChangePage page;
+  while (rows.executeStep()) {
+    page.has_more = std::ssize(page.changes) == query.limit;
+    if (page.has_more) break;
+    page.changes.push_back({rows.getColumn(0).getInt64(), rows.getColumn(1).getInt64(),
+                            rows.getColumn(2).getString(), rows.getColumn(3).getString(),
+                            rows.getColumn(4).getString(), rows.getColumn(5).getString()});
+  }
+  return page;
 }
 
 void Database::set_fact(const std::string& key, const std::string& value) {

@@ -44,13 +44,16 @@ class Database {
   std::map<std::string, std::string> facts() const;
   uint64_t bytes_of(const std::string& tenant) const;  // Of the content that its versions have.
 
+  messages::ChangePage read_log(const messages::ReadChanges& query) const;
+
   std::vector<CheckedContent> all_content() const;
   std::optional<CheckedContent> find_content(const std::string& digest) const;
 
   // The changes that `write` makes are all on disk when this returns, or none is made. A full disk throws
   // std::system_error.
   void transact(const std::function<void()>& write);
-  void put(const messages::CatalogEntry& entry);  // With no versions, it deletes the name.
+  void put(const messages::CatalogEntry& entry);   // With no versions, it deletes the name.
+  void log(const messages::LoggedChange& change);  // It gets the next id, and the tenant's oldest may go.
   void set_fact(const std::string& key, const std::string& value);
   void forget_checks();
   void set_flag_digest(const std::string& name, const std::string& digest);

@@ -9,6 +9,7 @@
 #include "scheduler/storage/refusal.h"
 #include "scheduler/storage/sqlite.h"
 #include "scheduler/store/content.h"
+#include "scheduler/store/remarks.h"
 #include "scheduler/store/versions.h"
 #include "scheduler/usage/service.h"
 
@@ -56,6 +57,8 @@ IntakeOutcome Intake::answer(Epoch /*gateway*/, const messages::AddAdapter& call
                      {call.private_gateway ? Caller::kPrivateGateway : Caller::kOtherGateway, call.tenant},
                      call.replace ? NewVersions::IfTaken::kAdd : NewVersions::IfTaken::kRefuse);
     prepared.call = call.call;
+    prepared.by = call.by;
+    std::get<NewVersions>(prepared.names).keep = call.keep;
     return prepared;
   } catch (const std::exception& error) {
     return refusal(call.call, cannot_load(call.name), error);
@@ -67,6 +70,7 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::BeginUpload& call) {
     check_name(call.name);
     check_tenant(call.tenant);
     model::parse_qkv_layout(call.qkv_layout);
+    revised({}, call.remarks.note, call.remarks.labels);
     require_within_limit(call.bytes);
     require_room_for(call.tenant);
     require_quota(call.tenant, call.bytes);
@@ -108,14 +112,21 @@ IntakeOutcome Intake::answer(Epoch gateway, const messages::UploadChunk& chunk) 
       return CallReply{chunk.call, 200};
     }
     if (transfer.bytes == 0) throw InputError("the request's body is empty");
-    Prepared prepared{.call = chunk.call, .failure = transfer.failure, .scratch = transfer.scratch};
+    Prepared prepared{.call = chunk.call,
+                      .failure = transfer.failure,
+                      .scratch = transfer.scratch,
+                      .by = std::visit([](const auto& begun) { return begun.by; }, transfer.begun)};
     if (upload != nullptr) {
       model::ImportOptions options = import_options(prepared, upload->qkv_layout);
       options.ignore_unknown_keys = upload->ignore_unknown_keys;
       const auto adapters = model::import_adapters(body, options);
       fs::remove(body);
       prepare_versions(prepared, upload->name, adapters,
-                       {.tenant = upload->tenant, .source = kBody, .activate = upload->activate});
+                       {.tenant = upload->tenant,
+                        .source = kBody,
+                        .activate = upload->activate,
+                        .keep = upload->keep,
+                        .remarks = revised({}, upload->remarks.note, upload->remarks.labels)});
     } else {
       prepare_restoration(prepared, std::get<messages::BeginRestore>(transfer.begun).replace);
     }

@@ -25,6 +25,8 @@ struct NewVersions {
   std::string source;
   bool activate = true;
   IfTaken if_taken = IfTaken::kAdd;
+  int keep = 0;  // 0 leaves it to --keep-versions.
+  messages::Remarks remarks;
 };
 
 struct Restoration {
@@ -38,6 +40,7 @@ struct Prepared {
   std::shared_ptr<const ScratchFolder> scratch;  // Has a folder for each content, named by its digest.
   std::map<std::string, CheckedContent> content;
   std::variant<NewVersions, Restoration> names;
+  std::string by = "--adapter";  // Who asks for it.
 };
 
 // The call's answer, or what the store is to commit and answer.

@@ -57,8 +57,12 @@ CatalogPlan plan_versions(const Database& database, const NewVersions& versions,
       if (effect == FlagEffect::kNone) continue;
       activate = effect == FlagEffect::kActivate;
     }
-    add_version(entry, {.digest = digest, .source = versions.source, .created_s = std::time(nullptr)},
-                activate, keep_versions);
+    add_version(entry,
+                {.digest = digest,
+                 .source = versions.source,
+                 .created_s = std::time(nullptr),
+                 .remarks = versions.remarks},
+                activate, versions.keep > 0 ? std::min(versions.keep, keep_versions) : keep_versions);
     plan.reply.message += fmt::format(" LoRA adapter '{}' added as version {}.", name, entry.last_issued);
     for (const std::string& warning : prepared.content.at(digest).summary.warnings)
       plan.reply.message += " Warning: " + warning;

@@ -68,6 +68,17 @@ inline constexpr std::array<const char*, 4> kSchemaSteps = {
   CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
   ALTER TABLE versions ADD COLUMN served INTEGER NOT NULL DEFAULT 0;
   ALTER TABLE versions ADD COLUMN replaced INTEGER NOT NULL DEFAULT -1;  -- Unknown: see guess_history().
+  ALTER TABLE versions ADD COLUMN remarks BLOB NOT NULL DEFAULT '';  -- Remarks of messages/catalog.capnp, or empty.
+  -- `id` counts within a tenant, so that it shows nothing of the others.
+  CREATE TABLE change_log (
+    position INTEGER PRIMARY KEY,
+    id INTEGER NOT NULL,
+    time_s INTEGER NOT NULL,
+    tenant TEXT NOT NULL,
+    name TEXT NOT NULL,
+    made_by TEXT NOT NULL,
+    what TEXT NOT NULL,
+    UNIQUE (tenant, id));
 )"};
 
 }  // namespace lorafleet::scheduler

@@ -7,9 +7,12 @@
 #include <algorithm>
 #include <ctime>
 
+#include "base/logging.h"
+#include "messages/decode.h"
 #include "scheduler/storage/refusal.h"
 #include "scheduler/store/plans.h"
 #include "scheduler/store/recheck.h"
+#include "scheduler/store/remarks.h"
 #include "scheduler/store/versions.h"
 
 namespace lorafleet::scheduler {
@@ -60,6 +63,31 @@ void Store::change(const std::function<void()>& write) {
     database_.count_change();
   });
   stamp_.write(database_.changes());
+}
+
+void Store::put_entries(const std::vector<CatalogEntry>& entries, const std::string& by,
+                        const std::function<void()>& also) {
+  std::vector<messages::LoggedChange> changes;
+  for (const CatalogEntry& entry : entries) {
+    std::string what =
+        describe_change(database_.find({entry.tenant, entry.name}).value_or(CatalogEntry{}), entry);
+    if (!what.empty())
+      changes.push_back({0, std::time(nullptr), entry.tenant, entry.name, by, std::move(what)});
+  }
+  change([&] {
+    for (const CatalogEntry& entry : entries) database_.put(entry);
+    for (const messages::LoggedChange& logged : changes) database_.log(logged);
+    if (also) also();
+  });
+  for (const messages::LoggedChange& logged : changes) {
+    log_with(LogFields()
+                 .text("adapter", logged.name)
+                 .text("tenant", logged.tenant)
+                 .text("by", by)
+                 .text("change", logged.what),
+             spdlog::level::info, "adapter '{}': {} {}",
+             full_name({.name = logged.name, .tenant = logged.tenant}), by, logged.what);
+  }
 }
 
 void Store::count_bytes(const std::vector<CatalogEntry>& changed) {
@@ -161,10 +189,9 @@ StoreOutcome Store::commit_or_throw(const Prepared& prepared) {
   for (const auto& [digest, checked] : prepared.content) digests.push_back(digest);
   try {
     content_.add(prepared.scratch->path(), digests);
-    change([&] {
+    put_entries(entries, prepared.by, [&] {
       for (const auto& [digest, checked] : prepared.content) database_.put_content(checked);
       for (const CatalogEntry& entry : plan.deleted) database_.put(entry);
-      for (const CatalogEntry& entry : entries) database_.put(entry);
       if (versions == nullptr || versions->if_taken != NewVersions::IfTaken::kAddIfFlagChanged) return;
       for (const auto& [name, digest] : versions->digests) database_.set_flag_digest(name, digest);
     });
@@ -249,7 +276,7 @@ StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& cal
     }
     StoreOutcome outcome{
         .reply = {call.call, 200, fmt::format("Success: LoRA adapter '{}' removed.", call.name)}};
-    room_.even_if_full([&] { change([&] { database_.put(entry); }); });
+    room_.even_if_full([&] { put_entries({entry}, call.by); });
     count_bytes({entry});
     if (entry.versions.empty()) {
       if (entry.tenant.empty()) {
@@ -260,7 +287,6 @@ StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& cal
     } else {
       outcome.change.names.added = {entry};
     }
-    spdlog::info("unloaded adapter '{}{}'", full_name(entry), call.name.substr(entry.name.size()));
     return outcome;
   } catch (const std::exception& error) {
     return {.reply = refusal(call.call, fmt::format("cannot unload adapter '{:.270}'", call.name), error)};
@@ -269,14 +295,20 @@ StoreOutcome Store::answer(Epoch /*gateway*/, const messages::RemoveAdapter& cal
 
 StoreOutcome Store::answer(Epoch /*gateway*/, const messages::ChangeAdapter& call) {
   try {
-    CatalogEntry entry = existing({call.tenant, call.name});
+    CatalogEntry entry = existing({call.tenant, call.name.substr(0, call.name.find('@'))});
     apply_change(entry, call);
-    room_.even_if_full([&] { change([&] { database_.put(entry); }); });
-    spdlog::info("changed adapter '{}': active version {}, canary {} at {}{}", full_name(entry), entry.active,
-                 entry.canary, entry.canary_share, entry.disabled ? ", disabled" : "");
+    room_.even_if_full([&] { put_entries({entry}, call.by); });
     return {.change = {.names = {.added = {entry}}}, .reply = {call.call, 200, "", {entry.name}}};
   } catch (const std::exception& error) {
     return {.reply = refusal(call.call, fmt::format("cannot change adapter '{:.256}'", call.name), error)};
+  }
+}
+
+StoreOutcome Store::answer(Epoch /*gateway*/, const messages::ReadChanges& call) {
+  try {
+    return {.reply = {.call = call.call, .status = 200, .bytes = encode(database_.read_log(call))}};
+  } catch (const std::exception& error) {
+    return {.reply = refusal(call.call, "cannot read the log of changes", error)};
   }
 }
 

@@ -50,6 +50,7 @@ class Store {
   StoreOutcome answer(messages::Epoch gateway, const messages::RemoveAdapter& call);
   StoreOutcome answer(messages::Epoch gateway, const messages::ChangeAdapter& call);
   StoreOutcome answer(messages::Epoch gateway, const messages::ReadBackup& call);
+  StoreOutcome answer(messages::Epoch gateway, const messages::ReadChanges& call);
   StoreOutcome obey(const StoreOrder& order);  // It has no reply.
   // One backup, or all of that gateway.
   void abandon(messages::Epoch gateway, std::optional<messages::CallId> transfer);
@@ -61,6 +62,9 @@ class Store {
   void add_command_line_adapters();
   bool is_stored_from(const config::NamedAdapter& flag) const;
   void change(const std::function<void()>& write);
+  // Stores the entries, and logs what that changes. `also` writes in the same transaction.
+  void put_entries(const std::vector<messages::CatalogEntry>& entries, const std::string& by,
+                   const std::function<void()>& also = {});
   void count_bytes(const std::vector<messages::CatalogEntry>& changed);
   StoreChange verify(const std::string& digest);
 

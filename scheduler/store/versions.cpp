@@ -10,6 +10,7 @@
 #include "base/sha.h"
 #include "base/utf8.h"
 #include "config/api_keys.h"
+#include "scheduler/store/remarks.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -122,6 +123,11 @@ void remove_version(CatalogEntry& entry, std::string_view digits) {
 }
 
 void apply_change(CatalogEntry& entry, const messages::ChangeAdapter& change) {
+  if (const size_t at = change.name.find('@'); at != std::string::npos) {
+    AdapterVersion& version =
+        version_numbered(entry, kept_version(entry, std::string_view(change.name).substr(at + 1)).number);
+    version.remarks = revised(version.remarks, change.note, change.labels);
+  }
   if (change.active) make_active(entry, servable(entry, *change.active));
   if (entry.active == entry.canary || change.canary == 0) {
     entry.canary = 0;

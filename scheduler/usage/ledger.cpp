@@ -11,7 +11,7 @@ namespace {
 using messages::UsageCounts;
 using messages::UsageKey;
 
-constexpr std::array<const char*, 1> kUsageSteps = {R"(
+constexpr std::array<const char*, 2> kUsageSteps = {R"(
   CREATE TABLE hours (
     hour_s INTEGER NOT NULL,
     tenant TEXT NOT NULL,
@@ -31,6 +31,22 @@ constexpr std::array<const char*, 1> kUsageSteps = {R"(
     cached INTEGER NOT NULL,
     completion INTEGER NOT NULL);
   CREATE INDEX counted_by_age ON counted (seen_s);
+)",
+                                                    R"(
+  ALTER TABLE hours RENAME TO hours_by_name;
+  CREATE TABLE hours (
+    hour_s INTEGER NOT NULL,
+    tenant TEXT NOT NULL,
+    adapter TEXT NOT NULL,
+    requests INTEGER NOT NULL,
+    prompt INTEGER NOT NULL,
+    cached INTEGER NOT NULL,
+    completion INTEGER NOT NULL,
+    versions TEXT NOT NULL,
+    PRIMARY KEY (hour_s, tenant, adapter, versions)) WITHOUT ROWID;
+  INSERT INTO hours SELECT *, '' FROM hours_by_name;
+  DROP TABLE hours_by_name;
+  CREATE INDEX hours_by_tenant ON hours (tenant, hour_s, adapter, versions);
 )"};
 
 UsageCounts counts_in(const SQLite::Statement& row) {
@@ -54,7 +70,7 @@ void Ledger::add(const messages::UsageReport& report, int64_t now_s) {
   SQLite::Statement remember(*sqlite_, "INSERT OR REPLACE INTO counted VALUES (?, ?, ?, ?, ?, ?)");
   SQLite::Statement count(
       *sqlite_,
-      "INSERT INTO hours VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET "
+      "INSERT INTO hours VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET "
       "requests = requests + ?4, prompt = prompt + ?5, cached = cached + ?6, completion = completion + ?7");
   for (const messages::RequestUsage& usage : report.requests) {
     const auto id = static_cast<int64_t>(usage.id);
@@ -68,7 +84,7 @@ void Ledger::add(const messages::UsageReport& report, int64_t now_s) {
     const UsageKey key = bounded(usage.row.key);
     bound(count, key.hour_s, key.tenant, key.adapter, after.requests - before.requests,
           after.prompt_tokens - before.prompt_tokens, after.cached_tokens - before.cached_tokens,
-          after.completion_tokens - before.completion_tokens)
+          after.completion_tokens - before.completion_tokens, key.versions)
         .exec();
   }
   transaction.commit();
@@ -76,37 +92,44 @@ void Ledger::add(const messages::UsageReport& report, int64_t now_s) {
 
 // The catalog bounds the number of names, but not that of their combinations.
 UsageKey Ledger::bounded(UsageKey key) const {
-  if (key.adapter.find(',') == std::string::npos) return key;
-  SQLite::Statement known(*sqlite_, "SELECT 1 FROM hours WHERE hour_s = ? AND tenant = ? AND adapter = ?");
-  if (bound(known, key.hour_s, key.tenant, key.adapter).executeStep()) return key;
+  if (key.adapter.find(',') == std::string::npos && key.versions.find(',') == std::string::npos) return key;
+  SQLite::Statement known(
+      *sqlite_, "SELECT 1 FROM hours WHERE hour_s = ? AND tenant = ? AND adapter = ? AND versions = ?");
+  if (bound(known, key.hour_s, key.tenant, key.adapter, key.versions).executeStep()) return key;
   SQLite::Statement stacks(
-      *sqlite_, "SELECT count(*) FROM hours WHERE hour_s = ? AND tenant = ? AND instr(adapter, ',')");
+      *sqlite_,
+      "SELECT count(*) FROM hours WHERE hour_s = ? AND tenant = ? AND instr(adapter || versions, ',')");
   bound(stacks, key.hour_s, key.tenant).executeStep();
-  if (stacks.getColumn(0).getInt() >= bounds_.max_stacks) key.adapter = kOtherStacks;
-  return key;
+  return stacks.getColumn(0).getInt() < bounds_.max_stacks ? key
+                                                           : UsageKey{key.hour_s, key.tenant, kOtherStacks};
 }
 
 messages::UsagePage Ledger::read(const messages::UsageQuery& query) const {
+  const std::string adapter = query.adapter ? "," + *query.adapter + "," : "";
   const std::string matching = fmt::format(
-      "FROM hours WHERE hour_s > ?1 AND hour_s < ?2 AND {} AND (?4 = '' OR instr(',' || adapter || ',', ?4))",
-      query.tenant ? "tenant = ?3" : "?3 = ''");
+      "FROM hours WHERE hour_s > ?1 AND hour_s < ?2 AND {} AND (?4 = '' OR instr(',' || {} || ',', ?4))",
+      query.tenant ? "tenant = ?3" : "?3 = ''",
+      adapter.find('@') == std::string::npos ? "adapter" : "versions");
   const int64_t after_s = query.start_s - messages::kHourS;
   const std::string tenant = query.tenant.value_or("");
-  const std::string adapter = query.adapter ? "," + *query.adapter + "," : "";
+  constexpr const char* kSums = "sum(requests), sum(prompt), sum(cached), sum(completion)";
 
   messages::UsagePage page;
-  SQLite::Statement total(*sqlite_,
-                          "SELECT sum(requests), sum(prompt), sum(cached), sum(completion) " + matching);
+  SQLite::Statement total(*sqlite_, fmt::format("SELECT {} {}", kSums, matching));
   bound(total, after_s, query.end_s, tenant, adapter).executeStep();
   page.total = counts_in(total);
 
-  SQLite::Statement rows(
-      *sqlite_, "SELECT requests, prompt, cached, completion, hour_s, tenant, adapter " + matching +
-                    " AND (hour_s, tenant, adapter) >= (?5, ?6, ?7) ORDER BY hour_s, tenant, adapter");
-  bound(rows, after_s, query.end_s, tenant, adapter, query.from.hour_s, query.from.tenant,
-        query.from.adapter);
+  SQLite::Statement rows(*sqlite_, fmt::format("SELECT {0}, hour_s, tenant, adapter, {1} {2} AND (hour_s, "
+                                               "tenant, adapter, versions) >= (?5, ?6, ?7, ?8) "
+                                               "GROUP BY {3} ORDER BY {3}",
+                                               kSums, query.by_version ? "versions" : "''", matching,
+                                               query.by_version ? "hour_s, tenant, adapter, versions"
+                                                                : "hour_s, tenant, adapter"));
+  bound(rows, after_s, query.end_s, tenant, adapter, query.from.hour_s, query.from.tenant, query.from.adapter,
+        query.from.versions);
   while (!page.next && rows.executeStep()) {
-    UsageKey key{rows.getColumn(4).getInt64(), rows.getColumn(5).getString(), rows.getColumn(6).getString()};
+    UsageKey key{rows.getColumn(4).getInt64(), rows.getColumn(5).getString(), rows.getColumn(6).getString(),
+                 rows.getColumn(7).getString()};
     if (std::ssize(page.rows) < query.limit) {
       page.rows.push_back({std::move(key), counts_in(rows)});
     } else {

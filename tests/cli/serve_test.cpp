@@ -87,8 +87,8 @@ TEST(Cpus, TheQuotaIsTheLeastOfAGroupAndItsParents) {
 
 TEST(Address, WildcardsAreReachedOnLoopback) {
   EXPECT_EQ(reachable("tcp://*:5555"), "tcp://127.0.0.1:5555");
-  EXPECT_EQ(reachable(http_url("0.0.0.0", 80)), "http://127.0.0.1:80");
-  EXPECT_EQ(reachable(http_url("::", 80)), "http://[::1]:80");
+  EXPECT_EQ(reachable(gateway_url({.role = {.host = "0.0.0.0"}}, 80)), "http://127.0.0.1:80");
+  EXPECT_EQ(reachable(gateway_url({.role = {.host = "::"}}, 80)), "http://[::1]:80");
   EXPECT_EQ(reachable("tcp://10.0.0.0:1"), "tcp://10.0.0.0:1");
 }
 
@@ -100,7 +100,7 @@ TEST(Address, OnlyLoopbackNeedsNoKey) {
 
 TEST(Greeting, NamesTheKeysVariableAndNeverTheKey) {
   const config::Settings settings{.role = {.model = "m"}, .gateway = {.api_key = "secret"}};
-  EXPECT_THAT(greeting(settings, "http://h:1", Prompt::kChat),
+  EXPECT_THAT(greeting(settings, {}, "http://h:1", Prompt::kChat),
               AllOf(HasSubstr("Bearer $LORAFLEET_API_KEY"), Not(HasSubstr("secret"))));
 }
 

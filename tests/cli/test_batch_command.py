@@ -106,3 +106,17 @@ def test_run_outlasts_a_killed_server(binary, launcher, llama, lines, tmp_path):
         finally:
             client.kill()
     assert (client.returncode, ids_in(output)) == (0, ["0", "1"])
+
+
+def test_a_line_may_be_only_a_body_and_model_chooses_for_all(batch, tmp_path):
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+    rows = [chat, chat | {"custom_id": "named", "model": "first"}, {"custom_id": "whole", "body": chat}]
+    file = tmp_path / "plain.jsonl"
+    file.write_bytes("\r\n\r\n".join(map(json.dumps, rows)).encode("utf-8-sig"))
+
+    def versions(*flags):
+        results = map(json.loads, batch("run", file, *flags).stdout.splitlines())
+        return {result["custom_id"]: result["response"]["body"]["adapter_versions"] for result in results}
+
+    assert versions() == {"1": [], "named": ["first@1"], "whole": []}
+    assert versions("--model", "second") == dict.fromkeys(["1", "named", "whole"], ["second@1"])

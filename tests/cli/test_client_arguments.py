@@ -12,10 +12,22 @@ import pytest
 from tests.harness.client import PATIENCE_S
 
 ROOT = Path(__file__).resolve().parents[2]
-ACTIONS = ("check", "add", "list", "activate", "remove", "merge", "unmerge")
+ACTIONS = (
+    "check",
+    "add",
+    "list",
+    "activate",
+    "rollback",
+    "compare",
+    "note",
+    "log",
+    "remove",
+    "merge",
+    "unmerge",
+)
 JOB_COMMANDS = tuple(f"batch {action}" for action in ("submit", "run", "list", "show", "cancel", "results"))
 WORDS = ("backup", "restore", "chat", "status", "drain", "usage")
-COMMANDS = (*(f"adapter {action}" for action in ACTIONS), *JOB_COMMANDS, *WORDS)
+COMMANDS = (*(f"adapter {action}" for action in ACTIONS), *JOB_COMMANDS, *WORDS, "api-key new")
 CALLS = (
     *("adapter list", "adapter activate a@1", "adapter remove a", "adapter unmerge --replica r"),
     *(
@@ -80,7 +92,12 @@ def test_the_page_lists_the_flags_of_help(run):
     for command in COMMANDS:
         listed = re.findall(r"^  (--[\w-]+)", run(*command.split(), "--help").stdout, re.MULTILINE)
         word = command.removeprefix("adapter ")
-        names = {word, command.split()[0], "all", *["all but check"] * (word != "check")}
+        names = {
+            word,
+            command.split()[0],
+            "all",
+            *["all but check and api-key"] * (word not in ("check", "api-key new")),
+        }
         documented = [flag for flag, where in rows if names & set(where.split(", "))]
         assert sorted(listed) == sorted(documented) != [], command
 

@@ -95,6 +95,7 @@ def test_every_operation_succeeds_with_just_the_fields_that_the_document_lists(s
             for event in events:
                 call.validate(json.loads(event), schemas[chunk])
     greeting = {"messages": [{"role": "user", "content": "Hello"}]}
+    call("chat", json=greeting | {"max_tokens": 1, "prompt_logprobs": 2})
     call("respond", json={"input": "Hello", "max_output_tokens": 4})
     call("create_message", json=greeting | {"max_tokens": 4})
     call("count_message_tokens", json=greeting)
@@ -103,6 +104,7 @@ def test_every_operation_succeeds_with_just_the_fields_that_the_document_lists(s
 
     call("upload_adapter", "support", content=tar_of(adapters(llama, "tuned")), params={"activate": False})
     call("change_adapter", "support", json={"canary_version": 2, "canary_share": 0.5})
+    call("change_adapter", "support@2", json={"note": "better", "labels": {"run": "7"}})
     call("show_adapter", "support@2")
     call("show_model", "support")
     call("restore", content=call("back_up").content)
@@ -127,10 +129,21 @@ def test_every_operation_succeeds_with_just_the_fields_that_the_document_lists(s
     call("drain", json=replica | {"undo": True})
     server.wait_until_ready()
 
-    for name in ("list_models", "list_adapters", "list_files", "list_batches", "usage"):
+    for name in ("list_models", "list_adapters", "list_files", "list_batches", "list_changes", "usage"):
         assert call(name)["data"]
-    for name in ("health", "ready", "metrics", "openapi", "cluster", "tokenizer_info"):
+    for name in (
+        "health",
+        "ready",
+        "metrics",
+        "openapi",
+        "cluster",
+        "tokenizer_info",
+        "version",
+        "show_key",
+        "console",
+    ):
         call(name)
+    call("console_file", "main.js")
     call("delete_file", output)
     call("delete_adapter", "support")
     assert not call.uncalled

@@ -17,7 +17,7 @@ def program(name: str) -> str:
     folders = [TOOLS, Path(sys.executable).parent, os.environ["PATH"]]
     found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     if not found:
-        pytest.skip(f"{name} is missing: put it on the PATH, or micromamba, and run `make test`")
+        pytest.skip(f"{name} is missing: put it on the PATH, or micromamba, and run `make test-all`")
     return found
 
 

@@ -38,7 +38,8 @@ endfunction()
 sanitized_library(base base/*.cpp config/stack.cpp config/values.cpp tests/fuzz/input.cpp)
 sanitized_library(text text/*.cpp http/event_parser.cpp)
 sanitized_library(model formats/*.cpp model/*.cpp adapter/*.cpp)
-sanitized_library(requests http/message.cpp scheduler/store/manifest.cpp scheduler/store/versions.cpp)
+sanitized_library(requests http/message.cpp scheduler/store/backup/manifest.cpp scheduler/store/remarks.cpp
+                  scheduler/store/versions.cpp)
 target_sources(text PRIVATE ${codecs})
 target_link_libraries(text CapnProto::capnp)
 

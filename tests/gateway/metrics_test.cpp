@@ -99,7 +99,13 @@ TEST_F(MetricsTest, TenThousandAdaptersAnd256ReplicasFitInAMebibyte) {
   EXPECT_THAT(text, HasSubstr(R"(adapter_prompt_tokens_total{adapter="@other",tenant="@other"} 99000)"));
 }
 
-TEST_F(MetricsTest, SoTheyDoWithTheLongestNames) {
+TEST_F(MetricsTest, AQuietCanaryTakesThePlaceOfABusyVersion) {
+  for (int i = 0; i < 3000; ++i) serve({.versions = {fmt::format("busy-{}@1", i % 30)}});
+  for (int i = 0; i < 10; ++i) serve({.tenant = "t", .versions = {"tried@2"}, .has_canary = true});
+  expect(R"(version_generated_tokens_total{adapter="tried",tenant="t",version="2"} 12)");
+}
+
+TEST_F(MetricsTest, TheLongestNamesFitInAMebibyte) {
   EXPECT_LT(crowded_text(std::string(230, '"')).size(), 1 << 20);
 }
 

@@ -201,7 +201,7 @@ TEST_F(RelayTest, UsageIsReportedInFullUntilItIsStoredAndThenSettled) {
   const RequestId id = take_sent<Submit>().at(0).id;
   deliver(id, 2, {10});
   const RequestUsage early = next_report().requests.at(0);
-  EXPECT_EQ(early.row, (UsageRow{{early.row.key.hour_s, "acme", "a"}, {1, 2, 0, 1}}));
+  EXPECT_EQ(early.row, (UsageRow{{early.row.key.hour_s, "acme", "a", "a@1"}, {1, 2, 0, 1}}));
 
   reconnect();
   sent.clear();

@@ -93,9 +93,6 @@ BAD_CHATS = [
     ({"continue_final_message": True, "add_generation_prompt": True}, "continue_final_message", "combined"),
 ]
 UNSUPPORTED = {
-    "prompt_logprobs": 0,
-    "bad_words": ["x"],
-    "allowed_token_ids": [5],
     "use_beam_search": True,
     "suffix": "x",
     "lora_path": "first",

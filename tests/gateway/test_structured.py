@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 from tests.gateway.calls import CHAT, MESSAGES, choice, chunks, error_of, post
-from tests.gateway.schemas import AMBIGUOUS, REFUSED, SCHEMAS, SMALL, WORD, closed, record
+from tests.gateway.schemas import AMBIGUOUS, REFUSED, SCHEMAS, SMALL, WORD, closed
 from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, request, wait_for
 from tests.harness.cluster import Cluster

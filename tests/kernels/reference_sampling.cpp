@@ -31,8 +31,23 @@ std::vector<double> adjusted(const SlotOpening& slot, std::span<const double> ra
   const auto generated = std::span(slot.tokens).subspan(slot.prompt_length);
   std::vector<double> logits(raw.begin(), raw.end());
   for (const auto& [token, bias] : sampling.logit_bias) logits[token] += bias;
+  constexpr double kNever = -std::numeric_limits<double>::infinity();
+  for (Token token = 0; token < std::ssize(logits) && !sampling.allowed_tokens.empty(); ++token) {
+    if (std::ranges::count(sampling.allowed_tokens, token) == 0) logits[token] = kNever;
+  }
+  std::vector<Token> sequence;
+  for (const Token token : sampling.barred_sequences) {
+    if (token != model::kNoToken) {
+      sequence.push_back(token);
+      continue;
+    }
+    const auto start = std::span(sequence).first(sequence.size() - 1);
+    if (start.size() <= generated.size() && std::ranges::equal(start, generated.last(start.size())))
+      logits[sequence.back()] = kNever;
+    sequence.clear();
+  }
   if (std::ssize(generated) < sampling.min_tokens) {
-    for (const Token token : sampling.stop_tokens) logits[token] = -std::numeric_limits<double>::infinity();
+    for (const Token token : sampling.stop_tokens) logits[token] = kNever;
   }
   for (const Token token : std::set(slot.tokens.begin(), slot.tokens.end())) {
     logits[token] *= logits[token] > 0 ? 1.0 / sampling.repetition_penalty : sampling.repetition_penalty;

@@ -254,6 +254,46 @@ TEST_P(SampleTest, LogProbabilitiesAreTheModelsOwn) {
   }
 }
 
+TEST_P(SampleTest, OnlyAllowedTokensAreDrawnAndNoBarredSequenceIsCompleted) {
+  Rig rig = make_rig();
+  const Table logits = random_logits(24);
+  const auto free_tokens = tokens_of(run_rows(rig, slots_with({}, logits.rows), logits));
+  auto slots = slots_with({}, logits.rows);
+  for (SlotOpening& slot : slots) {
+    // Its last 0, 1 or 20 tokens and then the free draw are barred. With 21, the start lies in the prompt.
+    const int start = std::array{0, 1, kGenerated, kGenerated + 1}[slot.slot % 4];
+    std::vector<Token>& barred = slot.sampling.barred_sequences = {1, 2, model::kNoToken};
+    barred.insert(barred.end(), slot.tokens.end() - start, slot.tokens.end());
+    barred.insert(barred.end(), {free_tokens[slot.slot], model::kNoToken});
+    if (slot.slot >= 16) slot.sampling.allowed_tokens = {5, 6, 1002, free_tokens[slot.slot]};
+  }
+  const auto tokens = tokens_of(run_rows(rig, slots, logits));
+  EXPECT_EQ(tokens, expected_tokens(slots, logits));
+  for (int row = 0; row < logits.rows; ++row) EXPECT_EQ(tokens[row] == free_tokens[row], row % 4 == 3) << row;
+}
+
+TEST_P(SampleTest, ProcessedLogProbabilitiesAreThoseOfTheDraw) {
+  Rig rig = make_rig();
+  const Table logits = random_logits(4);
+  auto slots = slots_with(every_setting(), logits.rows);
+  slots[1].sampling = {.temperature = 0.7F, .top_k = 3};
+  slots[2].sampling = {.temperature = 1.5F, .allowed_tokens = {4, 900}};
+  slots[3].sampling = {};
+  for (SlotOpening& slot : slots) {
+    slot.sampling.top_logprobs = 5;
+    slot.sampling.processed_logprobs = true;
+  }
+  const auto scored = run_rows(rig, slots, logits);
+  for (int row = 0; row < logits.rows; ++row) {
+    std::vector<double> values = expected_chances(slots[row], row_of(logits, row));
+    const auto possible =
+        static_cast<int>(std::ranges::count_if(values, [](double chance) { return chance > 0; }));
+    for (double& value : values) value = std::log(value);
+    expect_scores(scored.at(row), expected_score(values, expected_token(slots[row], row_of(logits, row)),
+                                                 std::min(possible, 5)));
+  }
+}
+
 TEST_P(SampleTest, ScoringReportsTheTokenThatADrawStored) {
   Rig rig = make_rig();
   const Table logits = random_logits(7);
@@ -262,6 +302,9 @@ TEST_P(SampleTest, ScoringReportsTheTokenThatADrawStored) {
   const auto scored = run_rows(rig, {}, others, LogitUse::kScore);
   for (int row = 0; row < logits.rows; ++row) {
     expect_scores(scored.at(row), expected_score(row_of(others, row), drawn.at(row), 2));
+    const double least = others.row(row)[drawn.at(row)];
+    EXPECT_EQ(scored.at(row).rank,
+              std::ranges::count_if(row_of(others, row), [&](double logit) { return logit >= least; }));
   }
 }
 

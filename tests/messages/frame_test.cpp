@@ -81,6 +81,7 @@ std::vector<Message> one_of_each() {
       ReturnPermit{RequestId{1}, -2},
       StorageQuotas{{{"tenant", uint64_t{1} << 40}}},
       LiftQuarantine{CallId{1}, "tenant", {"digest"}},
+      ReadChanges{CallId{1}, "tenant", true, "name", 2, 3},
       Leave{},
       SetDrained{true},
       GroupMessage{std::string("\0\xff", 2)},

@@ -65,6 +65,20 @@ def version_run(client, name):
     return client.completions.create(model=name, **GREEDY).adapter_versions
 
 
+def test_versions_have_remarks_usage_and_a_log(client, name, pair):
+    client.adapters.upload(name, pair[0])
+    pushed = client.adapters.upload(name, pair[1], keep=1, note="a&b=c", labels={"run": "7", "old": "x"})
+    assert [(one.version, one.note) for one in pushed.versions] == [(2, "a&b=c")]
+    assert client.adapters.annotate(pushed.pinned, labels={"old": None}).labels == {"run": "7"}
+    assert [row.change for row in client.adapters.changes(name, limit=2)] == [
+        "changed the note or labels of version 2",
+        "added version 2, activated version 2, deleted version 1",
+    ]
+    version_run(client, name)
+    rows = wait_for(lambda: client.usage.get(adapter=name, by_version=True).data, "the usage")
+    assert [row.versions for row in rows] == [pushed.pinned]
+
+
 def test_an_adapter_is_staged_tried_promoted_rolled_back_and_deleted(client, name, pair):
     assert client.adapters.upload(name, pair[0]).added == [f"{name}@1"]
     staged = client.adapters.upload(name, str(pair[1]), stage=True)

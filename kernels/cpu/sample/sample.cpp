@@ -17,6 +17,7 @@ using model::Sampling;
 using model::Token;
 
 constexpr float kLowest = std::numeric_limits<float>::lowest();
+constexpr float kImpossible = -std::numeric_limits<float>::infinity();
 
 // `counts` is scratch space, one value a token of the vocabulary.
 void penalize(const Slot& slot, int length, float* counts, float* logits) {
@@ -33,15 +34,23 @@ void penalize(const Slot& slot, int length, float* counts, float* logits) {
   }
 }
 
-// The logits after bias, min_tokens and penalties: in `adjusted`, or `logits` themselves if none applies.
+// The logits after bars, bias and penalties: in `adjusted`, or `logits` themselves if none applies.
 Logits adjust(const Slot& slot, int length, Logits logits, float* adjusted, float* scratch) {
   const Sampling& sampling = slot.sampling;
   const bool bars_stops = length - slot.prompt_length < sampling.min_tokens;
   const bool penalizes =
       sampling.repetition_penalty != 1 || sampling.frequency_penalty != 0 || sampling.presence_penalty != 0;
-  if (sampling.logit_bias.empty() && !bars_stops && !penalizes) return logits;
+  const bool bars_tokens = !sampling.allowed_tokens.empty() || !sampling.barred_sequences.empty();
+  if (sampling.logit_bias.empty() && !bars_stops && !penalizes && !bars_tokens) return logits;
 
-  std::ranges::copy(logits, adjusted);
+  if (sampling.allowed_tokens.empty()) {
+    std::ranges::copy(logits, adjusted);
+  } else {
+    std::fill_n(adjusted, logits.size(), kImpossible);
+  }
+  for (const Token token : sampling.allowed_tokens) {
+    if (token < std::ssize(logits)) adjusted[token] = logits[token];
+  }
   // An adapter with a smaller vocabulary may lack the model's stop tokens.
   float lacking = 0;
   const auto logit_of = [&](Token token) -> float& {
@@ -50,7 +59,13 @@ Logits adjust(const Slot& slot, int length, Logits logits, float* adjusted, floa
   };
   for (const auto& [token, bias] : sampling.logit_bias) logit_of(token) += bias;
   if (bars_stops) {
-    for (const Token token : sampling.stop_tokens) logit_of(token) = -std::numeric_limits<float>::infinity();
+    for (const Token token : sampling.stop_tokens) logit_of(token) = kImpossible;
+  }
+  for (int index = 0; index < std::ssize(sampling.barred_sequences); ++index) {
+    const Token token =
+        model::barred_token(sampling.barred_sequences.data(), index, slot.tokens + slot.prompt_length,
+                            std::max(length - slot.prompt_length, 0));
+    if (token != model::kNoToken) logit_of(token) = kImpossible;
   }
   if (penalizes) penalize(slot, length, scratch, adjusted);
   return {adjusted, logits.size()};
@@ -58,12 +73,11 @@ Logits adjust(const Slot& slot, int length, Logits logits, float* adjusted, floa
 
 // What the mask allows stays above what it bars, even a stop token that min_tokens holds back.
 Logits apply_mask(TokenMask mask, Logits logits, float* masked) {
-  constexpr float kBarred = -std::numeric_limits<float>::infinity();
   for (size_t first = 0; first < logits.size(); first += 32) {
     const uint32_t word = first / 32 < mask.size() ? mask[first / 32] : 0;
     const size_t count = std::min<size_t>(32, logits.size() - first);
     for (size_t i = 0; i < count; ++i)
-      masked[first + i] = (word >> i & 1) != 0 ? std::max(logits[first + i], kLowest) : kBarred;
+      masked[first + i] = (word >> i & 1) != 0 ? std::max(logits[first + i], kLowest) : kImpossible;
   }
   return {masked, logits.size()};
 }
@@ -97,7 +111,16 @@ float raise_floor(Logits logits, const float* weights, double wanted, float floo
   return from_ordinal(low);
 }
 
-Token choose(const Sampling& sampling, int position, Logits logits, float* weights) {
+// Tokens have the softmax of their logits at this temperature, but none below the floor.
+struct Distribution {
+  Logits logits;
+  float temperature = 1;
+  float floor = kLowest;
+};
+
+// Sets the distribution's temperature and floor, unless the choice is greedy.
+Token choose(const Sampling& sampling, int position, Distribution& distribution, float* weights) {
+  const Logits logits = distribution.logits;
   model::TokenValue best;
   find_highest(logits, {&best, 1});
   // An extreme penalty can leave the highest logit infinite.
@@ -114,6 +137,7 @@ Token choose(const Sampling& sampling, int position, Logits logits, float* weigh
     floor =
         raise_floor(logits, weights, sampling.top_p * mass_from(logits, weights, floor), floor, best.value);
   }
+  distribution = {logits, sampling.temperature, floor};
   return draw_token(logits, weights, floor, best.token, draw_key(sampling.seed, sampling.choice, position));
 }
 
@@ -148,22 +172,30 @@ Sampler::Result Sampler::sample_row(const LogitRow& row, Logits logits, TokenMas
   }
   const size_t scratch = static_cast<size_t>(thread) * context_.setup.max_vocab();
   float* weights = &weights_[scratch];
+  Distribution reported{logits};
   if (row.use == LogitUse::kSample) {
-    Logits adjusted = adjust(slot, position, logits, &adjusted_[scratch], weights);
-    if (!mask.empty()) adjusted = apply_mask(mask, adjusted, &adjusted_[scratch]);
-    token = choose(slot.sampling, position, adjusted, weights);
+    Distribution drawn_from{adjust(slot, position, logits, &adjusted_[scratch], weights)};
+    if (!mask.empty()) drawn_from.logits = apply_mask(mask, drawn_from.logits, &adjusted_[scratch]);
+    token = choose(slot.sampling, position, drawn_from, weights);
+    if (slot.sampling.processed_logprobs) reported = drawn_from;
   }
   Result result{.token = token};
   if (slot.sampling.top_logprobs < 0) return result;
 
-  result.top_count =
+  const int wanted =
       std::min({slot.sampling.top_logprobs, model::kMaxTopLogprobs, static_cast<int>(logits.size())});
-  const auto top = std::span(result.top).first(std::max(result.top_count, 1));
-  find_highest(logits, top);
+  const auto top = std::span(result.top).first(std::max(wanted, 1));
+  find_highest(reported.logits, top);
   const float highest = top.front().value;
-  const auto log_total = static_cast<float>(std::log(exponentiate(logits, highest, 1, weights)));
-  result.logprob = logits[token] - highest - log_total;
-  for (model::TokenValue& entry : top) entry.value = entry.value - highest - log_total;
+  double total = exponentiate(reported.logits, highest, reported.temperature, weights);
+  if (reported.floor > kLowest) total = mass_from(reported.logits, weights, reported.floor);
+  const auto logprob_of = [&, log_total = static_cast<float>(std::log(total))](float logit) {
+    return (logit - highest) / reported.temperature - log_total;
+  };
+  result.logprob = logprob_of(reported.logits[token]);
+  for (; result.top_count < wanted && top[result.top_count].value >= reported.floor; ++result.top_count)
+    top[result.top_count].value = logprob_of(top[result.top_count].value);
+  if (row.use == LogitUse::kScore) result.rank = static_cast<int>(mass_from(logits, nullptr, logits[token]));
   return result;
 }
 
@@ -171,8 +203,10 @@ std::vector<model::ScoredToken> Sampler::take_results() {
   std::vector<model::ScoredToken> tokens;
   tokens.reserve(results_.size());
   for (const Result& result : results_) {
-    tokens.push_back(
-        {result.token, result.logprob, {result.top.begin(), result.top.begin() + result.top_count}});
+    tokens.push_back({result.token,
+                      result.logprob,
+                      {result.top.begin(), result.top.begin() + result.top_count},
+                      result.rank});
   }
   results_.clear();
   return tokens;

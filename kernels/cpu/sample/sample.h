@@ -25,6 +25,7 @@ class Sampler {
     model::Token token = 0;
     float logprob = 0;
     int top_count = 0;
+    int rank = 0;
     std::array<model::TokenValue, model::kMaxTopLogprobs> top;
   };
 

@@ -27,7 +27,8 @@ class Sampler::Pending final : public PendingStep {
     tokens.reserve(count_);
     for (const SampleResult& result :
          std::span(reinterpret_cast<SampleResult*>(mailbox_->results.get()), count_)) {
-      tokens.push_back({result.token, result.logprob, {result.top, result.top + result.top_count}});
+      tokens.push_back(
+          {result.token, result.logprob, {result.top, result.top + result.top_count}, result.rank});
     }
     return tokens;
   }

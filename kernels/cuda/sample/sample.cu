@@ -13,7 +13,8 @@ using model::Token;
 using model::TokenValue;
 
 constexpr int kThreads = 1024;
-static_assert(kThreads >= model::kMaxLogitBiases && kThreads >= model::kMaxStopTokens);
+static_assert(kThreads >= model::kMaxLogitBiases && kThreads >= model::kMaxStopTokens &&
+              kThreads >= model::kMaxAllowedTokens);
 static_assert(kThreads == kWarpSize * kWarpSize);
 
 // Ranks below every token.
@@ -73,7 +74,7 @@ __device__ TokenValue best_of_block(const TokenValue& own) {
           value};
 }
 
-// ---- Bias, min_tokens and penalties
+// ---- Bars, bias and penalties
 
 // `seen` is twice the times that the token was generated, plus 1 if it is in the prompt.
 __device__ float penalized(const SlotSettings& settings, float logit, int seen) {
@@ -84,13 +85,37 @@ __device__ float penalized(const SlotSettings& settings, float logit, int seen) 
                         : logit - (settings.frequency_penalty * generated + settings.presence_penalty);
 }
 
+// Bars the tokens that are not allowed, and those that would complete a barred sequence.
+__device__ void bar_tokens(const SlotsView& slots, const SampleRow& row, const SlotSettings& settings,
+                           float* logits) {
+  if (settings.allowed_tokens > 0) {
+    TokenValue kept = nothing();
+    if (threadIdx.x < settings.allowed_tokens)
+      kept.token = slots.allowed_tokens[row.slot * model::kMaxAllowedTokens + threadIdx.x];
+    if (kept.token < row.vocab) kept.value = logits[kept.token];
+    __syncthreads();
+    for (Token token = threadIdx.x; token < row.vocab; token += kThreads) logits[token] = -INFINITY;
+    __syncthreads();
+    if (kept.token < row.vocab) logits[kept.token] = kept.value;
+    __syncthreads();
+  }
+  const Token* generated =
+      slots.tokens + static_cast<int64_t>(row.slot) * slots.max_tokens + settings.prompt_length;
+  for (int index = threadIdx.x; index < settings.barred_tokens; index += kThreads) {
+    const Token token = model::barred_token(slots.barred_sequences + row.slot * model::kMaxBarredTokens,
+                                            index, generated, max(row.position - settings.prompt_length, 0));
+    if (token != model::kNoToken && token < row.vocab) logits[token] = -INFINITY;
+  }
+}
+
 // Returns `logits` themselves if nothing applies. The scratch row holds counts first, and then the result.
 __device__ Logits adjust(const SampleCall& call, const SampleRow& row, const SlotSettings& settings,
                          const Logits& logits) {
   const bool bars_stops = row.position - settings.prompt_length < settings.min_tokens;
   const bool penalizes =
       settings.repetition_penalty != 1 || settings.frequency_penalty != 0 || settings.presence_penalty != 0;
-  if (settings.biases == 0 && !bars_stops && !penalizes) return logits;
+  const bool bars_tokens = settings.allowed_tokens > 0 || settings.barred_tokens > 0;
+  if (settings.biases == 0 && !bars_stops && !penalizes && !bars_tokens) return logits;
 
   float* adjusted = call.adjusted + static_cast<int64_t>(row.draw) * call.cols;
   int* seen = reinterpret_cast<int*>(adjusted);
@@ -118,6 +143,7 @@ __device__ Logits adjust(const SampleCall& call, const SampleRow& row, const Slo
   __syncthreads();
   if (biased.token < logits.vocab) adjusted[biased.token] = biased.value;
   __syncthreads();
+  if (bars_tokens) bar_tokens(call.slots, row, settings, adjusted);
   if (bars_stops && threadIdx.x < settings.stop_tokens) {
     const Token stop = call.slots.stop_tokens[row.slot * model::kMaxStopTokens + threadIdx.x];
     if (stop < logits.vocab) adjusted[stop] = -INFINITY;
@@ -222,8 +248,15 @@ __device__ __noinline__ unsigned tighten(const Depths depths, unsigned limit, in
   return found;
 }
 
+// Tokens have the softmax of their logits at this coldness, but none whose key is past the limit.
+struct Shape {
+  float coldness = 1;
+  unsigned limit = Depths::kTooDeep;
+};
+
+// Sets `shape`, unless the choice is greedy.
 __device__ Token draw(const SlotSettings& settings, int position, const Logits& logits,
-                      const TokenValue& best) {
+                      const TokenValue& best, Shape& shape) {
   if (best.token == nothing().token) return 0;  // Every token is barred.
   if (settings.temperature == 0 || !isfinite(best.value)) return best.token;
   const Depths depths = {logits, best.value, fminf(1 / settings.temperature, FLT_MAX)};
@@ -231,6 +264,7 @@ __device__ Token draw(const SlotSettings& settings, int position, const Logits& 
   if (settings.min_p > 0) limit = min(limit, Depths::key_of(-logf(settings.min_p)));
   if (settings.top_k > 0 && settings.top_k < logits.vocab) limit = tighten(depths, limit, settings.top_k, 0);
   if (settings.top_p < 1) limit = tighten(depths, limit, 0, settings.top_p);
+  shape = {depths.coldness, limit == Depths::kTooDeep - 1 ? Depths::kTooDeep : limit};
 
   const uint64_t key = draw_key(settings.seed, settings.choice, position);
   TokenValue own = nothing();
@@ -247,15 +281,18 @@ __device__ Token draw(const SlotSettings& settings, int position, const Logits& 
 // ---- Log-probabilities
 
 // `own` is the best of this thread's tokens. When one is reported, the block finds its owner's next best.
-__device__ void report(const Logits& logits, TokenValue own, TokenValue best, Token token, int count,
-                       SampleResult& result) {
-  const float highest = best.value;
+__device__ void report(const Logits& logits, Shape shape, TokenValue own, TokenValue best, Token token,
+                       int count, SampleResult& result) {
+  const Depths depths = {logits, best.value, shape.coldness};
+  const auto is_kept = [&](float logit) {
+    return logit > -INFINITY && Depths::key_of(depths.of(logit)) <= shape.limit;
+  };
   float total = 0;
-  logits.for_own([&](Token, float logit) { total += __expf(logit - highest); });
+  logits.for_own([&](Token, float logit) { total += is_kept(logit) ? __expf(-depths.of(logit)) : 0; });
   const float log_total = logf(reduce_block(total, [](float a, float b) { return a + b; }));
-  if (threadIdx.x == 0) result.logprob = logits.values[token] - highest - log_total;
-  for (int i = 0; i < count; ++i) {
-    if (threadIdx.x == 0) result.top[i] = {best.token, best.value - highest - log_total};
+  if (threadIdx.x == 0) result.logprob = -depths.of(logits.values[token]) - log_total;
+  for (int i = 0; i < count && is_kept(best.value); ++i) {
+    if (threadIdx.x == 0) result.top[result.top_count++] = {best.token, -depths.of(best.value) - log_total};
     if (i + 1 == count) break;
     const int owner = best.token / 4 % kThreads;
     TokenValue next = nothing();
@@ -268,6 +305,13 @@ __device__ void report(const Logits& logits, TokenValue own, TokenValue best, To
     if (threadIdx.x == owner) own = next;
     best = best_of_block(own);
   }
+}
+
+__device__ int rank_of(const Logits& logits, Token token) {
+  const float least = logits.values[token];
+  int count = 0;
+  logits.for_own([&](Token, float logit) { count += logit >= least; });
+  return reduce_block(count, [](int a, int b) { return a + b; });
 }
 
 struct Survey {
@@ -291,25 +335,39 @@ __global__ void __launch_bounds__(kThreads) sample_row(const __grid_constant__ S
   Token& held = call.slots.tokens[static_cast<int64_t>(row.slot) * call.slots.max_tokens + row.position];
   SampleResult& result = call.results[blockIdx.x];
 
-  const Survey own = survey_own(logits);
+  Survey own = survey_own(logits);
   const bool finite = __syncthreads_and(own.finite) != 0;
-  const TokenValue best = best_of_block(own.best);
+  TokenValue best = best_of_block(own.best);
+  Logits reported = logits;
+  Shape shape;
   Token token = 0;
+  int rank = 0;
   if (finite && row.draw < 0) {
     token = held;
+    if (settings.top_logprobs >= 0) rank = rank_of(logits, token);
   } else if (finite) {
     const Logits adjusted = apply_mask(call, row, adjust(call, row, settings, logits));
-    token = draw(settings, row.position, adjusted,
-                 adjusted.values == logits.values ? best : best_of_block(survey_own(adjusted).best));
+    const bool is_adjusted = adjusted.values != logits.values;
+    const Survey own_adjusted = is_adjusted ? survey_own(adjusted) : own;
+    const TokenValue best_adjusted = is_adjusted ? best_of_block(own_adjusted.best) : best;
+    token = draw(settings, row.position, adjusted, best_adjusted, shape);
+    if (settings.processed_logprobs != 0) {
+      reported = adjusted;
+      own = own_adjusted;
+      best = best_adjusted;
+    } else {
+      shape = {};
+    }
   }
-  const int top_count = finite ? min(max(settings.top_logprobs, 0), row.vocab) : 0;
   if (threadIdx.x == 0) {
     if (row.draw >= 0) held = token;
     result.token = finite ? token : model::kNoToken;
     result.logprob = 0;
-    result.top_count = top_count;
+    result.top_count = 0;
+    result.rank = rank;
   }
-  if (finite && settings.top_logprobs >= 0) report(logits, own.best, best, token, top_count, result);
+  if (finite && settings.top_logprobs >= 0)
+    report(reported, shape, own.best, best, token, min(settings.top_logprobs, row.vocab), result);
 }
 
 __global__ void gather_row(const SampleRow* rows, const uint16_t* in, uint16_t* out, int cols) {

@@ -25,6 +25,7 @@ struct SampleResult {
   model::Token token = 0;
   float logprob = 0;
   int top_count = 0;
+  int rank = 0;
   model::TokenValue top[model::kMaxTopLogprobs];
 };
 

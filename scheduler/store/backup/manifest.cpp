@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "scheduler/store/remarks.h"
 #include "scheduler/store/versions.h"
 
 namespace lorafleet::scheduler {
@@ -25,6 +26,13 @@ int64_t count_at(const json& object, const char* key, uint64_t max = INT_MAX) {
   return value.get<int64_t>();
 }
 
+messages::Remarks remarks_of(const json& version) {
+  std::vector<messages::Label> labels;
+  for (const auto& [key, value] : version.value("labels", std::map<std::string, std::string>()))
+    labels.push_back({key, value});
+  return revised({}, version.value("note", ""), labels);
+}
+
 CatalogEntry entry_of(const json& adapter, int format) {
   CatalogEntry entry{.name = adapter.at("name")};
   within(in_quotes(entry.name), [&] {
@@ -35,13 +43,13 @@ CatalogEntry entry_of(const json& adapter, int format) {
     entry.disabled = adapter.at("disabled");
     entry.last_issued = count_at(adapter, "last_issued");
     for (const json& version : adapter.at("versions").get_ref<const json::array_t&>()) {
-      entry.versions.push_back(
-          {.number = static_cast<int>(count_at(version, "version")),
-           .digest = version.at("digest"),
-           .source = version.at("source"),
-           .created_s = count_at(version, "created", INT64_MAX),
-           .served = format > 1 && version.at("served"),
-           .replaced = format > 1 ? static_cast<int>(count_at(version, "replaced")) : 0});
+      entry.versions.push_back({.number = static_cast<int>(count_at(version, "version")),
+                                .digest = version.at("digest"),
+                                .source = version.at("source"),
+                                .created_s = count_at(version, "created", INT64_MAX),
+                                .served = format > 1 && version.at("served"),
+                                .replaced = format > 1 ? static_cast<int>(count_at(version, "replaced")) : 0,
+                                .remarks = remarks_of(version)});
     }
     if (format == 1) guess_history(entry);
     check_entry(entry);
@@ -67,6 +75,9 @@ std::string lines_of(const std::vector<CatalogEntry>& entries) {
                                      {"created", version.created_s},
                                      {"served", version.served},
                                      {"replaced", version.replaced}});
+      json& written = adapter["versions"].back();
+      if (!version.remarks.note.empty()) written["note"] = version.remarks.note;
+      for (const auto& [key, value] : version.remarks.labels) written["labels"][key] = value;
     }
     // A path need not be UTF-8.
     adapters +=

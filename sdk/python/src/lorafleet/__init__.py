@@ -3,13 +3,14 @@
 from lorafleet._client import AsyncClient, Client
 from lorafleet._jobs import JobError
 from lorafleet._requests import line, stack
-from lorafleet.types import Adapter, AdapterVersion, ClusterStatus, Replica, Result, UsageReport
+from lorafleet.types import Adapter, AdapterVersion, Change, ClusterStatus, Replica, Result, UsageReport
 
 __version__ = "0.1.0"
 __all__ = [
     "Adapter",
     "AdapterVersion",
     "AsyncClient",
+    "Change",
     "Client",
     "ClusterStatus",
     "JobError",

@@ -3,16 +3,16 @@
 import builtins
 import itertools
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from openai import OpenAI, RateLimitError, RequestOptions
 
 from lorafleet._resource import AnyClient, Resource, operation, settle
 from lorafleet._sources import Body, Pretrained, Source, body_of
-from lorafleet.types import Adapter
+from lorafleet.types import Adapter, Change
 
 BUSY_ATTEMPTS = 120
 BUSY_PAUSE_S = 0.5
@@ -48,21 +48,29 @@ class Adapters(Resource[AnyClient]):
         peft_adapter: str | None = None,
         qkv_layout: Literal["grouped", "concatenated"] = "grouped",
         ignore_unknown_keys: bool = False,
+        keep: int | None = None,
+        note: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Adapter:
         """Makes the next version of `name` from a folder, a tar, zip or .nemo file, or a PEFT model.
 
         A staged version runs only for requests that name it, as `.pinned` does. With a model, `peft_adapter`
         picks another than its active one, and `tokenizer` is for one that has added tokens or a template.
+        With `keep`, older versions go until so many are left; a training loop that pushes weights wants 1.
         """
         route = route_to(name)
+        given = {"keep": keep, "note": note}
+        query = [
+            ("activate", not stage),
+            ("qkv_layout", qkv_layout),
+            ("ignore_unknown_keys", ignore_unknown_keys),
+            *((key, value) for key, value in given.items() if value is not None),
+            *(("label", f"{key}={value}") for key, value in (labels or {}).items()),
+        ]
+        route += "?" + urlencode(query)
         with tempfile.TemporaryDirectory(prefix="lorafleet-") as scratch:
             body = await self._off_loop(lambda: body_of(source, Path(scratch), tokenizer, peft_adapter))
             options: RequestOptions = {
-                "params": {
-                    "activate": not stage,
-                    "qkv_layout": qkv_layout,
-                    "ignore_unknown_keys": ignore_unknown_keys,
-                },
                 "headers": {"Content-Type": "application/octet-stream", "Content-Length": str(body.size)},
                 # After any failure but a 429 the version may exist, and a second upload would make another.
                 "max_retries": 0,
@@ -122,6 +130,31 @@ class Adapters(Resource[AnyClient]):
     @operation
     async def enable(self, name: str) -> Adapter:
         return await self._change(name, disabled=False)
+
+    @operation
+    async def annotate(
+        self,
+        name: str,
+        version: int | None = None,
+        *,
+        note: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
+    ) -> Adapter:
+        """Sets a version's note, and adds to its labels. An empty note, or a label of None, is removed."""
+        name, version = split_version(name, version)
+        if version is None:
+            raise ValueError(f"give the version of {name!r} to annotate")
+        return await self._change(
+            f"{name}@{version}", labels=dict(labels or {}), **({} if note is None else {"note": note})
+        )
+
+    @operation
+    async def changes(
+        self, name: str | None = None, *, limit: int = 100, all_tenants: bool = False
+    ) -> builtins.list[Change]:
+        """Who changed what, newest first; up to 1,000. `all_tenants` is for an operator."""
+        reply = await self._get("/changes", adapter=name, limit=limit, all=all_tenants or None)
+        return [Change.model_validate(row) for row in reply["data"]]
 
     @operation
     async def delete(self, name: str, version: int | None = None) -> None:

@@ -44,10 +44,20 @@ class Cluster(Resource[AnyClient]):
 class Usage(Resource[AnyClient]):
     @operation
     async def get(
-        self, *, start: Time | None = None, end: Time | None = None, adapter: str | None = None
+        self,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        adapter: str | None = None,
+        by_version: bool = False,
     ) -> UsageReport:
         """Tokens by hour, tenant and adapter, from all pages. A number is Unix time, and a date is in UTC."""
-        query = {"start": time_text(start), "end": time_text(end), "adapter": adapter}
+        query = {
+            "start": time_text(start),
+            "end": time_text(end),
+            "adapter": adapter,
+            "by_version": by_version or None,
+        }
         page = await self._get("/usage", **query)
         rows = page["data"]
         while page.get("next_page"):

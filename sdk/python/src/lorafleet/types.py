@@ -27,6 +27,8 @@ class AdapterVersion(BaseModel):
     """It has been active or the canary."""
     replaced: int | None = None
     """The version that was active before it."""
+    note: str | None = None
+    labels: dict[str, str] = {}
 
 
 class Adapter(AdapterVersion):
@@ -48,6 +50,18 @@ class Adapter(AdapterVersion):
     def pinned(self) -> str:
         """NAME@VERSION: as a request's `model`, it runs the version shown, active or not."""
         return f"{self.name}@{self.version}"
+
+
+class Change(BaseModel):
+    """A row of the log of changes."""
+
+    id: int
+    created: int
+    tenant: str | None
+    adapter: str
+    by: str
+    """The key's name, or else its role."""
+    change: str
 
 
 class LineResponse(BaseModel):
@@ -133,6 +147,8 @@ class UsageRow(UsageCounts):
     tenant: str | None
     adapter: str | None
     """None for the base. A stack's names lie between commas."""
+    versions: str | None = None
+    """With `by_version`: the same, with NAME@VERSION for each name."""
 
 
 class UsageReport(BaseModel):

@@ -1,5 +1,5 @@
 // Words for an adapter's properties.
-#include "cli/client/verdict.h"
+#include "cli/client/adapters/verdict.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

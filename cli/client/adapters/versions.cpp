@@ -1,9 +1,11 @@
-// `lorafleet adapter list`, `activate`, `rollback` and `remove`: a server's names and their versions.
+// `lorafleet adapter list`, `activate`, `rollback`, `note`, `log` and `remove`: a server's names and their
+// versions.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "base/error.h"
 #include "cli/client/actions.h"
@@ -75,6 +77,10 @@ void print_versions(const sdk::Adapter& adapter, const std::vector<sdk::AdapterV
           version.digest.substr(0, kShownDigits), ranks_of(version), format_bytes(version.bytes),
           resident_of(version), version.source, targets_of(version)},
          notes_on(version)});
+    std::vector<std::string>& notes = rows.back().notes;
+    for (const auto& [key, value] : std::views::reverse(version.labels))
+      notes.insert(notes.begin(), fmt::format("{}={}", key, value));
+    if (!version.note.empty()) notes.insert(notes.begin(), version.note);
   }
   print_output("{}\n\n", describe(adapter));
   print_table(rows);
@@ -163,6 +169,42 @@ Exit rollback(const Options& options) {
   const sdk::Adapter adapter =
       client.change_adapter(name, {.active_version = before.shown.replaced, .end_canary = true});
   print_output("{}\n", options.json ? adapter.json : describe(adapter));
+  return Exit::kDone;
+}
+
+Exit note(const Options& options) {
+  const std::vector<std::string>& operands = options.operands;
+  options.require((operands.size() == 2 || (operands.size() == 1 && !options.labels.empty())) &&
+                      parse_id(operands[0]).version,
+                  "NAME@VERSION, and then one TEXT or a --label");
+  const sdk::Adapter adapter =
+      sdk::Client(options.server)
+          .change_adapter(operands[0],
+                          {.note = operands.size() == 2 ? std::optional(operands[1]) : std::nullopt,
+                           .labels = options.labels});
+  if (options.json) {
+    print_output("{}\n", adapter.json);
+  } else {
+    print_versions(adapter, {adapter.shown});
+  }
+  return Exit::kDone;
+}
+
+Exit show_log(const Options& options) {
+  options.require(options.operands.size() <= 1, "at most one NAME");
+  const std::vector<sdk::LoggedChange> changes =
+      sdk::Client(options.server)
+          .changes({options.operands.empty() ? "" : options.operands[0], options.all_tenants, options.limit});
+  if (options.json) {
+    print_output("{{\"changes\":{}}}\n", json_objects(changes));
+    return Exit::kDone;
+  }
+  std::vector<Row> rows = {{{"TIME (UTC)", "ADAPTER", "BY", "CHANGE"}}};
+  for (const sdk::LoggedChange& change : changes) {
+    const std::string owner = options.all_tenants && !change.tenant.empty() ? change.tenant + ":" : "";
+    rows.push_back({{format_time(change.created_s), owner + change.adapter, change.by, change.change}});
+  }
+  print_table(rows);
   return Exit::kDone;
 }
 

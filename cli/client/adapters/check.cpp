@@ -5,9 +5,9 @@
 
 #include "adapter/summary.h"
 #include "cli/client/actions.h"
-#include "cli/client/base.h"
+#include "cli/client/adapters/base.h"
+#include "cli/client/adapters/source.h"
 #include "cli/client/json.h"
-#include "cli/client/source.h"
 #include "cli/client/terminal.h"
 
 namespace lorafleet::cli::client {

@@ -1,5 +1,5 @@
 // Finds adapters in a tree, and opens one as the server would.
-#include "cli/client/source.h"
+#include "cli/client/adapters/source.h"
 
 #include <fmt/format.h>
 

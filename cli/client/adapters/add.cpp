@@ -8,8 +8,8 @@
 #include <set>
 
 #include "cli/client/actions.h"
+#include "cli/client/adapters/source.h"
 #include "cli/client/json.h"
-#include "cli/client/source.h"
 #include "cli/client/terminal.h"
 #include "cli/startup_report.h"
 
@@ -147,7 +147,10 @@ class Uploader {
                       const std::vector<sdk::UploadFile>& files) {
     const sdk::UploadOptions upload{.activate = !options_.stage,
                                     .qkv_layout = options_.qkv_layout,
-                                    .ignore_unknown_keys = options_.ignore_unknown_keys};
+                                    .ignore_unknown_keys = options_.ignore_unknown_keys,
+                                    .keep = options_.keep.value_or(0),
+                                    .note = options_.note.value_or(""),
+                                    .labels = options_.labels};
     const sdk::Progress progress = sources_.size() == 1 ? progress_.bytes() : nullptr;
     for (int attempt = 1;; ++attempt) {
       try {

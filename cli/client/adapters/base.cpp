@@ -1,5 +1,5 @@
 // Sets up the check of adapters as the scheduler does.
-#include "cli/client/base.h"
+#include "cli/client/adapters/base.h"
 
 #include "adapter/files.h"
 #include "base/json.h"
