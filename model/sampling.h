@@ -52,8 +52,8 @@ inline constexpr Token kNoToken = -1;
 LORAFLEET_HOST_DEVICE inline Token barred_token(const Token* sequences, int index, const Token* generated,
                                                 int count) {
   if (index == 0 || sequences[index] != kNoToken) return kNoToken;
-  for (int i = index - 2; i >= 0 && sequences[i] != kNoToken; --i) {
-    if (count == 0 || generated[--count] != sequences[i]) return kNoToken;
+  for (int i = index - 2, last = count - 1; i >= 0 && sequences[i] != kNoToken; --i, --last) {
+    if (last < 0 || generated[last] != sequences[i]) return kNoToken;
   }
   return sequences[index - 1];
 }

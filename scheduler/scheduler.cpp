@@ -52,7 +52,7 @@ ClusterWeights settle_weights(Store& store, const std::string& own, const std::s
 
 std::unique_ptr<Router> open_router(Store& store, StoredAdapters& stored, const RouterLimits& limits) {
   auto router = std::make_unique<Router>(limits);
-  StoreChange catalog = store.open();
+  const StoreChange catalog = store.open();
   for (const messages::CatalogEntry& entry : catalog.names.added) {
     const messages::AdapterVersion* active = find_version(entry, entry.active);
     if (entry.tenant.empty() && !entry.disabled && active != nullptr && active->summary.error.empty())
@@ -60,7 +60,7 @@ std::unique_ptr<Router> open_router(Store& store, StoredAdapters& stored, const 
   }
   stored.others = catalog.names.added.size() - stored.shared.size();
   spdlog::info("adapters in the catalog: {}", catalog.names.added.size());
-  router->on_store_change(std::move(catalog), std::chrono::steady_clock::now());
+  router->on_store_change(catalog, std::chrono::steady_clock::now());
   return router;
 }
 

@@ -40,7 +40,7 @@ constexpr Rule kRules[] = {
      "quantization=gptq_marlin "
      "quantization=auto_gptq quantization=compressed-tensors quantization=fbgemm_fp8 quantization=moe_wna16 "
      "quantization=auto-round quantization=inc allow-deprecated-quantization",
-     kNeedless, "a quantized checkpoint says so itself"},
+     kNeedless, "a quantized checkpoint says so itself; a float one is quantized by int8, int4 or fp8"},
     {"load-format=safetensors load-format=fastsafetensors load-format=runai_streamer load-format=hf "
      "load-format=mistral "
      "config-format tokenizer-mode",

@@ -38,13 +38,14 @@ constexpr std::array<const char*, 2> kUsageSteps = {R"(
     hour_s INTEGER NOT NULL,
     tenant TEXT NOT NULL,
     adapter TEXT NOT NULL,
+    -- The key's columns come first, or the integrity check of SQLite 3.40 finds nulls that are not there.
+    versions TEXT NOT NULL,
     requests INTEGER NOT NULL,
     prompt INTEGER NOT NULL,
     cached INTEGER NOT NULL,
     completion INTEGER NOT NULL,
-    versions TEXT NOT NULL,
     PRIMARY KEY (hour_s, tenant, adapter, versions)) WITHOUT ROWID;
-  INSERT INTO hours SELECT *, '' FROM hours_by_name;
+  INSERT INTO hours SELECT hour_s, tenant, adapter, '', requests, prompt, cached, completion FROM hours_by_name;
   DROP TABLE hours_by_name;
   CREATE INDEX hours_by_tenant ON hours (tenant, hour_s, adapter, versions);
 )"};
@@ -70,7 +71,7 @@ void Ledger::add(const messages::UsageReport& report, int64_t now_s) {
   SQLite::Statement remember(*sqlite_, "INSERT OR REPLACE INTO counted VALUES (?, ?, ?, ?, ?, ?)");
   SQLite::Statement count(
       *sqlite_,
-      "INSERT INTO hours VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET "
+      "INSERT INTO hours VALUES (?1, ?2, ?3, ?8, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET "
       "requests = requests + ?4, prompt = prompt + ?5, cached = cached + ?6, completion = completion + ?7");
   for (const messages::RequestUsage& usage : report.requests) {
     const auto id = static_cast<int64_t>(usage.id);

@@ -30,7 +30,7 @@ def test_without_keys_a_foreign_page_or_host_is_refused(launcher, llama, first, 
 
     page = {"Origin": "https://other.example", "Content-Type": "text/plain"}
     refused = keyless.http.post("/v1/unload_lora_adapter", content='{"lora_name":"first"}', headers=page)
-    assert "--allowed-hosts" in error_of(refused, 403)["message"]
+    assert "--allowed-origins" in error_of(refused, 403)["message"]
     assert "first" in keyless.model_names()
     for host in ("other.example:8000", "localhost.example", "127.0.0.1.example"):
         assert status(keyless, Host=host) == 403

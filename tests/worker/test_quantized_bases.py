@@ -100,7 +100,7 @@ def test_what_cannot_be_served_is_refused_from_the_config_alone(launcher, llama,
         (awq, ("--tp", 2), "would cut the group size of 128"),
         (llama, ("--tp", 2, "--quantization", "int4"), "would cut the group size of 64"),
         (awq, ("--quantization", "fp8"), "this one has AWQ"),
-        (llama, ("--quantization", "awq"), "int4"),
+        (llama, ("--quantization", "int3"), "int4"),
         (llama, ("--quantization", "int8", "--merge", "a"), "cannot be merged into quantized weights"),
     ):
         model = config_alone(checkpoint, tmp_path)

@@ -328,46 +328,55 @@ __device__ Survey survey_own(const Logits& logits) {
   return survey;
 }
 
-__global__ void __launch_bounds__(kThreads) sample_row(const __grid_constant__ SampleCall call) {
-  const SampleRow row = call.rows[blockIdx.x];
-  const SlotSettings settings = call.slots.settings[row.slot];
-  const Logits logits = {call.logits + static_cast<int64_t>(blockIdx.x) * call.cols, row.vocab};
-  Token& held = call.slots.tokens[static_cast<int64_t>(row.slot) * call.slots.max_tokens + row.position];
-  SampleResult& result = call.results[blockIdx.x];
+__device__ void begin_result(SampleResult& result, Token token, int rank) {
+  result.token = token;
+  result.logprob = 0;
+  result.top_count = 0;
+  result.rank = rank;
+}
 
-  Survey own = survey_own(logits);
-  const bool finite = __syncthreads_and(own.finite) != 0;
-  TokenValue best = best_of_block(own.best);
-  Logits reported = logits;
+// A block has few registers for each thread, so what is needed after the draw is read or worked out again.
+__global__ void __launch_bounds__(kThreads) sample_row(const __grid_constant__ SampleCall call) {
+  const SampleRow& row = call.rows[blockIdx.x];
+  const SlotSettings& settings = call.slots.settings[row.slot];
+  const auto unadjusted = [&] {
+    return Logits{call.logits + static_cast<int64_t>(blockIdx.x) * call.cols, row.vocab};
+  };
+  const auto held = [&] {
+    return call.slots.tokens + static_cast<int64_t>(row.slot) * call.slots.max_tokens + row.position;
+  };
+
+  Logits logits = unadjusted();
+  const Survey own = survey_own(logits);
+  if (__syncthreads_and(own.finite) == 0) {
+    if (threadIdx.x != 0) return;
+    if (row.draw >= 0) *held() = 0;
+    begin_result(call.results[blockIdx.x], model::kNoToken, 0);
+    return;
+  }
   Shape shape;
   Token token = 0;
   int rank = 0;
-  if (finite && row.draw < 0) {
-    token = held;
+  if (row.draw < 0) {
+    token = *held();
     if (settings.top_logprobs >= 0) rank = rank_of(logits, token);
-  } else if (finite) {
-    const Logits adjusted = apply_mask(call, row, adjust(call, row, settings, logits));
-    const bool is_adjusted = adjusted.values != logits.values;
-    const Survey own_adjusted = is_adjusted ? survey_own(adjusted) : own;
-    const TokenValue best_adjusted = is_adjusted ? best_of_block(own_adjusted.best) : best;
-    token = draw(settings, row.position, adjusted, best_adjusted, shape);
-    if (settings.processed_logprobs != 0) {
-      reported = adjusted;
-      own = own_adjusted;
-      best = best_adjusted;
-    } else {
+  } else {
+    const float* before = logits.values;
+    logits = apply_mask(call, row, adjust(call, row, settings, logits));
+    const TokenValue best = best_of_block(logits.values == before ? own.best : survey_own(logits).best);
+    token = draw(settings, row.position, logits, best, shape);
+    if (threadIdx.x == 0) *held() = token;
+    if (settings.processed_logprobs == 0) {
+      logits = unadjusted();
       shape = {};
     }
   }
-  if (threadIdx.x == 0) {
-    if (row.draw >= 0) held = token;
-    result.token = finite ? token : model::kNoToken;
-    result.logprob = 0;
-    result.top_count = 0;
-    result.rank = rank;
-  }
-  if (finite && settings.top_logprobs >= 0)
-    report(reported, shape, own.best, best, token, min(settings.top_logprobs, row.vocab), result);
+  SampleResult& result = call.results[blockIdx.x];
+  if (threadIdx.x == 0) begin_result(result, token, rank);
+  if (settings.top_logprobs < 0) return;
+  const TokenValue own_best = survey_own(logits).best;
+  report(logits, shape, own_best, best_of_block(own_best), token, min(settings.top_logprobs, row.vocab),
+         result);
 }
 
 __global__ void gather_row(const SampleRow* rows, const uint16_t* in, uint16_t* out, int cols) {
