@@ -53,7 +53,7 @@ def attempts(client, name, digest):
             client.http.get(f"/v1/models/{model}"),
             client.http.get(f"/v1/adapters/{model}"),
             client.http.get("/v1/usage", params={"adapter": model}),
-            client.patch(model, note="seen"),
+            client.patch(model, **({"note": "seen"} if "@" in model else {"disabled": True})),
             client.http.delete(f"/v1/adapters/{model}"),
             client.unload_adapter(model),
         ]
