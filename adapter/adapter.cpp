@@ -95,7 +95,12 @@ void warn_of_names(std::vector<std::string>& warnings, const ModelSpec& spec, co
     parameters.insert(parameters.end(), module.weight_paths.begin(), module.weight_paths.end());
     if (module.kind != ModuleKind::kNorm) paths.insert(paths.end(), module.paths.begin(), module.paths.end());
   }
-  if (const auto unused = targeting.targets().names_without(paths); !unused.empty()) {
+  if (!inventory.of_towers.empty()) {
+    warnings.push_back(
+        fmt::format("{} tensors, such as {}, are for images or sound; they have no effect on text, which is "
+                    "all that is served",
+                    inventory.of_towers.size(), in_quotes(inventory.of_towers.front()->name)));
+  } else if (const auto unused = targeting.targets().names_without(paths); !unused.empty()) {
     warnings.push_back(fmt::format(
         "target_modules has {} entries that name no linear layer or embedding of this model, such as {}",
         unused.size(), in_quotes(unused.front())));
@@ -113,7 +118,9 @@ void warn_of_names(std::vector<std::string>& warnings, const ModelSpec& spec, co
   }
   const WeightNames& names = family_named(spec.family).names;
   const auto wrapped = std::ranges::find_if(inventory.modules, [&](const SavedModule& module) {
-    return stored_path(names, module.paths.back()) != module.path();
+    const std::string& trained = module.paths.back();
+    return known_path(names, stored_path(names, spec.multimodal ? unwrapped_path(trained) : trained) +
+                                 ".weight") != module.path() + ".weight";
   });
   if (wrapped != inventory.modules.end()) {
     warnings.push_back(fmt::format("the tensors were saved from a wrapped model: {} is taken for {}",
@@ -192,6 +199,9 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, 
   ReplacementReader replacements(inventory, config, ties, weights, spec.vocab, storage->built);
   within(saved.weights_file, [&] {
     adapter.vocab = settle_vocab(inventory, base.max_extra_vocab);
+    if (adapter.vocab > spec.vocab && spec.layer_input > 0)
+      throw InputError(fmt::format("adding tokens is not supported for this model, whose {} would lack them",
+                                   kLayerInputTableName));
     read_modules(adapter, spec, inventory, config, targeting, ties, replacements);
   });
   adapter.storage = storage;

@@ -34,10 +34,7 @@ AdapterSummary summarize(const ModelSpec& spec, const Adapter& adapter) {
   for (const Projection& projection : kProjections) {
     if (modules.contains(projection.module)) add(projection_name(spec, projection.module));
   }
-  for (const NormSite site :
-       {NormSite::kAttention, NormSite::kMlp, NormSite::kFinal, NormSite::kQuery, NormSite::kKey}) {
-    if (norms.contains(site)) add(norm_name(spec, site));
-  }
+  for (const NormSite site : norms) add(norm_name(spec, site));
   if (changes_head) add(kHeadName);
   return summary;
 }

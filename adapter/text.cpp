@@ -175,6 +175,8 @@ const TextChecker::Base& TextChecker::base() {
   try {
     loaded.text.end_tokens = end_tokens_of(files.json_if_present(kGenerationConfigFile));
     if (loaded.text.end_tokens.empty()) loaded.text.end_tokens = end_tokens_of(files.json("config.json"));
+    if (loaded.text.end_tokens.empty())
+      loaded.text.end_tokens = end_tokens_of(files.json("config.json")["text_config"]);
     loaded.text.chat_template = text::ChatTemplate::load(files);
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the adapter's then count as its own.
   }

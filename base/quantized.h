@@ -1,6 +1,7 @@
 // A quantized matrix in host memory, however its checkpoint packs it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -12,7 +13,13 @@ enum class Coding : uint8_t {
   kFp8,    // weight = scale × the code read as float8_e4m3fn. No code is NaN.
   kInt8,   // weight = scale × (code - zero)
   kInt4,   // The same.
+  kFp4,    // weight = scale × kFp4Values[code]
 };
+
+inline constexpr std::array<float, 16> kFp4Values = {0, 0.5F,  1,  1.5F,  2,  3,  4,  6,
+                                                     0, -0.5F, -1, -1.5F, -2, -3, -4, -6};
+
+constexpr int bits_of(Coding coding) { return coding == Coding::kInt4 || coding == Coding::kFp4 ? 4 : 8; }
 
 struct WeightFormat {
   Coding coding = Coding::kFloat;
@@ -38,7 +45,8 @@ class QuantizedMatrix {
   virtual int group_of(int64_t input) const {
     return format.group == 0 ? 0 : static_cast<int>(input / format.group);
   }
-  // One whole row: a byte for each of its `in` codes, and a scale and a zero point (0 for FP8) a group.
+  // One whole row: a byte for each of its `in` codes, and a scale and a zero point (0 for FP8 and FP4) a
+  // group.
   virtual void read(int64_t row, std::span<uint8_t> codes, std::span<float> scales,
                     std::span<uint8_t> zeros) const = 0;
 

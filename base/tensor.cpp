@@ -94,8 +94,10 @@ void read_dequantized(const TensorView& view, int64_t row, void* to, DType to_ty
   for (int64_t col = 0; col < view.cols; ++col) {
     const uint8_t code = codes[view.first_col + col];
     const int group = matrix.group_of(view.first_col + col);
-    const bool fp8 = matrix.format.coding == Coding::kFp8;
-    values[col] = scales[group] * (fp8 ? fp8_value(code) : static_cast<float>(code - zeros[group]));
+    const Coding coding = matrix.format.coding;
+    values[col] = scales[group] * (coding == Coding::kFp8   ? fp8_value(code)
+                                   : coding == Coding::kFp4 ? kFp4Values[code]
+                                                            : static_cast<float>(code - zeros[group]));
   }
   convert(values.data(), DType::kFloat32, to, to_type, values.size());
 }

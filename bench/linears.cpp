@@ -145,7 +145,7 @@ class LayerBench {
 
   void run_linear(int layer, Linear linear, const kernels::Matrix& weight) {
     kernels::Epilogue epilogue = kernels::AddAndNorm{residual_.get(), norm()};
-    if (linear == Linear::kQkv) epilogue = kernels::StoreKv{.cache = {.layer = layer}};
+    if (linear == Linear::kQkv) epilogue = kernels::StoreKv{.cache = cache_layout(spec_).places[layer]};
     if (linear == Linear::kGateUp) epilogue = kernels::Activate{};
     backend_.linear({layer, linear, &input_of(linear), &weight, nullptr, epilogue, &output_of(linear)});
   }

@@ -20,7 +20,7 @@ constexpr std::string_view kUsage = R"(usage: {} [--FLAG VALUE]... [MIX]...
   --device   cuda or cpu; by default cuda if there is a GPU
   --dtype    bfloat16 (the default on a GPU), float16 or float32 (the default on the CPU)
   --shapes   llama-8b (the default on a GPU), smollm2-135m (the default on the CPU) or toy;
-             for the step benchmark also qwen3-30b-a3b, small-experts or toy-experts
+             for the step benchmark also qwen3-30b-a3b, small-experts, toy-experts or a model's folder
   --layers   in place of the shapes' own number, for a device that cannot hold them all
   --quantization  fp8, int8 or int4, as in a worker; none by default
   --threads  on the CPU; by default one a core
@@ -125,15 +125,19 @@ Options parse(std::span<char*> arguments, const std::vector<std::string>& defaul
       "--dtype", take("--dtype", options.gpu ? "bfloat16" : "float32"),
       {{"bfloat16", DType::kBfloat16}, {"float16", DType::kFloat16}, {"float32", DType::kFloat32}});
   options.shapes = take("--shapes", options.gpu ? "llama-8b" : "smollm2-135m");
-  options.spec = choice_of<model::ModelSpec>(
-      "--shapes", options.shapes,
-      {{"llama-8b", llama(32, 4096, 14336, 32, 8, 128256)},
-       {"smollm2-135m", llama(30, 576, 1536, 9, 3, 49152)},
-       {"toy", llama(2, 96, 264, 4, 2, 1001)},
-       {"qwen3-30b-a3b", with_experts(llama(48, 2048, 768, 32, 4, 151936, 128), 128, 8)},
-       {"small-experts", with_experts(llama(8, 1024, 256, 8, 2, 16384), 32, 4)},
-       {"toy-experts", with_experts(llama(2, 96, 72, 4, 2, 1001), 6, 2)}});
-  set_layers(options.spec, number_of(take("--layers", std::to_string(options.spec.layer_count())), 1));
+  if (exists(std::filesystem::path(options.shapes) / "config.json")) {
+    options.spec = model::read_spec(options.shapes);
+  } else {
+    options.spec = choice_of<model::ModelSpec>(
+        "--shapes", options.shapes,
+        {{"llama-8b", llama(32, 4096, 14336, 32, 8, 128256)},
+         {"smollm2-135m", llama(30, 576, 1536, 9, 3, 49152)},
+         {"toy", llama(2, 96, 264, 4, 2, 1001)},
+         {"qwen3-30b-a3b", with_experts(llama(48, 2048, 768, 32, 4, 151936, 128), 128, 8)},
+         {"small-experts", with_experts(llama(8, 1024, 256, 8, 2, 16384), 32, 4)},
+         {"toy-experts", with_experts(llama(2, 96, 72, 4, 2, 1001), 6, 2)}});
+    set_layers(options.spec, number_of(take("--layers", std::to_string(options.spec.layer_count())), 1));
+  }
   using enum config::Rounding;
   options.quantization = take("--quantization", "none");
   round_at_load(options.spec, choice_of<config::Rounding>(

@@ -53,9 +53,9 @@ std::vector<AdapterName> adapters_of(const Mix& mix) {
   return names;
 }
 
-std::vector<Module> projections_of(const model::ModelSpec& spec) {
+std::vector<Module> projections_of(const model::ModelSpec& spec, int layer) {
   std::vector<Module> projections;
-  for (const model::Linear linear : linears_of(spec, 0)) {
+  for (const model::Linear linear : linears_of(spec, layer)) {
     if (linear != model::Linear::kRouter)
       std::ranges::copy(modules_of(spec, linear), std::back_inserter(projections));
   }
@@ -69,7 +69,8 @@ Stand::Stand(const Options& options, const model::ModelSpec& spec, kernels::Step
   int pages = 0;
   for (const Mix& mix : options.mixes) {
     for (const auto& [rank, copy] : adapters_of(mix)) copies[rank] = std::max(copies[rank], copy + 1);
-    pages = std::max(pages, kv_pages(mix, setup_.pages.page_tokens));
+    pages = std::max(pages, kv_pages(mix, setup_.pages.page_tokens) * setup_.pages.kv_groups() +
+                                mix.rows() * setup_.pages.state_pages);
   }
   setup_.limits.max_row_groups = limits.max_rows * std::max(1, model::groups_of(copies.rbegin()->first));
   copies.erase(0);
@@ -89,7 +90,7 @@ Stand::Stand(const Options& options, const model::ModelSpec& spec, kernels::Step
 std::vector<model::LoraTarget> Stand::targets_of(int lora_rank) const {
   std::vector<model::LoraTarget> targets;
   for (int layer = 0; layer < setup_.spec.layer_count(); ++layer) {
-    for (const Module module : projections_of(setup_.spec)) {
+    for (const Module module : projections_of(setup_.spec, layer)) {
       for (int expert = 0; expert < copies_of(setup_.spec, module); ++expert)
         targets.push_back({layer, module, lora_rank, scale_of({lora_rank}, module), expert});
     }
@@ -140,8 +141,12 @@ void Stand::open(kernels::Batch& batch, int slot, int tokens, const model::Sampl
     opening.tokens.push_back(static_cast<model::Token>(scramble(scramble(slot) + i) % setup_.spec.vocab));
   }
   batch.openings.push_back(std::move(opening));
-  for (int index = 0; index * setup_.pages.page_tokens < tokens; ++index) {
-    batch.page_changes.push_back({slot, index, free_pages_.at(opened_pages_++)});
+  const model::PageLayout& layout = setup_.pages;
+  for (int group = 0; group < layout.cache_groups; ++group) {
+    const int pages = group < layout.kv_groups() ? (tokens + layout.page_tokens - 1) / layout.page_tokens
+                                                 : layout.state_pages;
+    for (int index = 0; index < pages; ++index)
+      batch.page_changes.push_back({slot, index, free_pages_.at(opened_pages_++), group});
   }
 }
 

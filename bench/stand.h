@@ -40,7 +40,7 @@ struct AdapterName {
 std::vector<AdapterName> adapters_of(const Mix& mix);  // One a share.
 
 // Those that an adapter changes. All layers have the same.
-std::vector<model::Module> projections_of(const model::ModelSpec& spec);
+std::vector<model::Module> projections_of(const model::ModelSpec& spec, int layer = 0);
 
 class Stand {
  public:

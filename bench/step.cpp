@@ -16,6 +16,7 @@ namespace {
 using kernels::Batch;
 using kernels::LogitUse;
 
+const model::Sampling kScored = {.temperature = 0, .top_logprobs = 0};
 constexpr int kCheckedRows = 4;
 constexpr int kGpuPrefillRows = 8192;
 constexpr int kCpuPrefillRows = 512;
@@ -43,7 +44,7 @@ class StepBench {
 
   void run(const Mix& mix) {
     const Batch decode = decode_batch(mix);
-    prefill(decode, {.temperature = 0, .top_logprobs = 0});
+    prefill(decode, kScored);
     const double error = check(mix, decode);
     const double prefill_seconds = prefill(decode, {.temperature = 1});
 
@@ -111,7 +112,9 @@ class StepBench {
   }
 
   // The log-probability of the token that `slot` drew, in a step of its own.
-  double score_alone(int slot, const std::vector<kernels::WeightedAdapter>& adapters) {
+  double score_alone(const Batch& decode, int slot, const std::vector<kernels::WeightedAdapter>& adapters) {
+    // A delta net's state has moved on.
+    if (options_.spec.delta.used()) prefill(decode, kScored);
     const int position = options_.context - 1;
     const Batch batch = {.rows = 1,
                          .runs = {{slot, position, 1}},
@@ -135,8 +138,8 @@ class StepBench {
     for (int i = 0; i < checked; ++i) {
       const kernels::Segment& segment = decode.segments[(i + 1) * decode.segments.size() / checked - 1];
       const int slot = segment.first_row + segment.rows - 1;
-      moved = std::max(moved, std::abs(score_alone(slot, {}) - tokens[slot].logprob));
-      error += std::abs(score_alone(slot, segment.adapters) - tokens[slot].logprob) / checked;
+      moved = std::max(moved, std::abs(score_alone(decode, slot, {}) - tokens[slot].logprob));
+      error += std::abs(score_alone(decode, slot, segment.adapters) - tokens[slot].logprob) / checked;
       adapted |= !segment.adapters.empty();
     }
     const double tolerance = options_.dtype == DType::kFloat32 ? 1e-3 : 5e-2;

@@ -1,4 +1,4 @@
-// Sums over the modules of one layer, as all layers are alike.
+// Sums over the layers and their modules.
 #include "bench/work.h"
 
 #include <cmath>
@@ -18,33 +18,51 @@ double copies_used(const model::ModelSpec& spec, Module module, int rows) {
   return count * (1 - std::pow(1 - spec.experts.active / count, rows));
 }
 
+// For one row. A delta net reads its state, and writes it.
+Work work_of_mixer(const Options& options, const model::LayerSpec& layer) {
+  const model::ModelSpec& spec = options.spec;
+  if (layer.mixer == model::Mixer::kDeltaNet) {
+    const double state = 1.0 * spec.delta.value_heads * spec.delta.key_dim * spec.delta.value_dim;
+    return {2 * state * sizeof(float), 3 * state};
+  }
+  const model::HeadShape heads = spec.heads_of(layer);
+  const double seen = layer.window > 0 ? std::min(layer.window, options.context) : options.context;
+  return {seen * spec.kv_elements(heads) * size_of(options.dtype), 2 * seen * heads.head_dim * spec.heads};
+}
+
 }  // namespace
 
 Work work_of_base(const Options& options, const Mix& mix) {
   const model::ModelSpec& spec = options.spec;
-  const double per_head = 2.0 * spec.layer_count() * spec.head_dim * options.context * mix.rows();
-  Work work = {per_head * spec.kv_heads * size_of(options.dtype), per_head * spec.heads};
-  for (const model::Linear linear : linears_of(spec)) {
-    const double layers = linear == model::Linear::kHead ? 1 : spec.layer_count();
+  Work work;
+  const auto add = [&](int layer, model::Linear linear) {
     for (const Module module : modules_of(spec, linear)) {
       const auto [in, out] = shape_of(spec, module);
-      work.bytes +=
-          layers * copies_used(spec, module, mix.rows()) * module_bytes(spec, 0, module, options.dtype);
-      work.products += layers * copies_used(spec, module, 1) * mix.rows() * in * out;
+      work.bytes += copies_used(spec, module, mix.rows()) * module_bytes(spec, layer, module, options.dtype);
+      work.products += copies_used(spec, module, 1) * mix.rows() * in * out;
     }
+  };
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
+    const Work mixer = work_of_mixer(options, spec.layers[layer]);
+    work.bytes += mixer.bytes * mix.rows();
+    work.products += mixer.products * mix.rows();
+    for (const model::Linear linear : linears_of(spec, layer)) add(layer, linear);
   }
+  add(0, model::Linear::kHead);
   return work;
 }
 
 Work work_of_adapters(const Options& options, const Mix& mix) {
   const model::ModelSpec& spec = options.spec;
   Work work;
-  for (const Module module : projections_of(spec)) {
-    const auto [in, out] = shape_of(spec, module);
-    for (const Share& share : mix.shares) {
-      const double weights = 1.0 * spec.layer_count() * share.lora_rank * (in + out);
-      work.bytes += weights * copies_used(spec, module, share.rows) * size_of(options.dtype);
-      work.products += weights * copies_used(spec, module, 1) * share.rows;
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
+    for (const Module module : projections_of(spec, layer)) {
+      const auto [in, out] = shape_of(spec, module);
+      for (const Share& share : mix.shares) {
+        const double weights = 1.0 * share.lora_rank * (in + out);
+        work.bytes += weights * copies_used(spec, module, share.rows) * size_of(options.dtype);
+        work.products += weights * copies_used(spec, module, 1) * share.rows;
+      }
     }
   }
   return work;

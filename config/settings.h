@@ -15,8 +15,22 @@ enum class Device { kAuto, kCpu, kCuda };
 enum class DTypeChoice { kAuto, kFloat32, kBfloat16, kFloat16 };
 enum class LoadFormat { kAuto, kDummy };
 enum class Rounding { kNone, kFp8, kInt8, kInt4 };
-enum class ToolFormat { kAuto, kHermes, kLlama3, kMistral, kQwenXml, kDeepseekV3, kDeepseekV31, kPythonic };
-enum class ReasoningFormat { kAuto, kNone, kThinkTags, kMistral, kGemma };
+enum class ToolFormat {
+  kAuto,
+  kHermes,
+  kLlama3,
+  kMistral,
+  kQwenXml,
+  kDeepseekV3,
+  kDeepseekV31,
+  kPythonic,
+  kGemma,
+  kGlm,
+  kGranite,
+  kHarmony,
+  kKimi
+};
+enum class ReasoningFormat { kAuto, kNone, kThinkTags, kMistral, kGemma, kGranite, kHarmony };
 
 // What all roles share.
 struct RoleSettings {

@@ -208,12 +208,19 @@ Table gateway_settings(GatewaySettings& gateway) {
                                           {"qwen3_coder", kQwenXml},
                                           {"deepseek_v3", kDeepseekV3},
                                           {"deepseek_v31", kDeepseekV31},
-                                          {"pythonic", kPythonic}};
+                                          {"pythonic", kPythonic},
+                                          {"gemma4", kGemma},
+                                          {"glm45", kGlm},
+                                          {"granite", kGranite},
+                                          {"openai", kHarmony},
+                                          {"kimi_k2", kKimi}};
   const Words<ReasoningFormat> reasoning_formats = {{"auto", ReasoningFormat::kAuto},
                                                     {"none", ReasoningFormat::kNone},
                                                     {"qwen3", ReasoningFormat::kThinkTags},
                                                     {"mistral", ReasoningFormat::kMistral},
-                                                    {"gemma4", ReasoningFormat::kGemma}};
+                                                    {"gemma4", ReasoningFormat::kGemma},
+                                                    {"granite", ReasoningFormat::kGranite},
+                                                    {"openai_gptoss", ReasoningFormat::kHarmony}};
   // vLLM needs it before it parses tool calls, which here need no flag.
   const Binding needless{ValueKind::kSwitch, "", "", [](const std::string& value) { parse_switch(value); }};
   return {
@@ -249,13 +256,17 @@ Table gateway_settings(GatewaySettings& gateway) {
                {"qwen", kHermes},
                {"qwen25", kHermes},
                {"qwen3_xml", kQwenXml},
+               {"glm47", kGlm},
+               {"granite4", kHermes},
                {"llama4_pythonic", kPythonic}}),
        "How the model writes tool calls; auto asks the chat template"},
       {"reasoning-parser",
        choice(gateway.reasoning_format, reasoning_formats,
               {{"deepseek_r1", ReasoningFormat::kThinkTags},
                {"deepseek_v3", ReasoningFormat::kThinkTags},
-               {"glm45", ReasoningFormat::kThinkTags}}),
+               {"glm45", ReasoningFormat::kThinkTags},
+               {"kimi_k2", ReasoningFormat::kThinkTags},
+               {"olmo3", ReasoningFormat::kThinkTags}}),
        "How the model marks its thinking; auto asks the chat template"},
       {"enable-auto-tool-choice", needless, "vLLM's flag; that is always on"},
       {"max-schema-bytes", size(gateway.max_schema_bytes, 1), "The largest schema, regex or grammar"},

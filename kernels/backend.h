@@ -1,6 +1,7 @@
 // What the decoder needs of a device. kernels/cpu and kernels/cuda implement it.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <span>
@@ -41,6 +42,8 @@ struct BackendSetup {
   Collectives* collectives = nullptr;  // Needed for steps on several ranks. It must outlive the back end.
   int gpu = 0;                         // Among the visible ones.
   CudaSwitches cuda;
+  // In bfloat16 a CPU may round the inputs of the linear layers to that type too, where that is faster.
+  bool may_narrow_inputs = true;
 
   // The columns of the logits.
   int max_vocab() const { return spec.vocab + max_extra_vocab; }
@@ -49,7 +52,9 @@ struct BackendSetup {
   // The tokens of the base's vocabulary that this rank holds.
   int rank_vocab() const { return static_cast<int>(vocab_slice(spec.vocab, spec.vocab, tp_rank).size); }
   // The length of a slot's page table in one cache group.
-  int table_pages() const { return (limits.max_model_len + pages.page_tokens - 1) / pages.page_tokens; }
+  int table_pages() const {
+    return std::max(pages.state_pages, (limits.max_model_len + pages.page_tokens - 1) / pages.page_tokens);
+  }
   bool parallel() const { return tp_rank.count > 1; }
 };
 
@@ -114,6 +119,8 @@ class Backend {
   virtual void linear(const LinearArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
   virtual void latent_attention(const LatentAttentionArgs& args) = 0;
+  virtual void delta_net(const DeltaNetArgs& args) = 0;
+  virtual void combine(const CombineArgs& args) = 0;
   virtual void experts(const ExpertsArgs& args) = 0;
   // Copies the logit rows of `in` to `out`. This, the head and `sample` run outside run_layers, if there are
   // any.

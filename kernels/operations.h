@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 
 #include "adapter/lower/extras.h"
+#include "kernels/columns.h"
 #include "model/cache.h"
 #include "model/spec.h"
 
@@ -49,11 +51,13 @@ enum class RowsKind : uint8_t {
 // Every operation also applies the extras of each row's adapters, as adapter/lower/extras.h defines them.
 
 struct Norm {
+  static constexpr int kNoSite = -1;  // Only for `combine`.
+
   const Vector* weight = nullptr;  // Null if the model has no such norm.
   const Vector* bias = nullptr;    // NormKind::kLayer only.
   model::NormKind kind = model::NormKind::kRms;
   float epsilon = 0;
-  int site = 0;  // Where an adapter keeps its own weight and bias for this norm.
+  int site = 0;  // Where an adapter keeps its own weight and bias for this norm; or kNoSite.
 };
 
 inline Norm norm_at(const model::ModelSpec& spec, int layer, model::NormSite site, const Vector* weight,
@@ -68,18 +72,22 @@ struct EmbedArgs {
   const Matrix* positions = nullptr;  // Made the same way; null with rotary positions.
   Rows* residual = nullptr;
   Norm norm;
-  Rows* out = nullptr;
+  Rows* out = nullptr;  // Null for no norm.
   float multiplier = 1;
+  bool adapted = true;  // False for a table that no adapter changes.
 };
 
 // ---- Epilogues: what a linear layer does with its result, y.
 
-// y is queries, keys and values. Norms and rotates the heads, writes keys and values to the slot's pages, and
-// queries to `out`.
+// y is queries, keys and values. Norms and rotates the heads as model::AttentionTraits says, writes keys and
+// values to the slot's pages, and queries to `out`. A linear layer of two modules has keys that are also the
+// values, and one of one module has only queries. Rotated pairs lie as Rope has them without `interleaved`.
 struct StoreKv {
-  Norm query_norm;  // Of each head. The two have the same epsilon.
+  Norm query_norm;  // The two have the same epsilon.
   Norm key_norm;
   model::CachePlace cache;
+  model::Rotation rotation = model::Rotation::kFirst;
+  Rows* gates = nullptr;  // With gated attention: as `out`.
 };
 
 // out = activation(gate) × up, or activation(up) if the linear layer has no gate.
@@ -94,13 +102,16 @@ struct AddAndNorm {
   float multiplier = 1;
 };
 
-// For a linear layer on the logit rows: out = multiplier × y.
+// For a linear layer on the logit rows: out = multiplier × y, and then capped as attention's scores are.
 struct StoreLogits {
   float multiplier = 1;
+  float cap = 0;
 };
 
-// out = y. There is no all-reduce, so a row-parallel layer leaves this rank's share.
-struct Store {};
+// out = y.
+struct Store {
+  bool add_up = false;  // Without it, a row-parallel layer leaves this rank's share.
+};
 
 // y is the query latent, the KV latent and the key's rotary part. Norms the KV latent, rotates the rotary
 // part, and writes both to the slot's pages. The normed query latent goes to `out`, which is null without
@@ -114,7 +125,8 @@ struct StoreLatents {
 // y is a router's. Chooses each row's experts and their weights from y in float32, as model::Experts says,
 // and keeps them for the next `experts`. Of equal scores the lower index wins. `out` is null.
 struct Route {
-  const Vector* choice_bias = nullptr;  // [experts], with Scoring::kSigmoid.
+  const Vector* choice_bias = nullptr;    // [experts], with Scoring::kSigmoid.
+  const Vector* expert_scales = nullptr;  // [experts], or null. They take the place of Experts::scale.
 };
 
 using Epilogue = std::variant<StoreKv, Activate, AddAndNorm, StoreLogits, Store, StoreLatents, Route>;
@@ -139,6 +151,8 @@ struct AttentionArgs {
   float scale = 1;
   const Rows* queries = nullptr;  // [rows, heads × head_dim]
   Rows* out = nullptr;            // The same shape.
+  const Vector* sinks = nullptr;  // [heads], or null.
+  float cap = 0;                  // See model::AttentionTraits.
 };
 
 // Rotates the queries, and attends as if each position's keys and values were `kv_up`, with the row's
@@ -156,6 +170,7 @@ struct LatentAttentionArgs {
 struct ExpertMatrix {
   model::Linear linear = {};
   const Matrix* weight = nullptr;
+  const Vector* bias = nullptr;  // [experts, modules, out], or null. Only one rank has down's.
 };
 
 // y = shared + the sum, over the experts that Route chose for the row, of weight × down(activation(gate(in))
@@ -166,9 +181,48 @@ struct ExpertsArgs {
   ExpertMatrix gate_up;
   ExpertMatrix down;
   model::Activation activation = model::Activation::kSilu;
-  const Rows* shared = nullptr;  // This rank's share; or null.
-  AddAndNorm epilogue;
-  Rows* out = nullptr;  // May be `in`.
+  const Rows* shared = nullptr;        // This rank's share; or null.
+  std::optional<AddAndNorm> epilogue;  // Without one, out = y.
+  Rows* out = nullptr;                 // May be `in`.
+};
+
+struct Columns {
+  const Rows* rows = nullptr;
+  ColumnOrder order;
+};
+
+// The element-wise work between products:
+//   out = multiplier × norm(in) × activation(gate) + added_multiplier × added;  normed = next_norm(out).
+// Any part but `in` and `out` may be missing. The norms are RMS norms. `out` may be what is read from `in` or
+// `added` in plain order.
+struct CombineArgs {
+  Columns in;
+  Norm norm;
+  int norm_cols = 0;  // So many columns at a time are normed, each time with the same weights; 0 for all.
+  float multiplier = 1;
+  Columns gate;
+  model::Activation activation = model::Activation::kSigmoid;
+  const Rows* added = nullptr;
+  float added_multiplier = 1;
+  Rows* out = nullptr;
+  Norm next_norm;
+  Rows* normed = nullptr;
+};
+
+// Takes each slot's state from its run's first position to its last, as model::DeltaNet says. At position 0
+// the state is zeros, whatever the pages hold.
+struct DeltaNetArgs {
+  model::CachePlace cache;
+  // Before the convolution. A head's elements are neighbours, and so are the values of one key head.
+  Columns queries;
+  Columns keys;
+  Columns values;
+  Columns writes;  // These two have a column for each value head.
+  Columns decays;
+  const Vector* convolution = nullptr;  // [key heads, taps, DeltaNet::channels]
+  const Vector* rates = nullptr;        // [value heads], as is the next.
+  const Vector* decay_bias = nullptr;
+  Rows* out = nullptr;  // [rows, value heads × value_dim]
 };
 
 }  // namespace lorafleet::kernels

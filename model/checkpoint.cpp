@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "formats/weight_files.h"
 #include "model/family.h"
+#include "model/fused_experts.h"
 #include "model/quantization/claim.h"
 #include "model/quantization/rounding.h"
 #include "model/quantization/scheme.h"
@@ -29,8 +30,16 @@ bool is_leftover_buffer(std::string_view name) {
 // A model saved without its head has no body prefix, as GPT-2's own files show.
 std::string full_name(const WeightNames& names, const std::string& stored) {
   const std::string body = body_path(names, "");
-  return stored_path(names,
-                     stored.starts_with(body) || stored.starts_with(kHeadName) ? stored : body + stored);
+  const std::string name = unwrapped_path(stored);
+  return known_path(
+      names, stored_path(names, name.starts_with(body) || name.starts_with(kHeadName) ? name : body + name));
+}
+
+// Whether it belongs to the layers that guess further tokens, which transformers skips.
+bool guesses_tokens(const ModelSpec& spec, const std::string& name) {
+  const WeightNames& names = family_named(spec.family).names;
+  return names.guesses_second_token && (name.starts_with(layer_path(names, spec.layer_count(), "")) ||
+                                        name.starts_with(body_path(names, "mtp.")));
 }
 
 std::vector<std::vector<std::span<const std::byte>>> bytes_by_layer(const std::vector<StoredTensor>& stored,
@@ -49,14 +58,13 @@ std::vector<std::vector<std::span<const std::byte>>> bytes_by_layer(const std::v
 }
 
 Unclaimed by_stored_name(const std::vector<StoredTensor>& stored, const ModelSpec& spec) {
-  const Family& family = family_named(spec.family);
-  const std::string guessing_layer = layer_path(family.names, spec.layer_count(), "");
+  const WeightNames& names = family_named(spec.family).names;
   Unclaimed tensors;
   for (const StoredTensor& tensor : stored) {
-    const std::string name = full_name(family.names, tensor.name);
-    const bool guesses = family.names.guesses_second_token && name.starts_with(guessing_layer);
-    const bool unused = spec.quantization.scheme && quantizes_activations(name);
-    if (!is_leftover_buffer(name) && !guesses && !unused) tensors.add(name, tensor);
+    if (spec.multimodal && is_in_tower(tensor.name)) continue;
+    const std::string name = full_name(names, tensor.name);
+    const bool unused = (spec.quantization.scheme && quantizes_activations(name)) || is_unused_kv(spec, name);
+    if (!is_leftover_buffer(name) && !guesses_tokens(spec, name) && !unused) tensors.add(name, tensor);
   }
   return tensors;
 }
@@ -73,7 +81,7 @@ std::unique_ptr<CheckedMatrix> take_quantized(Unclaimed& tensors, const ModelSpe
   if (!is_stored_quantized(tensors, linear.path)) return nullptr;
   const Storage storage =
       spec.quantization.scheme ? spec.quantization.scheme->stored(linear.path) : Storage{};
-  if (storage.packing == Packing::kNone) {
+  if (storage.packing == Packing::kNone || storage.packing == Packing::kMxBlocks) {
     throw InputError(
         fmt::format("{} is stored quantized, and config.json has no quantization_config that says how",
                     in_quotes(linear.path)));
@@ -96,10 +104,14 @@ struct Checkpoint::State {
   WeightFiles weights;
   std::vector<std::vector<std::span<const std::byte>>> layer_bytes;
   std::map<std::tuple<int, Module, int>, Parameters> linears;  // By layer, module and expert.
-  std::map<int, TensorView> choice_biases;
+  std::map<std::pair<int, LayerTensor>, TensorView> layer_tensors;
   std::map<std::pair<int, NormSite>, Parameters> norms;
   TensorView token_embedding;
   TensorView position_embedding;
+  TensorView layer_input_table;
+  std::vector<StoredTensor> towers;
+  std::map<std::string, std::string>
+      other_names;  // By the known ones, where a wrapper or an alias may make them differ.
   bool tied_head = false;
 
   void take_ends(Unclaimed& tensors, const ModelSpec& spec, const WeightNames& names) {
@@ -151,26 +163,14 @@ struct Checkpoint::State {
     }
   }
 
-  // The experts only if they are stored as transformers holds them, and not one by one.
-  void take_expert_block(Unclaimed& tensors, const ModelSpec& spec, const WeightNames& names, int layer) {
-    const int count = spec.experts.count;
-    if (spec.experts.scoring == Scoring::kSigmoid)
-      choice_biases[layer] = tensors.take(layer_path(names, layer, kChoiceBiasName), {count});
-    const std::string prefix = layer_path(names, layer, names.experts) + ".";
-    if (!tensors.has(prefix + std::string(kFusedGateUpName))) return;
-    for (const auto& [linear, name] : {std::pair(Linear::kExpertGateUp, kFusedGateUpName),
-                                       std::pair(Linear::kExpertDown, kFusedDownName)}) {
-      const std::span<const Module> modules = modules_of(spec, linear);
-      const auto [in, out] = shape_of(spec, modules.front());
-      const TensorView all = tensors.take(prefix + std::string(name), {count, out * std::ssize(modules), in});
-      int64_t row = 0;
-      for (int expert = 0; expert < count; ++expert) {
-        for (const Module module : modules) {
-          linears[{layer, module, expert}].weight = all.slice({row, out}, {0, in});
-          row += out;
-        }
-      }
-    }
+  // All but its norms, and the linear layers that have tensors of their own.
+  void take_layer(Unclaimed& tensors, const ModelSpec& spec, int layer) {
+    for (const LayerTensor tensor : tensors_of(spec, layer))
+      layer_tensors[{layer, tensor}] = tensors.take(tensor_path(spec, layer, tensor), shape_of(spec, tensor));
+    if (!spec.layers[layer].has_experts()) return;
+    for (ExpertWeight& own : take_fused_experts(tensors, spec, layer))
+      linears[{layer, own.module, own.expert}] = {.weight = own.weight,
+                                                  .quantized = std::move(own.quantized)};
   }
 
   void take_norms(Unclaimed& tensors, const ModelSpec& spec, WeightPart part) {
@@ -190,10 +190,12 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
     const WeightNames& names = family_named(spec.family).names;
     Unclaimed tensors = by_stored_name(state_->weights.tensors, spec);
     state_->take_ends(tensors, spec, names);
-    for (int layer = 0; layer < spec.layer_count(); ++layer) {
-      if (part == WeightPart::kAll && spec.layers[layer].has_experts())
-        state_->take_expert_block(tensors, spec, names, layer);
+    if (spec.layer_input > 0) {
+      state_->layer_input_table = tensors.take(body_path(names, kLayerInputTableName) + ".weight",
+                                               {spec.vocab, shape_of(spec, Module::kLayerInputs).out});
     }
+    for (int layer = 0; layer < spec.layer_count() && part == WeightPart::kAll; ++layer)
+      state_->take_layer(tensors, spec, layer);
     for (const StoredLinear& linear : stored_linears(spec)) {
       if (!is_in(part, linear.path)) continue;
       if (!state_->linears.contains({linear.layer, linear.parts.front().module, linear.expert}))
@@ -202,6 +204,12 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
     }
     state_->take_norms(tensors, spec, part);
     tensors.refuse_the_rest();
+    std::ranges::copy_if(state_->weights.tensors, std::back_inserter(state_->towers), is_in_tower,
+                         &StoredTensor::name);
+    for (const StoredTensor& tensor : state_->weights.tensors) {
+      if (spec.multimodal || !names.aliases.empty())
+        state_->other_names[full_name(names, tensor.name)] = tensor.name;
+    }
     state_->layer_bytes = bytes_by_layer(state_->weights.tensors, spec);
   });
   release_pages();
@@ -215,7 +223,9 @@ TensorView Checkpoint::weight(int layer, Module module, int expert) const {
   return linear.weight;
 }
 
-TensorView Checkpoint::choice_bias(int layer) const { return state_->choice_biases.at(layer); }
+TensorView Checkpoint::tensor(int layer, LayerTensor tensor) const {
+  return state_->layer_tensors.at({layer, tensor});
+}
 
 TensorView Checkpoint::bias(int layer, Module module) const {
   return present(state_->linears.at({layer, module, 0}).bias);
@@ -232,6 +242,15 @@ TensorView Checkpoint::norm_bias(int layer, NormSite site) const {
 TensorView Checkpoint::token_embedding() const { return state_->token_embedding; }
 
 TensorView Checkpoint::position_embedding() const { return present(state_->position_embedding); }
+
+TensorView Checkpoint::layer_input_table() const { return present(state_->layer_input_table); }
+
+std::string Checkpoint::stored_name(const std::string& name) const {
+  const auto found = state_->other_names.find(name);
+  return found != state_->other_names.end() ? found->second : name;
+}
+
+std::span<const StoredTensor> Checkpoint::tower_tensors() const { return state_->towers; }
 
 bool Checkpoint::tied_head() const { return state_->tied_head; }
 

@@ -19,12 +19,17 @@ class Checkpoint {
 
   // Views are whole (unsharded) and live as long as this object.
   TensorView weight(int layer, Module module, int expert = 0) const;  // [out, in], however it is stored.
-  TensorView choice_bias(int layer) const;                            // [1, experts], with Scoring::kSigmoid.
+  TensorView tensor(int layer, LayerTensor tensor) const;             // Its last dimension is the columns.
   TensorView bias(int layer, Module module) const;                    // [1, out], where the spec has one.
   TensorView norm_weight(int layer, NormSite site) const;
   TensorView norm_bias(int layer, NormSite site) const;  // NormKind::kLayer only.
   TensorView token_embedding() const;                    // [vocab, hidden]
   TensorView position_embedding() const;                 // [max_positions, hidden], without rotary positions.
+  TensorView layer_input_table() const;  // [vocab, layers × layer_input], if the spec has such inputs.
+  // What the files call a tensor; or `name` itself if they lack it.
+  std::string stored_name(const std::string& name) const;
+  // Those of a multimodal model, which nothing here computes.
+  std::span<const StoredTensor> tower_tensors() const;
 
   // Whether the head and the token embedding are one matrix. Ask this, not the spec: as in transformers, a
   // stored head that differs from the embedding wins over tie_word_embeddings.

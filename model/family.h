@@ -20,6 +20,18 @@ struct OwnName {
   int modules = 1;
 };
 
+// The end of a tensor's name as checkpoints have it, and as it is known here.
+struct Alias {
+  std::string_view stored;
+  std::string_view known;
+};
+
+enum class ExpertStorage : uint8_t {
+  kApart,  // Each has projections of its own, though a checkpoint may also have them fused.
+  kFused,
+  kInterleaved,  // Fused as [experts, in, out], with the gate's and up's outputs alternating.
+};
+
 // A decoder layer's parts lie under BODY.LAYERS.N, and all else but the head under BODY. The defaults are
 // Llama's names.
 struct WeightNames {
@@ -35,20 +47,22 @@ struct WeightNames {
   // What checkpoints call the block of the router and the experts, if transformers calls it "mlp" instead.
   std::string_view renamed_block;
   bool transposed = false;            // Projections are stored [in, out].
-  bool guesses_second_token = false;  // Checkpoints have one more layer for that, which transformers skips.
+  bool guesses_second_token = false;  // Checkpoints have layers for that, which transformers skips.
+  ExpertStorage expert_storage = ExpertStorage::kApart;
+  std::span<const Alias> aliases;
 };
 
 // transformers holds a layer's experts in two tensors under EXPERTS, each [experts, out, in].
 inline constexpr std::string_view kFusedGateUpName = "gate_up_proj";
 inline constexpr std::string_view kFusedDownName = "down_proj";
-inline constexpr std::string_view kChoiceBiasName = "mlp.gate.e_score_correction_bias";
+inline constexpr std::string_view kLayerInputTableName = "embed_tokens_per_layer";
 
 inline constexpr std::string_view kHeadName = projection_of(Module::kHead).name;
 
 // A key of config.json that gives biases to some modules.
 struct BiasSwitch {
   std::string_view key;
-  std::array<Module, 4> listed;
+  std::array<Module, 8> listed;
   size_t count = 0;
 
   std::span<const Module> modules() const { return std::span(listed).first(count); }
@@ -72,10 +86,21 @@ struct Family {
   WeightNames names;
   std::span<const BiasSwitch> bias_switches;
   std::span<const std::string_view> lora_targets;  // PEFT's, for an adapter that names none.
+  bool reads_per_layer_config = false;
 };
 
 // Throws InputError, listing the families, if there is none of that name.
 const Family& family_named(std::string_view model_type);
+
+// A multimodal model, of which the decoder under config.json's text_config is served.
+struct Wrapper {
+  std::string_view model_type;
+  std::string_view architecture;
+  std::string_view text_type;  // Unless text_config names its own.
+  bool tied_head = false;      // Unless the config says.
+};
+
+const Wrapper* wrapper_named(std::string_view model_type);  // Or null.
 
 // A linear layer as transformers and PEFT see it.
 struct StoredLinear {
@@ -95,7 +120,8 @@ struct StoredLinear {
 };
 
 // Layer by layer, and the head last. Each of the first `experts` has its own, as in checkpoints.
-std::vector<StoredLinear> stored_linears(const ModelSpec& spec, int experts = INT32_MAX);
+// With `apart`, a delta net's queries, keys and values are three, as Tinker trains them.
+std::vector<StoredLinear> stored_linears(const ModelSpec& spec, int experts = INT32_MAX, bool apart = false);
 
 // Within a layer, or within an expert.
 std::string_view projection_name(const ModelSpec& spec, Module module);
@@ -114,6 +140,21 @@ struct StoredNorm {
 
 // Layer by layer, and the final norm last.
 std::vector<StoredNorm> stored_norms(const ModelSpec& spec);
+
+std::string tensor_path(const ModelSpec& spec, int layer, LayerTensor tensor);
+
+// A path within a multimodal model, however that spells the decoder's prefix, as a text model has it. Any
+// other path stays as it is.
+std::string unwrapped_path(std::string_view path);
+// The spellings of a text model's path in multimodal ones.
+std::vector<std::string> wrapped_paths(std::string_view path);
+// With the family's aliases replaced by the known names.
+std::string known_path(const WeightNames& names, std::string path);
+
+// Whether a tensor or a module belongs to a multimodal model's towers, or to what joins them to the decoder.
+bool is_in_tower(std::string_view path);
+// Whether it is the key or value part of a layer that reads another's. transformers ignores those.
+bool is_unused_kv(const ModelSpec& spec, std::string_view path);
 
 std::string body_path(const WeightNames& names, std::string_view name);
 std::string layer_path(const WeightNames& names, int layer, std::string_view name);

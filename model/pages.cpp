@@ -28,9 +28,9 @@ int default_page_tokens(uint64_t token_bytes) {
 
 PageLayout page_layout(const ModelSpec& spec, DType dtype, int tp_ranks, std::optional<int> page_tokens) {
   if (tp_ranks < 1) throw InputError(fmt::format("a replica needs at least one rank, not {}", tp_ranks));
-  const CacheLayout cache = cache_layout(spec);
-  const uint64_t kv_elements = rank_spec(spec, {0, tp_ranks}).kv_elements();
-  const uint64_t token_bytes = kv_elements * cache.layers_per_page * size_of(dtype);
+  const ModelSpec own = rank_spec(spec, {0, tp_ranks});
+  const CacheLayout cache = cache_layout(own);
+  const uint64_t token_bytes = size_of(dtype) * cache.layer_elements * cache.layers_per_page;
   const int tokens = page_tokens.value_or(default_page_tokens(token_bytes));
   if (tokens < kMinPageTokens || tokens > kMaxPageTokens ||
       !std::has_single_bit(static_cast<unsigned>(tokens))) {
@@ -44,7 +44,15 @@ PageLayout page_layout(const ModelSpec& spec, DType dtype, int tp_ranks, std::op
   }
   PageLayout layout{
       .dtype = dtype, .page_tokens = tokens, .cache_groups = static_cast<int>(cache.windows.size())};
-  layout.tiles_per_page = static_cast<int>((kv_bytes + layout.tile_bytes() - 1) / layout.tile_bytes());
+  const StateLayout state = state_layout(own.delta);
+  const uint64_t block_bytes = state.block_floats * sizeof(float);
+  layout.tiles_per_page =
+      static_cast<int>((std::max(kv_bytes, block_bytes) + layout.tile_bytes() - 1) / layout.tile_bytes());
+  if (!own.delta.used()) return layout;
+  const uint64_t blocks = state.blocks * std::ranges::count(own.layers, Mixer::kDeltaNet, &LayerSpec::mixer);
+  const uint64_t blocks_per_page = layout.page_bytes() / block_bytes;
+  layout.state_pages = static_cast<int>((blocks + blocks_per_page - 1) / blocks_per_page);
+  ++layout.cache_groups;
   return layout;
 }
 

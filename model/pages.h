@@ -22,13 +22,15 @@ constexpr int groups_of(int lora_rank) { return (lora_rank + kTileRanks - 1) / k
 constexpr int strips_of(int64_t cols) { return static_cast<int>((cols + kTileCols - 1) / kTileCols); }
 
 // A page holds either `page_tokens` positions of KV for the layers of one cache group, or `tiles_per_page`
-// tiles of one adapter.
+// tiles of one adapter, or a part of one request's state.
 struct PageLayout {
   DType dtype = DType::kFloat32;
   int page_tokens = 0;  // A power of two, 16 or more.
   int tiles_per_page = 0;
   int cache_groups = 1;  // A slot has a page table for each: see model/cache.h.
+  int state_pages = 0;   // What a request's delta nets take.
 
+  constexpr int kv_groups() const { return cache_groups - (state_pages > 0 ? 1 : 0); }
   constexpr size_t tile_bytes() const { return kTileElements * size_of(dtype); }
   constexpr size_t page_bytes() const { return tile_bytes() * tiles_per_page; }
 };

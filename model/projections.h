@@ -9,7 +9,17 @@
 namespace lorafleet::model {
 
 // A projection that an adapter may change. A checkpoint's fused tensor (qkv_proj, c_attn) is several.
+// A module has one shape in a model, so layers with wider heads or a wider MLP have modules of their own.
 enum class Module : uint8_t {
+  kDeltaDecay,
+  kDeltaFused,       // For each key head: its query, its key, its values and their gates.
+  kDeltaFusedRates,  // For each key head: its value heads' write rates, and then their decays.
+  kDeltaGate,
+  kDeltaKey,
+  kDeltaOutput,
+  kDeltaQuery,
+  kDeltaValue,
+  kDeltaWrite,
   kDown,
   kExpertDown,
   kExpertGate,
@@ -19,6 +29,9 @@ enum class Module : uint8_t {
   kKey,
   kKvLatent,  // Its outputs are the latent, and then the rotary part of the key.
   kKvUp,      // Its outputs are, head by head, the key's plain part and then the value.
+  kLayerInputGate,
+  kLayerInputOutput,
+  kLayerInputs,  // From the token embedding to every layer's own input.
   kOutput,
   kQuery,  // With a query latent it reads that, and is called q_b_proj.
   kQueryLatent,
@@ -26,26 +39,45 @@ enum class Module : uint8_t {
   kSharedDown,
   kSharedGate,
   kSharedUp,
+  kSharedWeight,  // The sigmoid of its one output multiplies the shared expert's.
   kUp,
   kValue,
+  kWideDown,
+  kWideGate,
+  kWideKey,
+  kWideOutput,
+  kWideQuery,
+  kWideUp,
+  kWideValue,
 };
 
 // The size of a projection's input or output. shape_of gives its value for a model.
 enum class Width : uint8_t {
+  kAllLayerInputs,
   kAttended,
+  kDeltaFused,
+  kDeltaFusedRates,
+  kDeltaHeads,
+  kDeltaKeys,
+  kDeltaValues,
   kExpert,
   kExpertCount,
   kHidden,
   kKeys,
   kKvLatent,
   kKvLatentAndRotaryKey,
+  kLayerInput,
   kMlp,
+  kOne,
   kPlainKeysAndValues,
   kQueries,
   kQueryInput,
   kQueryLatent,
   kSharedExpert,
   kVocabulary,
+  kWideKeys,
+  kWideMlp,
+  kWideQueries,
 };
 
 // What each rank holds of a projection.
@@ -87,6 +119,28 @@ inline constexpr auto kProjections = std::to_array<Projection>({
      Sharding::kOutputs},
     {Module::kSharedDown, "mlp.shared_experts.down_proj", Width::kSharedExpert, Width::kHidden,
      Sharding::kInputs},
+    {Module::kSharedWeight, "mlp.shared_expert_gate", Width::kHidden, Width::kOne, Sharding::kWhole},
+    {Module::kWideQuery, "self_attn.q_proj", Width::kHidden, Width::kWideQueries, Sharding::kOutputs},
+    {Module::kWideKey, "self_attn.k_proj", Width::kHidden, Width::kWideKeys, Sharding::kKvHeads},
+    {Module::kWideValue, "self_attn.v_proj", Width::kHidden, Width::kWideKeys, Sharding::kKvHeads},
+    {Module::kWideOutput, "self_attn.o_proj", Width::kWideQueries, Width::kHidden, Sharding::kInputs},
+    {Module::kWideGate, "mlp.gate_proj", Width::kHidden, Width::kWideMlp, Sharding::kOutputs},
+    {Module::kWideUp, "mlp.up_proj", Width::kHidden, Width::kWideMlp, Sharding::kOutputs},
+    {Module::kWideDown, "mlp.down_proj", Width::kWideMlp, Width::kHidden, Sharding::kInputs},
+    {Module::kDeltaQuery, "linear_attn.in_proj_q", Width::kHidden, Width::kDeltaKeys, Sharding::kOutputs},
+    {Module::kDeltaKey, "linear_attn.in_proj_k", Width::kHidden, Width::kDeltaKeys, Sharding::kOutputs},
+    {Module::kDeltaValue, "linear_attn.in_proj_v", Width::kHidden, Width::kDeltaValues, Sharding::kOutputs},
+    {Module::kDeltaGate, "linear_attn.in_proj_z", Width::kHidden, Width::kDeltaValues, Sharding::kOutputs},
+    {Module::kDeltaWrite, "linear_attn.in_proj_b", Width::kHidden, Width::kDeltaHeads, Sharding::kOutputs},
+    {Module::kDeltaDecay, "linear_attn.in_proj_a", Width::kHidden, Width::kDeltaHeads, Sharding::kOutputs},
+    {Module::kDeltaFused, "linear_attn.in_proj_qkvz", Width::kHidden, Width::kDeltaFused, Sharding::kOutputs},
+    {Module::kDeltaFusedRates, "linear_attn.in_proj_ba", Width::kHidden, Width::kDeltaFusedRates,
+     Sharding::kOutputs},
+    {Module::kDeltaOutput, "linear_attn.out_proj", Width::kDeltaValues, Width::kHidden, Sharding::kInputs},
+    {Module::kLayerInputs, "per_layer_model_projection", Width::kHidden, Width::kAllLayerInputs,
+     Sharding::kWhole},
+    {Module::kLayerInputGate, "per_layer_input_gate", Width::kHidden, Width::kLayerInput, Sharding::kWhole},
+    {Module::kLayerInputOutput, "per_layer_projection", Width::kLayerInput, Width::kHidden, Sharding::kWhole},
     {Module::kExpertGate, "gate_proj", Width::kHidden, Width::kExpert, Sharding::kOutputs, true},
     {Module::kExpertUp, "up_proj", Width::kHidden, Width::kExpert, Sharding::kOutputs, true},
     {Module::kExpertDown, "down_proj", Width::kExpert, Width::kHidden, Sharding::kInputs, true},
@@ -116,8 +170,14 @@ inline constexpr int kModulesPerExpert = [] {
 }();
 inline constexpr int kModulesOutsideExperts = kModuleCount - kModulesPerExpert;
 
-// One product: modules that read the same input, with their outputs side by side. The head's layer is 0.
+// One product: modules that read the same input, with their outputs side by side. Only its last module's
+// outputs may be no multiple of 8. The head and kLayerInputs count as layer 0's.
 enum class Linear : uint8_t {
+  kDeltaDecay,
+  kDeltaFused,
+  kDeltaGateWrite,
+  kDeltaOutput,
+  kDeltaQkv,
   kDown,
   kExpertDown,
   kExpertGateUp,
@@ -125,12 +185,22 @@ enum class Linear : uint8_t {
   kHead,
   kKvUp,
   kLatents,
+  kLayerInputGate,
+  kLayerInputOutput,
+  kLayerInputs,
+  kLoneQuery,  // Of a layer that reads another's keys and values.
   kOutput,
   kQkv,
   kQuery,
   kRouter,
   kSharedDown,
   kSharedGateUp,
+  kSharedWeight,
+  kWideDown,
+  kWideGateUp,
+  kWideLoneQuery,
+  kWideOutput,
+  kWideQkv,
 };
 
 // Which of a back end's operations multiplies by a linear layer's matrix.
@@ -140,7 +210,7 @@ enum class Product : uint8_t { kExperts, kLatentAttention, kLinear };
 struct LinearTraits {
   Linear linear;
   Module first;
-  int modules = 1;  // A model may lack the first of two: see modules_of.
+  int modules = 1;  // A model may lack one: see modules_of.
   Product product = Product::kLinear;
   bool gated = false;           // The first module's outputs are activated, and multiply the second's.
   bool float32_output = false;  // An exponential follows, which would magnify the rounding to 16 bits.
@@ -159,6 +229,21 @@ inline constexpr auto kLinears = std::to_array<LinearTraits>({
     {.linear = Linear::kRouter, .first = Module::kRouter, .float32_output = true},
     {.linear = Linear::kSharedGateUp, .first = Module::kSharedGate, .modules = 2, .gated = true},
     {.linear = Linear::kSharedDown, .first = Module::kSharedDown},
+    {.linear = Linear::kSharedWeight, .first = Module::kSharedWeight},
+    {.linear = Linear::kLoneQuery, .first = Module::kQuery, .float32_output = true},
+    {.linear = Linear::kWideQkv, .first = Module::kWideQuery, .modules = 3, .float32_output = true},
+    {.linear = Linear::kWideLoneQuery, .first = Module::kWideQuery, .float32_output = true},
+    {.linear = Linear::kWideOutput, .first = Module::kWideOutput},
+    {.linear = Linear::kWideGateUp, .first = Module::kWideGate, .modules = 2, .gated = true},
+    {.linear = Linear::kWideDown, .first = Module::kWideDown},
+    {.linear = Linear::kDeltaQkv, .first = Module::kDeltaQuery, .modules = 3},
+    {.linear = Linear::kDeltaGateWrite, .first = Module::kDeltaGate, .modules = 2},
+    {.linear = Linear::kDeltaDecay, .first = Module::kDeltaDecay},
+    {.linear = Linear::kDeltaFused, .first = Module::kDeltaFused, .modules = 2},
+    {.linear = Linear::kDeltaOutput, .first = Module::kDeltaOutput},
+    {.linear = Linear::kLayerInputs, .first = Module::kLayerInputs},
+    {.linear = Linear::kLayerInputGate, .first = Module::kLayerInputGate},
+    {.linear = Linear::kLayerInputOutput, .first = Module::kLayerInputOutput},
     {.linear = Linear::kExpertGateUp,
      .first = Module::kExpertGate,
      .modules = 2,

@@ -21,12 +21,17 @@ struct Indivisible {
 
 std::optional<Indivisible> find_indivisible(const ModelSpec& spec, int tp_ranks) {
   if (spec.heads % tp_ranks != 0) return Indivisible{spec.heads, "attention heads"};
-  if (spec.kv_heads % tp_ranks != 0 && tp_ranks % spec.kv_heads != 0)
-    return Indivisible{spec.kv_heads, "KV heads"};
+  for (const int kv_heads : {spec.kv_heads, spec.attention.wide_heads.kv_heads}) {
+    if (kv_heads % tp_ranks != 0 && tp_ranks % kv_heads != 0) return Indivisible{kv_heads, "KV heads"};
+  }
+  if (spec.delta.key_heads % tp_ranks != 0)
+    return Indivisible{spec.delta.key_heads, "key heads of a delta net"};
   if (spec.has_mlp() && spec.intermediate % tp_ranks != 0)
     return Indivisible{spec.intermediate, "MLP features"};
   if (spec.experts.intermediate % tp_ranks != 0)
     return Indivisible{spec.experts.intermediate, "features of an expert"};
+  if (spec.experts.shared_intermediate % tp_ranks != 0)
+    return Indivisible{spec.experts.shared_intermediate, "features of the shared expert"};
   if (tp_ranks > 1 && spec.vocab < tp_ranks) return Indivisible{spec.vocab, "tokens"};
   return std::nullopt;
 }
@@ -42,10 +47,9 @@ Range between(int64_t begin, int64_t end, int64_t limit) {
 }
 
 // With more ranks than KV heads, each rank holds a copy of the one head that its query heads read.
-Range kv_part_of(const ModelSpec& spec, TpRank tp_rank) {
-  const int64_t width = int64_t{spec.kv_heads} * spec.head_dim;
-  if (tp_rank.count <= spec.kv_heads) return part_of(width, tp_rank);
-  return part_of(width, {tp_rank.index / (tp_rank.count / spec.kv_heads), spec.kv_heads});
+Range kv_part_of(int64_t width, int kv_heads, TpRank tp_rank) {
+  if (tp_rank.count <= kv_heads) return part_of(width, tp_rank);
+  return part_of(width, {tp_rank.index / (tp_rank.count / kv_heads), kv_heads});
 }
 
 }  // namespace
@@ -70,14 +74,23 @@ Slice slice_of(const ModelSpec& spec, Module module, TpRank tp_rank) {
   switch (projection_of(module).sharding) {
     case Sharding::kInputs:
       return {{0, out}, part_of(in, tp_rank)};
-    case Sharding::kKvHeads:
-      return {kv_part_of(spec, tp_rank), {0, in}};
+    case Sharding::kKvHeads: {
+      const bool is_wide = projection_of(module).out == Width::kWideKeys;
+      return {kv_part_of(out, is_wide ? spec.attention.wide_heads.kv_heads : spec.kv_heads, tp_rank),
+              {0, in}};
+    }
     case Sharding::kOutputs:
       return {part_of(out, tp_rank), {0, in}};
     case Sharding::kWhole:
       break;
   }
   return {{0, out}, {0, in}};
+}
+
+Range slice_of(const ModelSpec& spec, NormSite site, TpRank tp_rank) {
+  if (!spec.attention.norms_span_heads || (site != NormSite::kQuery && site != NormSite::kKey))
+    return {0, norm_spec(spec, site).size};
+  return slice_of(spec, site == NormSite::kQuery ? Module::kQuery : Module::kKey, tp_rank).out;
 }
 
 TpRank lora_sharding(const ModelSpec& spec, Module module, TpRank tp_rank) {
@@ -109,8 +122,12 @@ Range vocab_slice(int base_vocab, int vocab, TpRank tp_rank) {
 
 ModelSpec rank_spec(const ModelSpec& spec, TpRank tp_rank) {
   ModelSpec own = spec;
-  own.heads = static_cast<int>(slice_of(spec, Module::kQuery, tp_rank).out.size / spec.head_dim);
-  own.kv_heads = static_cast<int>(slice_of(spec, Module::kKey, tp_rank).out.size / spec.head_dim);
+  check_divides(spec, tp_rank.count);
+  own.heads /= tp_rank.count;
+  for (int* kv_heads : {&own.kv_heads, &own.attention.wide_heads.kv_heads})
+    *kv_heads = (*kv_heads + tp_rank.count - 1) / tp_rank.count;
+  own.delta.key_heads /= tp_rank.count;
+  own.delta.value_heads /= tp_rank.count;
   own.intermediate = static_cast<int>(slice_of(spec, Module::kUp, tp_rank).out.size);
   own.experts.intermediate /= tp_rank.count;
   own.experts.shared_intermediate /= tp_rank.count;

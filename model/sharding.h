@@ -45,6 +45,8 @@ void check_divides(const ModelSpec& spec, int tp_ranks);
 
 // Throws as check_divides does. The token embedding is sliced as the head is.
 Slice slice_of(const ModelSpec& spec, Module module, TpRank tp_rank);
+// Of a norm's weights. It is all of them, unless the norm spans heads.
+Range slice_of(const ModelSpec& spec, NormSite site, TpRank tp_rank);
 
 // A LoRA's A takes `in`, and its B `out`. That is W's slice, unless the LoRA is fully sharded: then the side
 // on which W is whole, which always has ModelSpec::hidden columns, is cut down to the rank's lora_window.

@@ -20,7 +20,7 @@ int Capacity::most_pages(int group) const {
 }
 
 int Capacity::kv_pages(int pages_of_positions) const {
-  int pages = 0;
+  int pages = state_pages;
   for (int group = 0; group < groups(); ++group) pages += std::min(pages_of_positions, most_pages(group));
   return pages;
 }

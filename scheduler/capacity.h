@@ -14,6 +14,7 @@ struct Capacity {
   int tiles_per_page = 0;
   int long_rope_above = 0;         // Rope::long_above.
   std::vector<int> windows = {0};  // Of each cache group: see model/cache.h.
+  int state_pages = 0;  // PageLayout::state_pages. They are the cache group after the last of `windows`.
 
   model::Split split() const { return {replica.tp, replica.fully_sharded}; }
   int pages_of(const AdapterSize& size) const { return size.pages(tiles_per_page, split()); }
@@ -24,7 +25,8 @@ struct Capacity {
   int first_page_read(int group, int position) const;
   // The most that a request holds of one group at once: its window, and the rows of the steps in flight.
   int most_pages(int group) const;
-  // The most that a request with so many pages of positions holds at once, in all groups together.
+  // The most that a request with so many pages of positions holds at once, in all groups together, and its
+  // state.
   int kv_pages(int pages_of_positions) const;
   bool needs_long_rope(int length) const { return long_rope_above > 0 && length > long_rope_above; }
 

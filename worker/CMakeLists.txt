@@ -2,7 +2,8 @@
 find_library(CAF_CORE caf_core REQUIRED)
 
 # Apart from the role, so that benchmarks can run steps without a cluster.
-add_library(lorafleet_decoder STATIC model/decoder.cpp model/weights.cpp)
+file(GLOB decoder_sources CONFIGURE_DEPENDS model/*.cpp)
+add_library(lorafleet_decoder STATIC ${decoder_sources})
 target_link_libraries(lorafleet_decoder PUBLIC lorafleet_kernels)
 unite(lorafleet_decoder)
 

@@ -1,4 +1,5 @@
 // Tinker says unembed_tokens for the head, attn for self_attn, and w1, w3 and w2 for gate, up and down. It
+// trains a delta net's queries, keys and values apart, and
 // stacks the experts' matrices in one tensor, which has a single matrix if they all share it.
 #include "adapter/import/tinker.h"
 
@@ -64,7 +65,7 @@ void translate_tinker(const ModelSpec& spec, SavedAdapter& saved) {
   const auto has_own_name = [&](const StoredTensor& tensor) {
     const auto has = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
     return has(".unembed_tokens.") || has(".mlp.w1.") || has(".mlp.w2.") || has(".mlp.w3.") ||
-           has(".mlp.experts.w") ||
+           has(".mlp.experts.w") || has(".linear_attn.in_proj_q.") ||
            (has(".attn.") && has("_proj.") &&
             projection_name(spec, Module::kOutput).starts_with("self_attn"));
   };

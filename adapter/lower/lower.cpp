@@ -109,8 +109,11 @@ class Lowerer {
 
   void add(const NormChange& change) {
     const SiteEntry& entry = plan_.directory[site_of(change.layer, change.site)];
-    if (change.weight) write_vector(entry.gain, floats_of(*change.weight));
     if (change.bias) write_vector(entry.shift, floats_of(*change.bias));
+    if (!change.weight) return;
+    std::vector<float> weights = floats_of(*change.weight);
+    for (float& weight : weights) weight += norm_spec(spec_, change.site).offset;
+    write_vector(entry.gain, weights);
   }
 
   void add(Embedding embedding, const EmbeddingChange& change) {

@@ -74,6 +74,9 @@ Adapter slice_adapter(const ModelSpec& spec, const Adapter& adapter, TpRank tp_r
       if (*vector) cut_cols(**vector, slice.out);
     }
   }
+  for (NormChange& change : own.norms) {
+    if (change.weight) cut_cols(*change.weight, slice_of(spec, change.site, tp_rank));
+  }
   if (own.tokens.table) cut_rows(*own.tokens.table, tokens);
   cut_tokens(own.tokens.rows, tokens, *storage);
   if (own.tokens.lora) cut_cols(own.tokens.lora->a, tokens);

@@ -1,13 +1,12 @@
-// Lists the tensors that transformers expects of the merged model, under the family's names and in its
-// storage.
+// Settles the merged model's spec, and writes its files.
 #include "adapter/merge/export.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "adapter/merge/shards.h"
 #include "adapter/merge/side_files.h"
+#include "adapter/merge/tensor_plan.h"
 #include "adapter/text.h"
 #include "base/error.h"
 #include "base/json.h"
@@ -32,70 +31,6 @@ void add_biases(ModelSpec& merged, const MergedWeights& weights) {
     }
     set_biases(merged, found->modules());
   }
-}
-
-HeldTensor zeros(int64_t size) {
-  const auto values = std::make_shared<std::vector<float>>(size);
-  return {{reinterpret_cast<const std::byte*>(values->data()), DType::kFloat32, 1, size, size}, values};
-}
-
-void plan_linear(std::vector<PlannedTensor>& plan, const StoredLinear& linear, const ModelSpec& merged,
-                 const MergedWeights& weights) {
-  const bool transposed = family_named(merged.family).names.transposed && !linear.is_head();
-  const auto weight_parts = [&weights, linear, transposed] {
-    std::vector<HeldTensor> parts;
-    for (const StoredLinear::Part& part : linear.parts) {
-      HeldTensor& held = parts.emplace_back(weights.weight(linear.layer, part.module, linear.expert));
-      if (transposed) held.view = held.view.transposed();
-    }
-    return parts;
-  };
-  plan.push_back({linear.path + ".weight",
-                  transposed ? Shape{linear.in, linear.out} : Shape{linear.out, linear.in}, weight_parts,
-                  !transposed});
-  if (!merged.has_bias[static_cast<size_t>(linear.parts.front().module)]) return;
-  const auto bias_parts = [&weights, linear] {
-    std::vector<HeldTensor> parts;
-    parts.reserve(linear.parts.size());
-    for (const auto& [module, out] : linear.parts)
-      parts.push_back(weights.bias(linear.layer, module).value_or(zeros(out.size)));
-    return parts;
-  };
-  plan.push_back({linear.path + ".bias", {linear.out}, bias_parts});
-}
-
-std::vector<PlannedTensor> plan_tensors(const ModelSpec& merged, const MergedWeights& weights) {
-  const WeightNames& names = family_named(merged.family).names;
-  std::vector<PlannedTensor> plan;
-  plan.push_back({body_path(names, names.token_embedding) + ".weight",
-                  {merged.vocab, merged.hidden},
-                  [&weights] { return std::vector{weights.token_embedding()}; }});
-  if (!names.position_embedding.empty()) {
-    plan.push_back({body_path(names, names.position_embedding) + ".weight",
-                    {merged.max_positions, merged.hidden},
-                    [&weights] { return std::vector{weights.position_embedding()}; }});
-  }
-  for (const StoredNorm& norm : stored_norms(merged)) {
-    plan.push_back({norm.path + ".weight", {norm.size}, [&weights, norm] {
-                      return std::vector{weights.norm_weight(norm.layer, norm.site)};
-                    }});
-    if (merged.norm != NormKind::kLayer) continue;
-    plan.push_back({norm.path + ".bias", {norm.size}, [&weights, norm] {
-                      return std::vector{weights.norm_bias(norm.layer, norm.site)};
-                    }});
-  }
-  for (int layer = 0; layer < merged.layer_count(); ++layer) {
-    if (!merged.layers[layer].has_experts() || merged.experts.scoring != Scoring::kSigmoid) continue;
-    plan.push_back({layer_path(names, layer, kChoiceBiasName), {merged.experts.count}, [&weights, layer] {
-                      return std::vector{weights.choice_bias(layer)};
-                    }});
-    // Rounded, it would choose other experts.
-    plan.back().own_dtype = DType::kFloat32;
-  }
-  for (const StoredLinear& linear : stored_linears(merged)) {
-    if (!linear.is_head() || !merged.tied_head) plan_linear(plan, linear, merged, weights);
-  }
-  return plan;
 }
 
 // Those of a lone adapter. As in a request, a stack may hold only copies of the base's text files.
@@ -125,10 +60,11 @@ ExportSummary export_merged(const std::filesystem::path& model, const ModelSpec&
   ModelSpec merged = spec;
   merged.vocab = weights.vocab();
   merged.tied_head = weights.tied_head();
-  merged.stored_dtype = options.dtype.value_or(base.weight(0, Module::kQuery).dtype);
+  merged.stored_dtype =
+      options.dtype.value_or(base.weight(0, traits_of(spec.layers.front().output()).first).dtype);
   add_biases(merged, weights);
 
-  const std::vector<PlannedTensor> plan = plan_tensors(merged, weights);
+  const std::vector<PlannedTensor> plan = plan_tensors(merged, base, weights);
   const auto files = side_files(model, merged, own_files(model, spec, stack));
   ExportSummary summary{
       .dtype = merged.stored_dtype, .vocab = merged.vocab, .untied = base.tied_head() && !merged.tied_head};

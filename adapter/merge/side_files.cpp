@@ -23,6 +23,8 @@ constexpr const char* kSpecialTokensMap = "special_tokens_map.json";
 constexpr const char* kTemplate = "chat_template.jinja";
 constexpr const char* kOlderTemplate = "chat_template.json";
 constexpr std::array kSlowTokenizerFiles = {"tokenizer.model", "vocab.json", "merges.txt"};
+constexpr std::array kProcessorFiles = {"processor_config.json", "preprocessor_config.json",
+                                        "video_preprocessor_config.json"};
 
 std::string text_of(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
@@ -37,16 +39,21 @@ ordered_json parsed(const std::string& name, const std::string& text) {
 std::string config_of(const std::filesystem::path& model, const ModelSpec& merged) {
   ordered_json config = parsed(kModelConfig, text_of(MappedFile(model / kModelConfig).bytes()));
   const Family& family = family_named(merged.family);
-  config["architectures"] = ordered_json::array({family.architecture});
-  config["vocab_size"] = merged.vocab;
-  config["tie_word_embeddings"] = merged.tied_head;
+  if (!merged.multimodal) config["architectures"] = ordered_json::array({family.architecture});
+  const auto set_in_both = [&](const char* key, const ordered_json& value) {
+    config[key] = value;
+    if (merged.multimodal) config["text_config"][key] = value;
+  };
+  set_in_both("tie_word_embeddings", merged.tied_head);
   // Versions of transformers before 4.56 read only the second.
-  config["dtype"] = config["torch_dtype"] = name_of(merged.stored_dtype);
+  for (const char* key : {"dtype", "torch_dtype"}) set_in_both(key, name_of(merged.stored_dtype));
+  ordered_json& text = merged.multimodal ? config["text_config"] : config;
+  text["vocab_size"] = merged.vocab;
+  if (merged.layer_input > 0) text["vocab_size_per_layer_input"] = merged.vocab;
   for (const BiasSwitch& bias : family.bias_switches)
-    config[std::string(bias.key)] = merged.has_bias[static_cast<size_t>(bias.modules().front())];
+    text[std::string(bias.key)] = merged.has_bias[static_cast<size_t>(bias.modules().front())];
   // torch refuses to make an embedding whose padding token it lacks.
-  if (config.contains("pad_token_id") && config["pad_token_id"] >= merged.vocab)
-    config["pad_token_id"] = nullptr;
+  if (text.contains("pad_token_id") && text["pad_token_id"] >= merged.vocab) text["pad_token_id"] = nullptr;
   return config.dump(2) + "\n";
 }
 
@@ -85,6 +92,7 @@ FileContents side_files(const std::filesystem::path& model, const ModelSpec& mer
   std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
   names.insert(names.end(), kSlowTokenizerFiles.begin(), kSlowTokenizerFiles.end());
   names.emplace_back(kGenerationConfigFile);
+  if (merged.multimodal) names.insert(names.end(), kProcessorFiles.begin(), kProcessorFiles.end());
   FileContents of_base;
   FileContents of_adapter;
   for (const std::string& name : names) {

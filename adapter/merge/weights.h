@@ -31,7 +31,6 @@ class MergedWeights {
 
   // Shapes are as in Checkpoint, with vocab() for the vocabulary.
   HeldTensor weight(int layer, Module module, int expert = 0) const;
-  HeldTensor choice_bias(int layer) const { return {base_.choice_bias(layer)}; }
   std::optional<HeldTensor> bias(int layer, Module module) const;  // Also where only a lora_bias makes one.
   HeldTensor norm_weight(int layer, NormSite site) const;
   HeldTensor norm_bias(int layer, NormSite site) const;

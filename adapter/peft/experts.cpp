@@ -75,7 +75,9 @@ class FusedReader {
     const int64_t out = module_out * std::ssize(modules);
     const int lora_rank = targeting_.lora_rank(parameter.paths);
     const int64_t count = spec_.experts.count;
-    const bool swapped = in == out ? is_from_before_the_swap(config_, parameter)
+    // Such experts are held transposed, for which PEFT has always had today's order.
+    const bool interleaved = family_named(spec_.family).names.expert_storage == ExpertStorage::kInterleaved;
+    const bool swapped = in == out ? !interleaved && is_from_before_the_swap(config_, parameter)
                                    : pair.a->shape == Shape{count * lora_rank, out};
     const auto place =
         fmt::format("{} with {} experts and the rank {}", parameter.paths.front(), count, lora_rank);
@@ -91,7 +93,10 @@ class FusedReader {
       if (swapped) own = {own.b.transposed(), own.a.transposed()};
       for (int64_t part = 0; part < std::ssize(modules); ++part) {
         adapter_.targets.push_back({layer, modules[part], lora_rank, scale, expert});
-        adapter_.matrices.push_back({own.a, own.b.slice({part * module_out, module_out}, {0, lora_rank})});
+        TensorView outputs =
+            own.b.slice({interleaved ? part : part * module_out, module_out}, {0, lora_rank});
+        if (interleaved) outputs.row_stride *= std::ssize(modules);
+        adapter_.matrices.push_back({own.a, outputs});
       }
     }
     const bool a_is_set = check_weights(a, *pair.a);

@@ -13,10 +13,10 @@
 namespace lorafleet::model {
 namespace {
 
-std::vector<SavedModule> saved_modules_of(const ModelSpec& spec, int experts) {
+std::vector<SavedModule> saved_modules_of(const ModelSpec& spec, int experts, bool apart) {
   const WeightNames& names = family_named(spec.family).names;
   std::vector<SavedModule> modules;
-  for (const StoredLinear& linear : stored_linears(spec, experts)) {
+  for (const StoredLinear& linear : stored_linears(spec, experts, apart)) {
     modules.push_back({.kind = linear.is_head() ? ModuleKind::kHead : ModuleKind::kProjection,
                        .paths = {linear.path},
                        .layer = linear.layer,
@@ -107,38 +107,77 @@ bool file_fused(Inventory& inventory, const std::map<std::string, int>& layers, 
   return true;
 }
 
+// A module's path as checkpoints of today have it.
+std::string known_module_path(const WeightNames& names, const std::string& path) {
+  const std::string weight = known_path(names, stored_path(names, path) + ".weight");
+  return weight.ends_with(".weight") ? weight.substr(0, weight.rfind('.')) : path;
+}
+
+[[noreturn]] void refuse_unknown(const ModelSpec& spec, const StoredTensor& tensor, const std::string& path) {
+  if (path.ends_with(kLayerInputTableName) || path.ends_with(".conv1d")) {
+    throw InputError(fmt::format("changing {} is not supported, and tensor {} does",
+                                 path.substr(path.rfind('.') + 1), in_quotes(tensor.name)));
+  }
+  throw InputError(fmt::format(
+      "tensor {} matches no module of this {} model of {} layers; was the adapter trained on another?",
+      in_quotes(tensor.name), spec.family, spec.layer_count()));
+}
+
+// The config's patterns were written for the trained model's paths, also those of modules without tensors.
+void add_trained_paths(const WeightNames& names, std::vector<SavedModule>& modules) {
+  const std::string body = body_path(names, "");
+  const auto rest_of = [&](const SavedModule& module) { return module.path().substr(body.size()); };
+  const auto wrapped = std::ranges::find_if(modules, [&](const SavedModule& module) {
+    return module.paths.size() > 1 && module.path().starts_with(body) &&
+           module.paths.back().ends_with(rest_of(module));
+  });
+  if (wrapped == modules.end()) return;
+  const std::string prefix =
+      wrapped->paths.back().substr(0, wrapped->paths.back().size() - rest_of(*wrapped).size());
+  for (SavedModule& module : modules) {
+    if (module.paths.size() == 1 && module.path().starts_with(body))
+      module.paths.push_back(prefix + rest_of(module));
+  }
+}
+
 }  // namespace
 
 SavedModule& Inventory::the(ModuleKind kind) { return *std::ranges::find(modules, kind, &SavedModule::kind); }
 
 Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> tensors) {
   const WeightNames& names = family_named(spec.family).names;
-  std::vector<TensorName> parsed;
-  bool by_expert = false;
+  Inventory inventory;
+  std::vector<std::pair<const StoredTensor*, TensorName>> parsed;
+  bool apart = false;
   const std::string in_experts = fmt::format(".{}.", names.experts);
   for (const StoredTensor& tensor : tensors) {
-    TensorName& name = parsed.emplace_back(parse_tensor_name(tensor.name));
-    name.path = stored_path(names, name.path);
-    by_expert |= name.path.find(in_experts) != std::string::npos;
+    if (spec.multimodal && is_for_tower(tensor.name)) {
+      inventory.of_towers.push_back(&tensor);
+      continue;
+    }
+    TensorName name = parse_tensor_name(tensor.name);
+    name.path = known_module_path(names, name.path);
+    // Such a module never ran, in the versions of transformers that had it.
+    if (is_unused_kv(spec, name.path)) continue;
+    inventory.by_expert |= name.path.find(in_experts) != std::string::npos;
+    for (const Module module : {Module::kDeltaQuery, Module::kDeltaKey, Module::kDeltaValue})
+      apart |= name.path.ends_with(projection_of(module).name);
+    parsed.emplace_back(&tensor, std::move(name));
   }
   std::map<std::string, int> expert_layers;
   for (int layer = 0; layer < spec.layer_count(); ++layer) {
     if (spec.layers[layer].has_experts()) expert_layers[layer_path(names, layer, names.experts)] = layer;
   }
 
-  Inventory inventory{saved_modules_of(spec, by_expert ? INT32_MAX : 1), by_expert};
+  inventory.modules = saved_modules_of(spec, inventory.by_expert ? INT32_MAX : 1, apart);
   std::map<std::string, SavedModule*> by_path;
   for (SavedModule& module : inventory.modules) by_path[module.path()] = &module;
 
-  for (const StoredTensor& tensor : tensors) {
-    const TensorName& name = parsed[&tensor - tensors.data()];
+  for (const auto& [stored, name] : parsed) {
+    const StoredTensor& tensor = *stored;
     if (file_fused(inventory, expert_layers, name, tensor)) continue;
     const auto found = by_path.find(name.path);
-    if (found == by_path.end()) {
-      throw InputError(fmt::format(
-          "tensor {} matches no module of this {} model of {} layers; was the adapter trained on another?",
-          in_quotes(tensor.name), spec.family, spec.layer_count()));
-    }
+    if (found == by_path.end()) refuse_unknown(spec, tensor, name.path);
     SavedModule& module = *found->second;
     const StoredTensor** place = place_in(module, name);
     if (place == nullptr) {
@@ -149,6 +188,7 @@ Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> te
     put(*place, tensor);
     if (std::ranges::count(module.paths, name.trained_path) == 0) module.paths.push_back(name.trained_path);
   }
+  add_trained_paths(names, inventory.modules);
   return inventory;
 }
 

@@ -73,6 +73,7 @@ struct Inventory {
   bool by_expert = false;
   std::map<int, SavedExperts> fused;  // By layer.
   bool experts_passed_over = false;   // target_modules names them, and there are no tensors for them.
+  std::vector<const StoredTensor*> of_towers;  // They are left out.
 
   SavedModule& the(ModuleKind kind);  // kHead or kTokens.
 };

@@ -43,9 +43,10 @@ void mark_lora_and_copy(SavedModule& module, const Targeting& targeting) {
   module.is_saved = targeting.saved().has_around(module.paths) ||
                     (has_weight && targeting.saved().has_last_letters(module.paths));
   if (module.is_saved || module.kind == ModuleKind::kNorm) return;
-  module.has_lora = module.kind == ModuleKind::kProjection
-                        ? targeting.selects_projection(module.layer, module.paths)
-                        : targeting.selects_outside_layers(module.paths);
+  module.has_lora =
+      module.kind == ModuleKind::kProjection
+          ? targeting.selects_projection(module.is(Module::kLayerInputs) ? -1 : module.layer, module.paths)
+          : targeting.selects_outside_layers(module.paths);
 }
 
 // Routers and experts are linear layers in transformers 4 but not in 5, where target_modules may pass them

@@ -146,7 +146,10 @@ void Targeting::read_layer_filter(const Json& config, const WeightNames& names) 
   // A pattern names the list that the index counts in, and a model has one.
   const std::string list = body_path(names, names.layers);
   const auto names_the_list = [&](const Json& pattern) {
-    return Pattern("layers_pattern", pattern.as_text(), budget_).matches_tail(list);
+    const Pattern compiled("layers_pattern", pattern.as_text(), budget_);
+    return compiled.matches_tail(list) ||
+           std::ranges::any_of(wrapped_paths(list),
+                               [&](const std::string& path) { return compiled.matches_tail(path); });
   };
   const Json& patterns = config.at("layers_pattern");
   if (std::ranges::none_of(patterns.as_one_or_list(), names_the_list)) {

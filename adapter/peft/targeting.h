@@ -45,8 +45,8 @@ class Targeting {
   // Throws InputError for a malformed setting. Any method may, for patterns that take too much work.
   Targeting(const Json& config, const Family& family);
 
-  bool selects_projection(int layer, ModulePaths paths) const;
-  bool selects_outside_layers(ModulePaths paths) const;  // The head, or an embedding.
+  bool selects_projection(int layer, ModulePaths paths) const;  // -1 for one outside the layers.
+  bool selects_outside_layers(ModulePaths paths) const;         // The head, or an embedding.
   bool selects_parameter(ModulePaths paths) const {
     return parameters_.has_whole(paths) || parameters_.has_ending(paths);
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "model/family.h"
 
 namespace lorafleet::model {
 namespace {
@@ -33,8 +34,9 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kUnsuppor
 }};
 
 // What torch.compile, DDP, FSDP, checkpointing and multimodal models put into a path.
-constexpr std::array kWrappers = {"_orig_mod"sv, "module"sv, "_fsdp_wrapped_module"sv,
-                                  "_checkpoint_wrapped_module"sv, "language_model"sv};
+constexpr std::array kWrappers = {
+    "_orig_mod"sv,      "module"sv,    "_fsdp_wrapped_module"sv, "_checkpoint_wrapped_module"sv,
+    "language_model"sv, "text_model"sv};
 
 // MARKER[.ADAPTER][.LAST], where only a raw state dict has the adapter's name, most often "default".
 struct Spelling {
@@ -109,6 +111,12 @@ Holder take_holder(Parts& parts) {
 
 }  // namespace
 
+bool is_for_tower(std::string_view name) {
+  std::string path = fmt::to_string(fmt::join(without_wrappers(split_at_dots(name)), "."));
+  while (path.starts_with(kPeftPrefix)) path.erase(0, kPeftPrefix.size());
+  return is_in_tower(path);
+}
+
 TensorName parse_tensor_name(std::string_view name) {
   if (name.size() > kMaxNameBytes)
     throw InputError(fmt::format("tensor {} has too long a name", in_quotes(name)));
@@ -122,6 +130,9 @@ TensorName parse_tensor_name(std::string_view name) {
   const Holder holder = take_holder(parts);
   std::string path = fmt::to_string(fmt::join(without_wrappers(parts), "."));
   while (path.starts_with(kPeftPrefix)) path.erase(0, kPeftPrefix.size());
+  // A multimodal model of old held a whole causal model as its language_model.
+  if (path.starts_with("model.model.") && std::ranges::count(parts, "language_model") > 0)
+    path.erase(0, path.find('.') + 1);
   return {*role, holder, std::move(path), fmt::to_string(fmt::join(parts, "."))};
 }
 

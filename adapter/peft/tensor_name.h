@@ -31,6 +31,8 @@ struct TensorName {
   std::string trained_path;  // With what wrappers added. The config's patterns were written for this.
 };
 
+bool is_for_tower(std::string_view name);  // Of a multimodal model.
+
 // Throws InputError for a tensor that is no part of what is computed, naming the feature where it is known.
 TensorName parse_tensor_name(std::string_view name);
 

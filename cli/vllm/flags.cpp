@@ -39,7 +39,7 @@ constexpr Rule kRules[] = {
     {"quantization=awq quantization=awq_marlin quantization=auto_awq quantization=gptq "
      "quantization=gptq_marlin "
      "quantization=auto_gptq quantization=compressed-tensors quantization=fbgemm_fp8 quantization=moe_wna16 "
-     "quantization=auto-round quantization=inc allow-deprecated-quantization",
+     "quantization=auto-round quantization=mxfp4 quantization=inc allow-deprecated-quantization",
      kNeedless, "a quantized checkpoint says so itself; a float one is quantized by int8, int4 or fp8"},
     {"load-format=safetensors load-format=fastsafetensors load-format=runai_streamer load-format=hf "
      "load-format=mistral "
@@ -121,7 +121,6 @@ constexpr Rule kRules[] = {
     {"cpu-offload-* offload-*", kRefused,
      "the weights must fit the device; use --quantization or --tensor-parallel-size"},
     {"quantization=bitsandbytes quantization=gguf quantization=modelopt quantization=modelopt_fp4 "
-     "quantization=mxfp4 "
      "quantization=torchao quantization=quark quantization-config load-format=bitsandbytes load-format=gguf",
      kRefused, "use a float, FP8, GPTQ, AWQ or compressed-tensors checkpoint"},
     {"pipeline-parallel-size pp-* decode-context-parallel-size prefill-context-parallel-size dcp-* cp-*",

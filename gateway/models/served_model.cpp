@@ -65,8 +65,11 @@ void load_defaults(const fs::path& folder, const config::GatewaySettings& settin
     });
   }
   if (model.end_tokens.empty()) {
-    with_config(folder / "config.json",
-                [&](const Field& config) { model.end_tokens = end_tokens_of(config); });
+    with_config(folder / "config.json", [&](const Field& config) {
+      model.end_tokens = end_tokens_of(config);
+      if (model.end_tokens.empty() && config["text_config"].present())
+        model.end_tokens = end_tokens_of(config["text_config"]);
+    });
   }
   if (model.tokenizer && model.tokenizer->eos()) model.end_tokens.push_back(model.tokenizer->eos()->id);
   model.default_sampling.processed_logprobs = settings.processed_logprobs;
@@ -109,12 +112,22 @@ std::optional<text::CallFormat> call_format_of(const ServedModel& model, config:
   using text::CallFormat;
   const auto written =
       model.chat_template ? text::call_format_of(model.chat_template->source_with_tools()) : std::nullopt;
-  if (given == config::ToolFormat::kHermes) return CallFormat::kHermes;
-  if (given == config::ToolFormat::kLlama3) return CallFormat::kLlama3;
-  if (given == config::ToolFormat::kQwenXml) return CallFormat::kQwenXml;
-  if (given == config::ToolFormat::kDeepseekV3) return CallFormat::kDeepseekV3;
-  if (given == config::ToolFormat::kDeepseekV31) return CallFormat::kDeepseekV31;
-  if (given == config::ToolFormat::kPythonic) return CallFormat::kPythonic;
+  using Named = std::pair<config::ToolFormat, CallFormat>;
+  constexpr auto kNamed = std::to_array<Named>({
+      {config::ToolFormat::kDeepseekV3, CallFormat::kDeepseekV3},
+      {config::ToolFormat::kDeepseekV31, CallFormat::kDeepseekV31},
+      {config::ToolFormat::kGemma, CallFormat::kGemma},
+      {config::ToolFormat::kGlm, CallFormat::kGlm},
+      {config::ToolFormat::kGranite, CallFormat::kGranite},
+      {config::ToolFormat::kHarmony, CallFormat::kHarmony},
+      {config::ToolFormat::kHermes, CallFormat::kHermes},
+      {config::ToolFormat::kKimi, CallFormat::kKimi},
+      {config::ToolFormat::kLlama3, CallFormat::kLlama3},
+      {config::ToolFormat::kPythonic, CallFormat::kPythonic},
+      {config::ToolFormat::kQwenXml, CallFormat::kQwenXml},
+  });
+  if (const auto* named = std::ranges::find(kNamed, given, &Named::first); named != kNamed.end())
+    return named->second;
   if (given == config::ToolFormat::kMistral && written != CallFormat::kMistralNamed)
     return CallFormat::kMistral;
   return written;
@@ -125,6 +138,8 @@ std::optional<text::ThinkingFormat> thinking_format_of(const ServedModel& model,
   if (given == config::ReasoningFormat::kThinkTags) return text::kThinkTags;
   if (given == config::ReasoningFormat::kMistral) return text::kMistralThinking;
   if (given == config::ReasoningFormat::kGemma) return text::kGemmaThinking;
+  if (given == config::ReasoningFormat::kGranite) return text::kGraniteThinking;
+  if (given == config::ReasoningFormat::kHarmony) return text::kHarmonyThinking;
   if (!model.splits_thinking || !model.chat_template) return std::nullopt;
   return text::thinking_format_of(model.chat_template->source() + model.chat_template->source_with_tools());
 }

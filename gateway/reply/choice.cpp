@@ -123,7 +123,7 @@ void Choice::add_token_text(model::Token token) {
   const std::string_view bytes = model_.tokenizer->token_bytes(token);
   const bool is_skipped =
       request_.text.skip_special == text::SkipSpecial::kYes && model_.tokenizer->is_special(token);
-  if (is_skipped && structured && text::is_marker(bytes))
+  if (is_skipped && structured && text::is_marker(*model_.tokenizer, bytes))
     return add_text(detokenizer_->push_even_if_special(token));
   if (is_skipped && generated() > request_.sampling.min_tokens) text_ += stop_strings_.push_hidden(bytes);
   add_text(detokenizer_->push(token));

@@ -92,6 +92,12 @@ Json read_parts(const Field& content, bool of_assistant, std::string& thought) {
 void add_thought(const std::string& thought, const ServedModel& model, Json& message) {
   if (!model.thinking_format || model.thinking_format->opening != text::kMistralThinking.opening) {
     message["reasoning"] = message["reasoning_content"] = thought;
+    // gpt-oss's template reads this instead, and takes the text beside a call for the same thing.
+    const bool is_harmony =
+        model.thinking_format && model.thinking_format->opening == text::kHarmonyThinking.opening;
+    const Json& text = message["content"];
+    if (is_harmony && (text.is_string() ? text.get_ref<const std::string&>().empty() : text.empty()))
+      message["thinking"] = thought;
     return;
   }
   Json& content = message["content"];

@@ -128,13 +128,16 @@ Json format_with_calls(const Field& body, const ServedModel& model, const ToolCh
   }
   // Bare JSON is what a model with no format of its own writes most readily.
   const text::CallFormat format = model.call_format.value_or(text::CallFormat::kLlama3);
-  const bool only_one = choice.named || !body["parallel_tool_calls"].flag().value_or(true);
+  const bool only_one =
+      choice.named || spelling_of(format).ends_reply || !body["parallel_tool_calls"].flag().value_or(true);
   structure.calls = text::CallSyntax{format, choice.names, only_one, answer.has_value()};
   const text::CallOptions calls{
       format, read_callables(body["tools"], choice, model.max_schema_bytes, structure), only_one};
   if (choice.mode == Mode::kRequired) return only_calls(calls);
-  return answer ? answer_or_calls(answer_format(answer->kind, answer->text), calls)
-                : text_or_calls(calls, barred);
+  const std::optional<text::Thinking>& thinking = structure.thinking;
+  if (answer) return answer_or_calls(as_answer(thinking, answer_format(answer->kind, answer->text)), calls);
+  if (!thinking || !thinking->format.always_opens_answer) return text_or_calls(calls, barred);
+  return answer_or_calls(as_answer(thinking, text_without_calls(format, choice.names, barred)), calls);
 }
 
 }  // namespace
@@ -179,11 +182,11 @@ Structure read_structure(Api api, const Field& body, const ServedModel& model,
   } else if (answer && !thinking) {
     structure.constraint = constraint_of(*answer);
   } else if (answer) {
-    format = answer_format(answer->kind, answer->text);
+    format = as_answer(thinking, answer_format(answer->kind, answer->text));
   } else if (!names.empty() && model.call_format) {
-    format = text_without_calls(*model.call_format, names, barred);
+    format = as_answer(thinking, text_without_calls(*model.call_format, names, barred));
   } else if (has_budget) {
-    format = text::any_text(barred);
+    format = as_answer(thinking, text::any_text(barred));
   }
   if (!format.is_null())
     structure.constraint = {Kind::kStructuralTag,

@@ -8,9 +8,11 @@
 #include "base/error.h"
 #include "kernels/checks.h"
 #include "kernels/cpu/attention/attention.h"
+#include "kernels/cpu/attention/delta_net.h"
 #include "kernels/cpu/attention/latent_attention.h"
 #include "kernels/cpu/collectives/gathering.h"
 #include "kernels/cpu/experts/experts.h"
+#include "kernels/cpu/linear/combine.h"
 #include "kernels/cpu/linear/epilogue.h"
 #include "kernels/cpu/linear/linear.h"
 #include "kernels/cpu/linear/matrix_pack.h"
@@ -36,10 +38,13 @@ class CpuBackend final : public Backend {
       : context_(setup),
         packer_(context_.setup, context_.threads),
         layers_(context_),
-        attention_(context_),
+        attention_(context_, {setup.spec.kv_heads, setup.spec.head_dim}),
         sampler_(context_) {
     if (setup.parallel()) gathering_.emplace(context_);
     if (setup.spec.experts.count > 0) experts_.emplace(context_, layers_);
+    if (const model::HeadShape wide = setup.spec.attention.wide_heads; wide.kv_heads > 0)
+      wide_attention_.emplace(context_, wide);
+    if (setup.spec.delta.used()) delta_nets_.emplace(context_);
     if (setup.spec.latent.used()) latent_.emplace(context_, layers_.extras(), attention_);
   }
 
@@ -53,7 +58,9 @@ class CpuBackend final : public Backend {
     const uint64_t promised =
         rows_bytes_ + context_.step.scratch_bytes() + layers_.scratch_bytes() + attention_.scratch_bytes() +
         sampler_.scratch_bytes() + (gathering_ ? gathering_->scratch_bytes() : 0) +
-        (experts_ ? experts_->scratch_bytes() : 0) + (latent_ ? latent_->scratch_bytes() : 0);
+        (experts_ ? experts_->scratch_bytes() : 0) + (latent_ ? latent_->scratch_bytes() : 0) +
+        (wide_attention_ ? wide_attention_->scratch_bytes() : 0) +
+        (delta_nets_ ? delta_nets_->scratch_bytes() : 0);
     DeviceMemory memory = host_memory();
     memory.free_bytes -= std::min(memory.free_bytes, promised);
     return memory;
@@ -103,6 +110,7 @@ class CpuBackend final : public Backend {
     context_.step.begin(batch);
     layers_.plan();
     attention_.plan();
+    if (wide_attention_) wide_attention_->plan();
   }
 
   void run_layers(const std::function<void()>& layers) override { layers(); }
@@ -115,12 +123,22 @@ class CpuBackend final : public Backend {
     if (gathering_) own.out = &gathering_->own_logits();
     layers_.run(own);
     const CpuRows& out = unwrap(*own.out);
-    for (int row = 0; logits->multiplier != 1 && row < std::ssize(context_.step.batch().logit_rows); ++row)
-      multiply_by(logits->multiplier, out.row(row), out.cols);
+    if (logits->multiplier != 1 || logits->cap != 0) {
+      context_.threads.run(static_cast<int>(context_.step.batch().logit_rows.size()),
+                           [&](int row, int /*thread*/) {
+                             multiply_by(logits->multiplier, out.row(row), out.cols);
+                             if (logits->cap != 0) cap_values(logits->cap, out.row(row), out.cols);
+                           });
+    }
     if (gathering_) gathering_->gather_logits(unwrap(*args.out));
   }
 
-  void attention(const AttentionArgs& args) override { attention_.run(args); }
+  void attention(const AttentionArgs& args) override {
+    (args.cache.heads == context_.setup.spec.attention.wide_heads ? wide_attention_.value() : attention_)
+        .run(args);
+  }
+  void delta_net(const DeltaNetArgs& args) override { delta_nets_.value().run(args); }
+  void combine(const CombineArgs& args) override { combine_rows(context_, layers_.extras(), args); }
   void latent_attention(const LatentAttentionArgs& args) override { latent_.value().run(args); }
   void experts(const ExpertsArgs& args) override { experts_.value().run(args); }
 
@@ -164,6 +182,8 @@ class CpuBackend final : public Backend {
     sampler_.poison();
     if (experts_) experts_->poison();
     if (latent_) latent_->poison();
+    if (wide_attention_) wide_attention_->poison();
+    if (delta_nets_) delta_nets_->poison();
   }
 
  private:
@@ -180,6 +200,8 @@ class CpuBackend final : public Backend {
   std::optional<Gathering> gathering_;  // On several ranks.
   std::optional<ExpertLayers> experts_;
   std::optional<LatentAttention> latent_;
+  std::optional<Attention> wide_attention_;
+  std::optional<DeltaNets> delta_nets_;
   uint64_t rows_bytes_ = 0;
 };
 

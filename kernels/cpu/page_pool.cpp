@@ -20,11 +20,12 @@ PagePool::PagePool(const BackendSetup& setup, int pages)
       pages_(pages),
       table_pages_(setup.table_pages()),
       page_shift_(std::countr_zero(static_cast<unsigned>(setup.pages.page_tokens))),
-      span_bytes_(size_of(setup.pages.dtype) * kSpanTokens * setup.spec.kv_elements() / setup.spec.kv_heads),
+      state_(state_layout(setup.spec.delta)),
       memory_(pages * setup.pages.page_bytes() + kSlackBytes, PageSize::kHuge) {
-  const size_t spans = cache_layout(setup.spec).layers_per_page * setup.spec.kv_heads *
-                       (setup.pages.page_tokens / kSpanTokens);
-  invariant(spans > 0 && spans * span_bytes_ <= setup.pages.page_bytes(), "a page holds its keys and values");
+  const model::CacheLayout cache = cache_layout(setup.spec);
+  const size_t bytes =
+      size_of(setup.pages.dtype) * cache.layers_per_page * cache.layer_elements * setup.pages.page_tokens;
+  invariant(bytes > 0 && bytes <= setup.pages.page_bytes(), "a page holds its keys and values");
 }
 
 std::unique_ptr<CpuResidentAdapter> PagePool::place(const CpuPackedAdapter& packed,

@@ -23,11 +23,21 @@ class PagePool {
   PoolView view() const { return pool_view(memory_.data(), setup_.pages); }
 
   // The span that holds `position`. `tables` are the slot's.
-  std::byte* span_at(const int* tables, model::CachePlace cache, int kv_head, int position) const {
+  std::byte* span_at(const int* tables, const model::CachePlace& cache, int kv_head, int position) const {
     const int page_tokens = setup_.pages.page_tokens;
-    const size_t head = cache.layer * setup_.spec.kv_heads + kv_head;
+    const size_t head = cache.layer * cache.heads.kv_heads + kv_head;
+    const size_t span_bytes =
+        size_of(setup_.pages.dtype) * kSpanTokens * setup_.spec.kv_elements({1, cache.heads.head_dim});
     const size_t span = (head * page_tokens + (position & (page_tokens - 1))) / kSpanTokens;
-    return page_at(tables[cache.group * table_pages_ + (position >> page_shift_)]) + span * span_bytes_;
+    return page_at(tables[cache.group * table_pages_ + (position >> page_shift_)]) + span * span_bytes;
+  }
+
+  // One of a delta net's blocks: see model::StateLayout.
+  float* state_block(const int* tables, const model::CachePlace& cache, int block) const {
+    const auto per_page = static_cast<int>(setup_.pages.page_bytes() / sizeof(float) / state_.block_floats);
+    const auto [index, within] = std::div(cache.layer * state_.blocks + block, per_page);
+    return reinterpret_cast<float*>(page_at(tables[cache.group * table_pages_ + index])) +
+           within * state_.block_floats;
   }
 
   std::unique_ptr<CpuResidentAdapter> place(const CpuPackedAdapter& packed, std::span<const int> pages) const;
@@ -41,7 +51,7 @@ class PagePool {
   int pages_;
   int table_pages_;
   int page_shift_;
-  size_t span_bytes_;
+  model::StateLayout state_;
   Mapping memory_;
 };
 

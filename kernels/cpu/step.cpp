@@ -11,7 +11,8 @@ Step::Step(const BackendSetup& setup)
       pages_per_slot_(setup.pages.cache_groups * setup.table_pages()),
       tokens_(static_cast<size_t>(setup.limits.max_slots) * setup.limits.max_model_len),
       page_tables_(static_cast<size_t>(setup.limits.max_slots) * pages_per_slot_),
-      rotations_(static_cast<size_t>(setup.limits.max_rows) * setup.spec.rope.rotary_dim),
+      rotations_(static_cast<size_t>(setup.limits.max_rows) *
+                 (setup.spec.rope.rotary_dim + setup.spec.second_rope.rotary_dim)),
       slots_(setup.limits.max_slots),
       places_(setup.limits.max_rows) {
   for (size_t index = 0; index < slots_.size(); ++index) {
@@ -41,15 +42,18 @@ void Step::open(const SlotOpening& opening) {
 
 void Step::place_row(int row, const Slot& slot, int position) {
   places_[row] = {&slot, position};
-  const model::Rope& rope = setup_.spec.rope;
-  const std::vector<float>& frequencies = slot.long_rope ? rope.long_frequencies : rope.frequencies;
-  const int pairs = rope.rotary_dim / 2;
-  float* cosines = rotations_.data() + static_cast<size_t>(row) * rope.rotary_dim;
-  for (int pair = 0; pair < pairs; ++pair) {
-    // Rounded to float32, as transformers rounds it.
-    const float angle = static_cast<float>(position) * frequencies[pair];
-    cosines[pair] = rope.factor * std::cos(angle);
-    cosines[pairs + pair] = rope.factor * std::sin(angle);
+  for (const model::Rotation which : {model::Rotation::kFirst, model::Rotation::kSecond}) {
+    const model::Rope& rope = setup_.spec.rope_of(which);
+    const std::vector<float>& frequencies =
+        slot.long_rope && rope.long_above > 0 ? rope.long_frequencies : rope.frequencies;
+    const int pairs = rope.rotary_dim / 2;
+    float* cosines = rotation(row, which);
+    for (int pair = 0; pair < pairs; ++pair) {
+      // Rounded to float32, as transformers rounds it.
+      const float angle = static_cast<float>(position) * frequencies[pair];
+      cosines[pair] = rope.factor * std::cos(angle);
+      cosines[pairs + pair] = rope.factor * std::sin(angle);
+    }
   }
 }
 

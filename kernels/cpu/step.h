@@ -32,8 +32,10 @@ class Step {
   const Slot& slot(int index) const { return slots_[index]; }
   const RowPlace& place(int row) const { return places_[row]; }
   // rotary_dim / 2 cosines, then as many sines.
-  const float* rotation(int row) const {
-    return rotations_.data() + static_cast<size_t>(row) * setup_.spec.rope.rotary_dim;
+  float* rotation(int row, model::Rotation which = model::Rotation::kFirst) const {
+    const int first = setup_.spec.rope.rotary_dim;
+    return rotations_.data() + static_cast<size_t>(row) * (first + setup_.spec.second_rope.rotary_dim) +
+           (which == model::Rotation::kSecond ? first : 0);
   }
 
   size_t scratch_bytes() const { return tokens_.bytes() + page_tables_.bytes() + rotations_.bytes(); }

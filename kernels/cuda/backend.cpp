@@ -10,10 +10,13 @@
 #include "base/error.h"
 #include "kernels/checks.h"
 #include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/attention/delta_net.h"
 #include "kernels/cuda/attention/latent.h"
+#include "kernels/cuda/attention/rotations.h"
 #include "kernels/cuda/collectives/gathering.h"
 #include "kernels/cuda/computable.h"
 #include "kernels/cuda/device/graphs.h"
+#include "kernels/cuda/linear/combine.h"
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/sample/sample.h"
 #include "kernels/cuda/tensors.h"
@@ -33,15 +36,6 @@ constexpr uint64_t kReservedTables = 1024;
 // we did not allocate counts as ours up to this size.
 constexpr uint64_t kMostDriverBytes = uint64_t{2} << 30;
 
-// The short frequencies, then the long ones.
-std::vector<float> frequencies_of(const model::Rope& rope) {
-  std::vector<float> both = rope.frequencies;
-  const std::vector<float>& long_ones =
-      rope.long_frequencies.empty() ? rope.frequencies : rope.long_frequencies;
-  both.insert(both.end(), long_ones.begin(), long_ones.end());
-  return both;
-}
-
 // A thread may serve several GPUs, so each call that is not within a step first chooses this one.
 class CudaBackend final : public Backend {
  public:
@@ -53,19 +47,21 @@ class CudaBackend final : public Backend {
         loader_(setup.threads),
         upload_(step_.queue),
         slots_(setup_, stream_.get()),
-        frequencies_(frequencies_of(setup.spec.rope), loader_.copier()),
-        turns_(size_t{2} * setup.limits.max_rows * setup.spec.head_dim),
+        rotations_(setup_, model::Rotation::kFirst, loader_.copier()),
+        second_rotations_(setup_, model::Rotation::kSecond, loader_.copier()),
         extras_(setup_, setup.limits.max_rows),
         logit_extras_(setup_, setup.limits.max_logit_rows),
         products_(setup_),
         experts_(setup.spec.experts.count > 0 ? std::make_unique<Experts>(setup_, products_) : nullptr),
         linears_(setup_, device_, products_, experts_.get()),
-        attention_(setup_, device_, stream_.get()),
+        attention_(setup_, {setup.spec.kv_heads, setup.spec.head_dim}, device_, stream_.get()),
         sampler_(setup_, step_.queue) {
-    const model::Rope& rope = setup.spec.rope;
     step_.slots = slots_.view();
-    step_.rope = {frequencies_.values.data(), rope.rotary_dim, setup.spec.head_dim, rope.factor,
-                  turns_.data()};
+    step_.rope = rotations_.view();
+    step_.second_rope = second_rotations_.view();
+    if (const model::HeadShape wide = setup.spec.attention.wide_heads; wide.kv_heads > 0)
+      wide_attention_.emplace(setup_, wide, device_, stream_.get());
+    if (setup.spec.delta.used()) delta_nets_.emplace(setup_);
     if (setup.spec.latent.used()) latent_.emplace(setup_, attention_);
     if (setup.parallel()) gathering_.emplace(setup_, stream_.get());
   }
@@ -177,13 +173,17 @@ class CudaBackend final : public Backend {
     step_.logit_extras = logit_extras_.stage(batch.logit_segments, step_.logit_rows, pool, upload_);
     linears_.stage(batch, step_.bucket, forms, upload_);
     attention_.stage(batch, step_.bucket, forms, upload_);
+    if (wide_attention_) wide_attention_->stage(batch, step_.bucket, forms, upload_);
+    if (delta_nets_) delta_nets_->stage(batch, step_.bucket, forms, upload_);
     if (latent_) latent_->stage(batch, step_, forms, upload_);
     if (experts_) experts_->stage(batch, step_, forms, upload_);
     sampler_.stage(batch, upload_);
     if (gathering_) gathering_->stage(batch, upload_);
     for (const PageCopy& copy : batch.page_copies) pool_->copy(copy, step_.queue.stream);
     upload_.send();
-    if (step_.rope.rotary_dim > 0) compute_turns(step_.queue, step_.slots, step_.bucket, step_.rope);
+    for (const RopeView& rope : {step_.rope, step_.second_rope}) {
+      if (rope.rotary_dim > 0) compute_turns(step_.queue, step_.slots, step_.bucket, rope);
+    }
   }
 
   void run_layers(const std::function<void()>& layers) override {
@@ -197,7 +197,7 @@ class CudaBackend final : public Backend {
   void embed(const EmbedArgs& args) override {
     const EmbeddingTables tables = {values_of(args.tokens), values_of(args.positions), setup_.rank_vocab()};
     const NormedResidual to = normed_residual(args.residual, args.multiplier, args.norm, args.out);
-    if (setup_.parallel()) return embed_together(tables, to, args.norm.site);
+    if (setup_.parallel() || args.out == nullptr) return embed_then_norm(args, tables, to);
     embed_rows(step_.queue, step_.slots, step_.bucket, tables, to);
     if (step_.extras.reach >= model::Reach::kEnds)
       embed_again(step_.queue, step_.slots, step_.bucket, tables, to, {step_.extras.view, args.norm.site});
@@ -212,19 +212,26 @@ class CudaBackend final : public Backend {
   }
 
   void attention(const AttentionArgs& args) override {
-    attention_.run(step_.queue, {.slots = step_.slots.of_group(args.cache.group),
-                                 .kv = pool_->kv_of(args.cache.layer),
-                                 .window = args.window,
-                                 .scale = args.scale,
-                                 .queries = rows_of(args.queries).numbers(),
-                                 .out = rows_of(args.out).numbers()});
+    const bool is_wide = args.cache.heads == setup_.spec.attention.wide_heads;
+    (is_wide ? wide_attention_.value() : attention_)
+        .run(step_.queue, {.slots = step_.slots.of_group(args.cache.group),
+                           .kv = pool_->kv_of(args.cache),
+                           .window = args.window,
+                           .scale = args.scale,
+                           .queries = rows_of(args.queries).numbers(),
+                           .out = rows_of(args.out).numbers(),
+                           .sinks = values_of(args.sinks),
+                           .cap = args.cap});
   }
 
+  void delta_net(const DeltaNetArgs& args) override { delta_nets_.value().run(step_, args); }
+  void combine(const CombineArgs& args) override { combine_rows(step_, args); }
   void latent_attention(const LatentAttentionArgs& args) override { latent_.value().run(step_, args); }
 
   void experts(const ExpertsArgs& args) override {
-    linears_.add_up_and_norm(step_, {.y = experts_->run(step_, args), .cols = setup_.spec.hidden},
-                             args.epilogue, args.out);
+    const LinearResult share = {.y = experts_->run(step_, args), .cols = setup_.spec.hidden};
+    args.epilogue ? linears_.add_up_and_norm(step_, share, *args.epilogue, args.out)
+                  : linears_.add_up_and_store(step_, share, args.out);
   }
 
   void select_rows(const Rows& in, Rows& out) override {
@@ -249,7 +256,10 @@ class CudaBackend final : public Backend {
 
   void poison() override {
     if (pool_) pool_->poison(stream_.get());
-    turns_.poison(stream_.get());
+    rotations_.poison(stream_.get());
+    second_rotations_.poison(stream_.get());
+    if (wide_attention_) wide_attention_->poison(stream_.get());
+    if (delta_nets_) delta_nets_->poison(stream_.get());
     linears_.poison(stream_.get());
     attention_.poison(stream_.get());
     products_.poison(stream_.get());
@@ -262,16 +272,19 @@ class CudaBackend final : public Backend {
  private:
   bool recorded() const { return step_.bucket <= kMaxGraphRows; }
 
-  void embed_together(const EmbeddingTables& tables, const NormedResidual& to, int norm_site) const {
+  void embed_then_norm(const EmbedArgs& args, const EmbeddingTables& tables, const NormedResidual& to) const {
     const Queue& queue = step_.queue;
     const model::Reach reach = step_.extras.reach;
     embed_own_rows(queue, step_.slots, step_.bucket, tables,
                    vocab_slice(setup_.spec.vocab, setup_.max_vocab(), setup_.tp_rank), to,
-                   reach == model::Reach::kNone ? nullptr : &step_.extras.view);
-    setup_.collectives->all_reduce(to.residual, static_cast<size_t>(step_.bucket) * to.cols, DType::kFloat32,
-                                   queue.stream);
+                   reach == model::Reach::kNone || !args.adapted ? nullptr : &step_.extras.view);
+    if (setup_.parallel()) {
+      setup_.collectives->all_reduce(to.residual, static_cast<size_t>(step_.bucket) * to.cols,
+                                     DType::kFloat32, queue.stream);
+    }
+    if (args.out == nullptr) return;
     norm_rows(queue, step_.slots, step_.bucket, to);
-    if (reach == model::Reach::kAll) norm_again(queue, step_.bucket, to, {step_.extras.view, norm_site});
+    if (reach == model::Reach::kAll) norm_again(queue, step_.bucket, to, {step_.extras.view, args.norm.site});
   }
 
   BackendSetup setup_;
@@ -283,14 +296,16 @@ class CudaBackend final : public Backend {
   WeightSender loader_;
   Upload upload_;
   Slots slots_;
-  CudaVector frequencies_;
-  DeviceArray<float> turns_;
+  Rotations rotations_;
+  Rotations second_rotations_;
   ExtrasLists extras_;
   ExtrasLists logit_extras_;
   BaseProducts products_;
   std::unique_ptr<Experts> experts_;  // Null for a dense model.
   Linears linears_;
   Attention attention_;
+  std::optional<Attention> wide_attention_;
+  std::optional<DeltaNets> delta_nets_;
   std::optional<LatentAttention> latent_;
   Sampler sampler_;
   std::optional<Gathering> gathering_;  // On several ranks.

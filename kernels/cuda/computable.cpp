@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/attention/delta_net.h"
+#include "kernels/cuda/linear/heads.h"
 
 namespace lorafleet::kernels::cuda {
 
@@ -28,9 +30,17 @@ void check_computable(const BackendSetup& setup) {
   if (spec.has_mlp()) need_eights("intermediate_size", spec.intermediate);
   need_eights("an expert's intermediate size", spec.experts.intermediate);
   need_eights("the shared experts' intermediate size", spec.experts.shared_intermediate);
+  need_eights("hidden_size_per_layer_input", spec.layer_input);
+  need_eights("linear_value_head_dim", spec.delta.value_dim);
+  need_at_most("linear_key_head_dim", spec.delta.key_dim, kMaxDeltaKeyDim);
+  if (spec.delta.key_dim % kDeltaKeyStep != 0) {
+    throw InputError(fmt::format("the CUDA back end needs linear_key_head_dim to be a multiple of {}, not {}",
+                                 kDeltaKeyStep, spec.delta.key_dim));
+  }
   if (!spec.latent.used()) {
     need_eights("head_dim", spec.head_dim);
-    return need_at_most("head_dim", spec.head_dim, kMaxHeadDim);
+    need_eights("global_head_dim", spec.attention.wide_heads.head_dim);
+    return need_at_most("head_dim", spec.widest_head(), kMaxWideHeadDim);
   }
   need_eights("q_lora_rank", spec.latent.query_rank);
   need_eights("kv_lora_rank", spec.latent.kv_rank);

@@ -61,17 +61,28 @@ void PagePool::copy(const PageCopy& copy, cudaStream_t stream) const {
         "copying a page");
 }
 
-KvView PagePool::kv_of(int layer) const {
+StateView PagePool::state_of(const model::CachePlace& cache) const {
+  const model::StateLayout layout = state_layout(setup_.spec.delta);
+  const auto page_floats = static_cast<int>(setup_.pages.page_bytes() / sizeof(float));
+  return {.pool = reinterpret_cast<float*>(pages_.data()),
+          .page_floats = page_floats,
+          .blocks_per_page = page_floats / layout.block_floats,
+          .first_block = cache.layer * layout.blocks,
+          .layout = layout};
+}
+
+KvView PagePool::kv_of(const model::CachePlace& cache) const {
+  const int layer = cache.layer;
   const model::ModelSpec& spec = setup_.spec;
-  const size_t layer_elements = static_cast<size_t>(spec.kv_elements()) * setup_.pages.page_tokens;
+  const size_t layer_elements = static_cast<size_t>(spec.kv_elements(cache.heads)) * setup_.pages.page_tokens;
   const size_t page_elements = setup_.pages.page_bytes() / sizeof(uint16_t);
   invariant((layer + 1) * layer_elements <= page_elements, "a page holds every layer's keys and values");
   return {.layer = reinterpret_cast<uint16_t*>(pages_.data()) + layer * layer_elements,
           .page_elements = static_cast<int64_t>(page_elements),
           .page_shift = std::countr_zero(static_cast<unsigned>(setup_.pages.page_tokens)),
           .heads = spec.heads,
-          .kv_heads = spec.kv_heads,
-          .head_dim = cached_head_dim(spec)};
+          .kv_heads = cache.heads.kv_heads,
+          .head_dim = cached_head_dim(spec, cache.heads)};
 }
 
 std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed,

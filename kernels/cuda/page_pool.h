@@ -17,7 +17,8 @@ class PagePool {
 
   const void* data() const { return pages_.data(); }
   int page_count() const { return static_cast<int>(pages_.size() / setup_.pages.page_bytes()); }
-  KvView kv_of(int layer) const;  // `layer` counts within its cache group.
+  KvView kv_of(const model::CachePlace& cache) const;
+  StateView state_of(const model::CachePlace& cache) const;
   void copy(const PageCopy& copy, cudaStream_t stream) const;
   void poison(cudaStream_t stream) const { pages_.poison(stream); }
 

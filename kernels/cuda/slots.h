@@ -70,8 +70,17 @@ struct KvView {
   int head_dim = 0;
 };
 
-inline int cached_head_dim(const model::ModelSpec& spec) {
-  return spec.latent.used() ? spec.kv_elements() : spec.head_dim;
+// One delta net's state: see model::StateLayout.
+struct StateView {
+  float* pool = nullptr;
+  int page_floats = 0;
+  int blocks_per_page = 0;
+  int first_block = 0;  // Among those in a slot's pages.
+  model::StateLayout layout;
+};
+
+inline int cached_head_dim(const model::ModelSpec& spec, model::HeadShape heads) {
+  return spec.latent.used() ? spec.kv_elements() : heads.head_dim;
 }
 
 class Slots {

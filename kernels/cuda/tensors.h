@@ -33,6 +33,7 @@ class CudaRows final : public Rows {
   CudaRows(int rows, int cols, DType dtype, cudaStream_t stream);
 
   int cols() const { return cols_; }
+  bool is_float32() const { return dtype_ == DType::kFloat32; }
   uint16_t* numbers() const;  // In the model's type.
   float* floats() const;
 

@@ -5,26 +5,28 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 namespace lorafleet::model {
 namespace {
 
-// Which layers slide, by layer_types. Empty if the config lacks that key.
-std::vector<bool> sliding_layers_of(const Json& config, int layers) {
+// Empty if the config lacks layer_types.
+std::vector<std::string> layer_types_of(const Json& config, int layers) {
   const Json* layer_types = config.get("layer_types");
   if (layer_types == nullptr) return {};
   if (std::ssize(layer_types->as_list()) != layers)
     layer_types->refuse(fmt::format("a list of {} layers", layers));
-  std::vector<bool> slides;
-  for (const Json& type : layer_types->as_list()) {
-    slides.push_back(type.as_text() == "sliding_attention");
-    if (!slides.back() && type.as_text() != "full_attention")
-      type.refuse("full_attention or sliding_attention");
-  }
-  return slides;
+  std::vector<std::string> types;
+  for (const Json& type : layer_types->as_list())
+    types.push_back(type.as_text() == "attention" ? "full_attention" : type.as_text());
+  return types;
 }
 
 void check_routing(const Experts& experts) {
+  if (experts.scoring == Scoring::kSigmoid && experts.count < 2 * experts.groups) {
+    throw InputError(fmt::format("n_group ({}) leaves under two of the {} experts in a group", experts.groups,
+                                 experts.count));
+  }
   if (experts.count % experts.groups != 0 || experts.active_groups > experts.groups) {
     throw InputError(
         fmt::format("{} experts cannot form n_group ({}) equal groups, of which topk_group ({}) are chosen",
@@ -53,8 +55,8 @@ ModelSpec read_llama_layers(const Json& config, const LlamaDefaults& defaults) {
       .max_positions =
           required_size(config, "max_position_embeddings", defaults.max_positions, kMaxPositions),
       .norm_epsilon = read_norm_epsilon(config, "rms_norm_eps", defaults.norm_epsilon),
-      .activation = read_activation(config, "hidden_act", "silu"),
-      .tied_head = config.flag("tie_word_embeddings")};
+      .activation = read_activation(config, defaults.activation_key, defaults.activation),
+      .tied_head = config.flag("tie_word_embeddings", defaults.tied_head)};
   if (spec.kv_heads == 0) spec.kv_heads = spec.heads;
   if (spec.head_dim == 0) spec.head_dim = spec.hidden / spec.heads;
   check_heads(spec);
@@ -136,19 +138,47 @@ void set_windows(ModelSpec& spec, int window, int first_layer) {
   for (int layer = first_layer; layer < spec.layer_count(); ++layer) spec.layers[layer].window = window;
 }
 
+std::vector<bool> layers_of_type(const Json& config, const ModelSpec& spec, std::string_view type,
+                                 int period) {
+  const std::vector<std::string> types = layer_types_of(config, spec.layer_count());
+  std::vector<bool> chosen(spec.layers.size());
+  for (size_t layer = 0; layer < chosen.size(); ++layer)
+    chosen[layer] = types.empty() ? (layer + 1) % period != 0 : types[layer] == type;
+  return chosen;
+}
+
 void follow_layer_types(const Json& config, int window, ModelSpec& spec) {
-  const std::vector<bool> slides = sliding_layers_of(config, spec.layer_count());
+  if (config.get("layer_types") != nullptr) alternate_windows(config, window, 1, spec);
+}
+
+void alternate_windows(const Json& config, int window, int period, ModelSpec& spec) {
+  const std::vector<bool> slides = layers_of_type(config, spec, "sliding_attention", period);
   for (size_t layer = 0; layer < slides.size(); ++layer)
     spec.layers[layer].window = slides[layer] ? window : 0;
 }
 
 void check_layer_types(const Json& config, const ModelSpec& spec) {
-  const std::vector<bool> slides = sliding_layers_of(config, spec.layer_count());
-  for (size_t layer = 0; layer < slides.size(); ++layer) {
-    if (slides[layer] == (spec.layers[layer].window > 0)) continue;
+  const std::vector<std::string> types = layer_types_of(config, spec.layer_count());
+  for (size_t layer = 0; layer < types.size(); ++layer) {
+    const LayerSpec& own = spec.layers[layer];
+    if (types[layer] == "linear_attention" && own.mixer == Mixer::kDeltaNet) continue;
+    const bool slides = types[layer] == "sliding_attention";
+    if (!slides && types[layer] != "full_attention")
+      config.at("layer_types").as_list()[layer].refuse("full_attention or sliding_attention");
+    if (slides == (own.window > 0)) continue;
     throw InputError(fmt::format("layer_types disagrees with the sliding window of a {} model at layer {}",
                                  spec.family, layer));
   }
+}
+
+std::function<bool(int)> sparse_layers_of(const Json& config) {
+  const int step = size_of_any(config, {"decoder_sparse_step"}, 1, 1, INT32_MAX);
+  std::set<int64_t> dense_layers;
+  if (config.is_set("mlp_only_layers")) {
+    for (const Json& layer : config.at("mlp_only_layers").as_list())
+      dense_layers.insert(layer.as_integer(0, INT32_MAX));
+  }
+  return [step, dense_layers](int layer) { return (layer + 1) % step == 0 && !dense_layers.contains(layer); };
 }
 
 void set_experts(ModelSpec& spec, const Experts& experts, const std::function<bool(int)>& in_layer) {

@@ -22,6 +22,9 @@ struct LlamaDefaults {
   int vocab = 32000;
   int max_positions = 0;
   double norm_epsilon = 1e-6;
+  bool tied_head = false;
+  std::string_view activation_key = "hidden_act";
+  std::string_view activation = "silu";
 };
 
 // Layers of full attention and a gated MLP, with RMS norms. Their rotation is left to read_rope.
@@ -38,6 +41,12 @@ Activation read_activation(const Json& config, std::string_view key, std::string
 float read_norm_epsilon(const Json& config, std::string_view key, double if_absent);
 float read_multiplier(const Json& config, std::string_view key, double if_absent);
 int read_window(const Json& config, int if_absent);
+// Which layers layer_types gives that type. Without the key, all but every `period`-th.
+std::vector<bool> layers_of_type(const Json& config, const ModelSpec& spec, std::string_view type,
+                                 int period);
+// Which layers have experts, by decoder_sparse_step and mlp_only_layers.
+std::function<bool(int layer)> sparse_layers_of(const Json& config);
+inline bool every_layer(int /*layer*/) { return true; }
 
 // ---- Changes to a spec
 
@@ -46,6 +55,8 @@ void set_biases(ModelSpec& spec, std::span<const Module> modules);
 void set_windows(ModelSpec& spec, int window, int first_layer = 0);
 // If the config has layer_types, that key decides which layers have the window.
 void follow_layer_types(const Json& config, int window, ModelSpec& spec);
+// The same, but without that key every `period`-th layer sees all positions, and the others slide.
+void alternate_windows(const Json& config, int window, int period, ModelSpec& spec);
 // For every family: refuses a layer_types that disagrees with the spec's windows.
 void check_layer_types(const Json& config, const ModelSpec& spec);
 // Does nothing if there are no experts, or no layer has any.

@@ -15,9 +15,10 @@
 namespace lorafleet::model {
 namespace {
 
-const Family& family_of(const Json& config) {
-  const Json* architectures = config.get("architectures");
-  const auto find = [&]() -> const Family* { return &family_named(config.at("model_type").as_text()); };
+// `whole` is the config, and `text` its part for the decoder, which may be all of it.
+const Family& family_of(const Json& whole, const Json& text, const Wrapper* wrapper) {
+  const Json* architectures = whole.get("architectures");
+  const auto find = [&]() -> const Family* { return &family_named(text.at("model_type").as_text()); };
   if (architectures == nullptr) return *find();
 
   const Family& family = *within("the architecture " + architectures->shown(), find);
@@ -27,13 +28,15 @@ const Family& family_of(const Json& config) {
       return strcasecmp(architecture.as_text().c_str(), std::string(name).c_str()) == 0;
     };
     if (is(family.architecture) || is(family.headless_architecture)) continue;
+    if (wrapper != nullptr && is(wrapper->architecture)) continue;
     throw InputError(fmt::format("the architecture {} is not supported; a {} model must be a {}",
-                                 architecture.shown(), family.model_type, family.architecture));
+                                 architecture.shown(), whole.at("model_type").as_text(),
+                                 wrapper != nullptr ? wrapper->architecture : family.architecture));
   }
   return family;
 }
 
-void refuse_unsupported_settings(const Json& config) {
+void refuse_unsupported_settings(const Json& config, const Family& family) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kUnsupported = {{
       {"quantization", "MLX's quantized weights"},
       {"add_cross_attention", "cross-attention layers"},
@@ -42,7 +45,7 @@ void refuse_unsupported_settings(const Json& config) {
       {"transformers_weights", "weight files under other names"},
   }};
   for (const auto& [key, what] : kUnsupported) {
-    if (!config.is_set(key)) continue;
+    if (!config.is_set(key) || (key == "per_layer_config" && family.reads_per_layer_config)) continue;
     throw InputError(fmt::format("{} are not supported: {} is {}", what, key, config.at(key).shown()));
   }
   if (!config.flag("is_causal", true))
@@ -57,11 +60,12 @@ DType stored_dtype_of(const Json& config) {
   return DType::kFloat32;
 }
 
-ModelSpec spec_of(const Json& config) {
-  const Family& family = family_of(config);
-  refuse_unsupported_settings(config);
+ModelSpec spec_of(const Json& whole, const Json& config, const Wrapper* wrapper) {
+  const Family& family = family_of(whole, config, wrapper);
+  refuse_unsupported_settings(config, family);
   ModelSpec spec = family.read(config);
   spec.family = family.model_type;
+  spec.multimodal = wrapper != nullptr;
   for (const BiasSwitch& bias : family.bias_switches) {
     if (config.flag(bias.key)) set_biases(spec, bias.modules());
   }
@@ -87,7 +91,7 @@ void replace_rope(Json& config, const Json& overrides) {
   const bool replaces_group =
       overrides.find("rope_scaling") != nullptr || overrides.find("rope_parameters") != nullptr;
   for (const char* name : {"rope_parameters", "rope_scaling"}) {
-    if (!config.is_set(name)) continue;
+    if (!config.is_set(name) || config.at(name).find("full_attention") != nullptr) continue;
     Json group = config.at(name);
     for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
       if (const Json* value = group.get(key)) config.set(*value);
@@ -98,13 +102,15 @@ void replace_rope(Json& config, const Json& overrides) {
   }
 }
 
-Json overridden(Json config, std::string_view text) {
-  if (text.empty()) return config;
-  const Json overrides = Json::parse(std::as_bytes(std::span(text)));
+void override_members(Json& config, const Json& overrides) {
   std::vector<std::string> keys = {"rope_parameters", "rope_scaling", "rope_theta"};
   for (const Json& member : config.as_members()) keys.push_back(member.key());
   replace_rope(config, overrides);
   for (const Json& member : overrides.as_members()) {
+    if (member.key() == "text_config") {
+      override_members(config, member);
+      continue;
+    }
     const std::string_view meant = closest_name(member.key(), keys);
     // Token ids have names that differ by one letter.
     if (!meant.empty() && meant != member.key() && !member.key().ends_with("_token_id"))
@@ -112,7 +118,27 @@ Json overridden(Json config, std::string_view text) {
           fmt::format("it has no {} to override (did you mean {}?)", in_quotes(member.key()), meant));
     config.set(member);
   }
-  return config;
+}
+
+// With what only the outer config says.
+Json text_config_of(const Json& whole, const Wrapper& wrapper) {
+  Json text = whole.at("text_config");
+  const Json usual =
+      Json::parse_any(fmt::format(R"({{"model_type":"{}","tie_word_embeddings":true}})", wrapper.text_type));
+  if (text.get("model_type") == nullptr) text.set(usual.at("model_type"));
+  if (wrapper.tied_head) text.set(usual.at("tie_word_embeddings"));
+  for (const char* key : {"dtype", "torch_dtype", "quantization", "quantization_config", "compression_config",
+                          "tie_word_embeddings"}) {
+    if (const Json* value = whole.get(key)) text.set(*value);
+  }
+  return text;
+}
+
+ModelSpec spec_of(const Json& whole, std::string_view overrides) {
+  const Wrapper* wrapper = wrapper_named(whole.text("model_type").value_or(""));
+  Json config = wrapper != nullptr ? text_config_of(whole, *wrapper) : whole;
+  if (!overrides.empty()) override_members(config, Json::parse(std::as_bytes(std::span(overrides))));
+  return spec_of(wrapper != nullptr ? whole : config, config, wrapper);
 }
 
 }  // namespace
@@ -126,8 +152,7 @@ ModelSpec read_spec(const std::filesystem::path& folder, std::string_view overri
                     folder.string(), folder.string()));
   }
   const MappedFile file(path);
-  ModelSpec spec =
-      within(path.string(), [&] { return spec_of(overridden(Json::parse(file.bytes()), overrides)); });
+  ModelSpec spec = within(path.string(), [&] { return spec_of(Json::parse(file.bytes()), overrides); });
   if (!spec.quantization.scheme && exists(folder / kModelOptConfigFile, ignored)) {
     throw InputError(
         fmt::format("{} has {}: ModelOpt's quantized checkpoints are not supported; use an FP8, GPTQ, AWQ or "

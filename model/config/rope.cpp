@@ -1,5 +1,5 @@
-// Linear, Llama 3, YaRN and LongRoPE scaling. The steps round to float32 where transformers' do, because a
-// frequency's last bit is multiplied by the position.
+// Linear, Llama 3, YaRN, LongRoPE and proportional scaling. The steps round to float32 where transformers'
+// do, because a frequency's last bit is multiplied by the position.
 #include "model/config/rope.h"
 
 #include <fmt/format.h>
@@ -23,11 +23,10 @@ double positive(const Json& value) {
 // A config's rotary settings: in rope_scaling or rope_parameters, and some of them at the top level too.
 class RopeSettings {
  public:
-  RopeSettings(const Json& config, const RopeDefaults& defaults, int max_positions)
-      : config_(config),
-        defaults_(defaults),
-        max_positions_(max_positions),
-        group_(config.is_set("rope_scaling") ? config.get("rope_scaling") : config.get("rope_parameters")) {
+  // `group` may be null.
+  RopeSettings(const Json& config, const Json* group, const RopeDefaults& defaults, int max_positions)
+      : config_(config), defaults_(defaults), max_positions_(max_positions), group_(group) {
+    if (group_ == nullptr && defaults.must_be_stated) throw InputError("rope_parameters is missing");
     if (group_ == nullptr) return;
     for (const Json& member : group_->as_members()) {
       if (member.kind() != Json::Kind::kObject) continue;
@@ -65,7 +64,11 @@ class RopeSettings {
   }
 
   const std::string& model_type() const { return config_.at("model_type").as_text(); }
-  double theta() const { return shared("rope_theta", defaults_.theta); }
+  double theta() const {
+    const Json* value = group_ != nullptr ? group_->get("rope_theta") : nullptr;
+    if (value == nullptr) value = config_.get(defaults_.theta_key);
+    return value != nullptr ? positive(*value) : defaults_.theta;
+  }
 
   // Positions a radian, for pair `i`.
   float period(int i, int rotary_dim) const {
@@ -81,7 +84,8 @@ class RopeSettings {
 };
 
 int rotary_dim_of(const RopeSettings& settings, const RopeDefaults& defaults, int head_dim) {
-  double share = settings.shared("partial_rotary_factor", 1);
+  double share =
+      settings.type() == "proportional" ? 1 : settings.shared("partial_rotary_factor", defaults.rotary_share);
   // The other families' plain rotation takes no notice of the key, and their scaled ones fail on it.
   if (!defaults.may_be_partial && settings.type() == "default") share = 1;
   if (share > 1 || (share < 1 && !defaults.may_be_partial)) {
@@ -99,6 +103,15 @@ int rotary_dim_of(const RopeSettings& settings, const RopeDefaults& defaults, in
 void scale_linear(const RopeSettings& settings, Rope& rope) {
   const auto factor = static_cast<float>(positive(settings.group().at("factor")));
   for (float& frequency : rope.frequencies) frequency /= factor;
+}
+
+// Only a share of the pairs turn.
+void scale_proportional(const RopeSettings& settings, Rope& rope) {
+  const double turning = settings.shared("partial_rotary_factor", 1) * rope.rotary_dim / 2;
+  if (settings.group().get("factor") != nullptr) scale_linear(settings, rope);
+  for (int i = 0; i < rope.rotary_dim / 2; ++i) {
+    if (i + 1 > turning) rope.frequencies[i] = 0;
+  }
 }
 
 // Slow pairs are stretched, fast ones kept, and those between blended.
@@ -184,12 +197,10 @@ bool is_finite(const Rope& rope) {
          std::ranges::all_of(rope.long_frequencies, finite);
 }
 
-}  // namespace
-
-void read_rope(const Json& config, const RopeDefaults& defaults, ModelSpec& spec) {
-  const RopeSettings settings(config, defaults, spec.max_positions);
-  Rope& rope = spec.rope;
-  rope.rotary_dim = rotary_dim_of(settings, defaults, spec.latent.used() ? rope.rotary_dim : spec.head_dim);
+Rope rope_of(const Json& config, const Json* group, const RopeDefaults& defaults, int head_dim,
+             ModelSpec& spec) {
+  const RopeSettings settings(config, group, defaults, spec.max_positions);
+  Rope rope{.rotary_dim = rotary_dim_of(settings, defaults, head_dim)};
   for (int i = 0; i < rope.rotary_dim / 2; ++i)
     rope.frequencies.push_back(1 / settings.period(i, rope.rotary_dim));
 
@@ -205,6 +216,8 @@ void read_rope(const Json& config, const RopeDefaults& defaults, ModelSpec& spec
     spec.max_positions = static_cast<int>(std::clamp<double>(reach, spec.max_positions, kMaxPositions));
   } else if (type == "longrope") {
     scale_longrope(settings, rope);
+  } else if (type == "proportional") {
+    scale_proportional(settings, rope);
   } else if (type != "default") {
     throw InputError(fmt::format("{} of the type {} is not supported; linear, llama3, yarn and longrope are",
                                  settings.group().key(), in_quotes(type)));
@@ -216,6 +229,44 @@ void read_rope(const Json& config, const RopeDefaults& defaults, ModelSpec& spec
       layer.attention_scale = static_cast<float>(layer.attention_scale * amplitude * amplitude);
   }
   if (!is_finite(rope)) throw InputError("rope_theta and its scaling give frequencies that are not finite");
+  if (const Json* growth =
+          group != nullptr && defaults.grows_queries ? group->get("llama_4_scaling_beta") : nullptr) {
+    rope.query_growth = static_cast<float>(growth->as_number());
+    rope.growth_period = settings.original_positions();
+  }
+  return rope;
+}
+
+}  // namespace
+
+void read_rope(const Json& config, const RopeDefaults& defaults, ModelSpec& spec) {
+  const Json* group =
+      config.is_set("rope_scaling") ? config.get("rope_scaling") : config.get("rope_parameters");
+  spec.rope =
+      rope_of(config, group, defaults, spec.latent.used() ? spec.rope.rotary_dim : spec.head_dim, spec);
+}
+
+void read_rope_by_layer_type(const Json& config, const RopeDefaults& sliding, const RopeDefaults& full,
+                             ModelSpec& spec) {
+  const Json* both = config.is_set("rope_parameters") ? config.get("rope_parameters") : nullptr;
+  if (both != nullptr && (both->get("rope_type") != nullptr || both->get("rope_theta") != nullptr))
+    both->refuse("an object with sliding_attention and full_attention");
+  const auto group_of = [&](std::string_view type) { return both != nullptr ? both->get(type) : nullptr; };
+  std::optional<Json> of_full;
+  if (const Json* stated = group_of("full_attention")) of_full = *stated;
+  if (config.is_set("rope_scaling")) {
+    if (!of_full) of_full = config.at("rope_scaling");
+    for (const Json& member : config.at("rope_scaling").as_members()) of_full->set(member);
+  }
+  const int wide_dim = spec.attention.wide_heads.head_dim;
+  spec.rope = rope_of(config, group_of("sliding_attention"), sliding, spec.head_dim, spec);
+  spec.second_rope =
+      rope_of(config, of_full ? &*of_full : nullptr, full, wide_dim > 0 ? wide_dim : spec.head_dim, spec);
+  if (spec.rope.long_above > 0 || spec.second_rope.long_above > 0)
+    throw InputError("longrope for each kind of layer is not supported");
+  for (LayerSpec& layer : spec.layers) {
+    if (layer.window == 0) layer.rotation = Rotation::kSecond;
+  }
 }
 
 }  // namespace lorafleet::model

@@ -1,4 +1,5 @@
-// Mistral, which has a sliding window, and Mixtral, which has experts too.
+// Mistral, which has a sliding window; Mixtral, which has experts too; and Ministral 3, whose queries grow
+// with their position.
 #include "model/config/parts.h"
 #include "model/family.h"
 
@@ -22,8 +23,21 @@ ModelSpec read_mixtral(const Json& config) {
                .active = size_of_any(config, {"num_experts_per_tok"}, 2, 1, kMaxExperts),
                .intermediate = spec.intermediate,
                .normalize = true},
-              [](int /*layer*/) { return true; });
+              every_layer);
   read_rope(config, {.theta = 1e6}, spec);
+  set_windows(spec, read_window(config, 0));
+  return spec;
+}
+
+ModelSpec read_ministral3(const Json& config) {
+  ModelSpec spec = read_llama_layers(config, {.layers = 34,
+                                              .intermediate = 14336,
+                                              .kv_heads = 8,
+                                              .head_dim = 128,
+                                              .vocab = 131072,
+                                              .max_positions = 262144,
+                                              .norm_epsilon = 1e-5});
+  read_rope(config, {.must_be_stated = true, .grows_queries = true}, spec);
   set_windows(spec, read_window(config, 0));
   return spec;
 }
@@ -51,5 +65,10 @@ extern const Family kMixtral = {.model_type = "mixtral",
                                           .experts = "block_sparse_moe.experts",
                                           .renamed_block = "block_sparse_moe"},
                                 .lora_targets = kQueryAndValue};
+
+extern const Family kMinistral3 = {.model_type = "ministral3",
+                                   .architecture = "Ministral3ForCausalLM",
+                                   .headless_architecture = "Ministral3Model",
+                                   .read = read_ministral3};
 
 }  // namespace lorafleet::model

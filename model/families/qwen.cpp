@@ -1,6 +1,4 @@
-// Qwen2, Qwen3, and Qwen3 with experts.
-#include <set>
-
+// Qwen2, Qwen3, Qwen3 with experts, and the decoders of Qwen3-VL.
 #include "model/config/parts.h"
 #include "model/family.h"
 
@@ -42,20 +40,45 @@ ModelSpec read_qwen3_moe(const Json& config) {
                                               .vocab = 151936,
                                               .max_positions = 32768});
   spec.qk_norm = true;
-  const int step = size_of_any(config, {"decoder_sparse_step"}, 1, 1, INT32_MAX);
-  std::set<int64_t> dense_layers;
-  if (config.is_set("mlp_only_layers")) {
-    for (const Json& layer : config.at("mlp_only_layers").as_list())
-      dense_layers.insert(layer.as_integer(0, INT32_MAX));
-  }
   set_experts(spec,
               {.count = size_of_any(config, {"num_experts", "num_local_experts"}, 128, 0, kMaxExperts),
                .active = size_of_any(config, {"num_experts_per_tok"}, 8, 1, kMaxExperts),
                .intermediate = size_of_any(config, {"moe_intermediate_size"}, 768, 1, kMaxFeatures),
                .normalize = config.flag("norm_topk_prob")},
-              [&](int layer) { return (layer + 1) % step == 0 && !dense_layers.contains(layer); });
+              sparse_layers_of(config));
   read_rope(config, {}, spec);
   set_windows(spec, read_qwen_window(config));
+  return spec;
+}
+
+// Its three axes of positions coincide for text.
+ModelSpec read_qwen3_vl_layers(const Json& config, const LlamaDefaults& defaults) {
+  ModelSpec spec = read_llama_layers(config, defaults);
+  spec.qk_norm = true;
+  read_rope(config, {.theta = 500000}, spec);
+  return spec;
+}
+
+ModelSpec read_qwen3_vl(const Json& config) {
+  return read_qwen3_vl_layers(
+      config,
+      {.intermediate = 22016, .kv_heads = 32, .head_dim = 128, .vocab = 151936, .max_positions = 128000});
+}
+
+ModelSpec read_qwen3_vl_moe(const Json& config) {
+  ModelSpec spec = read_qwen3_vl_layers(config, {.layers = 24,
+                                                 .hidden = 2048,
+                                                 .intermediate = 5632,
+                                                 .heads = 16,
+                                                 .kv_heads = 16,
+                                                 .vocab = 151936,
+                                                 .max_positions = 128000});
+  set_experts(spec,
+              {.count = size_of_any(config, {"num_experts", "num_local_experts"}, 60, 0, kMaxExperts),
+               .active = size_of_any(config, {"num_experts_per_tok"}, 4, 1, kMaxExperts),
+               .intermediate = size_of_any(config, {"moe_intermediate_size"}, 1408, 1, kMaxFeatures),
+               .normalize = true},
+              sparse_layers_of(config));
   return spec;
 }
 
@@ -80,5 +103,19 @@ extern const Family kQwen3Moe = {.model_type = "qwen3_moe",
                                  .read = read_qwen3_moe,
                                  .names = {.experts = "mlp.experts"},
                                  .bias_switches = kAttentionBiasOnly};
+
+extern const Family kQwen3Vl = {.model_type = "qwen3_vl_text",
+                                .architecture = "Qwen3VLTextForCausalLM",
+                                .headless_architecture = "Qwen3VLTextModel",
+                                .read = read_qwen3_vl,
+                                .bias_switches = kAttentionBiasOnly};
+
+extern const Family kQwen3VlMoe = {
+    .model_type = "qwen3_vl_moe_text",
+    .architecture = "Qwen3VLMoeTextForCausalLM",
+    .headless_architecture = "Qwen3VLMoeTextModel",
+    .read = read_qwen3_vl_moe,
+    .names = {.experts = "mlp.experts", .expert_storage = ExpertStorage::kFused},
+    .bias_switches = kAttentionBiasOnly};
 
 }  // namespace lorafleet::model

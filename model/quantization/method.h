@@ -20,6 +20,7 @@ struct Method {
 // Each throws InputError, naming the setting that cannot be computed.
 Method read_fp8(const Json& config);
 Method read_fbgemm_fp8(const Json& config);
+Method read_mxfp4(const Json& config);
 Method read_gptq(const Json& config);
 Method read_awq(const Json& config);
 Method read_auto_round(const Json& config);

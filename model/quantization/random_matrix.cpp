@@ -17,6 +17,12 @@ RandomMatrix::RandomMatrix(WeightFormat weight_format, int64_t outputs, int64_t 
   for (float& value : values_) value = amplitude * (static_cast<float>(generator() >> 40) * 0x1p-23F - 1);
   if (!format.quantized()) return;
 
+  if (format.coding == Coding::kFp4) {
+    scale_ = amplitude / 5;  // That gives the codes' values a uniform distribution's variance.
+    codes_.resize(values_.size());
+    for (uint8_t& code : codes_) code = generator() % kFp4Values.size();
+    return;
+  }
   const int middle = middle_of(format.coding);
   const bool is_fp8 = format.coding == Coding::kFp8;
   scale_ = amplitude / (is_fp8 ? kLargestFp8 : static_cast<float>(middle - 1));

@@ -17,9 +17,10 @@ namespace {
 constexpr int kInt4Group = 64;
 
 Method read_method(const Json& settings, std::string_view unstated) {
-  constexpr std::array<std::pair<std::string_view, Method (*)(const Json&)>, 8> kReaders = {{
+  constexpr std::array<std::pair<std::string_view, Method (*)(const Json&)>, 9> kReaders = {{
       {"fp8", read_fp8},
       {"fbgemm_fp8", read_fbgemm_fp8},
+      {"mxfp4", read_mxfp4},
       {"gptq", read_gptq},
       {"awq", read_awq},
       {"compressed-tensors", read_compressed_tensors},
@@ -33,35 +34,45 @@ Method read_method(const Json& settings, std::string_view unstated) {
   for (const auto& [known, read] : kReaders) {
     if (name == known) return read(settings);
   }
-  throw InputError(
-      fmt::format("{}; these are supported: fp8, fbgemm_fp8, gptq, awq, compressed-tensors, auto-round",
-                  name.empty() ? "quant_method is missing"
-                               : fmt::format("the quant_method {} is not supported", in_quotes(name))));
+  throw InputError(fmt::format(
+      "{}; these are supported: fp8, fbgemm_fp8, mxfp4, gptq, awq, compressed-tensors, auto-round",
+      name.empty() ? "quant_method is missing"
+                   : fmt::format("the quant_method {} is not supported", in_quotes(name))));
 }
 
-Storage storage_of(const Method& method, const WeightNames& names, const StoredLinear& linear, bool tied) {
-  const std::string loaded = loaded_path(names, linear.path);
-  const auto find = [&](const LayerRules& rules) {
-    const Storage* found = rules.find(linear.path);
-    return found != nullptr || loaded == linear.path ? found : rules.find(loaded);
+// Their few outputs steer whole rows or heads, and no writer rounds them unless told to.
+bool stays_float(Module module) {
+  return module == Module::kRouter || module == Module::kSharedWeight || module == Module::kDeltaWrite ||
+         module == Module::kDeltaDecay || module == Module::kDeltaFusedRates;
+}
+
+Storage storage_of(const Method& method, const ModelSpec& spec, const StoredLinear& linear) {
+  std::vector<std::string> paths = {linear.path};
+  if (std::string loaded = loaded_path(family_named(spec.family).names, linear.path); loaded != linear.path)
+    paths.push_back(std::move(loaded));
+  if (spec.multimodal) std::ranges::copy(wrapped_paths(linear.path), std::back_inserter(paths));
+  const auto find = [&](const LayerRules& rules) -> const Storage* {
+    for (const std::string& path : paths) {
+      if (const Storage* found = rules.find(path)) return found;
+    }
+    return nullptr;
   };
   if (find(method.skipped) != nullptr) return {};
   if (const Storage* own = find(method.overrides); own != nullptr) return *own;
-  if (linear.is_head()) return method.head && !tied ? method.usual : Storage{};
+  if (linear.is_head()) return method.head && !spec.tied_head ? method.usual : Storage{};
   const auto admits = [&](const LayerRules& rules) { return rules.empty() || find(rules) != nullptr; };
-  const bool is_router = linear.parts.front().module == Module::kRouter;
-  return method.layers && !is_router && std::ranges::all_of(method.required, admits) ? method.usual
-                                                                                     : Storage{};
+  const bool is_float = stays_float(linear.parts.front().module);
+  return method.layers && !is_float && std::ranges::all_of(method.required, admits) ? method.usual
+                                                                                    : Storage{};
 }
 
 Quantization quantization_of(const Method& method, const ModelSpec& spec) {
-  const WeightNames& names = family_named(spec.family).names;
   Quantization quantization;
   quantization.formats.resize(spec.layer_count());
   std::map<std::string, Storage> others;
   std::vector<std::string> kinds;
   for (const StoredLinear& linear : stored_linears(spec)) {
-    const Storage storage = storage_of(method, names, linear, spec.tied_head);
+    const Storage storage = storage_of(method, spec, linear);
     if (storage != method.usual) others.emplace(linear.path, storage);
     if (!storage.format.quantized()) continue;
     if (std::string kind = describe(storage); std::ranges::count(kinds, kind) == 0)
@@ -81,7 +92,10 @@ Quantization quantization_of(const Method& method, const ModelSpec& spec) {
 }  // namespace
 
 Quantization read_quantization(const Json& settings, std::string_view method, const ModelSpec& spec) {
-  return quantization_of(read_method(settings, method), spec);
+  const Method read = read_method(settings, method);
+  if (read.usual.packing == Packing::kMxBlocks && spec.experts.count == 0)
+    throw InputError("the quant_method mxfp4 is for experts, and this model has none");
+  return quantization_of(read, spec);
 }
 
 void round_at_load(ModelSpec& spec, config::Rounding rounding) {
@@ -109,6 +123,8 @@ void check_groups(const ModelSpec& spec, int tp_ranks) {
     return std::ranges::find_if(linears, [&](const StoredLinear& linear) {
       if (ranks == 1 || !is_row_parallel(linear.parts.front().module)) return false;
       const Storage& storage = spec.quantization.scheme->stated(linear.path);
+      // gpt-oss's width would allow only two ranks, so its blocks are cut, at some cost in speed.
+      if (storage.packing == Packing::kMxBlocks) return false;
       return storage.format.group > 0 && !storage.act_order && linear.in / ranks % storage.format.group != 0;
     });
   };

@@ -40,8 +40,8 @@ class QuantizationScheme {
 // has a quant_method. Throws InputError, naming the method or the setting that cannot be computed.
 Quantization read_quantization(const Json& settings, std::string_view method, const ModelSpec& spec);
 
-// For --quantization: all linear layers but the routers, kKvUp and the head. Throws InputError if the
-// checkpoint is quantized already.
+// For --quantization: all linear layers but kKvUp, the head and the narrow ones, such as routers. Throws
+// InputError if the checkpoint is quantized already.
 void round_at_load(ModelSpec& spec, config::Rounding rounding);
 
 // Throws InputError if a group of inputs would lie on two ranks, naming the numbers of ranks that would do.

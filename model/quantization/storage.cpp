@@ -7,6 +7,7 @@ namespace lorafleet::model {
 
 std::string describe(const Storage& storage) {
   const auto [coding, group] = storage.format;
+  if (coding == Coding::kFp4) return "MXFP4";
   std::string codes = coding == Coding::kFp8 ? "FP8" : fmt::format("{} bits", bits_of(coding));
   if (group == 0) return codes;
   if (storage.block_rows > 1) return fmt::format("{} in blocks of {} x {}", codes, storage.block_rows, group);

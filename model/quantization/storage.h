@@ -9,12 +9,15 @@ namespace lorafleet::model {
 
 // Words have 32 bits, and their first code lies in the lowest.
 enum class Packing : uint8_t {
-  kNone,   // `weight` holds floats. With a quantized format, they are rounded as they load.
-  kBytes,  // `weight` [out, in] holds FP8 or signed bytes.
-  kRows,   // compressed-tensors: `weight_packed` [out, words of inputs].
-  kGptq,   // `qweight` [words of inputs, out].
-  kAwq,    // `qweight` [in, words of outputs], with a word's even outputs before its odd ones.
+  kNone,      // `weight` holds floats. With a quantized format, they are rounded as they load.
+  kBytes,     // `weight` [out, in] holds FP8 or signed bytes.
+  kRows,      // compressed-tensors: `weight_packed` [out, words of inputs].
+  kGptq,      // `qweight` [words of inputs, out].
+  kAwq,       // `qweight` [in, words of outputs], with a word's even outputs before its odd ones.
+  kMxBlocks,  // Only for fused experts: see model/fused_experts.h.
 };
+
+inline constexpr int kMxBlockInputs = 32;
 
 struct Storage {
   Packing packing = Packing::kNone;
@@ -27,9 +30,10 @@ struct Storage {
   bool operator==(const Storage&) const = default;
 };
 
-constexpr int bits_of(Coding coding) { return coding == Coding::kInt4 ? 4 : 8; }
 // The zero point of symmetric integers.
-constexpr uint8_t middle_of(Coding coding) { return coding == Coding::kFp8 ? 0 : 1 << (bits_of(coding) - 1); }
+constexpr uint8_t middle_of(Coding coding) {
+  return coding == Coding::kFp8 || coding == Coding::kFp4 ? 0 : 1 << (bits_of(coding) - 1);
+}
 
 std::string describe(const Storage& storage);  // Such as "4 bits in groups of 128".
 

@@ -45,7 +45,8 @@ void StoredMatrix::read_scales(int64_t block, std::span<float> scales) const {
   const int count = groups();
   // The byte 255 stands for NaN, and gives infinity here.
   for (int group = 0; group < count; ++group)
-    scales[group] = std::ldexp(1.0F, std::to_integer<int>(tensors_.exponents[block * count + group]) - 127);
+    scales[group] = std::ldexp(
+        1.0F, std::to_integer<int>(tensors_.exponents[block * tensors_.exponent_step * count + group]) - 127);
 }
 
 void StoredMatrix::check_values() const {

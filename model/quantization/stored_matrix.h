@@ -19,6 +19,7 @@ class StoredMatrix final : public CheckedMatrix {
     CodeGrid zeros;                        // Without `data`, all are the middle of the codes' range.
     TensorView scales;                     // [blocks of rows, groups]
     const std::byte* exponents = nullptr;  // In place of the scales' `data`: each is 2^(byte - 127).
+    int exponent_step = 1;                 // In rows of those, from one of this matrix's to the next.
     int64_t block_rows = 1;                // So many rows share a row of scales and of zero points.
     const std::byte* groups = nullptr;     // With act-order: an int32 for each input, within the groups.
   };

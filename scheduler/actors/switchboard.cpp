@@ -125,11 +125,12 @@ class Switchboard::Actors {
 
   void add_replica(const Peer& peer, const messages::Register& replica) {
     const messages::Epoch epoch = peer.epoch;
-    const Capacity capacity{
-        .replica = replica,
-        .tiles_per_page = page_layout(spec_, replica.dtype, replica.tp, replica.page_tokens).tiles_per_page,
-        .long_rope_above = spec_.rope.long_above,
-        .windows = cache_layout(spec_).windows};
+    const model::PageLayout pages = page_layout(spec_, replica.dtype, replica.tp, replica.page_tokens);
+    const Capacity capacity{.replica = replica,
+                            .tiles_per_page = pages.tiles_per_page,
+                            .long_rope_above = spec_.rope.long_above,
+                            .windows = cache_layout(rank_spec(spec_, {0, replica.tp})).windows,
+                            .state_pages = pages.state_pages};
     replicas_.emplace(epoch, Replica{replica.name, spawn_batcher(system_, epoch, capacity, policy_, listener_,
                                                                  router_, metrics_)});
     spdlog::info("replica {} joined: {}, {}, {} pages of {} tokens", replica.name, replica.device,

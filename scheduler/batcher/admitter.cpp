@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "scheduler/batcher/row_budget.h"
+#include "scheduler/batcher/snapshots.h"
 #include "scheduler/batcher/task.h"
-#include "scheduler/memory/prefix_match.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -73,7 +73,7 @@ void Admitter::grow_leases(Time now) {
   for (Lane* lane : fair_share_.in_order()) {
     for (auto running = lane->running.begin(); running != lane->running.end();) {
       Admission& admission = running->second;
-      if (outgrew_short_rope(admission)) {
+      if (must_start_over(admission)) {
         const auto outgrown = running++;
         if (admission.unconfirmed == 0) requeue(*lane, outgrown, now);
         continue;
@@ -111,8 +111,7 @@ bool Admitter::find_room(const Admission& asker, Time now) {
 
 int Admitter::runnable_rows(const Admission& admission) const {
   const auto placed = [this](messages::ResidentId id) { return pool_.placed(id); };
-  if (outgrew_short_rope(admission) || !std::ranges::all_of(admission.reservation.residents, placed))
-    return 0;
+  if (must_start_over(admission) || !std::ranges::all_of(admission.reservation.residents, placed)) return 0;
   // A slot is opened again only once no step uses it.
   if (!admission.opened &&
       (admission.mask_found != admission.sat_out || admission.reservation.last_step > last_ended_step_))
@@ -129,6 +128,12 @@ bool Admitter::outgrew_short_rope(const Admission& admission) const {
          capacity_.needs_long_rope(admission.request.length() + admission.unconfirmed);
 }
 
+// A state cannot be taken back to before the void draws.
+bool Admitter::must_start_over(const Admission& admission) const {
+  const bool has_sat_out = admission.sat_out != 0 && admission.mask_found == admission.sat_out;
+  return outgrew_short_rope(admission) || (capacity_.state_pages > 0 && has_sat_out);
+}
+
 void Admitter::on_step_ended(uint64_t step) {
   last_ended_step_ = step;
   release_ended_leases();
@@ -136,6 +141,7 @@ void Admitter::on_step_ended(uint64_t step) {
 
 // Full pages go to the prefix cache, and a group with a window lets go of those that no later row reads.
 void Admitter::on_computed(Lane& lane, Admission& admission, int positions) {
+  publish_snapshots(admission, positions, capacity_, pool_);
   shared_prompts_.on_computed(admission, positions, pool_);
   const Request& request = admission.request;
   const int full_pages = std::min(positions, request.length()) / capacity_.replica.page_tokens;
@@ -176,6 +182,8 @@ void Admitter::release_ended_leases() {
   std::erase_if(given_up_, [this](const Reservation& reservation) {
     if (reservation.last_step > last_ended_step_) return false;
     pool_.release(reservation.copied_pages, {});
+    pool_.release(reservation.state, {});
+    for (const Snapshot& snapshot : reservation.snapshots) pool_.release(snapshot.pages, {});
     pool_.release(pages_of(reservation.tables), reservation.residents);
     free_slots_.push_back(reservation.slot);
     return true;
@@ -222,17 +230,15 @@ Admitter::Attempt Admitter::try_to_admit(Lane& lane, Lane::Waiting::iterator pla
   const bool leaves_room = throttled && lane.owed_rows == 0;
   const int spare_slots = leaves_room ? std::max(1, capacity_.replica.max_slots / kHeadroom) : 0;
   const int spare_pages = leaves_room ? capacity_.replica.pages / kHeadroom : 0;
-  const int positions = positions_wanted(request, 0);
   while (true) {
-    std::vector<PageTable> cached = cached_prefix_of(waiter);
-    int new_pages = 0;
-    for (int group = 0; group < capacity_.groups(); ++group)
-      new_pages += wanted_end(cached[group], group, positions) - cached[group].end();
+    PrefixMatch cached = cached_prefix_of(waiter);
     int lacking_slots = 1 + spare_slots - static_cast<int>(free_slots_.size());
-    int lacking_pages = new_pages + spare_pages + running() / kRequestsPerSparePage -
-                        pool_.room_beside(request, pages_of(cached));
+    int lacking_pages = pages_to_add(request, cached) + spare_pages + running() / kRequestsPerSparePage -
+                        pool_.room_beside(request, cached.pages());
     if (lacking_slots <= 0 && lacking_pages <= 0) {
-      std::vector<int> copied = shared_prompts_.last_pages_for(request, waiter.keys, cached, pool_);
+      std::vector<int> copied;
+      if (capacity_.state_pages == 0)
+        copied = shared_prompts_.last_pages_for(request, waiter.keys, cached.tables, pool_);
       if (lacking_pages + std::ssize(copied) > 0) copied.clear();  // There is no room to pin them.
       auto node = lane.waiting.extract(place);
       start(lane, node.key(), std::move(node.mapped()), std::move(cached), std::move(copied), now);
@@ -293,17 +299,31 @@ Lane* Admitter::victim_for(const Lane& asker, const Waiter& waiter, Time now) co
 }
 
 // A row that goes through the head must be computed, so the pages end before the first such row.
-std::vector<PageTable> Admitter::cached_prefix_of(Waiter& waiter) const {
+PrefixMatch Admitter::cached_prefix_of(Waiter& waiter) const {
   const Request& request = waiter.request;
   const int most = uses_cache(request) ? (request.next_position() - 1) / capacity_.replica.page_tokens : 0;
-  return match_prefix(pool_, capacity_, waiter.keys, request.submit.tokens, most);
+  PrefixMatch cached = match_prefix(pool_, capacity_, waiter.keys, request.submit.tokens, most);
+  // The whole pool may be too small for a state and its copy.
+  const int alone =
+      capacity_.kv_pages(capacity_.pages_for(request.length())) + capacity_.adapter_pages(request);
+  if (!cached.state.empty() && alone + capacity_.state_pages > capacity_.replica.pages)
+    return match_prefix(pool_, capacity_, waiter.keys, request.submit.tokens, 0);
+  return cached;
 }
 
-void Admitter::start(Lane& lane, const Place& place, Waiter waiter, std::vector<PageTable> cached,
-                     std::vector<int> copied_pages, Time now) {
+int Admitter::pages_to_add(const Request& request, const PrefixMatch& cached) const {
+  int pages = capacity_.state_pages;
+  for (int group = 0; group < capacity_.groups(); ++group)
+    pages +=
+        wanted_end(cached.tables[group], group, positions_wanted(request, 0)) - cached.tables[group].end();
+  return pages;
+}
+
+void Admitter::start(Lane& lane, const Place& place, Waiter waiter, PrefixMatch cached,
+                     std::vector<int> last_pages, Time now) {
   Request& request = waiter.request;
-  const int hits = cached.front().end();
-  const int hit_tokens = copied_pages.empty() ? hits * capacity_.replica.page_tokens : request.length() - 1;
+  const int hits = cached.tables.front().end();
+  const int hit_tokens = last_pages.empty() ? hits * capacity_.replica.page_tokens : request.length() - 1;
   if (!request.first_admission) {
     const int64_t queued_us = (now - request.arrival) / std::chrono::microseconds(1);
     request.first_admission = {.cached_tokens = std::min(hit_tokens, request.submit.prompt_length),
@@ -321,17 +341,21 @@ void Admitter::start(Lane& lane, const Place& place, Waiter waiter, std::vector<
   reservation.slot = free_slots_.back();
   free_slots_.pop_back();
   // Pin the cached prefix first, or making room for the rest could evict it.
-  pool_.pin_prefix(pages_of(cached));
-  pool_.pin_prefix(copied_pages);
-  reservation.copied_pages = std::move(copied_pages);
+  pool_.pin_prefix(cached.pages());
+  pool_.pin_prefix(last_pages);
+  reservation.copied_pages = std::move(cached.state.empty() ? last_pages : cached.state);
   reservation.residents = pool_.pin_adapters(admission.request);
   reservation.adapter_pages = capacity_.adapter_pages(admission.request);
-  reservation.tables = std::move(cached);
+  reservation.tables = std::move(cached.tables);
   for (int group = 0; group < capacity_.groups(); ++group) {
     PageTable& table = reservation.tables[group];
     const int end = wanted_end(table, group, positions_wanted(admission.request, 0));
     while (table.end() < end) table.pages.push_back(pool_.take_kv_page());
   }
+  reservation.state.resize(capacity_.state_pages);
+  for (int& page : reservation.state) page = pool_.take_kv_page();
+  if (capacity_.state_pages > 0 && uses_cache(admission.request))
+    plan_snapshots(admission, cached.kv_end, capacity_, pool_, running() / kRequestsPerSparePage);
   lane.pages += reservation.size();
   if (admission.open_rows() > 1) lane.prompt_rows += admission.open_rows();
   shared_prompts_.on_admitted(admission);

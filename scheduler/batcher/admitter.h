@@ -5,6 +5,7 @@
 #include "scheduler/batcher/shared_prompts.h"
 #include "scheduler/capacity.h"
 #include "scheduler/memory/pool.h"
+#include "scheduler/memory/prefix_match.h"
 #include "scheduler/report.h"
 
 namespace lorafleet::scheduler {
@@ -62,12 +63,14 @@ class Admitter {
   bool uses_cache(const Request& request) const {
     return policy_.prefix_cache || request.submit.first_of_prompt != messages::RequestId{};
   }
-  std::vector<PageTable> cached_prefix_of(Waiter& waiter) const;
-  void start(Lane& lane, const Place& place, Waiter waiter, std::vector<PageTable> cached,
-             std::vector<int> copied_pages, Time now);
+  PrefixMatch cached_prefix_of(Waiter& waiter) const;
+  int pages_to_add(const Request& request, const PrefixMatch& cached) const;
+  void start(Lane& lane, const Place& place, Waiter waiter, PrefixMatch cached, std::vector<int> last_pages,
+             Time now);
   void preempt(Lane& lane, Time now);
   void requeue(Lane& lane, Lane::Running::iterator running, Time now);
   bool outgrew_short_rope(const Admission& admission) const;
+  bool must_start_over(const Admission& admission) const;
   void release_ended_leases();
   int running() const {
     return capacity_.replica.max_slots - static_cast<int>(free_slots_.size() + given_up_.size());

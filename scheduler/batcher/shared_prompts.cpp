@@ -20,13 +20,20 @@ std::vector<int> SharedPrompts::last_pages_for(const Request& request, PrefixKey
 
 void SharedPrompts::on_admitted(Admission& admission) {
   const messages::RequestId prompt = admission.request.shared_prompt();
-  admission.computes_for_others = prompt != messages::RequestId{} && admission.open_rows() > 1;
+  const Reservation& reservation = admission.reservation;
+  const bool leaves_something =
+      reservation.state.empty() ? admission.open_rows() > 1 : !reservation.snapshots.empty();
+  admission.computes_for_others = prompt != messages::RequestId{} && leaves_something;
   if (admission.computes_for_others) being_computed_.insert(prompt);
 }
 
 void SharedPrompts::on_computed(Admission& admission, int positions, Pool& pool) {
   Reservation& reservation = admission.reservation;
   if (!reservation.copied_pages.empty()) pool.release(std::exchange(reservation.copied_pages, {}), {});
+  if (!reservation.state.empty()) {
+    if (reservation.snapshots.empty()) on_left(admission);
+    return;
+  }
   const Request& request = admission.request;
   if (!admission.computes_for_others || positions < request.submit.prompt_length) return;
   for (int group = 0; group < std::ssize(reservation.tables); ++group) {

@@ -1,5 +1,6 @@
 // Lets the choices of one prompt share its prefill: one computes it while the others wait, and they then take
-// its full pages from the prefix cache and a copy of its last.
+// its full pages from the prefix cache and a copy of its last. With delta nets they take a snapshot of the
+// state instead, and compute the few rows after it.
 #pragma once
 
 #include <span>

@@ -8,7 +8,7 @@
 namespace lorafleet::scheduler {
 
 int Reservation::size() const {
-  int pages = adapter_pages;
+  int pages = adapter_pages + static_cast<int>(state.size());
   for (const PageTable& table : tables) pages += static_cast<int>(table.pages.size());
   return pages;
 }
@@ -27,6 +27,9 @@ messages::Run StepBuilder::fit_run(const Admission& admission, int most) const {
   const int begin = admission.scheduled;
   const int groups = request.row_groups();
   int rows = std::min({admission.open_rows(), rows_left_, most});
+  for (const Snapshot& snapshot : admission.reservation.snapshots) {
+    if (snapshot.position > begin) rows = std::min(rows, snapshot.position - begin);
+  }
   if (groups > 0) rows = std::min(rows, row_groups_left_ / groups);
 
   const HeadRows head = head_rows(request, admission.unconfirmed);
@@ -60,6 +63,20 @@ int StepBuilder::add(Admission& admission, int most) {
   return run.rows;
 }
 
+void StepBuilder::open_pages(const Admission& admission) {
+  const Reservation& reservation = admission.reservation;
+  const auto last_page_in = [&](const PageTable& table) {
+    return table.pages[admission.pages_offered - table.first];
+  };
+  for (size_t i = 0; i < reservation.copied_pages.size(); ++i)
+    step_.page_copies.push_back({reservation.copied_pages[i], reservation.state.empty()
+                                                                  ? last_page_in(reservation.tables[i])
+                                                                  : reservation.state[i]});
+  const auto state_group = static_cast<int>(reservation.tables.size());
+  for (int index = 0; index < std::ssize(reservation.state); ++index)
+    step_.page_changes.push_back({reservation.slot, index, reservation.state[index], state_group});
+}
+
 void StepBuilder::send_changes(Admission& admission) {
   Reservation& reservation = admission.reservation;
   const messages::Submit& submit = admission.request.submit;
@@ -71,11 +88,11 @@ void StepBuilder::send_changes(Admission& admission) {
                               .sampling = submit.sampling,
                               .constraint = admission.request.constraint,
                               .trace = submit.trace});
-    for (size_t group = 0; group < reservation.copied_pages.size(); ++group) {
-      const PageTable& table = reservation.tables[group];
-      step_.page_copies.push_back(
-          {reservation.copied_pages[group], table.pages[admission.pages_offered - table.first]});
-    }
+    open_pages(admission);
+  }
+  for (const Snapshot& snapshot : reservation.snapshots) {
+    for (size_t i = 0; snapshot.position == admission.scheduled && i < snapshot.pages.size(); ++i)
+      step_.page_copies.push_back({reservation.state[i], snapshot.pages[i]});
   }
   for (int group = 0; group < std::ssize(reservation.tables); ++group) {
     for (PageTable& table = reservation.tables[group]; table.sent < table.end(); ++table.sent)

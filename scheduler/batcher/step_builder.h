@@ -10,6 +10,13 @@
 
 namespace lorafleet::scheduler {
 
+// A copy of a request's state that is to go to the prefix cache. A run ends at its position, and the next
+// one's step makes the copy.
+struct Snapshot {
+  int position = 0;
+  std::vector<int> pages;
+};
+
 // What a request holds on a replica from its admission on.
 struct Reservation {
   int slot = 0;
@@ -17,8 +24,11 @@ struct Reservation {
   std::vector<messages::ResidentId> residents;  // Pinned; one for each of the request's adapters.
   uint64_t last_step = 0;                       // The last that reads any of this; 0 before the first.
   int adapter_pages = 0;
-  // By cache group, the cached pages that its first step copies. They are pinned until that has ended.
+  // The cached pages that its first step copies: one a cache group, or else a state. They are pinned until
+  // that has ended.
   std::vector<int> copied_pages;
+  std::vector<int> state;           // Of delta nets.
+  std::vector<Snapshot> snapshots;  // In order; those not yet in the prefix cache.
 
   int size() const;  // In pages.
 };
@@ -75,6 +85,7 @@ class StepBuilder {
 
   messages::Run fit_run(const Admission& admission, int most) const;
   void send_changes(Admission& admission);
+  void open_pages(const Admission& admission);
 
   const messages::Register& limits_;
   messages::Step step_;

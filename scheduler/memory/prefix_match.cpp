@@ -4,8 +4,35 @@
 #include <algorithm>
 
 namespace lorafleet::scheduler {
-std::vector<PageTable> match_prefix(const Pool& pool, const Capacity& capacity, PrefixKeys& keys,
-                                    std::span<const model::Token> tokens, int most_pages) {
+namespace {
+
+// Empty unless all of its pages are there.
+std::vector<int> find_state(const Pool& pool, const Capacity& capacity, PrefixKeys& keys,
+                            std::span<const model::Token> tokens, int end) {
+  std::vector<int> pages;
+  for (int index = 0; index < capacity.state_pages; ++index) {
+    const std::optional<int> page = pool.find_prefix(state_key(capacity, keys, tokens, end, index));
+    if (!page) return {};
+    pages.push_back(*page);
+  }
+  return pages;
+}
+
+}  // namespace
+
+std::vector<int> PrefixMatch::pages() const {
+  std::vector<int> all = pages_of(tables);
+  all.insert(all.end(), state.begin(), state.end());
+  return all;
+}
+
+std::string state_key(const Capacity& capacity, PrefixKeys& keys, std::span<const model::Token> tokens,
+                      int end, int page) {
+  return keys.of_page(end - 1, capacity.groups() + page, tokens);
+}
+
+PrefixMatch match_prefix(const Pool& pool, const Capacity& capacity, PrefixKeys& keys,
+                         std::span<const model::Token> tokens, int most_pages) {
   std::vector<PageTable> tables(capacity.groups());
   int end = most_pages;
   // Returns false if a missing page has lowered `end`.
@@ -25,6 +52,13 @@ std::vector<PageTable> match_prefix(const Pool& pool, const Capacity& capacity, 
   for (int group = 0; group < capacity.groups(); ++group) {
     if (capacity.windows[group] == 0) match_group(group);
   }
+  const int kv_end = end;
+  std::vector<int> state;
+  // No model has both delta nets and windows.
+  for (; capacity.state_pages > 0 && end > 0; --end) {
+    state = find_state(pool, capacity, keys, tokens, end);
+    if (!state.empty()) break;
+  }
   // A lower end moves every window back, onto pages that have not been looked for.
   for (int group = 0; group < capacity.groups();)
     group = capacity.windows[group] == 0 || match_group(group) ? group + 1 : 0;
@@ -32,7 +66,7 @@ std::vector<PageTable> match_prefix(const Pool& pool, const Capacity& capacity, 
     table.pages.resize(end - table.first);
     table.sent = table.first;
   }
-  return tables;
+  return {std::move(tables), std::move(state), kv_end};
 }
 
 std::vector<int> pages_of(std::span<const PageTable> tables) {

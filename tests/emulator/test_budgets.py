@@ -18,6 +18,7 @@ LARGER_BUDGETS = {
     "attention_latent": {"registers": 168, "spilled": 96, "stack": 96},
     "attention_narrow": {"registers": 255},
     "attention_wide": {"registers": 255, "spilled": 48},
+    "delta_net": {"registers": 128},
     "epilogue_norm": {"registers": 88, "spilled": 128, "stack": 64},
     "extras": {"registers": 80},
     "lora_expand": {"registers": 168, "shared": 40 * 1024, "spilled": 48},

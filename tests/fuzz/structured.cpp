@@ -54,8 +54,8 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (files.contains("schema")) fuzz::refusing([&] { text::screen(fuzz::text_of(files, "schema")); });
   fuzz::refusing([&] { text::screen_grammar(fuzz::text_of(files, "grammar")); });
   fuzz::refusing([&] { text::screen_pattern(fuzz::text_of(files, "pattern")); });
-  for (const auto format :
-       {kHermes, kLlama3, kMistral, kMistralNamed, kQwenXml, kDeepseekV3, kDeepseekV31, kPythonic})
+  for (const auto format : {kHermes, kLlama3, kMistral, kMistralNamed, kQwenXml, kDeepseekV3, kDeepseekV31,
+                            kPythonic, kGemma, kGlm, kGranite, kHarmony, kKimi})
     text::parse_calls({format, {"f", "g"}, size % 3 == 0, size % 5 == 0}, fuzz::text_of(files, "reply"));
   return 0;
 }

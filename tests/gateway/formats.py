@@ -39,6 +39,22 @@ def xml(name, arguments):
     return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
 
 
+def glm(name, arguments, gap):
+    values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()}
+    members = "".join(
+        f"<arg_key>{key}</arg_key>{gap}<arg_value>{value}</arg_value>{gap}" for key, value in values.items()
+    )
+    return f"<tool_call>{name}{gap}{members}</tool_call>"
+
+
+def gemma(value):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{gemma(member)}" for key, member in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(gemma, value))}]"
+    return f'<|"|>{value}<|"|>' if isinstance(value, str) else json.dumps(value)
+
+
 def python(name, arguments):
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
@@ -50,7 +66,28 @@ DEEPSEEK = [
 ]
 ALL, ONE, SEPARATOR, ONE_END, ALL_END = DEEPSEEK
 
+GLM = [*TAGS, "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"]
+KIMI = [
+    f"<|tool_{word}|>"
+    for word in ("calls_section_begin", "call_begin", "call_argument_begin", "call_end", "calls_section_end")
+]
+HARMONY = ["<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|constrain|>"]
+ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+HARMONY_CALL = "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>" + json.dumps(
+    CALLS[0][1], ensure_ascii=False
+)
 FORMATS = {
+    "glm-4.5": Format("<tool_call><arg_key>", GLM, "\n".join(glm(*call, "\n") for call in CALLS)),
+    "glm-4.7": Format("<tool_call><arg_key>", GLM, "".join(glm(*call, "") for call in CALLS)),
+    "gemma4": Format(
+        "<|tool_call>",
+        ["<|tool_call>", "<tool_call|>", '<|"|>'],
+        "".join(f"<|tool_call>call:{name}{gemma(arguments)}<tool_call|>" for name, arguments in CALLS),
+    ),
+    "granite": Format("<|tool_call|>", ["<|tool_call|>"], f"<|tool_call|>[{each(OBJECT, ', ')}]"),
+    "kimi": Format(
+        KIMI[0], KIMI, KIMI[0] + each(f"{KIMI[1]}functions.NAME:12{KIMI[2]}JSON{KIMI[3]}") + KIMI[4]
+    ),
     "hermes": Format("<tool_call>", TAGS, each(f"<tool_call>\n{OBJECT}\n</tool_call>", "\n")),
     "xml": Format("<tool_call><function=", TAGS, "\n".join(xml(*call) for call in CALLS)),
     "llama3": Format(

@@ -6,7 +6,15 @@ import shutil
 import pytest
 
 from tests.gateway.calls import CHAT, ON_SCRIPT, calls_in, choice, error_of, post, said, tool
-from tests.gateway.formats import CALLS, FORMATS, TOOLS, assert_two_calls_after_thinking
+from tests.gateway.formats import (
+    ANALYSIS,
+    CALLS,
+    FORMATS,
+    HARMONY,
+    HARMONY_CALL,
+    TOOLS,
+    assert_two_calls_after_thinking,
+)
 from tests.gateway.schemas import closed, record
 from tests.harness.archives import tar_of
 from tests.harness.scripted import save_script
@@ -47,7 +55,7 @@ def test_white_space_before_an_answer_does_not_force_a_call(scripted):
 
 def test_an_adapter_calls_in_its_own_format_or_is_refused(scripted, adapters, tmp_path):
     server = scripted(FORMATS["xml"].reply, template=template_of("hermes"))
-    for name, template in (("xml", template_of("xml")), ("unknown", TURNS + "{# <tool_call><arg_key> #}")):
+    for name, template in (("xml", template_of("xml")), ("unknown", TURNS + "{# <seed:tool_call> #}")):
         folder = shutil.copytree(adapters(server.process.command[2], "own", 2), tmp_path / name)
         (folder / "chat_template.jinja").write_text(template)
         server.upload(name, tar_of(folder)).raise_for_status()
@@ -73,3 +81,47 @@ def test_the_tokenizers_end_of_text_stops_beside_the_generation_configs(launcher
     server = launcher.serve(tmp_path)
     answers = [choice(server, prompt=[5] * length, ignore_eos=False) for length in script.prompt_lengths]
     assert [answer["text"] for answer in answers] == ["one", "two"]
+
+
+HARMONY_TEMPLATE = TURNS + "{# <|channel|> #}"
+
+
+@pytest.mark.parametrize("thought", ["", ANALYSIS])
+def test_harmonys_final_channel_is_the_answer(scripted, thought):
+    server = scripted(
+        thought + '<|channel|>final<|message|>{"n": 7}', template=HARMONY_TEMPLATE, special=HARMONY
+    )
+    for fields in (
+        {},
+        {"tools": TOOLS},
+        {"tools": TOOLS, "tool_choice": "none"},
+        {"guided_json": record(n={"const": 7})},
+    ):
+        message = said(server, **fields)
+        assert (message.get("reasoning"), message["content"]) == ("Hm." if thought else None, '{"n": 7}')
+    assert said(server, max_tokens=1)["content"] == ""
+
+
+def test_harmonys_commentary_is_a_call(scripted):
+    server = scripted(ANALYSIS + HARMONY_CALL, template=HARMONY_TEMPLATE, special=HARMONY)
+    for tool_choice in ("auto", "required"):
+        message = said(server, tools=TOOLS, tool_choice=tool_choice)
+        assert calls_in(message) == CALLS[:1]
+        assert (message["reasoning"], message["content"], message["finish_reason"]) == (
+            "Hm.",
+            None,
+            "tool_calls",
+        )
+
+
+def test_another_models_end_token_is_no_marker_of_harmony(scripted):
+    server = scripted("one<|end|>two", template=template_of("hermes"), special=["<|end|>"])
+    assert said(server)["content"] == "onetwo"
+
+
+def test_granites_response_tags_are_no_part_of_the_answer(scripted):
+    server = scripted(
+        "<think>Hm.</think><response>1 < 2</response>", template=TURNS + "{# <think></think><response> #}"
+    )
+    message = said(server)
+    assert (message["reasoning"], message["content"]) == ("Hm.", "1 < 2")

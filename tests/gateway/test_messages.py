@@ -9,8 +9,17 @@ from pathlib import Path
 import jinja2
 import pytest
 
-from tests.gateway.calls import CHAT, MESSAGES, error_of, post, tokens
-from tests.gateway.formats import ALL, CALLS, FORMATS, TOOLS, assert_two_calls_after_thinking
+from tests.gateway.calls import CHAT, MESSAGES, calls_in, error_of, post, said, tokens
+from tests.gateway.formats import (
+    ALL,
+    ANALYSIS,
+    CALLS,
+    FORMATS,
+    HARMONY,
+    HARMONY_CALL,
+    TOOLS,
+    assert_two_calls_after_thinking,
+)
 from tests.harness.archives import tar_of
 
 PUBLIC_TEMPLATES = sorted(Path(os.environ.get("LORAFLEET_TEST_TEMPLATES", os.devnull)).glob("*.jinja"))
@@ -99,6 +108,9 @@ def test_public_templates_render_as_in_transformers(with_template, tokenizer, fi
     assert_history_renders_as_in_transformers(with_template, tokenizer, file.read_text())
 
 
+THINKING_TAGS = (["<think>", "</think>"], ["[THINK]", "[/THINK]"], ["<|channel>thought", "<channel|>"])
+
+
 def format_of(file):
     source = file.read_text()
     signs = {
@@ -106,7 +118,11 @@ def format_of(file):
         "deepseek-v3": ALL in source and "```json" in source,
         "deepseek-v3.1": ALL in source,
         "xml": "<function=" in source,
-        "hermes": "<tool_call>" in source and "<arg_key>" not in source,
+        "glm-4.5": "<arg_key>" in source,
+        "gemma4": "<|tool_call>" in source,
+        "granite": "<|tool_call|>" in source,
+        "kimi": "<|tool_call_begin|>" in source,
+        "hermes": "<tool_call>" in source,
         "llama3": "<|python_tag|>" in source,
     }
     return next((name for name, found in signs.items() if found), None)
@@ -115,9 +131,7 @@ def format_of(file):
 @pytest.mark.parametrize("file", list(filter(format_of, PUBLIC_TEMPLATES)), ids=lambda file: file.stem)
 def test_public_templates_give_their_formats_away(scripted, tokenizer, file):
     source, written = file.read_text(), FORMATS[format_of(file)]
-    tags = next(
-        (pair for pair in (["<think>", "</think>"], ["[THINK]", "[/THINK]"]) if pair[1] in source), []
-    )
+    tags = next((pair for pair in THINKING_TAGS if pair[1] in source), [])
     prompt = tokenizer.apply_chat_template(
         MESSAGES,
         chat_template=source,
@@ -133,6 +147,28 @@ def test_public_templates_give_their_formats_away(scripted, tokenizer, file):
     messages = MESSAGES if "tools" in source else TOLD_OF_TOOLS
     assert_two_calls_after_thinking(
         server, "Both." if thinks else None, messages=messages, reasoning_effort="high"
+    )
+
+
+@pytest.mark.parametrize(
+    "file",
+    [file for file in PUBLIC_TEMPLATES if "<|channel|>" in file.read_text()],
+    ids=lambda file: file.stem,
+)
+def test_a_public_template_of_harmony_takes_back_what_its_model_wrote(scripted, file):
+    server = scripted(ANALYSIS + HARMONY_CALL, template=file.read_text(), special=HARMONY)
+    message = said(server, tools=TOOLS)
+    assert (message["reasoning"], calls_in(message)) == ("Hm.", CALLS[:1])
+    result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "12"}
+    messages = [*MESSAGES, message | {"role": "assistant"}, result]
+    tokens = (
+        server.http.post("/tokenize", json={"messages": messages, "tools": TOOLS})
+        .raise_for_status()
+        .json()["tokens"]
+    )
+    assert (
+        ANALYSIS + " to=functions.weather"
+        in server.http.post("/detokenize", json={"tokens": tokens}).json()["prompt"]
     )
 
 

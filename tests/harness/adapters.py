@@ -10,9 +10,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 from peft.tuners.lora.layer import LoraLayer
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
-from tests.harness.checkpoints import seeded
+from tests.harness.checkpoints import load_model, seeded
 from tests.harness.tokenizer import VOCAB_SIZE
 
 CONFIG_FILE = "adapter_config.json"
@@ -71,7 +71,7 @@ def save_adapter(
     Whatever else PEFT would train is moved at random too. With `vocab` the model is resized first, and if it
     grows, a tokenizer with the tokens <extra_0>, <extra_1>... is saved. `options` go to LoraConfig.
     """
-    base = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+    base = load_model(checkpoint, torch.float32)
     generator = seeded(folder.name)
     if vocab is not None:
         resize(base, vocab, generator)
@@ -95,7 +95,7 @@ def save_adapter(
 
 
 def resize(base: Any, vocab: int, generator: torch.Generator) -> None:
-    kept = base.config.vocab_size
+    kept = base.config.get_text_config().vocab_size
     base.resize_token_embeddings(vocab, mean_resizing=False)
     for table in (base.get_input_embeddings().weight.data, base.get_output_embeddings().weight.data):
         table[kept:].normal_(0, float(table[:kept].std()), generator=generator)

@@ -20,7 +20,9 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 def download(model_id: str) -> Path:
     try:
         return Path(
-            snapshot_download(model_id, allow_patterns=["config.json", "tokenizer*", "model.safetensors"])
+            snapshot_download(
+                model_id, allow_patterns=["*config.json", "tokenizer*", "*.jinja", "model*.safetensors*"]
+            )
         )
     except (OSError, httpx.HTTPError) as error:
         pytest.skip(f"{model_id} cannot be downloaded: {error}")

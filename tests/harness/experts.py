@@ -8,10 +8,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 from peft.tuners.lora.layer import LoraLayer
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM
 
 from tests.harness.adapters import CONFIG_FILE, WEIGHTS_FILE, edit_json, edit_tensors, randomize_lora
-from tests.harness.checkpoints import seeded
+from tests.harness.checkpoints import load_model, seeded
 from tests.harness.oracle import Oracle, Stack, with_adapters
 
 GATE_UP = "mlp.experts.gate_up_proj"
@@ -81,7 +80,7 @@ class ExpertOracle(Oracle):
     def model(self, stack: Stack, dtype: str = "float32") -> Any:
         key = (dtype, *stack.items())
         if len(stack) > 1 and key not in self._models:
-            model = AutoModelForCausalLM.from_pretrained(self._checkpoint, dtype=getattr(torch, dtype))
+            model = load_model(self._checkpoint, getattr(torch, dtype))
             *merged, last = stack
             for folder in merged:
                 model = with_adapters(model, {folder: stack[folder]}).merge_and_unload()

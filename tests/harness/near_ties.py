@@ -49,7 +49,13 @@ def other_choices(block: Any, hidden: torch.Tensor, noise: float) -> list[Choice
     draws = noise * torch.randn(NOISE_DRAWS, len(hidden), generator=torch.Generator().manual_seed(0))
     seen: list[Any] = []
     with block.experts.register_forward_pre_hook(lambda _, args: seen.extend(args)), torch.no_grad():
-        block(torch.cat([hidden[None], hidden + draws])[None])
+        rows = torch.cat([hidden[None], hidden + draws])
+        if norm := getattr(block, "pre_feedforward_layernorm_2", None):
+            # Gemma 4's block is the whole layer, whose router has a norm of its own.
+            _, weights, experts = block.router(rows / norm.weight)
+            block.experts(rows, experts, weights)
+        else:
+            block(rows[None])
     distinct: dict[frozenset[int], Choice] = {}
     for experts, weights in zip(seen[1], seen[2], strict=True):
         distinct.setdefault(frozenset(experts.tolist()), (experts, weights))

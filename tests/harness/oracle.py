@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from peft import PeftModel
 from peft.tuners.lora.layer import LoraLayer
-from transformers import AutoModelForCausalLM
 
 from tests.harness.adapters import vocab_of
+from tests.harness.checkpoints import load_model
 from tests.harness.client import Completion
 from tests.harness.near_ties import expert_blocks, settle_near_ties
 
@@ -29,7 +29,7 @@ class Oracle:
     def model(self, stack: Stack, dtype: str = "float32") -> Any:
         key = (dtype, *stack.items())
         if key not in self._models:
-            base = AutoModelForCausalLM.from_pretrained(self._checkpoint, dtype=getattr(torch, dtype))
+            base = load_model(self._checkpoint, getattr(torch, dtype))
             self._models[key] = with_adapters(base, stack) if stack else base
         return self._models[key]
 
@@ -41,7 +41,7 @@ class Oracle:
         """
         model = self.model(stack, dtype)
         # `check` also scores an adapter's own tokens without that adapter.
-        sequence = torch.tensor([*prompt, *tokens]) % model.config.vocab_size
+        sequence = torch.tensor([*prompt, *tokens]) % model.config.get_text_config().vocab_size
         scores = forward_scores(model, sequence, max(len(prompt), len(sequence) - 1))
         rope = getattr(model.config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":
@@ -57,7 +57,10 @@ class Oracle:
             return self.score(completion.prompt, completion.tokens, adapters, scored_in)
 
         expected = score(stack)
-        assert max(*completion.prompt, *completion.tokens, 0) < self.model(stack).config.vocab_size
+        assert (
+            max(*completion.prompt, *completion.tokens, 0)
+            < self.model(stack).config.get_text_config().vocab_size
+        )
         what = f"{' + '.join(folder.name for folder in stack) or 'the base'} in {dtype}"
         assert len(completion.logprobs) == len(expected), f"{what}: not every token has a log-probability"
         errors = (torch.tensor(completion.logprobs) - expected).abs()

@@ -15,13 +15,18 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import pad
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from tests.harness.checkpoints import seeded
 
 Tensors = dict[str, torch.Tensor]
 
-LINEAR = re.compile(r".*\.\d+\..*(_proj|_mqa|c_attn|c_fc|\.w[123])")
-ROW_PARALLEL = ("o_proj", "down_proj", "c_proj", "w2")
+LINEAR = re.compile(
+    r".*\.\d+\..*(_proj|_mqa|c_attn|c_fc|\.w[123]|_qkv|_z|_qkvz|mlp\.(in|out)put_linear)|.*per_layer_(input_gate|(model_)?projection)"
+)
+TOWER = re.compile("vision|visual|connector")
+FUSED = re.compile(r"experts\.(gate_up|down)_proj$|block_sparse_moe\.(in|out)put_linear")
+ROW_PARALLEL = ("o_proj", "down_proj", "c_proj", "w2", "out_proj", "output_linear")
 BLOCK_ROWS = 80  # A fused tensor's parts and the ranks' rows then start inside blocks.
 AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 
@@ -249,7 +254,7 @@ def quantize(
         key: value for file in checkpoint.glob("model*.safetensors") for key, value in load_file(file).items()
     }
     paths = sorted(key.removesuffix(".weight") for key in tensors if key.endswith(".weight"))
-    linears = [path for path in paths if LINEAR.fullmatch(path)]
+    linears = [path for path in paths if LINEAR.fullmatch(path) and not TOWER.search(path)]
     transposed = linears[0].startswith("transformer.")
 
     def turned(path: str, matrix: torch.Tensor) -> torch.Tensor:
@@ -269,6 +274,9 @@ def quantize(
             for path in linears
             if path.endswith(ROW_PARALLEL)
         ]
+        inputs += [
+            size for key in tensors if key.endswith("experts.down_proj") for size in tensors[key].shape[1:]
+        ]
         group = next(
             (size for size in range(128, 0, -8) if all(count % (2 * size) == 0 for count in inputs)), 8
         )
@@ -279,9 +287,36 @@ def quantize(
         twin[f"{path}.weight"] = turned(path, matrix.weights)
         if form.pack is not None:
             tensors |= {f"{path}.{key}": value for key, value in form.pack(matrix, form).items()}
+    for key in [key for key in tensors if form.pack is None and tensors[key].ndim == 3 and FUSED.search(key)]:
+        # gpt-oss alone has the inputs first.
+        turn = (lambda matrix: matrix.T) if f"{key}_bias" in tensors else (lambda matrix: matrix)
+        twin[key] = torch.stack(
+            [turn(round_matrix(turn(matrix), form, group, key).weights) for matrix in twin[key]]
+        )
     dequantized = save_copy(checkpoint, folder / "dequantized", twin, {"dtype": "float32"})
     if form.pack is None:
         return Quantized(checkpoint, dequantized, ("--quantization", name.removeprefix("load-")))
     routers = [path for path in paths if path.endswith(".gate")]
     settings = {"quantization_config": form.config(group, kept + routers)}
     return Quantized(save_copy(checkpoint, folder / name, tensors, settings), dequantized)
+
+
+FP4_VALUES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+
+
+def quantize_mxfp4(checkpoint: Path, folder: Path) -> Quantized:
+    """Rounds gpt-oss's experts. transformers' own reader makes the twin."""
+    tensors = load_file(checkpoint / "model.safetensors")
+    twin = {key: value.float() for key, value in tensors.items()}
+    for name in [name for name in tensors if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+        blocks = tensors.pop(name).float().transpose(1, 2).unflatten(2, (-1, 32))
+        exponents = (blocks.abs().amax(-1) / 6).log2().ceil()
+        codes = (blocks / exponents.exp2()[..., None])[..., None].sub(FP4_VALUES).abs().argmin(-1)
+        packed, scales = (codes[..., ::2] + 16 * codes[..., 1::2]).byte(), (exponents + 127).byte()
+        tensors |= {f"{name}_blocks": packed, f"{name}_scales": scales}
+        twin[name] = convert_moe_packed_tensors(packed.contiguous(), scales.contiguous(), dtype=torch.float32)
+    settings = {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn", "lm_head"]}
+    return Quantized(
+        save_copy(checkpoint, folder / "mxfp4", tensors, {"quantization_config": settings}),
+        save_copy(checkpoint, folder / "dequantized", twin, {"dtype": "float32"}),
+    )

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from tests.harness.adapters import edit_json
-from tests.harness.checkpoints import LONG_ROPE, LONG_ROPE_ABOVE, random_prompt
+from tests.harness.checkpoints import random_prompt
 from tests.harness.client import Completion
 from tests.harness.near_ties import expert_blocks, forcing, other_choices
 from tests.harness.oracle import Oracle
+from tests.harness.recipes import LONG_ROPE, LONG_ROPE_ABOVE
 
 PROMPT, TOKENS = random_prompt(50, seed=1), random_prompt(40, seed=2)
 

@@ -185,7 +185,8 @@ TEST_P(LatentTest, RandomMatricesOfKvUpAndOfExpertsGiveOutputsOfTheirSize) {
   backend.latent_attention({0,
                             Linear::kKvUp,
                             kv_up.get(),
-                            {.scale = spec.layers[0].attention_scale,
+                            {.cache = cache_layout(spec).places[0],
+                             .scale = spec.layers[0].attention_scale,
                              .queries = &rig.rows(Buffer::kQueries),
                              .out = &rig.rows(Buffer::kAttended)}});
   backend.linear({0, Linear::kRouter, hidden, router.get(), nullptr, Route{}, nullptr});
@@ -195,7 +196,7 @@ TEST_P(LatentTest, RandomMatricesOfKvUpAndOfExpertsGiveOutputsOfTheirSize) {
                    {Linear::kExpertDown, down.get()},
                    spec.activation,
                    nullptr,
-                   {&rig.rows(Buffer::kResidual), {norm.get()}},
+                   AddAndNorm{&rig.rows(Buffer::kResidual), {norm.get()}},
                    hidden});
   backend.end_step()->wait();
 

@@ -50,6 +50,15 @@ TEST_P(LinearTest, BaseMatchesAtAwkwardRowCounts) {
   }
 }
 
+// The inputs are in the model's type already, so rounding them loses nothing.
+TEST_P(LinearTest, NarrowInputsMatchAtAwkwardWidths) {
+  Rig rig(GetParam(), spec_of({.hidden = 296, .intermediate = 552}), {.may_narrow_inputs = true});
+  const WeightedAdapter adapter = rig.adapter(5);
+  for (const Linear linear : kLinears) {
+    for (const int rows : {1, 11, 13, 133}) check(rig, linear, {{rows, {adapter}}, {1, {}}});
+  }
+}
+
 TEST_P(LinearTest, OneAdapterOnAllRowsMatches) {
   Rig rig(GetParam(), spec_of());
   const WeightedAdapter adapter = rig.adapter(16);

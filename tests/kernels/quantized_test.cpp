@@ -50,7 +50,7 @@ class QuantizedTest : public DeviceTest {
 };
 
 TEST_P(QuantizedTest, EachCodingMatchesAtAwkwardRowCounts) {
-  for (const Coding coding : {kFp8, kInt8, kInt4}) {
+  for (const Coding coding : {kFp8, kInt8, kInt4, kFp4}) {
     SCOPED_TRACE(static_cast<int>(coding));
     Rig rig(GetParam(), spec_of(), all_in({{coding, 32}}));
     for (const Linear linear : kQuantizedLinears) {

@@ -9,6 +9,11 @@
 namespace lorafleet::kernels {
 namespace {
 
+double value_of_fp4(int code) {
+  const int exponent = code / 2 % 4;
+  return (code < 8 ? 1 : -1) * (exponent == 0 ? 0.5 * (code % 2) : std::ldexp(2 + code % 2, exponent - 2));
+}
+
 double value_of_fp8(int code) {
   const int exponent = code >> 3 & 15;
   const double size = exponent == 0 ? std::ldexp(code & 7, -9) : std::ldexp(8 + (code & 7), exponent - 10);
@@ -30,7 +35,7 @@ RandomQuantized::RandomQuantized(const PartFormat& part, int rows, int cols, uin
 void RandomQuantized::read(int64_t row, std::span<uint8_t> codes, std::span<float> scales,
                            std::span<uint8_t> zeros) const {
   const bool fp8 = format.coding == Coding::kFp8;
-  const int count = format.coding == Coding::kInt4 ? 16 : 256;
+  const int count = 1 << bits_of(format.coding);
   uint64_t next = scramble(key_ + row);
   for (uint8_t& code : codes) {
     code = scramble(next++) % count;
@@ -40,7 +45,7 @@ void RandomQuantized::read(int64_t row, std::span<uint8_t> codes, std::span<floa
   for (int group = 0; group < groups(); ++group) {
     scales[group] =
         (0.25F + 1.5F * draw_uniform(next++, 0)) / deviation / std::sqrt(static_cast<float>(cols_));
-    zeros[group] = fp8 ? 0 : scramble(next++) % count;
+    zeros[group] = fp8 || format.coding == Coding::kFp4 ? 0 : scramble(next++) % count;
   }
 }
 
@@ -58,8 +63,9 @@ Table RandomQuantized::part_weights() const {
     for (int col = 0; col < cols_; ++col) {
       const int code = codes[in - cols_ + col];
       const int group = group_of(in - cols_ + col);
-      weights.row(row)[col] =
-          scales[group] * (format.coding == Coding::kFp8 ? value_of_fp8(code) : code - zeros[group]);
+      weights.row(row)[col] = scales[group] * (format.coding == Coding::kFp8   ? value_of_fp8(code)
+                                               : format.coding == Coding::kFp4 ? value_of_fp4(code)
+                                                                               : code - zeros[group]);
     }
   }
   return weights;

@@ -12,25 +12,38 @@ using model::Linear;
 using model::NormSite;
 
 // Both tables follow model::kLinears.
-Buffer input_of(Linear linear) {
+namespace {
+
+// What a linear layer reads, and what it writes.
+std::pair<Buffer, Buffer> buffers_of(Linear linear) {
   using enum Buffer;
-  constexpr std::array<Buffer, model::kLinearCount> kInputs = {
-      kHidden,  kAttended, kHidden, kActivated,       kSelected, kHidden, kQueryLatent,
-      kQueries, kHidden,   kHidden, kSharedActivated, kHidden,   kHidden};
-  return kInputs[model::kLinearPlaces[static_cast<int>(linear)]];
+  static const std::map<Linear, std::pair<Buffer, Buffer>> buffers = {
+      {Linear::kQkv, {kHidden, kQueries}},
+      {Linear::kOutput, {kAttended, kHidden}},
+      {Linear::kGateUp, {kHidden, kActivated}},
+      {Linear::kDown, {kActivated, kHidden}},
+      {Linear::kHead, {kSelected, kLogits}},
+      {Linear::kLatents, {kHidden, kQueryLatent}},
+      {Linear::kQuery, {kQueryLatent, kQueries}},
+      {Linear::kKvUp, {kQueries, kAttended}},
+      {Linear::kRouter, {kHidden, kNone}},
+      {Linear::kSharedGateUp, {kHidden, kSharedActivated}},
+      {Linear::kSharedDown, {kSharedActivated, kShared}},
+      {Linear::kExpertGateUp, {kHidden, kNone}},
+      {Linear::kExpertDown, {kHidden, kHidden}},
+  };
+  return buffers.at(linear);
 }
+
+}  // namespace
+
+Buffer input_of(Linear linear) { return buffers_of(linear).first; }
 
 Buffer input_of(const model::ModelSpec& spec, Linear linear) {
   return linear == Linear::kQuery && spec.latent.query_rank == 0 ? Buffer::kHidden : input_of(linear);
 }
 
-Buffer output_of(Linear linear) {
-  using enum Buffer;
-  constexpr std::array<Buffer, model::kLinearCount> kOutputs = {
-      kQueries,  kHidden, kActivated,       kHidden, kLogits, kQueryLatent, kQueries,
-      kAttended, kNone,   kSharedActivated, kShared, kNone,   kHidden};
-  return kOutputs[model::kLinearPlaces[static_cast<int>(linear)]];
-}
+Buffer output_of(Linear linear) { return buffers_of(linear).second; }
 
 void Reference::add_adapter(const ResidentAdapter* adapter, std::vector<LoraWeights> weights) {
   adapters_[adapter] = std::move(weights);

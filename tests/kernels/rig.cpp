@@ -87,7 +87,8 @@ Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
                            options.collectives,
                            options.tp_rank.index,
                            {is_on("LORAFLEET_CUDA_GRAPHS"), is_on("LORAFLEET_CUDA_EARLY_STARTS"),
-                            is_on("LORAFLEET_CUDA_SIDE_STREAM")}};
+                            is_on("LORAFLEET_CUDA_SIDE_STREAM")},
+                           options.may_narrow_inputs};
   backend_ = device.processor == Processor::kCuda ? make_cuda_backend(setup) : make_cpu_backend(setup);
   const auto add_buffer = [&](Buffer buffer, RowsKind kind, int cols) {
     rows_[buffer] = cols > 0 ? backend_->make_rows(kind, cols) : nullptr;
@@ -220,7 +221,8 @@ void Rig::linear(const Batch& batch, int layer, Linear linear) {
 
 AttentionArgs Rig::attention_of(int layer, const Rows* queries, Rows* out) const {
   const model::LayerSpec& own = spec_.layers[layer];
-  return {cache_layout(spec_).places[layer], own.window, own.attention_scale, queries, out};
+  return {cache_layout(rank_spec(spec_, options_.tp_rank)).places[layer], own.window, own.attention_scale,
+          queries, out};
 }
 
 // Attention follows its linear layers, and the experts run as their last.

@@ -99,7 +99,7 @@ Epilogue Rig::make_epilogue(int layer, Linear linear, LinearWeights& weights) {
       norm = draw_norm(size, model::NormKind::kRms);
     return norm_at(spec_, layer, site, upload(norm.weight));
   };
-  const model::CachePlace cache = cache_layout(spec_).places[layer];
+  const model::CachePlace cache = cache_layout(rank_spec(spec_, options_.tp_rank)).places[layer];
   switch (linear) {
     case Linear::kHead:
       return StoreLogits{};

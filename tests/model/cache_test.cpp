@@ -10,7 +10,7 @@ namespace {
 
 // Every `period`-th layer sees all positions, and the others 512.
 CacheLayout alternating_layout(int layers, int period) {
-  ModelSpec spec;
+  ModelSpec spec{.kv_heads = 1, .head_dim = 8};
   for (int layer = 1; layer <= layers; ++layer)
     spec.layers.push_back({.window = layer % period == 0 ? 0 : 512});
   CacheLayout layout = cache_layout(spec);
@@ -38,6 +38,15 @@ TEST(CacheLayout, GroupsLeaveAtMostASixteenthOfTheirPagesUnused) {
       EXPECT_LE(16 * (std::ssize(layout.windows) * layout.layers_per_page - layers), layers);
     }
   }
+}
+
+TEST(CacheLayout, APageHoldsMoreOfTheSmallerLayersAndNoneThatSharesAnothers) {
+  ModelSpec spec{.kv_heads = 1, .head_dim = 8, .attention = {.wide_heads = {1, 16}}};
+  spec.layers = {{.window = 4}, {.window = 4}, {.wide_heads = true}, {.window = 4, .kv_source = 1}};
+  const CacheLayout layout = cache_layout(spec);
+  EXPECT_THAT(layout.windows, testing::ElementsAre(4, 0));
+  EXPECT_EQ(layout.layers_per_page * layout.layer_elements, 32);
+  EXPECT_EQ(std::pair(layout.places[3].group, layout.places[3].layer), std::pair(0, 1));
 }
 
 }  // namespace

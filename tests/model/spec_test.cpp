@@ -16,7 +16,14 @@ std::string refusal_of(const std::string& config) {
 
 TEST(Spec, RefusesByNameWhatItCannotCompute) {
   const std::vector<std::array<std::string, 3>> cases = {
-      {"gemma2", R"("architectures": ["Gemma2ForCausalLM"])", "Gemma2ForCausalLM"},
+      {"nemotron_h", R"("architectures": ["NemotronHForCausalLM"])", "NemotronHForCausalLM"},
+      {"granitemoehybrid", R"("layer_types": ["mamba", "attention"])", "mamba"},
+      {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {"gemma3_text", R"("final_logit_softcapping": 30)", "final_logit_softcapping"},
+      {"gemma4_text", R"("per_layer_config": {"1": {"intermediate_size": 24}})", "per_layer_config"},
+      {"gpt_oss", R"("swiglu_limit": 10)", "swiglu_limit"},
+      {"qwen3_5_text", R"("output_gate_type": "sigmoid")", "output_gate_type"},
+      {"qwen3_5", "", "text_config"},
       {"mamba", "", R"("mamba" is not supported; these are: llama)"},
       {"llama", R"("architectures": ["LlamaForSequenceClassification"])", "LlamaForSequenceClassification"},
       {"llama", R"("quantization_config": {"quant_method": "hqq"})", "hqq"},

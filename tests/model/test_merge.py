@@ -22,8 +22,9 @@ from tests.harness.adapters import (
     edit_tensors,
     vocab_of,
 )
-from tests.harness.checkpoints import RECIPES, random_prompt
+from tests.harness.checkpoints import random_prompt
 from tests.harness.oracle import FLOAT32_TOLERANCE, MIN_EFFECT, with_adapters
+from tests.harness.recipes import RECIPES
 from tests.harness.tokenizer import VOCAB_SIZE
 from tests.model.conftest import BIN_DIR
 

@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from tests.harness.adapters import edit_tensors
-from tests.harness.checkpoints import EXPERT_RECIPES, random_prompt, save_checkpoint
+from tests.harness.checkpoints import random_prompt, save_checkpoint
 from tests.harness.client import BASE, request
 from tests.harness.experts import (
     DOWN,
@@ -25,6 +25,7 @@ from tests.harness.experts import (
 )
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
+from tests.harness.recipes import EXPERT_RECIPES
 from tests.harness.tokenizer import save_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:::peft")

@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from tests.harness.checkpoints import LONG_ROPE_ABOVE, RECIPES, random_prompt
+from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, request
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
+from tests.harness.recipes import LONG_ROPE_ABOVE, RECIPES
 
 STEP_ROWS = 40
 SMALL_STEPS_AND_PAGES = ("--max-step-rows", STEP_ROWS, "--page-tokens", 16)

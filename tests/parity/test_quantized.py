@@ -9,7 +9,7 @@ from tests.harness.checkpoints import random_prompt, save_checkpoint
 from tests.harness.client import BASE, request
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
-from tests.harness.quantized import FORMATS, quantize
+from tests.harness.quantized import FORMATS, quantize, quantize_mxfp4
 
 GENERATED = 12
 BATCH = [("lora", 33), (BASE, 40), ("dora", 27)]
@@ -82,3 +82,26 @@ def test_float_layers_lie_beside_quantized_ones_and_the_head_may_be_quantized(ch
 @pytest.mark.parametrize(("family", "name"), [("phi3", "fp8-block"), ("phi3", "awq"), ("gpt2", "gptq")])
 def test_a_fused_tensor_is_cut_into_its_modules(family, name, check):
     check(family, name, (2,))
+
+
+# Four ranks cut the blocks.
+@pytest.mark.filterwarnings("ignore:::peft")
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_mxfp4_experts_stay_packed_and_take_adapters(
+    ranks, dtype, on_device, device, gpus, checkpoints, adapters, launcher, tmp_path
+):
+    if device != "cpu" and gpus < ranks:
+        pytest.skip(f"needs {ranks} GPUs")
+    checkpoint = checkpoints("gpt-oss")
+    quantized = quantize_mxfp4(checkpoint, tmp_path)
+    adapter = adapters(
+        checkpoint, "experts", 5, [], target_parameters=["experts.gate_up_proj", "experts.down_proj"]
+    )
+    server = launcher.serve(quantized.folder, *on_device, "--tp", ranks, *adapter_flags(adapter))
+    base, adapted = server.complete_together(
+        [request(random_prompt(60), name, GENERATED) for name in (BASE, adapter.name)]
+    )
+    oracle = Oracle(quantized.dequantized)
+    oracle.check(base, {}, dtype)
+    oracle.check(adapted, {adapter: 1}, dtype)
+    assert "MXFP4" in server.process.log()

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from tests.harness.adapters import BIAS_VARIANTS, GPT2_VARIANTS, VARIANTS, vocab_of
-from tests.harness.checkpoints import RECIPES, random_prompt
+from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, request, wait_for
 from tests.harness.groups import Fleet, save_divisible
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
+from tests.harness.recipes import RECIPES
 from tests.harness.tokenizer import VOCAB_SIZE
 
 # PEFT warns of every adapter on a tied head, and of every saved embedding.

@@ -2,17 +2,20 @@
 
 import functools
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.harness.adapters import edit_json
 from tests.harness.checkpoints import random_prompt, save_checkpoint
 from tests.harness.client import BASE, request
-from tests.harness.experts import DOWN, GATE_UP, ROUTER
+from tests.harness.experts import ROUTER
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
 from tests.harness.quantized import FORMATS, quantize
+from tests.harness.recipes import VARIED_RECIPES
 
 pytestmark = pytest.mark.filterwarnings("ignore:::peft")
 
@@ -34,8 +37,20 @@ CHANGES = {
     "qwen3_moe": {"head_dim": 32, "mlp_only_layers": []},
     "deepseek_v2": {"v_head_dim": 32},
     "deepseek_v3": {"v_head_dim": 32, "first_k_dense_replace": 0},
+    "qwen3_5_text": {"linear_value_head_dim": 32},
+    "qwen3_next": {"linear_value_head_dim": 32, "mlp_only_layers": []},
+    "granitemoehybrid": {"shared_intermediate_size": 128},
+    "gemma4_text": {"global_head_dim": 64},
 }
 GPT2 = {"n_layer": 1, "n_embd": 128, "n_head": 4}
+# By family, its first recipe.
+VARIED = {
+    recipe.model_type: name
+    for name, recipe in reversed(VARIED_RECIPES.items())
+    if recipe.model_type != "llama"
+} | {"gemma4_text": "gemma4-moe"}
+# transformers knows them only by this other name.
+STAND_INS = {"kimi_k2": "deepseek_v3"}
 
 
 def table():
@@ -48,26 +63,38 @@ def table():
         for column_index, (column, cell) in enumerate(zip(columns, cells, strict=True)):
             if cell:
                 turns = row_index, (row_index + column_index) % 2 + 1
+                # These families' formats take turns in `make test`.
+                waits = family in VARIED | STAND_INS and column_index not in (
+                    0,
+                    1 + row_index % (len(columns) - 1),
+                )
                 yield pytest.param(
-                    family, column, set(cell.split()), *turns, id=f"{family}-{column.strip('-')}"
+                    family,
+                    column,
+                    set(cell.split()),
+                    *turns,
+                    id=f"{family}-{column.strip('-')}",
+                    marks=[pytest.mark.slow] * waits,
                 )
 
 
-def variants_for(family):
+def variants_for(family, letters):
     """The arguments of save_adapter for each adapter, under the letters that it covers."""
     attention = {"gpt2": ["c_attn"], "phi3": ["qkv_proj"]}.get(family, ["q_proj", "v_proj"])
-    if family.startswith("deepseek"):
+    if family.startswith(("deepseek", "glm4_moe_lite")):
         attention = ["kv_a_proj_with_mqa", "kv_b_proj"]
     output, norm, embedding = (
         ("attn.c_proj", "ln_2", "wte")
         if family == "gpt2"
         else ("o_proj", "post_attention_layernorm", "embed_tokens")
     )
+    mlp = {"gpt2": "c_fc", "granitemoehybrid": "input_linear"}.get(family, "down_proj")
     plain = {"targets": [*attention, output, embedding, "lm_head"], "use_rslora": True}
-    if family in ("mixtral", "qwen3_moe", "deepseek_v2", "deepseek_v3"):
-        first = {"LTE": plain | {"target_parameters": [GATE_UP, DOWN, ROUTER]}}
+    if "E" in letters:
+        router = "router.weight" if family in ("gpt_oss", "granitemoe") else ROUTER
+        first = {"LTE": plain | {"target_parameters": ["experts.gate_up_proj", "experts.down_proj", router]}}
     else:
-        first = {"LT": plain | {"targets": [*plain["targets"], "c_fc" if family == "gpt2" else "down_proj"]}}
+        first = {"LT": plain | {"targets": [*plain["targets"], mlp]}}
     return first | {
         "DS": {"targets": attention, "use_dora": True, "modules_to_save": [output, norm]},
         "B": {"targets": [*attention, output], "lora_bias": True},
@@ -79,7 +106,11 @@ def small_checkpoints(tmp_path_factory):
     @functools.cache
     def checkpoint(family):
         changes = GPT2 if family == "gpt2" else SMALL | CHANGES.get(family, {})
-        return save_checkpoint(family.replace("_", "-"), tmp_path_factory.mktemp(family), **changes)
+        if family in VARIED:
+            changes.pop("num_hidden_layers")
+        return save_checkpoint(
+            VARIED.get(family, family.replace("_", "-")), tmp_path_factory.mktemp(family), **changes
+        )
 
     return checkpoint
 
@@ -88,8 +119,8 @@ def small_checkpoints(tmp_path_factory):
 def test_a_cell_equals_the_oracle(
     family, column, letters, turn, ranks, device, gpus, small_checkpoints, adapters, launcher, tmp_path
 ):
-    served = scored = checkpoint = small_checkpoints(family)
-    variants = variants_for(family)
+    served = scored = checkpoint = small_checkpoints(STAND_INS.get(family, family))
+    variants = variants_for(STAND_INS.get(family, family), letters)
     assert set("".join(variants)) == letters
     folders = [adapters(checkpoint, name, **options) for name, options in variants.items()]
     dtype = "float32" if device == "cpu" else "bfloat16"
@@ -112,6 +143,9 @@ def test_a_cell_equals_the_oracle(
         quantized = quantize(checkpoint, names[turn % len(names)], tmp_path)
         served, scored = quantized.folder, quantized.dequantized
         flags += quantized.flags
+    if family in STAND_INS:
+        served = shutil.copytree(served, tmp_path / family)
+        edit_json(served / "config.json", lambda config: config.update(model_type=family))
 
     bodies = [request(random_prompt(20, seed), name, 3) for seed, name in enumerate([BASE, *variants])]
     completions = launcher.serve(served, *flags).complete_together(bodies)

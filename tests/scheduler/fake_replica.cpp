@@ -11,6 +11,7 @@ FakeReplica::FakeReplica(const Capacity& capacity, int steps_in_flight)
     : worker(capacity.replica),
       batcher_(capacity, {.steps_in_flight = steps_in_flight, .overdue = std::chrono::milliseconds(100)}) {
   worker.windows = capacity.windows;
+  worker.state_pages = capacity.state_pages;
 }
 
 void FakeReplica::add(Request request) {
@@ -77,6 +78,12 @@ bool FakeReplica::end_copy() {
 bool FakeReplica::end_compilation() {
   if (worker.compilations().empty()) return false;
   receive(worker.end_compilation());
+  return true;
+}
+
+bool FakeReplica::end_mask() {
+  if (worker.late_masks() == 0) return false;
+  receive(worker.end_mask());
   return true;
 }
 

@@ -28,6 +28,7 @@ class FakeReplica {
   bool end_step();
   bool end_copy();
   bool end_compilation();
+  bool end_mask();
   void run_until_idle();  // Leaves constraints uncompiled.
 
   FakeWorker worker;

@@ -124,6 +124,21 @@ void FakeWorker::take_step(messages::Step step) {
   steps_.push_back(std::move(step));
 }
 
+// Each page of the state holds a hash of all that went before.
+void FakeWorker::advance_state(Slot& slot, const messages::Run& run, uint64_t adapters) {
+  const auto hash_before = [&](int index, int end) {
+    uint64_t hash = mix(adapters + slot.opening.sampling.seed, index);
+    for (const model::Token token : std::span(slot.opening.tokens).first(end)) hash = mix(hash, token);
+    return hash;
+  };
+  for (int index = 0; index < state_pages; ++index) {
+    std::array<uint64_t, 16>& page = pool_.at(slot.pages.at(static_cast<int>(windows.size())).at(index));
+    require(run.position == 0 || page[0] == hash_before(index, run.position),
+            "a run does not start where its state is");
+    page.fill(hash_before(index, run.position + run.rows));
+  }
+}
+
 messages::RunResult FakeWorker::compute(const messages::Run& run, uint64_t adapters) {
   Slot& slot = slots_.at(run.slot);
   std::vector<model::Token>& tokens = slot.opening.tokens;
@@ -142,6 +157,7 @@ messages::RunResult FakeWorker::compute(const messages::Run& run, uint64_t adapt
       require(cell(group, at) == kv_at(group, at), "a page within a row's window has been reused");
   }
 
+  advance_state(slot, run, adapters);
   messages::RunResult result{.incarnation = run.incarnation};
   const int scored_end = end - run.drawn_rows;
   for (int at = scored_end - run.scored_rows; at < scored_end; ++at)

@@ -55,6 +55,7 @@ class FakeWorker {
 
   std::set<std::string> unloadable;
   std::vector<int> windows = {0};  // Of the cache groups.
+  int state_pages = 0;
 
  private:
   struct Slot {
@@ -71,6 +72,7 @@ class FakeWorker {
   void take_step(messages::Step step);
   messages::RunResult compute(const messages::Run& run, uint64_t adapters);
 
+  void advance_state(Slot& slot, const messages::Run& run, uint64_t adapters);
   bool sits_out(Slot& slot, const messages::Run& run);
 
   messages::Register limits_;

@@ -126,13 +126,28 @@ TEST(CallParserTest, OnlyOneCallOrOnlyAtTheStart) {
   expect({.only_at_start = true}, "a" + std::string(kCall), {"a" + std::string(kCall)});
 }
 
+TEST(CallParserTest, GemmasArgumentsBecomeJson) {
+  expect(
+      kGemma,
+      R"(<|tool_call>call:f{a:<|"|>x, "y": {z}<|"|>,b c:{d:[1,None,{}],e:[]}, f: -2.5 }<tool_call|><|tool_call>call:g{}<tool_call|>)",
+      {"",
+       {{"f", R"({"a": "x, \"y\": {z}", "b c": {"d": [1, null, {}], "e": []}, "f": -2.5})"}, {"g", "{}"}}});
+}
+
+TEST(CallParserTest, AGlmCallMayHaveNoArguments) {
+  expect(kGlm,
+         "So.<tool_call>f</tool_call><tool_call>g\n<arg_key>a</arg_key>\n<arg_value>\nx</arg_value>\n</"
+         "tool_call>",
+         {"So.", {{"f", "{}"}, {"g", R"({"a": "\nx"})"}}});
+}
+
 TEST(CallParserTest, ATemplateTellsItsFormat) {
   EXPECT_EQ(call_format_of("<tool_call>{{ call | tojson }}"), kHermes);
   EXPECT_EQ(call_format_of("Environment: ipython \"parameters\": "), kLlama3);
   EXPECT_EQ(call_format_of("[TOOL_CALLS] ["), kMistral);
   EXPECT_EQ(call_format_of("[TOOL_CALLS]{{ name }}[ARGS]"), kMistralNamed);
   EXPECT_EQ(call_format_of("<tool_call><function={{ name }}>"), kQwenXml);
-  EXPECT_EQ(call_format_of("<tool_call>{{ name }}<arg_key>"), std::nullopt);
+  EXPECT_EQ(call_format_of("<tool_call>{{ name }}<arg_key>"), kGlm);
   EXPECT_EQ(call_format_of("{{ messages }}"), std::nullopt);
 }
 

@@ -71,7 +71,8 @@ std::vector<std::string> spell_tokens(const Tokenizer& tokenizer) {
   std::vector<std::string> tokens(tokenizer.vocabulary_size());
   for (int32_t id = 0; id < std::ssize(tokens); ++id) {
     const std::string_view bytes = tokenizer.token_bytes(id);
-    if (bytes.size() <= kMaxTokenBytes && (!tokenizer.is_special(id) || is_marker(bytes))) tokens[id] = bytes;
+    if (bytes.size() <= kMaxTokenBytes && (!tokenizer.is_special(id) || is_marker(tokenizer, bytes)))
+      tokens[id] = bytes;
   }
   return tokens;
 }

@@ -10,6 +10,7 @@
 #include "text/constraints/grammar.h"
 #include "text/constraints/number_rules.h"
 #include "text/constraints/schema_screen.h"
+#include "text/tools/call_format.h"
 
 namespace lorafleet::text {
 namespace {
@@ -130,13 +131,16 @@ std::string ValueRules::constant(const Json& value) const {
     std::string inside;
     for (const auto& [key, member] : value.items()) {
       if (!inside.empty()) inside += punctuation(',') + " ";
-      if (value.is_object()) inside += fmt::format("{} {} {} ", constant(key), gap(), punctuation(':'));
+      if (value.is_object()) inside += fmt::format("{} {} {} ", named_key(key), gap(), punctuation(':'));
       inside += constant(member) + " " + gap() + " ";
     }
     return fmt::format(
         value.is_object() ? fmt::runtime(R"("{{" {} {}"}}")") : fmt::runtime(R"("[" {} {}"]")"), gap(),
         inside);
   }
+  if (notation_ == Notation::kGemma && value.is_string())
+    return literal(fmt::format("{0}{1}{0}", kGemmaQuote, value.get<std::string>()));
+  if (notation_ == Notation::kGemma && value.is_null()) return either({literal("null"), literal("None")});
   std::set<std::string> spellings = {literal(value.dump()),
                                      literal(value.dump(-1, ' ', /*ensure_ascii=*/true))};
   if (notation_ == Notation::kPython && !value.is_number()) {
@@ -163,6 +167,8 @@ std::string ValueRules::value(const Json& schema) {
   if (type == "boolean") return ebnf_.rule(constant(true) + " | " + constant(false));
   if (type == "null") return constant(nullptr);
   if (type != "string") return any_value();
+  if (notation_ == Notation::kGemma)
+    return ebnf_.rule(literal(kGemmaQuote) + " " + strings_.raw(schema, kGemmaQuote));
   const std::string quoted = strings_.quoted(schema, '"');
   return ebnf_.rule(notation_ == Notation::kPython ? quoted + " | " + strings_.quoted(schema, '\'') : quoted);
 }
@@ -211,7 +217,16 @@ std::string ValueRules::array(const Json& schema) {
   return ebnf_.rule(fmt::format(R"("[" {} {})", gap(), rest));
 }
 
+std::string ValueRules::named_key(const std::string& name) const {
+  return notation_ == Notation::kGemma ? literal(name) : constant(name);
+}
+
+// In Gemma's notation it includes the colon.
 std::string ValueRules::other_key(const Json& schema, const StringRules::Names& taken) {
+  if (notation_ == Notation::kGemma) {
+    const CharSet later = ~(CharSet(0, 0x1F) | CharSet::of(":,{}[]<>"));
+    return strings_.word_except(taken, ~(~later | CharSet::of(" ")), later, ":");
+  }
   if (taken.empty() || schema != Json{{"type", "string"}}) return value(schema);
   const std::string quoted = strings_.quoted_except(taken, '"');
   return notation_ == Notation::kPython ? either({quoted, strings_.quoted_except(taken, '\'')}) : quoted;
@@ -221,13 +236,14 @@ std::string ValueRules::json_object(const Json& schema) {
   const auto member = [this](const std::string& key, const Json& of_value) {
     return fmt::format("{} {} {} {}", key, gap(), punctuation(':'), value(of_value));
   };
-  return object(schema, {R"("{")", gap(), punctuation(','), R"("}")",
-                         [&](const std::string& name, const Json& of_value) {
-                           return member(constant(name), of_value);
-                         },
-                         [&](const Json& key, const Json& of_value, const StringRules::Names& taken) {
-                           return member(other_key(key, taken), of_value);
-                         }});
+  return object(
+      schema,
+      {R"("{")", gap(), punctuation(','), R"("}")",
+       [&](const std::string& name, const Json& of_value) { return member(named_key(name), of_value); },
+       [&](const Json& key, const Json& of_value, const StringRules::Names& taken) {
+         const std::string any = other_key(key, taken);
+         return notation_ == Notation::kGemma ? any + " " + value(of_value) : member(any, of_value);
+       }});
 }
 
 std::string ValueRules::object(const Json& schema, const ObjectSyntax& syntax) {

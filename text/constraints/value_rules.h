@@ -1,4 +1,4 @@
-// The rules for a value under its screened schema, written as JSON or as a Python literal.
+// The rules for a value under its screened schema, written as JSON or in a notation close to it.
 #pragma once
 
 #include <deque>
@@ -12,6 +12,7 @@ enum class Notation : uint8_t {
   kJson,
   kFixedJson,  // One space after each comma and colon, and no other.
   kPython,     // JSON, and also single quotes, True, False and None.
+  kGemma,      // Bare keys, strings as they are between kGemmaQuote, and also None.
 };
 
 class ValueRules {
@@ -47,6 +48,7 @@ class ValueRules {
   std::string reference(const std::string& name);
   std::string any_value();
   std::string array(const Json& schema);
+  std::string named_key(const std::string& name) const;
   std::string other_key(const Json& schema, const StringRules::Names& taken);
   std::string json_object(const Json& schema);
 

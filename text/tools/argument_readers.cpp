@@ -4,8 +4,6 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "text/tools/call_format.h"
-
 namespace lorafleet::text {
 namespace {
 
@@ -24,24 +22,29 @@ void add_key(std::string_view key, std::string& json) {
 }  // namespace
 
 bool XmlArguments::take(char byte, std::string& json) {
-  if (state_ == State::kBetween && held_.empty() && (byte == ' ' || byte == '\n')) return false;
+  const bool awaits_mark = state_ == State::kBetween || state_ == State::kBeforeValue;
+  if (awaits_mark && held_.empty() && (byte == ' ' || byte == '\n')) return false;
   held_ += byte;
   if (state_ == State::kBetween) {
-    if (held_ == kXmlKeyOpening) {
+    if (held_ == marks_.key_opening) {
       held_.clear();
       state_ = State::kKey;
-    } else if (held_ == closing_ || (!closing_.starts_with(held_) && !kXmlKeyOpening.starts_with(held_))) {
+    } else if (held_ == closing_ ||
+               (!closing_.starts_with(held_) && !marks_.key_opening.starts_with(held_))) {
       json += '}';
       return true;
     }
-  } else if (state_ == State::kKey && byte == '>') {
-    key_ = held_.substr(0, held_.size() - 1);
+  } else if (state_ == State::kKey && held_.ends_with(marks_.key_closing)) {
+    key_ = held_.substr(0, held_.size() - marks_.key_closing.size());
+    held_.clear();
+    state_ = marks_.value_opening.empty() ? State::kValue : State::kBeforeValue;
+  } else if (state_ == State::kBeforeValue && held_.size() == marks_.value_opening.size()) {
     held_.clear();
     state_ = State::kValue;
-  } else if (state_ == State::kValue && held_.ends_with(kXmlValueClosing)) {
-    std::string_view value = std::string_view(held_).substr(0, held_.size() - kXmlValueClosing.size());
-    if (value.starts_with('\n')) value.remove_prefix(1);
-    if (value.ends_with('\n')) value.remove_suffix(1);
+  } else if (state_ == State::kValue && held_.ends_with(marks_.value_closing)) {
+    std::string_view value = std::string_view(held_).substr(0, held_.size() - marks_.value_closing.size());
+    if (value.starts_with(marks_.padding)) value.remove_prefix(marks_.padding.size());
+    if (value.ends_with(marks_.padding)) value.remove_suffix(marks_.padding.size());
     add_key(key_, json);
     json += json_of(value);
     held_.clear();
@@ -57,6 +60,30 @@ std::string XmlArguments::json_of(std::string_view value) const {
                            ? !known->second || constant != "null"
                            : value.starts_with('"') || !nlohmann::ordered_json::accept(constant);
   return is_text ? quoted_json(value) : std::string(constant);
+}
+
+bool GemmaArguments::take(char byte, std::string& json) {
+  if (!in_string_ && held_.empty() && std::isspace(static_cast<unsigned char>(byte)) != 0) return false;
+  held_ += byte;
+  if (held_.ends_with(kGemmaQuote)) {
+    held_.resize(held_.size() - kGemmaQuote.size());
+    in_string_ = !in_string_;
+    if (!in_string_ && !in_key_) json += quoted_json(std::exchange(held_, {}));
+    return false;
+  }
+  if (in_string_ || std::string_view(in_key_ ? ":}" : ",{}[]").find(byte) == std::string_view::npos)
+    return false;
+
+  const std::string word = std::exchange(held_, {});
+  const std::string_view before =
+      std::string_view(word).substr(0, word.find_last_not_of(" \n\r\t", word.size() - 2) + 1);
+  if (word.size() > 1) json += byte == ':' ? quoted_json(before) : std::string(as_json_constant(before));
+  json += byte;
+  if (byte == ':' || byte == ',') json += ' ';
+  if (byte == '{' || byte == '[') open_ += byte;
+  if (byte == '}' || byte == ']') open_.pop_back();
+  in_key_ = open_.ends_with('{') && (byte == '{' || byte == ',');
+  return open_.empty();
 }
 
 bool PythonArguments::take(char byte, std::string& json) {

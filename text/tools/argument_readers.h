@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "text/tools/call_format.h"
+
 namespace lorafleet::text {
 
 using TextKeys =
@@ -16,20 +18,33 @@ using TextKeys =
 class XmlArguments {
  public:
   // A value of another key than these is a string too, unless it reads as JSON or as Python's constants.
-  XmlArguments(std::string_view closing, const TextKeys& text_keys)
-      : closing_(closing), text_keys_(&text_keys) {}
+  XmlArguments(const CallSpelling& spelling, const TextKeys& text_keys)
+      : closing_(spelling.call_closing), marks_(spelling.xml), text_keys_(&text_keys) {}
 
   bool take(char byte, std::string& json);
 
  private:
-  enum class State : uint8_t { kBetween, kKey, kValue };
+  enum class State : uint8_t { kBetween, kKey, kBeforeValue, kValue };
 
   std::string json_of(std::string_view value) const;
 
   std::string_view closing_;
+  XmlMarks marks_;
   const TextKeys* text_keys_;
   State state_ = State::kBetween;
   std::string key_;
+  std::string held_;
+};
+
+// JSON, but with bare keys, and with strings that stand as they are between kGemmaQuote.
+class GemmaArguments {
+ public:
+  bool take(char byte, std::string& json);
+
+ private:
+  bool in_string_ = false;
+  std::string open_ = "{";  // The brackets that have not been closed.
+  bool in_key_ = true;
   std::string held_;
 };
 

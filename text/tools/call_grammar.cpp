@@ -102,6 +102,12 @@ Json answer_or_calls(const Json& answer, const CallOptions& calls) {
   return any_of_formats({answer, only_calls(calls)});
 }
 
+Json as_answer(const std::optional<Thinking>& thinking, const Json& format) {
+  return thinking && thinking->format.always_opens_answer
+             ? in_order({fixed(thinking->format.answer_opening), format})
+             : format;
+}
+
 Json after_thinking(const Thinking& thinking, const Json& rest) {
   Formats block;
   if (!thinking.opened) block = {matching("\\n?"), fixed(thinking.format.opening)};

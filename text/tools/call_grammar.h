@@ -33,6 +33,9 @@ nlohmann::ordered_json text_or_calls(const CallOptions& calls, std::string_view 
 // `answer` is a constraint of any kind but a structural tag.
 nlohmann::ordered_json answer_format(GrammarKind kind, const std::string& answer);
 nlohmann::ordered_json answer_or_calls(const nlohmann::ordered_json& answer, const CallOptions& calls);
+// With what must come before an answer that is no call.
+nlohmann::ordered_json as_answer(const std::optional<Thinking>& thinking,
+                                 const nlohmann::ordered_json& format);
 nlohmann::ordered_json after_thinking(const Thinking& thinking, const nlohmann::ordered_json& rest);
 
 std::string structural_tag(const nlohmann::ordered_json& format);

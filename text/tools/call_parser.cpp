@@ -63,7 +63,8 @@ Match match_head(std::string_view head, const CallSpelling& spelling, std::strin
     if (match == Match::kSoFar) return match;
     if (match == Match::kWhole) take_name(head);
   }
-  return take_word(head, spelling.after_name);
+  if (spelling.numbered) name = name.substr(0, name.rfind(':'));
+  return take_word(head, spelling.after_name.empty() ? "<" : spelling.after_name);
 }
 
 std::optional<std::string> decoded_string(const std::string& json) {
@@ -214,11 +215,12 @@ void CallParser::begin_arguments() {
   draft_.arguments = "{";
   if (!announce()) return give_up();
   state_ = State::kOtherArguments;
+  if (spelling_.body == CallBody::kGemma) draft_.reader = GemmaArguments();
   if (spelling_.body != CallBody::kXml) return;
   static const TextKeys none;
   const auto keys = syntax_.text_parameters.find(draft_.name);
-  draft_.reader =
-      XmlArguments(spelling_.call_closing, keys == syntax_.text_parameters.end() ? none : keys->second);
+  draft_.reader = XmlArguments(spelling_, keys == syntax_.text_parameters.end() ? none : keys->second);
+  if (spelling_.after_name.empty()) take('<');  // It ended the name.
 }
 
 bool CallParser::take_key(char byte) {

@@ -78,7 +78,7 @@ class CallParser {
     Member member = Member::kOther;
     std::string value;  // The head, key or value so far.
     ValueScan scan;
-    std::variant<PythonArguments, XmlArguments> reader;
+    std::variant<PythonArguments, XmlArguments, GemmaArguments> reader;
   };
 
   // Those that return a bool return whether they have used the byte.

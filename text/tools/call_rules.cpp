@@ -19,7 +19,9 @@ class CallRules {
       : format_(format),
         spelling_(spelling_of(format["spelling"].get<CallFormat>())),
         values_(ebnf_, format["definitions"],
-                spelling_.body == CallBody::kPython ? Notation::kPython : Notation::kJson) {}
+                spelling_.body == CallBody::kPython  ? Notation::kPython
+                : spelling_.body == CallBody::kGemma ? Notation::kGemma
+                                                     : Notation::kJson) {}
 
   std::string grammar() {
     const bool several = format_["only_one"] == false;
@@ -32,7 +34,8 @@ class CallRules {
     if (several && !spelling_.one_per_section)
       section += fmt::format(" ({} {} {})*", literal(spelling_.separator), kSmallGap, call);
     section = ebnf_.rule(section + part(spelling_.closing));
-    const std::string lead = fmt::format("{} {} ", part(spelling_.list_opening), kSmallGap);
+    const std::string lead =
+        fmt::format("{} {} ", part(spelling_.list_opening), spelling_.ends_reply ? "" : kSmallGap);
     if (format_["whole"] == false) return ebnf_.text(lead + section);
 
     // With no opening there is no gap either: a line end would rule out an answer, and so force a call.
@@ -55,6 +58,10 @@ class CallRules {
     std::string head = either(literals);
     if (!spelling_.id_marker.empty())
       head += fmt::format(" ({} [a-zA-Z0-9]{{9}})?", literal(spelling_.id_marker));
+    if (spelling_.numbered) head += R"( ":" [0-9]{1,6})";
+    if (spelling_.gap_after_name) head += R"( " "?)";
+    // Its `after_name` opens the object.
+    if (spelling_.body == CallBody::kGemma) return head + " " + values_.value(arguments);
     return fmt::format("{} {} {}", head, literal(spelling_.after_name),
                        spelling_.body == CallBody::kJson ? kSmallGap + (" " + values_.value(arguments))
                                                          : members(arguments));
@@ -87,31 +94,31 @@ class CallRules {
     }
     if (!arguments.contains("properties")) return members(any_object());
     const bool is_xml = spelling_.body == CallBody::kXml;
-    const std::string_view after_key = is_xml ? ">\n" : "=";
+    const XmlMarks& marks = spelling_.xml;
+    const std::string after_key = is_xml ? fmt::format("{}{}", marks.key_closing, marks.padding) : "=";
     const auto member = [&](const std::string& key, const Json& value) {
-      return is_xml ? fmt::format("{} {} {}", literal(kXmlKeyOpening), key, xml_value(value))
+      return is_xml ? fmt::format("{} {}{} {}", literal(marks.key_opening), key, part(marks.value_opening),
+                                  xml_value(value))
                     : key + " " + values_.value(value);
     };
     const CharSet letters = CharSet('a', 'z') | CharSet('A', 'Z') | CharSet('_', '_') | CharSet(0xC0, 0xD7FF);
     const CharSet later = is_xml ? ~(CharSet(0, 0x1F) | CharSet::of("<>")) : letters | CharSet('0', '9');
     return values_.object(
-        arguments, {kNothing, kSmallGap, is_xml ? kNothing : values_.punctuation(','),
-                    literal(is_xml ? spelling_.call_closing : ")"),
-                    [&](const std::string& name, const Json& value) {
-                      return member(literal(name + std::string(after_key)), value);
-                    },
-                    [&](const Json& /*key*/, const Json& value, const StringRules::Names& taken) {
-                      return member(
-                          values_.strings().word_except(taken, is_xml ? later : letters, later, after_key),
-                          value);
-                    }});
+        arguments,
+        {kNothing, kSmallGap, is_xml ? kNothing : values_.punctuation(','),
+         literal(is_xml ? spelling_.call_closing : ")"),
+         [&](const std::string& name, const Json& value) { return member(literal(name + after_key), value); },
+         [&](const Json& /*key*/, const Json& value, const StringRules::Names& taken) {
+           return member(values_.strings().word_except(taken, is_xml ? later : letters, later, after_key),
+                         value);
+         }});
   }
 
   // A string stands as it is. Templates write other values as JSON, or as Python prints them.
   std::string xml_value(const Json& of_value, int depth = 0) {
     constexpr int kMaxBranchDepth = 8;
     const Json& schema = resolved(of_value);
-    const std::string end = fmt::format("\n{}", kXmlValueClosing);
+    const std::string end = fmt::format("{}{}", spelling_.xml.padding, spelling_.xml.value_closing);
     if (schema.empty() || depth > kMaxBranchDepth) return values_.strings().raw(Json::object(), end);
     if (schema.value("type", "") == "string") return values_.strings().raw(schema, end);
     std::vector<std::string> choices;

@@ -33,9 +33,10 @@ class ThinkingSplitter {
   std::string take_thought();  // What is new since the last call.
 
  private:
-  enum class State : uint8_t { kStart, kOpened, kThinking, kClosed, kAnswer };
+  enum class State : uint8_t { kStart, kOpened, kThinking, kClosed, kBeforeAnswer, kAnswer };
 
   void think();
+  std::string take_answer();
 
   ThinkingFormat format_;
   State state_;

@@ -101,6 +101,12 @@ std::string describe_layers(const model::ModelSpec& spec) {
                         std::ranges::count_if(spec.layers, &model::LayerSpec::has_experts), experts.active,
                         experts.shared_intermediate > 0 ? ", and a shared one" : "");
   }
+  if (spec.delta.used()) {
+    text += fmt::format("attention   gated delta nets in {} of {} layers\n",
+                        std::ranges::count(spec.layers, model::Mixer::kDeltaNet, &model::LayerSpec::mixer),
+                        spec.layer_count());
+  }
+  if (spec.multimodal) text += "inputs      text only: the towers for images and sound are not loaded\n";
   if (spec.latent.used())
     text += fmt::format("attention   latent: a token's KV is {} numbers a layer\n", spec.kv_elements());
   return text;
@@ -224,11 +230,14 @@ std::string describe_quantization(const model::ModelSpec& spec) {
 }
 
 std::string describe_pool(const model::PageLayout& layout, int pages) {
-  return fmt::format(
-      "{}: {} pages of {}, each {} tokens of KV{} or {} adapter tiles",
-      format_bytes(pages * layout.page_bytes()), pages, format_bytes(layout.page_bytes()), layout.page_tokens,
-      layout.cache_groups > 1 ? fmt::format(" for one of {} cache groups", layout.cache_groups) : "",
-      layout.tiles_per_page);
+  const int kv_groups = layout.kv_groups();
+  const std::string state =
+      layout.state_pages == 0 ? "" : fmt::format("; a request's state takes {} pages", layout.state_pages);
+  return fmt::format("{}: {} pages of {}, each {} tokens of KV{} or {} adapter tiles{}",
+                     format_bytes(pages * layout.page_bytes()), pages, format_bytes(layout.page_bytes()),
+                     layout.page_tokens,
+                     kv_groups > 1 ? fmt::format(" for one of {} cache groups", kv_groups) : "",
+                     layout.tiles_per_page, state);
 }
 
 }  // namespace lorafleet::worker

@@ -73,6 +73,8 @@ kernels::Batch batch_of(const kernels::BackendSetup& setup, int rows,
       const auto use = position == length - 1 ? kernels::LogitUse::kSample : kernels::LogitUse::kScore;
       batch.logit_rows.push_back({batch.rows + position, slot, position, use});
     }
+    for (int index = 0; index < setup.pages.state_pages; ++index)
+      batch.page_changes.push_back({.slot = slot, .index = index, .group = setup.pages.cache_groups - 1});
     batch.openings.push_back({.slot = slot, .tokens = std::move(tokens), .prompt_length = length});
     batch.runs.push_back({slot, 0, length});
     batch.segments.push_back({batch.rows, length, adapters});
@@ -90,7 +92,7 @@ WarmUp::WarmUp(const model::ModelSpec& spec, const kernels::BackendSetup& setup)
   };
   model::Adapter adapter = plain_adapter(spec, zeros_);
   plain_ = lowered(adapter);
-  adapter.norms.push_back({.weight = repeated_row(zeros_, 1, spec.hidden)});
+  adapter.norms.push_back({.site = model::NormSite::kFinal, .weight = repeated_row(zeros_, 1, spec.hidden)});
   widest_ = lowered(adapter);
   const int tiles = tiles_of(spec, adapter, {setup.tp_rank.count, setup.tp_rank.fully_sharded});
   adapter_pages_ = model::AdapterLayout{.tiles = tiles}.pages(setup.pages);

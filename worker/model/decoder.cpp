@@ -1,37 +1,24 @@
-// A step, operation by operation. Each norm is the epilogue of the operation before it.
+// A step, operation by operation. Where it can be, a norm is the epilogue of the operation before it.
 #include "worker/model/decoder.h"
+
+#include <cmath>
+#include <numbers>
 
 #include "base/error.h"
 
 namespace lorafleet::worker {
 
-using kernels::RowsKind;
+using kernels::Columns;
+using model::LayerTensor;
 using model::Linear;
 using model::NormSite;
-
-namespace {
-
-std::unique_ptr<kernels::Rows> rows_if_any(kernels::Backend& backend, int cols) {
-  return cols > 0 ? backend.make_rows(RowsKind::kHidden, cols) : nullptr;
-}
-
-}  // namespace
 
 Decoder::Decoder(kernels::Backend& backend, const model::ModelSpec& spec, Weights weights)
     : backend_(backend),
       spec_(spec),
       cache_places_(cache_layout(spec).places),
       weights_(std::move(weights)),
-      residual_(backend.make_rows(RowsKind::kResidual, spec.hidden)),
-      normed_(backend.make_rows(RowsKind::kHidden, spec.hidden)),
-      queries_(backend.make_rows(RowsKind::kHidden, spec.heads * spec.head_dim)),
-      attended_(backend.make_rows(RowsKind::kHidden, spec.heads * spec.value_dim())),
-      inner_(backend.make_rows(RowsKind::kHidden, spec.intermediate)),
-      query_latent_(rows_if_any(backend, spec.latent.query_rank)),
-      shared_inner_(rows_if_any(backend, spec.experts.shared_intermediate)),
-      shared_(rows_if_any(backend, shared_inner_ ? spec.hidden : 0)),
-      selected_(backend.make_rows(RowsKind::kSelected, spec.hidden)),
-      logits_(backend.make_rows(RowsKind::kLogits, backend.max_vocab())) {}
+      rows_(backend, spec) {}
 
 void Decoder::replace_weights(const std::function<Weights()>& load) {
   backend_.forget_recordings();
@@ -48,79 +35,221 @@ std::unique_ptr<kernels::PendingStep> Decoder::run(const kernels::Batch& batch) 
 }
 
 void Decoder::run_layers() {
-  backend_.embed({.tokens = weights_.tokens.get(),
-                  .positions = weights_.positions.get(),
-                  .residual = residual_.get(),
-                  .norm = norm_before(0),
-                  .out = normed_.get(),
-                  .multiplier = spec_.embedding_multiplier});
+  embed();
   for (int layer = 0; layer < spec_.layer_count(); ++layer) {
     layers_started_.fetch_add(1, std::memory_order_relaxed);
-    switch (spec_.layers[layer].mixer) {
-      case model::Mixer::kAttention:
-        run_attention(layer);
-        break;
-      case model::Mixer::kLatentAttention:
-        run_latent_attention(layer);
-        break;
-    }
-    run_linear(layer, Linear::kOutput, *attended_, add_then(layer, norm(layer, NormSite::kMlp)),
-               normed_.get());
-    spec_.layers[layer].has_experts() ? run_experts(layer) : run_mlp(layer);
+    run_layer(layer);
   }
 }
 
 void Decoder::run_head() {
-  backend_.select_rows(*normed_, *selected_);
-  run_linear(0, Linear::kHead, *selected_, kernels::StoreLogits{spec_.logit_multiplier}, logits_.get());
-  backend_.sample(*logits_);
+  backend_.select_rows(*rows_.normed, *rows_.selected);
+  run_linear(0, Linear::kHead, *rows_.selected, kernels::StoreLogits{spec_.logit_multiplier, spec_.logit_cap},
+             rows_.logits.get());
+  backend_.sample(*rows_.logits);
+}
+
+void Decoder::embed() {
+  backend_.embed({.tokens = weights_.tokens.get(),
+                  .positions = weights_.positions.get(),
+                  .residual = rows_.residual.get(),
+                  .norm = norm_before(0),
+                  .out = spec_.norms_before ? rows_.normed.get() : nullptr,
+                  .multiplier = spec_.embedding_multiplier});
+  if (!spec_.norms_before) backend_.combine({.in = {rows_.residual.get()}, .out = rows_.normed.get()});
+  if (spec_.layer_input > 0) make_layer_inputs();
+}
+
+void Decoder::make_layer_inputs() {
+  constexpr float kShare = 1 / std::numbers::sqrt2_v<float>;  // Of each of the two sources.
+  kernels::Rows* inputs = rows_.out_of(Linear::kLayerInputs);
+  backend_.embed({.tokens = weights_.layer_inputs.get(),
+                  .residual = rows_.looked_up.get(),
+                  .multiplier = std::sqrt(static_cast<float>(spec_.layer_input)),
+                  .adapted = false});
+  backend_.combine({.in = {rows_.residual.get()}, .out = rows_.part.get()});
+  run_linear(0, Linear::kLayerInputs, *rows_.part, kernels::Store{}, inputs);
+  backend_.combine({.in = {inputs},
+                    .norm = norm(0, NormSite::kLayerInputs),
+                    .norm_cols = spec_.layer_input,
+                    .multiplier = kShare,
+                    .added = rows_.looked_up.get(),
+                    .added_multiplier = kShare,
+                    .out = inputs});
+}
+
+void Decoder::run_layer(int layer) {
+  const model::LayerSpec& own = spec_.layers[layer];
+  switch (own.mixer) {
+    case model::Mixer::kAttention:
+      run_attention(layer);
+      break;
+    case model::Mixer::kLatentAttention:
+      run_latent_attention(layer);
+      break;
+    case model::Mixer::kDeltaNet:
+      run_delta_net(layer);
+      break;
+  }
+  end_part(layer, own.output(), *rows_.mixed_for(own.output()),
+           {NormSite::kAfterAttention, norm(layer, NormSite::kMlp)});
+
+  const bool has_input = spec_.layer_input > 0;
+  const PartEnd last = {has_input ? NormSite::kAfterLayerInput : NormSite::kAfterMlp, norm_before(layer + 1),
+                        weights_.layers[layer].scale};
+  const PartEnd end = has_input ? PartEnd{NormSite::kAfterMlp} : last;
+  switch (own.feed_forward) {
+    case model::FeedForward::kMlp:
+      run_mlp(layer, end);
+      break;
+    case model::FeedForward::kExperts:
+      run_experts(layer, end);
+      break;
+    case model::FeedForward::kMlpAndExperts:
+      run_mlp_and_experts(layer, end);
+      break;
+  }
+  if (has_input) run_layer_input(layer, last);
 }
 
 void Decoder::run_attention(int layer) {
-  run_linear(
-      layer, Linear::kQkv, *normed_,
-      kernels::StoreKv{norm(layer, NormSite::kQuery), norm(layer, NormSite::kKey), cache_places_[layer]},
-      queries_.get());
-  backend_.attention(attention_of(layer));
+  const model::LayerSpec& own = spec_.layers[layer];
+  const kernels::Rows* queries =
+      project(layer, own.qkv(),
+              kernels::StoreKv{norm(layer, own.wide_heads ? NormSite::kWideQuery : NormSite::kQuery),
+                               norm(layer, own.wide_heads ? NormSite::kWideKey : NormSite::kKey),
+                               cache_places_[layer], own.rotation, rows_.gates.get()});
+  const kernels::AttentionArgs attention = attention_of(layer, queries);
+  backend_.attention(attention);
+  if (rows_.gates)
+    backend_.combine({.in = {attention.out}, .gate = {rows_.gates.get()}, .out = attention.out});
 }
 
 void Decoder::run_latent_attention(int layer) {
-  run_linear(
-      layer, Linear::kLatents, *normed_,
-      kernels::StoreLatents{norm(layer, NormSite::kQuery), norm(layer, NormSite::kKey), cache_places_[layer]},
-      query_latent_.get());
-  run_linear(layer, Linear::kQuery, query_latent_ ? *query_latent_ : *normed_, kernels::Store{},
-             queries_.get());
+  const kernels::Rows* query_latent =
+      project(layer, Linear::kLatents,
+              kernels::StoreLatents{norm(layer, NormSite::kQuery), norm(layer, NormSite::kKey),
+                                    cache_places_[layer]});
+  kernels::Rows* queries = rows_.out_of(Linear::kQuery);
+  run_linear(layer, Linear::kQuery, query_latent != nullptr ? *query_latent : *rows_.normed, kernels::Store{},
+             queries);
   backend_.latent_attention({.layer = layer,
                              .linear = Linear::kKvUp,
                              .kv_up = weights_.layers[layer].linears.at(Linear::kKvUp).matrix.get(),
-                             .attention = attention_of(layer)});
+                             .attention = attention_of(layer, queries)});
 }
 
-void Decoder::run_mlp(int layer) {
-  run_linear(layer, Linear::kGateUp, *normed_, kernels::Activate{spec_.activation}, inner_.get());
-  run_linear(layer, Linear::kDown, *inner_, add_then(layer, norm_before(layer + 1)), normed_.get());
-}
-
-void Decoder::run_experts(int layer) {
+void Decoder::run_delta_net(int layer) {
+  const model::DeltaNet& delta = spec_.delta;
   const LayerWeights& weights = weights_.layers[layer];
-  const auto of_experts = [&](Linear linear) {
-    return kernels::ExpertMatrix{linear, weights.linears.at(linear).matrix.get()};
-  };
-  if (shared_) {
-    run_linear(layer, Linear::kSharedGateUp, *normed_, kernels::Activate{spec_.activation},
-               shared_inner_.get());
-    run_linear(layer, Linear::kSharedDown, *shared_inner_, kernels::Store{}, shared_.get());
+  kernels::DeltaNetArgs args = {.cache = cache_places_[layer],
+                                .convolution = weights.find(LayerTensor::kConvolution),
+                                .rates = weights.find(LayerTensor::kDecayRates),
+                                .decay_bias = weights.find(LayerTensor::kDecayBias),
+                                .out = rows_.mixed_for(Linear::kDeltaOutput)};
+  Columns gates;
+  if (delta.fused) {
+    const kernels::Rows* all = project(layer, Linear::kDeltaFused);
+    const int values = delta.group() * delta.value_dim;
+    const int stride = delta.channels() + values;
+    args.queries = {all, {0, delta.key_dim, stride}};
+    args.keys = {all, {delta.key_dim, delta.key_dim, stride}};
+    args.values = {all, {2 * delta.key_dim, values, stride}};
+    gates = {all, {delta.channels(), values, stride}};
+    args.writes = {all, {delta.key_heads * stride, delta.group(), 2 * delta.group()}};
+    args.decays = {all, {delta.key_heads * stride + delta.group(), delta.group(), 2 * delta.group()}};
+  } else {
+    const int keys = delta.key_heads * delta.key_dim;
+    args.queries = {project(layer, Linear::kDeltaQkv)};
+    args.keys = {args.queries.rows, {keys}};
+    args.values = {args.queries.rows, {2 * keys}};
+    gates = {project(layer, Linear::kDeltaGateWrite)};
+    args.writes = {gates.rows, {delta.value_heads * delta.value_dim}};
+    args.decays = {project(layer, Linear::kDeltaDecay)};
   }
-  run_linear(layer, Linear::kRouter, *normed_, kernels::Route{weights.choice_bias.get()}, nullptr);
-  backend_.experts({.layer = layer,
-                    .in = normed_.get(),
-                    .gate_up = of_experts(Linear::kExpertGateUp),
-                    .down = of_experts(Linear::kExpertDown),
+  backend_.delta_net(args);
+  backend_.combine({.in = {args.out},
+                    .norm = norm(layer, NormSite::kDelta),
+                    .norm_cols = delta.value_dim,
+                    .gate = gates,
+                    .activation = model::Activation::kSilu,
+                    .out = args.out});
+}
+
+void Decoder::run_mlp(int layer, const PartEnd& end) {
+  const model::LayerSpec& own = spec_.layers[layer];
+  end_part(layer, own.down(), *project(layer, own.gate_up(), kernels::Activate{spec_.activation}), end);
+}
+
+void Decoder::run_experts(int layer, const PartEnd& end) {
+  kernels::Rows* shared = rows_.beside.get();
+  if (shared != nullptr) {
+    const kernels::Rows* inner = project(layer, Linear::kSharedGateUp, kernels::Activate{spec_.activation});
+    run_linear(layer, Linear::kSharedDown, *inner, kernels::Store{}, shared);
+  }
+  if (spec_.experts.weighted_shared)
+    backend_.combine({.in = {shared},
+                      .gate = {project(layer, Linear::kSharedWeight), kernels::kFirstColumnForAll},
+                      .out = shared});
+  kernels::ExpertsArgs experts = route(layer);
+  experts.shared = shared;
+  experts.epilogue = add_then(layer, end.next_norm);
+  experts.out = rows_.normed.get();
+  backend_.experts(experts);
+}
+
+void Decoder::run_mlp_and_experts(int layer, const PartEnd& end) {
+  const model::LayerSpec& own = spec_.layers[layer];
+  kernels::Rows* part = rows_.part.get();
+  kernels::Rows* sum = rows_.beside.get();
+  const kernels::Rows* inner = project(layer, own.gate_up(), kernels::Activate{spec_.activation});
+  run_linear(layer, own.down(), *inner, kernels::Store{.add_up = true}, part);
+  backend_.combine({.in = {part}, .norm = norm(layer, NormSite::kAfterDenseMlp), .out = sum});
+
+  const kernels::Norm router_norm = {.weight = weights_.layers[layer].find(LayerTensor::kRouterScale),
+                                     .epsilon = spec_.norm_epsilon,
+                                     .site = kernels::Norm::kNoSite};
+  backend_.combine({.in = {rows_.residual.get()}, .norm = router_norm, .out = rows_.normed.get()});
+  kernels::ExpertsArgs experts = route(layer);
+  backend_.combine({.in = {rows_.residual.get()},
+                    .norm = norm(layer, NormSite::kBeforeExperts),
+                    .out = rows_.normed.get()});
+  experts.out = part;
+  backend_.experts(experts);
+  backend_.combine({.in = {part}, .norm = norm(layer, NormSite::kAfterExperts), .added = sum, .out = sum});
+  norm_and_add(layer, *sum, end);
+}
+
+void Decoder::run_layer_input(int layer, const PartEnd& end) {
+  backend_.combine({.in = {rows_.out_of(Linear::kLayerInputs), {layer * spec_.layer_input}},
+                    .gate = {project(layer, Linear::kLayerInputGate)},
                     .activation = spec_.activation,
-                    .shared = shared_.get(),
-                    .epilogue = add_then(layer, norm_before(layer + 1)),
-                    .out = normed_.get()});
+                    .out = rows_.gated_input.get()});
+  end_part(layer, Linear::kLayerInputOutput, *rows_.gated_input, end);
+}
+
+void Decoder::end_part(int layer, Linear linear, const kernels::Rows& in, const PartEnd& end) {
+  if (!spec_.norms_after)
+    return run_linear(layer, linear, in, add_then(layer, end.next_norm), rows_.normed.get());
+  run_linear(layer, linear, in, kernels::Store{.add_up = is_row_parallel(traits_of(linear).first)},
+             rows_.part.get());
+  norm_and_add(layer, *rows_.part, end);
+}
+
+void Decoder::norm_and_add(int layer, const kernels::Rows& result, const PartEnd& end) {
+  backend_.combine({.in = {&result},
+                    .norm = norm(layer, end.own_norm),
+                    .multiplier = end.scale * spec_.layers[layer].residual_multiplier,
+                    .added = rows_.residual.get(),
+                    .added_multiplier = end.scale,
+                    .out = rows_.residual.get(),
+                    .next_norm = end.next_norm,
+                    .normed = rows_.normed.get()});
+}
+
+kernels::Rows* Decoder::project(int layer, Linear linear, const kernels::Epilogue& epilogue) {
+  run_linear(layer, linear, *rows_.normed, epilogue, rows_.out_of(linear));
+  return rows_.out_of(linear);
 }
 
 void Decoder::run_linear(int layer, Linear linear, const kernels::Rows& in, const kernels::Epilogue& epilogue,
@@ -136,17 +265,35 @@ void Decoder::run_linear(int layer, Linear linear, const kernels::Rows& in, cons
                    .out = out});
 }
 
-kernels::AttentionArgs Decoder::attention_of(int layer) const {
+kernels::ExpertsArgs Decoder::route(int layer) {
+  const LayerWeights& weights = weights_.layers[layer];
+  const auto of_experts = [&](Linear linear, LayerTensor biases) {
+    return kernels::ExpertMatrix{linear, weights.linears.at(linear).matrix.get(), weights.find(biases)};
+  };
+  project(layer, Linear::kRouter,
+          kernels::Route{weights.find(LayerTensor::kChoiceBias), weights.find(LayerTensor::kExpertScales)});
+  return {.layer = layer,
+          .in = rows_.normed.get(),
+          .gate_up = of_experts(Linear::kExpertGateUp, LayerTensor::kGateUpBiases),
+          .down = of_experts(Linear::kExpertDown, LayerTensor::kDownBiases),
+          .activation = spec_.activation};
+}
+
+kernels::AttentionArgs Decoder::attention_of(int layer, const kernels::Rows* queries) const {
+  const model::LayerSpec& own = spec_.layers[layer];
   return {.cache = cache_places_[layer],
-          .window = spec_.layers[layer].window,
-          .scale = spec_.layers[layer].attention_scale,
-          .queries = queries_.get(),
-          .out = attended_.get()};
+          .window = own.window,
+          .scale = own.attention_scale,
+          .queries = queries,
+          .out = rows_.mixed_for(own.output()),
+          .sinks = weights_.layers[layer].find(LayerTensor::kSinks),
+          .cap = spec_.attention.cap};
 }
 
 kernels::Norm Decoder::norm(int layer, NormSite site) const {
-  const NormWeights& weights =
-      site == NormSite::kFinal ? weights_.final_norm : weights_.layers[layer].norms.at(site);
+  const std::map<NormSite, NormWeights>& norms = weights_.layers[layer].norms;
+  if (site != NormSite::kFinal && !norms.contains(site)) return kernels::norm_at(spec_, layer, site, nullptr);
+  const NormWeights& weights = site == NormSite::kFinal ? weights_.final_norm : norms.at(site);
   return kernels::norm_at(spec_, layer, site, weights.weight.get(), weights.bias.get());
 }
 
@@ -155,7 +302,7 @@ kernels::Norm Decoder::norm_before(int layer) const {
 }
 
 kernels::AddAndNorm Decoder::add_then(int layer, const kernels::Norm& next) const {
-  return {residual_.get(), next, spec_.layers[layer].residual_multiplier};
+  return {rows_.residual.get(), next, spec_.layers[layer].residual_multiplier};
 }
 
 }  // namespace lorafleet::worker

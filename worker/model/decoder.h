@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "worker/model/activations.h"
 #include "worker/model/weights.h"
 
 namespace lorafleet::worker {
@@ -28,18 +29,43 @@ class Decoder {
   uint64_t layers_started() const { return layers_started_; }  // From any thread.
 
  private:
-  // Leaves each row's final hidden state in `normed_`.
+  // What follows a part of a layer.
+  struct PartEnd {
+    model::NormSite own_norm;  // Of its result, in a model with such norms.
+    kernels::Norm next_norm;   // Of the new residual.
+    float scale = 1;           // Of the new residual.
+  };
+
+  // Leaves each row's final hidden state in `normed`.
   void run_layers();
   // Turns those of the logit rows into tokens.
   void run_head();
+  void embed();
+  void make_layer_inputs();
+  void run_layer(int layer);
 
+  // These leave their result where the layer's output projection reads it.
   void run_attention(int layer);
   void run_latent_attention(int layer);
-  void run_mlp(int layer);
-  void run_experts(int layer);
+  void run_delta_net(int layer);
+
+  void run_mlp(int layer, const PartEnd& end);
+  void run_experts(int layer, const PartEnd& end);
+  void run_mlp_and_experts(int layer, const PartEnd& end);
+  void run_layer_input(int layer, const PartEnd& end);
+
+  // Runs a part's last linear layer, and adds its result to the residual.
+  void end_part(int layer, model::Linear linear, const kernels::Rows& in, const PartEnd& end);
+  void norm_and_add(int layer, const kernels::Rows& result, const PartEnd& end);
+  // Into the linear layer's own rows, which it returns.
+  kernels::Rows* project(int layer, model::Linear linear,
+                         const kernels::Epilogue& epilogue = kernels::Store{});
   void run_linear(int layer, model::Linear linear, const kernels::Rows& in, const kernels::Epilogue& epilogue,
                   kernels::Rows* out);
-  kernels::AttentionArgs attention_of(int layer) const;
+  // Routes the rows by `normed`. The caller says what becomes of the experts' result.
+  kernels::ExpertsArgs route(int layer);
+  kernels::AttentionArgs attention_of(int layer, const kernels::Rows* queries) const;
+  // Without weights if the layer has no such norm.
   kernels::Norm norm(int layer, model::NormSite site) const;
   // The norm that a layer starts with; past the last layer, the final one.
   kernels::Norm norm_before(int layer) const;
@@ -50,17 +76,7 @@ class Decoder {
   std::vector<model::CachePlace> cache_places_;  // By layer.
   Weights weights_;
   std::atomic<uint64_t> layers_started_ = 0;
-  std::unique_ptr<kernels::Rows> residual_;  // [rows, hidden]
-  std::unique_ptr<kernels::Rows> normed_;    // [rows, hidden]
-  std::unique_ptr<kernels::Rows> queries_;   // [rows, heads × head_dim]
-  std::unique_ptr<kernels::Rows> attended_;  // [rows, heads × value_dim]
-  std::unique_ptr<kernels::Rows> inner_;     // [rows, intermediate]
-  // These three are null in a model without such a part.
-  std::unique_ptr<kernels::Rows> query_latent_;  // [rows, query_rank]
-  std::unique_ptr<kernels::Rows> shared_inner_;  // [rows, shared_intermediate]
-  std::unique_ptr<kernels::Rows> shared_;        // [rows, hidden]
-  std::unique_ptr<kernels::Rows> selected_;      // [logit rows, hidden]
-  std::unique_ptr<kernels::Rows> logits_;        // [logit rows, max_vocab]
+  Activations rows_;
 };
 
 }  // namespace lorafleet::worker

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "model/family.h"
 #include "model/quantization/random_matrix.h"
+#include "worker/model/layer_tensors.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -37,6 +38,7 @@ class WeightLoader {
     Weights weights;
     weights.tokens = tokens();
     if (spec_.rope.rotary_dim == 0) weights.positions = positions();
+    if (spec_.layer_input > 0) weights.layer_inputs = layer_input_table();
     // Mapped pages that are kept would double the process's resident memory.
     if (checkpoint_) checkpoint_->release_pages();
     for (int index = 0; index < spec_.layer_count(); ++index) {
@@ -57,12 +59,16 @@ class WeightLoader {
  private:
   LayerWeights layer(int index) {
     LayerWeights weights;
-    for (const NormSite site : {NormSite::kAttention, NormSite::kQuery, NormSite::kKey, NormSite::kMlp})
-      weights.norms[site] = norm(index, site);
+    for (const NormSite site : norms_of(spec_, index)) weights.norms[site] = norm(index, site);
     for (const Linear kind : linears_of(spec_, index)) weights.linears[kind] = linear(index, kind);
-    if (spec_.layers[index].has_experts() && spec_.experts.scoring == model::Scoring::kSigmoid)
-      weights.choice_bias =
-          checkpoint_ ? vector(checkpoint_->choice_bias(index)) : filled(spec_.experts.count, 0);
+    for (const model::LayerTensor tensor : tensors_of(spec_, index)) {
+      const std::vector<float> values = rank_values_of(spec_, checkpoint_, index, tensor, tp_rank_);
+      if (tensor == model::LayerTensor::kLayerScale) {
+        weights.scale = values.front();
+      } else if (!values.empty()) {
+        weights.tensors[tensor] = backend_.make_vector(values);
+      }
+    }
     return weights;
   }
 
@@ -99,9 +105,11 @@ class WeightLoader {
   }
 
   NormWeights norm(int layer, NormSite site) {
-    const auto [size, kind, epsilon] = norm_spec(spec_, site);
-    if (size == 0) return {};
-    NormWeights weights{checkpoint_ ? vector(source_->norm_weight(layer, site).view) : filled(size, 1)};
+    const auto [size, kind, epsilon, offset] = norm_spec(spec_, site);
+    const Range own = slice_of(spec_, site, tp_rank_);
+    NormWeights weights{checkpoint_
+                            ? vector(source_->norm_weight(layer, site).view.slice({0, 1}, own), offset)
+                            : filled(static_cast<int>(own.size), 1)};
     if (kind == model::NormKind::kLayer)
       weights.bias = checkpoint_ ? vector(source_->norm_bias(layer, site).view) : filled(size, 0);
     return weights;
@@ -116,20 +124,31 @@ class WeightLoader {
 
   std::unique_ptr<kernels::Matrix> positions() {
     if (checkpoint_) return matrix(Linear::kHead, {source_->position_embedding().view});
-    const std::vector<float> zeros(spec_.hidden);
-    return matrix(Linear::kHead, {{.data = std::as_bytes(std::span(zeros)).data(),
-                                   .rows = spec_.max_positions,
-                                   .cols = spec_.hidden,
-                                   .row_stride = 0}});
+    return table_of_zeros(spec_.max_positions, spec_.hidden);
+  }
+
+  std::unique_ptr<kernels::Matrix> layer_input_table() {
+    const Range tokens = slice_of(spec_, model::Module::kHead, tp_rank_).out;
+    const int cols = shape_of(spec_, model::Module::kLayerInputs).out;
+    if (!checkpoint_) return table_of_zeros(tokens.size, cols);
+    return matrix(Linear::kHead, {checkpoint_->layer_input_table().slice(tokens, {0, cols})});
+  }
+
+  std::unique_ptr<kernels::Matrix> table_of_zeros(int64_t rows, int cols) {
+    const std::vector<float> zeros(cols);
+    return matrix(
+        Linear::kHead,
+        {{.data = std::as_bytes(std::span(zeros)).data(), .rows = rows, .cols = cols, .row_stride = 0}});
   }
 
   std::unique_ptr<kernels::Matrix> matrix(Linear kind, const std::vector<TensorView>& parts) {
     return backend_.make_matrix(kind, parts);
   }
 
-  std::unique_ptr<kernels::Vector> vector(const TensorView& view) {
+  std::unique_ptr<kernels::Vector> vector(const TensorView& view, float offset = 0) {
     std::vector<float> values(view.cols);
     view.read_row(0, values.data(), DType::kFloat32);
+    for (float& value : values) value += offset;
     return backend_.make_vector(values);
   }
 

@@ -22,13 +22,22 @@ struct NormWeights {
 
 struct LayerWeights {
   std::map<model::Linear, LinearWeights> linears;  // Those of model::linears_of.
-  std::map<model::NormSite, NormWeights> norms;    // All but the final one; empty where the model has none.
-  std::unique_ptr<kernels::Vector> choice_bias;    // Or null.
+  std::map<model::NormSite, NormWeights> norms;    // Those of model::norms_of.
+  // Those of model::tensors_of that operations take apart from a linear layer, as they take them.
+  std::map<model::LayerTensor, std::unique_ptr<kernels::Vector>> tensors;
+  float scale = 1;  // LayerTensor::kLayerScale.
+
+  // Null if the layer has none.
+  const kernels::Vector* find(model::LayerTensor tensor) const {
+    const auto found = tensors.find(tensor);
+    return found == tensors.end() ? nullptr : found->second.get();
+  }
 };
 
 struct Weights {
   std::shared_ptr<kernels::Matrix> tokens;
   std::unique_ptr<kernels::Matrix> positions;
+  std::unique_ptr<kernels::Matrix> layer_inputs;  // Their table; or null.
   std::vector<LayerWeights> layers;
   NormWeights final_norm;
   LinearWeights head;

@@ -88,7 +88,9 @@ HWY_INLINE void score_latent(const Element* key, int size, float* states, size_t
   }
 }
 
-int key_size(const model::ModelSpec& spec) { return spec.latent.used() ? spec.kv_elements() : spec.head_dim; }
+int key_size(const model::ModelSpec& spec, model::HeadShape heads) {
+  return spec.latent.used() ? spec.kv_elements() : heads.head_dim;
+}
 
 // 32 columns of a chunk's values. Past head_dim these are other data, and their sums are never used.
 template <class Element>
@@ -121,7 +123,7 @@ class AttentionTask {
         rows_(rows),
         latent_(context.setup.spec.latent),
         first_head_(heads.first),
-        head_dim_(key_size(context.setup.spec)),
+        head_dim_(key_size(context.setup.spec, args.cache.heads)),
         group_(heads.count),
         queries_(rows.count * group_),
         first_(context.step.place(rows.first)),
@@ -172,8 +174,9 @@ class AttentionTask {
 
   void start(int query) const {
     float* state = state_of(query);
-    state[QueryLayout::kHighest] = -kInfinity;
-    state[QueryLayout::kTotal] = 0;
+    const float* sinks = values_of(args_.sinks);
+    state[QueryLayout::kHighest] = sinks != nullptr ? sinks[first_head_ + query % group_] : -kInfinity;
+    state[QueryLayout::kTotal] = sinks != nullptr ? 1 : 0;
     scale_head(head_of(*args_.queries, query), args_.scale, state + QueryLayout::kQuery);
     std::fill(state + layout_.output, state + layout_.stride, 0.0F);
   }
@@ -221,6 +224,8 @@ class AttentionTask {
     const int begin = keys.begin / kLanes * kLanes;
     const int end = round_up(keys.end, kLanes);
     if (visible.empty()) return std::fill(scores + begin, scores + end, 0.0F);
+    for (int key = begin; key < end && args_.cap != 0; key += kLanes)
+      store(capped(load(scores + key), args_.cap), scores + key);
     std::fill(scores + begin, scores + visible.begin, -kInfinity);
     std::fill(scores + visible.end, scores + end, -kInfinity);
 
@@ -272,15 +277,16 @@ HWY_EXPORT(attend);
 constexpr int kQueriesPerTask = 48;
 
 // All heads read the one latent, but a lone request's must still spread over the threads.
-int heads_per_task(const model::ModelSpec& spec) {
-  return spec.latent.used() ? std::gcd(spec.heads, 8) : spec.heads / spec.kv_heads;
+int heads_per_task(const model::ModelSpec& spec, model::HeadShape heads) {
+  return spec.latent.used() ? std::gcd(spec.heads, 8) : spec.heads / heads.kv_heads;
 }
 
 }  // namespace
 
-Attention::Attention(Context& context) : context_(context), group_(heads_per_task(context.setup.spec)) {
+Attention::Attention(Context& context, model::HeadShape heads)
+    : context_(context), group_(heads_per_task(context.setup.spec, heads)) {
   rows_per_task_ = std::max(1, kQueriesPerTask / group_);
-  floats_per_thread_ = HWY_NAMESPACE::QueryLayout(HWY_NAMESPACE::key_size(context.setup.spec)).stride *
+  floats_per_thread_ = HWY_NAMESPACE::QueryLayout(HWY_NAMESPACE::key_size(context.setup.spec, heads)).stride *
                        rows_per_task_ * group_;
   scratch_ = MappedArray<float>(floats_per_thread_ * context.threads.threads());
   row_blocks_.reserve(context.setup.limits.max_rows);

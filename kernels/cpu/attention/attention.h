@@ -18,7 +18,8 @@ struct Heads {
 // latent.
 class Attention {
  public:
-  explicit Attention(Context& context);
+  // For the layers with such heads.
+  Attention(Context& context, model::HeadShape heads);
 
   // Once a step.
   void plan();

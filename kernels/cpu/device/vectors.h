@@ -121,6 +121,15 @@ HWY_INLINE Vec exponential(Vec x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::Mul(series, power_of_two));
 }
 
+HWY_INLINE Vec times_sigmoid(Vec x, Vec of) {
+  return hn::Div(x, hn::Add(splat(1), exponential(hn::Neg(of))));
+}
+
+// cap × tanh(x / cap)
+HWY_INLINE Vec capped(Vec x, float cap) {
+  return hn::Sub(times_sigmoid(splat(2 * cap), hn::Mul(x, splat(2 / cap))), splat(cap));
+}
+
 }  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -49,10 +49,15 @@ void ExpertLayers::sort_pairs() {
   }
 }
 
-void ExpertLayers::compute_panel(const CpuRows& in, const CpuMatrix& weight, const Block& block, int panel,
+void ExpertLayers::compute_panel(const CpuRows& in, const ExpertMatrix& matrix, const Block& block, int panel,
                                  float* sums) const {
+  const CpuMatrix& weight = unwrap(*matrix.weight);
   const Panel& outputs = weight.panels[block.expert * weight.panels_per_copy + panel];
   std::fill_n(sums, block.pairs.count * kLineCols, 0.0F);
+  if (const float* bias = values_of(matrix.bias)) {
+    for (int pair = 0; pair < block.pairs.count; ++pair)
+      std::copy_n(bias + block.expert * weight.out + outputs.col, outputs.cols, sums + pair * kLineCols);
+  }
   multiply_panel(rows_of(in, block.pairs), weight, outputs, sums);
   lora_.expand(outputs, block.pairs, sums);
 }
@@ -66,8 +71,8 @@ void ExpertLayers::run_gate_up(const ExpertsArgs& args) {
     const int panel = task % across * 2;
     alignas(64) PanelSums gate;
     alignas(64) PanelSums up;
-    compute_panel(*outer_, weight, block, panel, gate.data());
-    compute_panel(*outer_, weight, block, panel + 1, up.data());
+    compute_panel(*outer_, args.gate_up, block, panel, gate.data());
+    compute_panel(*outer_, args.gate_up, block, panel + 1, up.data());
     store_activated(args.activation, gate.data(), up.data(),
                     {inner_.get(), block.pairs, weight.panels[panel].col, weight.panels[panel].cols});
   });
@@ -81,7 +86,7 @@ void ExpertLayers::run_down(const ExpertsArgs& args) {
     const Block& block = blocks_[task / across];
     const int panel = task % across;
     alignas(64) PanelSums sums;
-    compute_panel(*inner_, weight, block, panel, sums.data());
+    compute_panel(*inner_, args.down, block, panel, sums.data());
     store_sums(sums.data(), {outer_.get(), block.pairs, weight.panels[panel].col, weight.panels[panel].cols});
   });
 }
@@ -89,9 +94,10 @@ void ExpertLayers::run_down(const ExpertsArgs& args) {
 // Rank 0 alone brings the residual to the all-reduce.
 void ExpertLayers::combine(const ExpertsArgs& args, int row) const {
   const int hidden = context_.setup.spec.hidden;
-  float* residual = unwrap(*args.epilogue.residual).row(row);
-  if (!context_.setup.tp_rank.leads()) std::fill_n(residual, hidden, 0.0F);
-  const float multiplier = args.epilogue.multiplier;
+  const AddAndNorm add = args.epilogue.value_or(AddAndNorm{.residual = args.out});
+  float* residual = unwrap(*add.residual).row(row);
+  if (!args.epilogue || !context_.setup.tp_rank.leads()) std::fill_n(residual, hidden, 0.0F);
+  const float multiplier = add.multiplier;
   if (args.shared != nullptr) add_multiple(multiplier, unwrap(*args.shared).row(row), residual, hidden);
   const int* pair = &pair_of_[static_cast<size_t>(row) * active_];
   for (const Choice& choice : layers_.routes().of(row))
@@ -108,7 +114,8 @@ void ExpertLayers::run(const ExpertsArgs& args) {
   run_gate_up(args);
   run_down(args);
   for_each_row(context_.threads, rows, [&](int row) { combine(args, row); });
-  layers_.add_up_and_norm(args.epilogue, unwrap(*args.out));
+  args.epilogue ? layers_.add_up_and_norm(*args.epilogue, unwrap(*args.out))
+                : layers_.add_up_ranks(*args.out);
 }
 
 // The padding of an input's rows must stay zero.

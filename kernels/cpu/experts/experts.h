@@ -25,7 +25,7 @@ class ExpertLayers {
   };
 
   void sort_pairs();
-  void compute_panel(const CpuRows& in, const CpuMatrix& weight, const Block& block, int panel,
+  void compute_panel(const CpuRows& in, const ExpertMatrix& matrix, const Block& block, int panel,
                      float* sums) const;
   void run_gate_up(const ExpertsArgs& args);
   void run_down(const ExpertsArgs& args);

@@ -55,7 +55,7 @@ void bar_worse_groups(const model::Experts& experts, std::span<float> merits) {
 
 }  // namespace
 
-void Routes::choose(int row, float* logits, const float* choice_bias) {
+void Routes::choose(int row, float* logits, const float* choice_bias, const float* expert_scales) {
   const std::span<float> scores(logits, experts_.count);
   turn_into_scores(experts_.scoring, scores);
   Merits all;
@@ -77,7 +77,9 @@ void Routes::choose(int row, float* logits, const float* choice_bias) {
   }
   // Sigmoids may all be zero.
   const float divisor = experts_.normalize ? total + 1e-20F : 1;
-  for (Choice& choice : choices) choice.weight = choice.weight / divisor * experts_.scale;
+  for (Choice& choice : choices)
+    choice.weight =
+        choice.weight / divisor * (expert_scales != nullptr ? expert_scales[choice.expert] : experts_.scale);
 }
 
 }  // namespace lorafleet::kernels::cpu

@@ -20,7 +20,7 @@ class Routes {
       : experts_(experts), choices_(static_cast<size_t>(max_rows) * experts.active) {}
 
   // Overwrites `logits` [experts]. Threads may choose for different rows at once.
-  void choose(int row, float* logits, const float* choice_bias);
+  void choose(int row, float* logits, const float* choice_bias, const float* expert_scales);
   std::span<const Choice> of(int row) const {
     return std::span(choices_).subspan(static_cast<size_t>(row) * experts_.active, experts_.active);
   }

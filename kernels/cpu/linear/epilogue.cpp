@@ -16,10 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE Vec times_sigmoid(Vec x, Vec of) {
-  return hn::Div(x, hn::Add(splat(1), exponential(hn::Neg(of))));
-}
-
 // x Φ(x), with erfc by Abramowitz and Stegun's formula 7.1.26, which errs by under 1.5e-7.
 HWY_INLINE Vec gelu(Vec x) {
   const Vec z = hn::Mul(hn::Abs(x), splat(0.70710678F));
@@ -30,6 +26,15 @@ HWY_INLINE Vec gelu(Vec x) {
   }
   const Vec tail = hn::Mul(hn::Mul(series, splat(0.5F)), exponential(hn::Neg(hn::Mul(z, z))));
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+// Unlike Min, it keeps a NaN.
+HWY_INLINE Vec at_most(Vec x, float most) { return hn::IfThenElse(hn::Gt(x, splat(most)), splat(most), x); }
+
+// What multiplies the activated gate.
+HWY_INLINE Vec factor_of(model::Activation activation, Vec up) {
+  if (activation != model::Activation::kClamped) return up;
+  return hn::Sub(splat(1), at_most(hn::Neg(at_most(up, model::kClampLimit)), model::kClampLimit));
 }
 
 HWY_INLINE Vec activate(model::Activation activation, Vec x) {
@@ -43,6 +48,11 @@ HWY_INLINE Vec activate(model::Activation activation, Vec x) {
       const Vec cubic = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(0.044715F), splat(1)));
       return times_sigmoid(x, hn::Mul(cubic, splat(1.59576912F)));
     }
+    case model::Activation::kSigmoid:
+      return times_sigmoid(splat(1), x);
+    case model::Activation::kClamped:
+      x = at_most(x, model::kClampLimit);
+      return times_sigmoid(x, hn::Mul(x, splat(model::kClampedSlope)));
     case model::Activation::kRelu:
       break;
   }
@@ -74,10 +84,27 @@ void store_activated(model::Activation activation, const float* sums, const floa
     float* out = to->row(rows.first + row) + first_col;
     for (int col = 0; col < cols; col += kLanes) {
       const Vec activated = activate(activation, load(sums + row * kLineCols + col));
-      store_up_to(up == nullptr ? activated : hn::Mul(activated, load(up + row * kLineCols + col)), out + col,
-                  cols - col);
+      store_up_to(up == nullptr ? activated
+                                : hn::Mul(activated, factor_of(activation, load(up + row * kLineCols + col))),
+                  out + col, cols - col);
     }
   }
+}
+
+void multiply_by_activated(model::Activation activation, const float* gates, float* values, int count) {
+  for (int i = 0; i < count; i += kLanes) {
+    const Vec factors = activate(activation, load_up_to(gates + i, count - i));
+    store_up_to(hn::Mul(load_up_to(values + i, count - i), factors), values + i, count - i);
+  }
+}
+
+void cap_values(float cap, float* values, int count) {
+  for (int i = 0; i < count; i += kLanes)
+    store_up_to(capped(load_up_to(values + i, count - i), cap), values + i, count - i);
+}
+
+float mean_square(const float* values, int count) {
+  return dot(values, values, count) / static_cast<float>(count);
 }
 
 float mean_of(const float* values, int count) {
@@ -134,23 +161,69 @@ void write_position(const float* key, const float* value, int head_dim, int toke
   }
 }
 
-void store_kv(const Context& context, const StoreKv& store, int row, float* qkv, float* queries) {
-  const model::ModelSpec& spec = context.setup.spec;
-  for (int index = 0; index < spec.heads + spec.kv_heads; ++index) {
-    float* head = qkv + index * spec.head_dim;
-    const Norm& norm = index < spec.heads ? store.query_norm : store.key_norm;
-    if (norm.weight != nullptr) apply_norm(norm, head, head, spec.head_dim);
-    rotate(context.step.rotation(row), spec.rope.rotary_dim / 2, head);
-  }
-  std::copy_n(qkv, spec.heads * spec.head_dim, queries);
+// Turns one row's queries and keys, head by head, into what attention reads.
+class HeadFinisher {
+ public:
+  HeadFinisher(const Context& context, const StoreKv& store, int row)
+      : spec_(context.setup.spec),
+        rope_(spec_.rope_of(store.rotation)),
+        size_(store.cache.heads.head_dim),
+        pairs_(store.rotation == model::Rotation::kNone ? 0 : rope_.rotary_dim / 2),
+        rotation_(context.step.rotation(row, store.rotation)) {}
 
-  const RowPlace& place = context.step.place(row);
-  for (int kv_head = 0; kv_head < spec.kv_heads; ++kv_head) {
-    const float* key = qkv + (spec.heads + kv_head) * spec.head_dim;
+  void finish(const Norm& norm, float spanned_square, int index, float* head) const {
+    if (spec_.attention.norms_span_heads) {
+      const float scale = 1 / std::sqrt(spanned_square + norm.epsilon);
+      const float* weights = values_of(norm.weight) + index * size_;
+      for (int i = 0; i < size_; ++i) head[i] *= scale * weights[i];
+    } else if (norm.weight != nullptr) {
+      apply_norm(norm, head, head, size_);
+    }
+    if (rope_.interleaved) {
+      std::array<float, model::kMaxHeadSize> before;
+      std::copy_n(head, 2 * pairs_, before.begin());
+      for (int i = 0; i < 2 * pairs_; ++i) head[i % 2 * pairs_ + i / 2] = before[i];
+    }
+    rotate(rotation_, pairs_, head);
+  }
+
+  float query_factor(int position) const {
+    const int periods = position / rope_.growth_period;
+    return rope_.query_growth == 0 ? 1 : 1 + rope_.query_growth * std::log1p(static_cast<float>(periods));
+  }
+
+ private:
+  const model::ModelSpec& spec_;
+  const model::Rope& rope_;
+  int size_;
+  int pairs_;
+  const float* rotation_;
+};
+
+void store_kv(const Context& context, const StoreKv& store, const QkvRow& row) {
+  const model::ModelSpec& spec = context.setup.spec;
+  const auto [kv_heads, size] = store.cache.heads;
+  const RowPlace& place = context.step.place(row.row);
+  const HeadFinisher finisher(context, store, row.row);
+  float* next = row.qkv;
+  for (int head = 0; head < spec.heads; ++head, next += size) {
+    finisher.finish(store.query_norm, row.spanned.queries, head, next);
+    std::copy_n(next, size, row.queries + head * size);
+    if (store.gates != nullptr)
+      std::copy_n(next += size, size, unwrap(*store.gates).row(row.row) + head * size);
+  }
+  multiply_by(finisher.query_factor(place.position), row.queries, spec.heads * size);
+  if (row.modules == 1) return;
+
+  if (row.modules == 2) std::copy_n(next, kv_heads * size, next + kv_heads * size);
+  for (int kv_head = 0; kv_head < kv_heads; ++kv_head, next += size) {
+    float* value = next + kv_heads * size;
+    finisher.finish(store.key_norm, row.spanned.keys, kv_head, next);
+    if (spec.attention.norms_values)
+      multiply_by(1 / std::sqrt(mean_square(value, size) + store.key_norm.epsilon), value, size);
     std::byte* span = context.pool->span_at(place.slot->page_tables, store.cache, kv_head, place.position);
     with_element_type(context.setup.pages.dtype, [&]<class Element>(Element) {
-      write_position(key, key + spec.kv_heads * spec.head_dim, spec.head_dim, place.position % kSpanTokens,
-                     reinterpret_cast<Element*>(span));
+      write_position(next, value, size, place.position % kSpanTokens, reinterpret_cast<Element*>(span));
     });
   }
 }
@@ -191,6 +264,9 @@ HWY_EXPORT(store_sums);
 HWY_EXPORT(add_sums);
 HWY_EXPORT(add_multiple);
 HWY_EXPORT(store_activated);
+HWY_EXPORT(multiply_by_activated);
+HWY_EXPORT(cap_values);
+HWY_EXPORT(mean_square);
 HWY_EXPORT(apply_norm);
 HWY_EXPORT(store_kv);
 HWY_EXPORT(store_latents);
@@ -221,8 +297,20 @@ void multiply_by(float factor, float* values, int count) {
   if (factor != 1) std::for_each_n(values, count, [factor](float& value) { value *= factor; });
 }
 
-void store_kv(const Context& context, const StoreKv& store, int row, float* qkv, float* queries) {
-  HWY_DYNAMIC_DISPATCH(store_kv)(context, store, row, qkv, queries);
+void multiply_by_activated(model::Activation activation, const float* gates, float* values, int count) {
+  HWY_DYNAMIC_DISPATCH(multiply_by_activated)(activation, gates, values, count);
+}
+
+void cap_values(float cap, float* values, int count) { HWY_DYNAMIC_DISPATCH(cap_values)(cap, values, count); }
+
+MeanSquares mean_squares_of(const model::ModelSpec& spec, const float* qkv) {
+  const int queries = spec.heads * spec.head_dim;
+  return {HWY_DYNAMIC_DISPATCH(mean_square)(qkv, queries),
+          HWY_DYNAMIC_DISPATCH(mean_square)(qkv + queries, spec.kv_heads * spec.head_dim)};
+}
+
+void store_kv(const Context& context, const StoreKv& store, const QkvRow& row) {
+  HWY_DYNAMIC_DISPATCH(store_kv)(context, store, row);
 }
 
 void store_latents(const Context& context, const StoreLatents& store, int row, float* latents,

@@ -26,8 +26,31 @@ void store_activated(model::Activation activation, const float* sums, const floa
 // `out` may be `in`.
 void normalize(const Norm& norm, const float* in, float* out, int count);
 
-// StoreKv for one row of the step. `qkv` is its queries, keys and values, and is overwritten.
-void store_kv(const Context& context, const StoreKv& store, int row, float* qkv, float* queries);
+// values ×= activation(gates)
+void multiply_by_activated(model::Activation activation, const float* gates, float* values, int count);
+// Each value v becomes cap × tanh(v / cap).
+void cap_values(float cap, float* values, int count);
+
+// What norms that span heads divide by, squared and without their epsilon.
+struct MeanSquares {
+  float queries = 0;
+  float keys = 0;
+};
+
+// Of this rank's heads in a row of queries, keys and values.
+MeanSquares mean_squares_of(const model::ModelSpec& spec, const float* qkv);
+
+struct QkvRow {
+  int row = 0;
+  int modules = 0;       // Of the linear layer.
+  float* qkv = nullptr;  // Is overwritten.
+  MeanSquares spanned;
+  float* queries = nullptr;
+};
+
+// StoreKv for one row of the step.
+void store_kv(const Context& context, const StoreKv& store, const QkvRow& row);
+
 // StoreLatents likewise. `query_latent` is null if the model has none.
 void store_latents(const Context& context, const StoreLatents& store, int row, float* latents,
                    float* query_latent);

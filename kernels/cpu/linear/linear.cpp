@@ -20,9 +20,23 @@ bool needs_whole_rows(const Epilogue& epilogue) {
          std::holds_alternative<Route>(epilogue);
 }
 
+// All that need whole rows have float32 outputs. Where keys are also the values, they are copied behind
+// themselves.
 int widest_whole_row(const model::ModelSpec& spec) {
-  const int queries = spec.latent.used() ? spec.latent.query_rank : spec.heads * spec.head_dim;
-  return std::max(queries + spec.kv_elements(), spec.experts.count);
+  int widest = 0;
+  for (const model::Linear linear : linears_of(spec)) {
+    if (!traits_of(linear).float32_output || traits_of(linear).on_logit_rows) continue;
+    const std::span<const model::Module> modules = modules_of(spec, linear);
+    int outputs = spec.attention.wide_keys_are_values ? shape_of(spec, modules.back()).out : 0;
+    for (const model::Module module : modules) outputs += shape_of(spec, module).out;
+    widest = std::max(widest, outputs);
+  }
+  return widest;
+}
+
+bool adds_up(const Epilogue& epilogue) {
+  const auto* store = std::get_if<Store>(&epilogue);
+  return std::holds_alternative<AddAndNorm>(epilogue) || (store != nullptr && store->add_up);
 }
 
 void list_runs(std::span<const Segment> segments, std::vector<LoraRun>& runs) {
@@ -49,7 +63,16 @@ LinearLayers::LinearLayers(Context& context)
       extras_(context),
       logit_extras_(context),
       whole_rows_(allocate_rows(context.setup.limits.max_rows, widest_whole_row(context.setup.spec))),
-      routes_(context.setup.spec.experts, context.setup.limits.max_rows) {}
+      spanned_(context.setup.limits.max_rows),
+      routes_(context.setup.spec.experts, context.setup.limits.max_rows) {
+  const BackendSetup& setup = context.setup;
+  if (!setup.may_narrow_inputs || setup.pages.dtype != DType::kBfloat16 || !has_fast_narrow_products())
+    return;
+  int widest = 0;
+  for (const model::Module module : modules_in(setup.spec, model::Product::kLinear))
+    widest = std::max(widest, shape_of(setup.spec, module).in);
+  narrow_.emplace(std::max(setup.limits.max_rows, setup.limits.max_logit_rows), widest);
+}
 
 void LinearLayers::plan() {
   extras_.plan(context_.step.batch().segments);
@@ -60,17 +83,18 @@ void LinearLayers::plan() {
 
 void LinearLayers::embed(const EmbedArgs& args) {
   const int rows = context_.step.batch().rows;
+  const int cols = unwrap(*args.residual).cols;
   const RowNorms norms(extras_, args.norm);
   const bool parallel = context_.setup.parallel();
   if (parallel) {
     for_each_row(context_.threads, rows, [&](int row) { look_up(args, row); });
-    add_up_ranks(*args.residual, rows);
+    add_up_ranks(*args.residual);
   }
   for_each_row(context_.threads, rows, [&](int row) {
     if (!parallel) look_up(args, row);
     float* residual = unwrap(*args.residual).row(row);
-    multiply_by(args.multiplier, residual, context_.setup.spec.hidden);
-    normalize(norms.of(row), residual, unwrap(*args.out).row(row), context_.setup.spec.hidden);
+    multiply_by(args.multiplier, residual, cols);
+    if (args.out != nullptr) normalize(norms.of(row), residual, unwrap(*args.out).row(row), cols);
   });
 }
 
@@ -82,12 +106,12 @@ void LinearLayers::look_up(const EmbedArgs& args, int row) const {
   const Range own = vocab_slice(setup.spec.vocab, setup.spec.vocab, setup.tp_rank);
   const auto id = static_cast<int>(place.slot->tokens[place.position] - own.begin);
   if ((id < 0 && !setup.tp_rank.leads()) || (id >= own.size && !setup.tp_rank.is_last())) {
-    std::fill_n(residual, setup.spec.hidden, 0.0F);
+    std::fill_n(residual, unwrap(*args.residual).cols, 0.0F);
     return;
   }
   const bool is_extra = id >= own.size && extras_.of(row).any();
   unpack_row(unwrap(*args.tokens), is_extra ? 0 : id, residual);
-  extras_.change_embedding(model::Embedding::kTokens, row, id, residual);
+  if (args.adapted) extras_.change_embedding(model::Embedding::kTokens, row, id, residual);
   if (args.positions == nullptr) return;
   float* position = unwrap(*args.out).row(row);
   unpack_row(unwrap(*args.positions), place.position, position);
@@ -95,15 +119,16 @@ void LinearLayers::look_up(const EmbedArgs& args, int row) const {
   for (int col = 0; col < setup.spec.hidden; ++col) residual[col] += position[col];
 }
 
-void LinearLayers::add_up_ranks(const Rows& residual, int rows) const {
-  const CpuRows& values = unwrap(residual);
-  context_.setup.collectives->all_reduce(values.row(0), rows * values.stride, DType::kFloat32, nullptr);
+void LinearLayers::add_up_ranks(const Rows& rows) const {
+  if (!context_.setup.parallel()) return;
+  const CpuRows& values = unwrap(rows);
+  context_.setup.collectives->all_reduce(values.row(0), context_.step.batch().rows * values.stride,
+                                         DType::kFloat32, nullptr);
 }
 
 // Rank 0 alone brings the residual and the bias to a row-parallel layer's all-reduce.
 void LinearLayers::run(LinearArgs args) {
-  if (std::holds_alternative<AddAndNorm>(args.epilogue) && !context_.setup.tp_rank.leads())
-    args.bias = nullptr;
+  if (adds_up(args.epilogue) && !context_.setup.tp_rank.leads()) args.bias = nullptr;
   const Batch& batch = context_.step.batch();
   const bool is_head = traits_of(args.linear).on_logit_rows;
   const int rows = is_head ? static_cast<int>(batch.logit_rows.size()) : batch.rows;
@@ -112,6 +137,8 @@ void LinearLayers::run(LinearArgs args) {
   invariant(unwrap(*args.in).cols == weight.in, "a linear layer's input is as wide as its weights");
   lora_.shrink(args.layer, args.linear, is_head ? logit_runs_ : runs_, unwrap(*args.in));
 
+  if (std::ranges::any_of(weight.panels, [&](const Panel& panel) { return is_narrow(weight, panel); }))
+    for_each_row(context_.threads, rows, [&](int row) { narrow_->take(unwrap(*args.in), row); });
   const int panels_per_task = weight.gated ? 2 : 1;
   const int tasks_across = static_cast<int>(weight.panels.size()) / panels_per_task;
   const int task_rows = round_up(ceil_div(rows, ceil_div(rows, kMaxTaskRows)), kTaskRowMultiple);
@@ -150,7 +177,8 @@ void LinearLayers::compute_panel(const LinearArgs& args, int panel, RowRange row
     for (int row = 0; row < rows.count; ++row)
       std::copy_n(bias + outputs.col, outputs.cols, sums + row * kLineCols);
   }
-  multiply_panel(rows_of(unwrap(*args.in), rows), weight, outputs, sums);
+  is_narrow(weight, outputs) ? narrow_->multiply(rows, weight.in, outputs, sums)
+                             : multiply_panel(rows_of(unwrap(*args.in), rows), weight, outputs, sums);
   (traits_of(args.linear).on_logit_rows ? logit_extras_ : extras_).change_panel(args, outputs, rows, sums);
   lora_.expand(outputs, rows, sums);
 }
@@ -178,10 +206,31 @@ void LinearLayers::compute_and_store(const LinearArgs& args, int panel, RowRange
 
 void LinearLayers::add_up_and_norm(const AddAndNorm& add, const CpuRows& out) const {
   const int rows = context_.step.batch().rows;
-  if (context_.setup.parallel()) add_up_ranks(*add.residual, rows);
+  add_up_ranks(*add.residual);
   const RowNorms norms(extras_, add.norm);
   for_each_row(context_.threads, rows, [&](int row) {
     normalize(norms.of(row), unwrap(*add.residual).row(row), out.row(row), out.cols);
+  });
+}
+
+void LinearLayers::store_heads(const LinearArgs& args, const StoreKv& kv) {
+  const BackendSetup& setup = context_.setup;
+  const int rows = context_.step.batch().rows;
+  if (setup.spec.attention.norms_span_heads) {
+    const auto ranks = static_cast<float>(setup.tp_rank.count);
+    for_each_row(context_.threads, rows, [&](int row) {
+      const auto [queries, keys] = mean_squares_of(setup.spec, whole_rows_->row(row));
+      spanned_[row] = {queries / ranks, keys / ranks};
+    });
+    if (setup.parallel())
+      setup.collectives->all_reduce(spanned_.data(), size_t{2} * rows, DType::kFloat32, nullptr);
+  }
+  const RowNorms query(extras_, kv.query_norm);
+  const RowNorms key(extras_, kv.key_norm);
+  const auto modules = static_cast<int>(modules_of(setup.spec, args.linear).size());
+  for_each_row(context_.threads, rows, [&](int row) {
+    store_kv(context_, {query.of(row), key.of(row), kv.cache, kv.rotation, kv.gates},
+             {row, modules, whole_rows_->row(row), spanned_[row], unwrap(*args.out).row(row)});
   });
 }
 
@@ -189,12 +238,7 @@ void LinearLayers::finish_rows(const LinearArgs& args, int rows) {
   if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
     add_up_and_norm(*add, unwrap(*args.out));
   } else if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
-    const RowNorms query(extras_, kv->query_norm);
-    const RowNorms key(extras_, kv->key_norm);
-    for_each_row(context_.threads, rows, [&](int row) {
-      store_kv(context_, {query.of(row), key.of(row), kv->cache}, row, whole_rows_->row(row),
-               unwrap(*args.out).row(row));
-    });
+    store_heads(args, *kv);
   } else if (const auto* latents = std::get_if<StoreLatents>(&args.epilogue)) {
     const RowNorms query(extras_, latents->query_norm);
     const RowNorms key(extras_, latents->kv_norm);
@@ -203,8 +247,12 @@ void LinearLayers::finish_rows(const LinearArgs& args, int rows) {
                     args.out ? unwrap(*args.out).row(row) : nullptr);
     });
   } else if (const auto* route = std::get_if<Route>(&args.epilogue)) {
-    for_each_row(context_.threads, rows,
-                 [&](int row) { routes_.choose(row, whole_rows_->row(row), values_of(route->choice_bias)); });
+    for_each_row(context_.threads, rows, [&](int row) {
+      routes_.choose(row, whole_rows_->row(row), values_of(route->choice_bias),
+                     values_of(route->expert_scales));
+    });
+  } else if (adds_up(args.epilogue)) {
+    add_up_ranks(*args.out);
   }
 }
 

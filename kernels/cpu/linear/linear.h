@@ -3,6 +3,8 @@
 
 #include "kernels/cpu/context.h"
 #include "kernels/cpu/experts/routing.h"
+#include "kernels/cpu/linear/epilogue.h"
+#include "kernels/cpu/linear/narrow_gemm.h"
 #include "kernels/cpu/lora/extras.h"
 #include "kernels/cpu/lora/lora.h"
 
@@ -32,14 +34,21 @@ class LinearLayers {
   // Ends AddAndNorm, once each rank's share lies in its residual.
   void add_up_and_norm(const AddAndNorm& add, const CpuRows& out) const;
 
+  // Sums the step's rows over the ranks, if there are several.
+  void add_up_ranks(const Rows& rows) const;
   const Extras& extras() const { return extras_; }
   const Routes& routes() const { return routes_; }  // As the last router left them.
-  size_t scratch_bytes() const { return lora_.scratch_bytes() + whole_rows_->values.bytes(); }
+  size_t scratch_bytes() const {
+    return lora_.scratch_bytes() + whole_rows_->values.bytes() + (narrow_ ? narrow_->bytes() : 0);
+  }
   void poison() const;
 
  private:
   void look_up(const EmbedArgs& args, int row) const;
-  void add_up_ranks(const Rows& residual, int rows) const;
+  void store_heads(const LinearArgs& args, const StoreKv& kv);
+  bool is_narrow(const CpuMatrix& weight, const Panel& panel) const {
+    return narrow_ && panel.coding == Coding::kFloat && weight.in % 2 == 0;
+  }
   void compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const;
   void compute_and_store(const LinearArgs& args, int panel, RowRange rows) const;
   void finish_rows(const LinearArgs& args, int rows);
@@ -52,6 +61,8 @@ class LinearLayers {
   std::vector<LoraRun> runs_;
   std::vector<LoraRun> logit_runs_;
   std::unique_ptr<CpuRows> whole_rows_;  // For the epilogues that need all of a row's outputs at once.
+  std::vector<MeanSquares> spanned_;     // [max_rows]
+  std::optional<NarrowRows> narrow_;     // The running layer's input, where its products are narrow.
   Routes routes_;
 };
 

@@ -19,6 +19,18 @@ constexpr int kStretchInputs = 128;
 constexpr int kAtOnce = InputGroups::kInputsAtOnce;
 constexpr size_t kPrefetchBytes = 4096;
 
+HWY_INLINE Vec fp4_values(hn::Vec<Words> codes) {
+#if HWY_TARGET <= HWY_AVX3
+  return hn::TableLookupLanes(load(kFp4Values.data()), hn::IndicesFromVec(Floats(), codes));
+#else
+  // Read as normal floats, the two smallest magnitudes are 0.5 and 0.75 in place of 0 and 0.5.
+  const auto magnitude = hn::ShiftLeft<22>(hn::And(codes, hn::Set(Words(), 7)));
+  const Vec normal = hn::BitCast(Floats(), hn::Add(magnitude, hn::BitCast(Words(), splat(0.5F))));
+  const Vec sign = hn::BitCast(Floats(), hn::ShiftLeft<28>(codes));
+  return hn::CopySignToAbs(hn::Min(normal, hn::MulSub(normal, splat(2), splat(1))), sign);
+#endif
+}
+
 // Input `index` of the kAtOnce whose codes start at `codes`.
 template <Coding kCoding>
 struct CodedLine {
@@ -36,9 +48,13 @@ struct CodedLine {
                                    reinterpret_cast<const int8_t*>(codes) + index * kLineCols + col);
       const auto bits = hn::AndNot(hn::Set(halves, 0x4000), hn::ShiftLeft<7>(hn::PromoteTo(halves, bytes)));
       return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
+    } else if constexpr (kCoding == Coding::kFp4) {
+      const auto words =
+          hn::ShiftRightSame(hn::LoadU(Words(), reinterpret_cast<const uint32_t*>(codes) + col), 4 * index);
+      return fp4_values(hn::And(words, hn::Set(Words(), 15)));
     } else {
       // Under the exponent of 2^(23 - bit), a code at that bit of the mantissa counts whole numbers.
-      constexpr int kBits = code_bits(kCoding);
+      constexpr int kBits = bits_of(kCoding);
       const int bit = index * kBits % 16;
       auto words =
           hn::LoadU(Words(), reinterpret_cast<const uint32_t*>(codes) + index * kBits / 32 * kLineCols + col);
@@ -143,6 +159,7 @@ HWY_NOINLINE void multiply(const InputRows in, const Panel& panel, float* sums) 
 void multiply_quantized(const InputRows& in, const Panel& panel, float* sums) {
   if (panel.coding == Coding::kFp8) return multiply<Coding::kFp8>(in, panel, sums);
   if (panel.coding == Coding::kInt8) return multiply<Coding::kInt8>(in, panel, sums);
+  if (panel.coding == Coding::kFp4) return multiply<Coding::kFp4>(in, panel, sums);
   multiply<Coding::kInt4>(in, panel, sums);
 }
 

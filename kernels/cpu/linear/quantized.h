@@ -1,7 +1,7 @@
 // Quantized panels: their order in memory, and the product of some rows with one.
 //
 // A panel is its groups, one after another. A group is a GroupHeader and then its codes. An FP8 input is 32
-// bytes. Integer inputs share lines of 32 words, one an output: 4 or 8 inputs a line, the first in the lowest
+// bytes. Other inputs share lines of 32 words, one an output: 4 or 8 inputs a line, the first in the lowest
 // bits.
 #pragma once
 
@@ -14,10 +14,7 @@ struct GroupHeader {
   std::array<uint8_t, kLineCols> zeros;
 };
 
-constexpr int code_bits(Coding coding) { return coding == Coding::kInt4 ? 4 : 8; }
-constexpr size_t code_bytes(Coding coding, size_t inputs) {
-  return inputs * kLineCols * code_bits(coding) / 8;
-}
+constexpr size_t code_bytes(Coding coding, size_t inputs) { return inputs * kLineCols * bits_of(coding) / 8; }
 
 inline size_t panel_bytes(Coding coding, const InputGroups& groups) {
   return groups.ends.size() * sizeof(GroupHeader) + code_bytes(coding, groups.inputs.size());

@@ -14,7 +14,7 @@ void put_code(Coding coding, std::byte* codes, int place, int output, uint8_t co
     codes[place * kLineCols + output] = std::byte{code};
     return;
   }
-  const int bit = place * code_bits(coding);
+  const int bit = place * bits_of(coding);
   codes[(bit / 32 * kLineCols + output) * sizeof(uint32_t) + bit % 32 / 8] |= std::byte{code} << bit % 8;
 }
 

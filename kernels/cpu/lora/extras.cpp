@@ -118,7 +118,7 @@ void Extras::change_panel(const LinearArgs& args, const Panel& panel, RowRange r
 
 RowNorms::RowNorms(const Extras& extras, const Norm& base) : base_(base) {
   const int site = base.site;
-  if (extras.reach() < model::Reach::kAll) return;
+  if (extras.reach() < model::Reach::kAll || site == Norm::kNoSite) return;
   for (const ExtrasUnit& unit : extras.units()) {
     const RowExtras own = extras.of(unit.first_row);
     if (!own.replaces_norm(site)) continue;

@@ -43,6 +43,12 @@ struct AttentionBlock {
   __device__ int first_key_of(int position) const {
     return call.window > 0 ? max(0, position + 1 - call.window) : 0;
   }
+  // What a query's sums are multiplied by in the end. Its sink adds to the weights.
+  __device__ float output_scale(int query, float highest, float weight) const {
+    if (call.sinks == nullptr) return 1 / weight;
+    const float sink = call.sinks[kv_head * group() + (unit.first_query + query) % group()];
+    return 1 / (weight + power_of_two(sink * kLog2OfE - highest));
+  }
   // In the queries and in the output.
   __device__ int64_t offset_of(int query) const {
     const int index = unit.first_query + query;
@@ -88,6 +94,17 @@ __device__ inline void fetch_chunk(uint4* chunk, const uint16_t* from, int head_
     copy_async(chunk + tile_index<Dim>(key, vector), reinterpret_cast<const uint4*>(from + i * head_dim),
                key >= begin && key < end);
   }
+}
+
+// Turns products of queries and keys into scores, as exponents of 2.
+template <int Blocks>
+__device__ inline void scale_scores(const AttentionCall& call, float (&scores)[Blocks][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * Blocks; ++i) scores[i / 4][i % 4] *= call.scale * kLog2OfE;
+  if (call.cap == 0) return;
+#pragma unroll
+  for (int i = 0; i < 4 * Blocks; ++i)
+    scores[i / 4][i % 4] = capped(scores[i / 4][i % 4], call.cap * kLog2OfE);
 }
 
 // Turns a tile's scores into weights, and rescales what `attended` holds to the new highest score.
@@ -157,7 +174,6 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
   // All the warp's queries see keys [plain_begin, plain_end).
   const int plain_begin = max(begin, block.first_key_of(block.position_of(first_query + 15)));
   const int plain_end = min(end, block.position_of(first_query) + 1);
-  const float scale = call.scale * kLog2OfE;
   const int first_key = Chunks == 1 ? own_key : 0;
 
   for (int tile = first_tile, turn = 0; tile < end; tile += kTileKeys, turn = (turn + 2) % 3) {
@@ -180,8 +196,7 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
         multiply_16<T>(scores[2 * c + 1], q, k.z, k.w);
       }
     }
-#pragma unroll
-    for (int i = 0; i < 8 * Chunks; ++i) scores[i / 4][i % 4] *= scale;
+    scale_scores(call, scores);
     if (tile + first_key < plain_begin || tile + first_key + Chunks * kChunkKeys > plain_end) {
 #pragma unroll
       for (int i = 0; i < 8 * Chunks; ++i) {

@@ -22,6 +22,8 @@ struct AttentionCall {
   float scale = 0;
   const uint16_t* queries = nullptr;
   uint16_t* out = nullptr;
+  const float* sinks = nullptr;
+  float cap = 0;
 
   const AttentionUnit* units = nullptr;
   const int* unit_count = nullptr;  // Of the narrow ones.
@@ -35,10 +37,13 @@ void attend_wide(const Queue& queue, const AttentionCall& call, int units);
 // are narrow.
 void attend_latents(const Queue& queue, const AttentionCall& call, int kv_rank, int max_units);
 
-// The work list and scratch space of a step's attention.
+// For heads above kMaxHeadDim. Units are narrow.
+void attend_large_heads(const Queue& queue, const AttentionCall& call, int max_units);
+
+// The work list and scratch space of a step's attention, in the layers with one shape of heads.
 class Attention {
  public:
-  Attention(const BackendSetup& setup, const DeviceInfo& device, cudaStream_t stream);
+  Attention(const BackendSetup& setup, model::HeadShape heads, const DeviceInfo& device, cudaStream_t stream);
 
   void stage(const Batch& batch, int bucket, Forms forms, Upload& upload);
   // Fills in the last four fields of `call`.
@@ -47,6 +52,7 @@ class Attention {
 
  private:
   int kv_rank_;  // 0 for ordinary attention.
+  bool large_heads_;
   int group_;
   int resident_units_;  // So many narrow units fill the GPU.
   DeviceArray<AttentionUnit> units_;

@@ -1,4 +1,5 @@
-// Attention over cached latents, which are both the keys and, without their rotary part, the values.
+// Attention over cached latents, which are both the keys and, without their rotary part, the values; and
+// attention with large heads, which is the same but for values of their own (`Apart`) and no rotary part.
 //
 // A block takes 16 queries. Their 576 elements are too many for one warp's registers, so each warp takes a
 // quarter of the columns: it copies those of every key, scores them, and keeps their weighted sums. The warps
@@ -12,10 +13,12 @@ constexpr int kOwnLatents = kMaxKvRank / kAttentionWarps;
 constexpr int kOwnRotary = kMaxLatentRotaryDim / kAttentionWarps;
 constexpr int kOwnVectors = (kOwnLatents + kOwnRotary) / 8;
 constexpr int kKeyPitch = kOwnVectors | 1;  // Odd, which spreads eight keys over all banks.
-constexpr int kStages = 3;
 
+template <bool Apart>
 struct LatentShared {
-  uint4 ring[kAttentionWarps][kStages][kChunkKeys * kKeyPitch];
+  static constexpr int kStages = Apart ? 2 : 3;
+
+  uint4 ring[kAttentionWarps][kStages][Apart ? 2 : 1][kChunkKeys * kKeyPitch];
   float4 scores[2][kAttentionWarps][2][kWarpSize];  // Turns alternate, which saves a barrier.
 };
 
@@ -28,20 +31,23 @@ __device__ int col_of(const AttentionCall& call, int kv_rank, int vector) {
 }
 
 // Positions outside `keys` are never read, since they may be NaN.
+template <int Parts>
 __device__ void fetch_latents(const AttentionBlock& block, int kv_rank, KeyRange keys, int first_key,
-                              uint4* to) {
+                              uint4 (&to)[Parts][kChunkKeys * kKeyPitch]) {
   const AttentionCall& call = block.call;
   const KvView& kv = call.kv;
-  if (first_key < keys.end) {
+  for (int part = 0; part < Parts && first_key < keys.end; ++part) {
     const int page = call.slots.pages[static_cast<int64_t>(block.unit.slot) * call.slots.max_pages +
                                       (first_key >> kv.page_shift)];
-    const uint16_t* from =
-        kv.layer + page * kv.page_elements + (first_key & ((1 << kv.page_shift) - 1)) * kv.head_dim;
+    const int token =
+        ((part * kv.kv_heads + block.kv_head) << kv.page_shift) + (first_key & ((1 << kv.page_shift) - 1));
+    const uint16_t* from = kv.layer + page * kv.page_elements + static_cast<int64_t>(token) * kv.head_dim;
 #pragma unroll
     for (int turn = 0; turn < kChunkKeys * kOwnVectors / kWarpSize; ++turn) {
       const int item = turn * kWarpSize + threadIdx.x % kWarpSize, key = item / kOwnVectors;
       const int col = col_of(call, kv_rank, item % kOwnVectors);
-      copy_async(to + key * kKeyPitch + item % kOwnVectors, &eight_at(from, key, kv.head_dim, max(col, 0)),
+      copy_async(to[part] + key * kKeyPitch + item % kOwnVectors,
+                 &eight_at(from, key, kv.head_dim, max(col, 0)),
                  col >= 0 && first_key + key >= keys.begin && first_key + key < keys.end);
     }
   }
@@ -66,10 +72,11 @@ __device__ void add_up_scores(float (&scores)[2][4], float4 (&shared)[kAttention
   }
 }
 
-template <class T>
+template <class T, bool Apart>
 __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
                                    Attended<kOwnLatents>& attended) {
-  auto& shared = *reinterpret_cast<LatentShared*>(dynamic_shared());
+  constexpr int kStages = LatentShared<Apart>::kStages;
+  auto& shared = *reinterpret_cast<LatentShared<Apart>*>(dynamic_shared());
   const AttentionCall& call = block.call;
   const int lane = threadIdx.x % kWarpSize, g = lane / 4, t = lane % 4;
   auto& ring = shared.ring[threadIdx.x / kWarpSize];
@@ -95,7 +102,8 @@ __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
     __syncwarp();
     fetch_latents(block, kv_rank, keys, first + (kStages - 1) * kChunkKeys,
                   ring[(turn + kStages - 1) % kStages]);
-    const uint4* chunk = ring[turn % kStages];
+    const uint4* chunk = ring[turn % kStages][0];
+    const uint4* values = ring[turn % kStages][Apart ? 1 : 0];
 
     float scores[2][4] = {};
 #pragma unroll
@@ -107,13 +115,13 @@ __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
       multiply_16<T>(scores[1], q, k.z, k.w);
     }
     add_up_scores(scores, shared.scores[turn % 2]);
+    scale_scores(call, scores);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int key = first + i / 4 * 8 + 2 * t + i % 2;
       const bool seen =
           key >= keys.begin && key < keys.end && static_cast<unsigned>(positions[i / 2 % 2] - key) < window;
-      float& score = scores[i / 4][i % 4];
-      score = seen ? score * (call.scale * kLog2OfE) : -INFINITY;
+      if (!seen) scores[i / 4][i % 4] = -INFINITY;
     }
     weigh_scores(scores, attended);
 
@@ -123,7 +131,7 @@ __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
 #pragma unroll
     for (int i = 0; i < kOwnLatents / 8; i += 2) {
       if (col_of(call, kv_rank, i) < 0) continue;
-      const uint4 v = load_fragments_transposed(chunk + lane % 16 * kKeyPitch + i + lane / 16);
+      const uint4 v = load_fragments_transposed(values + lane % 16 * kKeyPitch + i + lane / 16);
       multiply_16<T>(attended.out[i], weights, v.x, v.y);
       multiply_16<T>(attended.out[i + 1], weights, v.z, v.w);
     }
@@ -134,13 +142,14 @@ __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
 
 // The output may be the queries: a warp writes only columns that it alone read, and the splits' join comes
 // after all of them have.
-template <class T>
+template <class T, bool Apart>
 __global__ void __launch_bounds__(kAttentionThreads, 3)
     attend_latent_split(const __grid_constant__ AttentionCall call, int kv_rank) {
-  if (static_cast<int>(blockIdx.x) >= *call.unit_count) return;
-  const AttentionBlock block = {call, call.units[blockIdx.x], 0};
+  const int kv_heads = Apart ? call.kv.kv_heads : 1, index = blockIdx.x / kv_heads;
+  if (index >= *call.unit_count) return;
+  const AttentionBlock block = {call, call.units[index], static_cast<int>(blockIdx.x % kv_heads)};
   Attended<kOwnLatents> attended;
-  attend_own_columns<T>(block, kv_rank, attended);
+  attend_own_columns<T, Apart>(block, kv_rank, attended);
 
   const int lane = threadIdx.x % kWarpSize;
   const bool whole = block.unit.splits == 1;
@@ -149,7 +158,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 3)
     const int query = lane / 4 + 8 * h;
     if (query >= block.unit.queries) break;
     float* partial = partial_of(block, block.unit.split, query);
-    const float scale = 1 / attended.weight[h];
+    const float scale = block.output_scale(query, attended.highest[h], attended.weight[h]);
 #pragma unroll
     for (int i = 0; i < kOwnLatents / 8; ++i) {
       const int col = col_of(call, kv_rank, i);
@@ -168,14 +177,23 @@ __global__ void __launch_bounds__(kAttentionThreads, 3)
   if (!whole && arrives_last(block)) join_splits<T>(block, kv_rank);
 }
 
+template <bool Apart>
+void launch_splits(const Queue& queue, const AttentionCall& call, int kv_rank, int max_units) {
+  const Grid grid = {.blocks = dim3(max_units * call.kv.kv_heads),
+                     .threads = kAttentionThreads,
+                     .shared_bytes = sizeof(LatentShared<Apart>),
+                     .carve_out = 100};
+  with_type(queue, [&]<class T>(T) { launch(queue, attend_latent_split<T, Apart>, grid, call, kv_rank); });
+}
+
 }  // namespace
 
 void attend_latents(const Queue& queue, const AttentionCall& call, int kv_rank, int max_units) {
-  const Grid grid = {.blocks = dim3(max_units),
-                     .threads = kAttentionThreads,
-                     .shared_bytes = sizeof(LatentShared),
-                     .carve_out = 100};
-  with_type(queue, [&]<class T>(T) { launch(queue, attend_latent_split<T>, grid, call, kv_rank); });
+  launch_splits<false>(queue, call, kv_rank, max_units);
+}
+
+void attend_large_heads(const Queue& queue, const AttentionCall& call, int max_units) {
+  launch_splits<true>(queue, call, call.kv.head_dim, max_units);
 }
 
 }  // namespace lorafleet::kernels::cuda

@@ -40,7 +40,7 @@ struct Joined {
 
   template <class T>
   __device__ void store(const AttentionBlock& block, int query, int col) {
-    const float scale = 1 / weight;
+    const float scale = block.output_scale(query, highest, weight);
 #pragma unroll
     for (float& value : out.at) value *= scale;
     *reinterpret_cast<uint4*>(block.call.out + block.offset_of(query) + col) = pack<T>(out);

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
     const int query = first_query + lane / 4 + 8 * h;
     if (query >= block.unit.queries) break;
     auto* to = reinterpret_cast<unsigned*>(call.out + block.offset_of(query)) + lane % 4;
-    const float scale = 1 / attended.weight[h];
+    const float scale = block.output_scale(query, attended.highest[h], attended.weight[h]);
 #pragma unroll
     for (int i = 0; i < Dim / 8; ++i) {
       if (8 * i >= call.kv.head_dim) break;

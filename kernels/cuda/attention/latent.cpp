@@ -84,7 +84,7 @@ void LatentAttention::run(const StepView& step, const LatentAttentionArgs& args)
   multiply(*kv_up.keys, heads.plain, shape_.plain_dim, heads.absorbed, shape_.cached_dim());
   if (loras_.rows != nullptr) adapt_keys(queue, step.bucket, heads);
   attention_.run(queue, {.slots = step.slots.of_group(args.attention.cache.group),
-                         .kv = step.pool->kv_of(args.attention.cache.layer),
+                         .kv = step.pool->kv_of(args.attention.cache),
                          .window = args.attention.window,
                          .scale = args.attention.scale,
                          .queries = heads.absorbed,

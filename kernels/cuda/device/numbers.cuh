@@ -74,6 +74,9 @@ __device__ inline const uint4& eight_at(const uint16_t* matrix, int row, int col
   return *reinterpret_cast<const uint4*>(matrix + static_cast<int64_t>(row) * cols + col);
 }
 
+__device__ inline float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+// cap × tanh(x / cap)
+__device__ inline float capped(float x, float cap) { return 2 * cap * sigmoid(x * (2 / cap)) - cap; }
 __device__ inline float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
 
 }  // namespace lorafleet::kernels::cuda

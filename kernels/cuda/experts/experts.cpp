@@ -32,7 +32,8 @@ void Experts::route(const StepView& step, const LinearResult& logits, const Rout
   const model::Experts& experts = spec_.experts;
   route_rows(step.queue, step.slots, step.bucket, logits,
              {experts.count, experts.active, experts.groups, experts.active_groups, experts.scoring,
-              experts.normalize, experts.scale, values_of(route.choice_bias), choices_.data()});
+              experts.normalize, experts.scale, values_of(route.choice_bias), values_of(route.expert_scales),
+              choices_.data()});
   sort_pairs(step.queue,
              {choices_.data(), step.bucket * experts.active, experts.count,
               static_cast<int>(unit_rows(step.bucket)), pairs_.data(), units_.data(), unit_count_.data()});
@@ -44,11 +45,12 @@ uint16_t* Experts::run(const StepView& step, const ExpertsArgs& args) const {
   run_linear(step, *args.gate_up.weight,
              {table_entry(experts.count, args.layer, traits_of(args.gate_up.linear).first), 2,
               rows_of(args.in).numbers(), spec_.hidden, experts.active, experts.intermediate, y_.data()});
-  activate_pairs(step.queue, pairs, args.activation, y_.data(), experts.intermediate, inner_.data());
+  activate_pairs(step.queue, pairs, args.activation, y_.data(), values_of(args.gate_up.bias),
+                 experts.intermediate, inner_.data());
   run_linear(step, *args.down.weight,
              {table_entry(experts.count, args.layer, traits_of(args.down.linear).first), 1, inner_.data(),
               experts.intermediate, 1, spec_.hidden, y_.data()});
-  add_up_pairs(step.queue, pairs, y_.data(),
+  add_up_pairs(step.queue, pairs, y_.data(), values_of(args.down.bias),
                args.shared != nullptr ? rows_of(args.shared).numbers() : nullptr, spec_.hidden,
                inner_.data());
   return inner_.data();

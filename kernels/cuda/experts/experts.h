@@ -28,12 +28,12 @@ struct ExpertLinear {
 
 void add_expert_loras(const Queue& queue, const Pairs& pairs, const RowLoras& loras,
                       const ExpertLinear& linear);
-// y is [pairs, 2 × cols].
+// y is [pairs, 2 × cols]. In these two, `bias` is null or has a row for each expert, which is added to y.
 void activate_pairs(const Queue& queue, const Pairs& pairs, model::Activation activation, const uint16_t* y,
-                    int cols, uint16_t* out);
+                    const float* bias, int cols, uint16_t* out);
 // out[row] = shared[row], unless that is null, + weight × y[pair] for each of its pairs in turn.
-void add_up_pairs(const Queue& queue, const Pairs& pairs, const uint16_t* y, const uint16_t* shared, int cols,
-                  uint16_t* out);
+void add_up_pairs(const Queue& queue, const Pairs& pairs, const uint16_t* y, const float* bias,
+                  const uint16_t* shared, int cols, uint16_t* out);
 
 class Experts {
  public:

@@ -85,7 +85,8 @@ __global__ void __launch_bounds__(kRouteThreads)
     float total = 0;
     for (int other = 0; other < args.active; ++other) total += scores[chosen[other]];
     // Sigmoids may all be zero.
-    choices[i] = {chosen[i], scores[chosen[i]] / (args.normalize ? total + 1e-20F : 1) * args.scale};
+    const float scale = args.expert_scales != nullptr ? args.expert_scales[chosen[i]] : args.scale;
+    choices[i] = {chosen[i], scores[chosen[i]] / (args.normalize ? total + 1e-20F : 1) * scale};
   }
 }
 

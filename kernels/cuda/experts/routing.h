@@ -21,8 +21,9 @@ struct RouteArgs {
   model::Scoring scoring = model::Scoring::kSoftmax;
   bool normalize = false;
   float scale = 0;
-  const float* choice_bias = nullptr;  // Or null.
-  ExpertChoice* choices = nullptr;     // [rows, active], the best first.
+  const float* choice_bias = nullptr;    // Or null.
+  const float* expert_scales = nullptr;  // Or null.
+  ExpertChoice* choices = nullptr;       // [rows, active], the best first.
 };
 
 // `result` is in float32.

@@ -65,17 +65,15 @@ __global__ void __launch_bounds__(kThreads)
   const bool rotates = query_or_key && first < args.rope.rotary_dim;
   Floats cosines = {}, sines = {};
   if (rotates) {
-    const float* turns = args.rope.turns + static_cast<int64_t>(row) * 2 * kv.head_dim + first;
-    cosines = load_floats(turns), sines = load_floats(turns + kv.head_dim);
+    const float* turns = args.rope.turns + static_cast<int64_t>(row) * 2 * args.rope.head_dim + first;
+    cosines = load_floats(turns), sines = load_floats(turns + args.rope.head_dim);
   }
   await_inputs();
 
   Floats values = live ? from.at_float32(head * kv.head_dim + first) : Floats{};
   if (args.query_norm != nullptr) {
-    float squares = 0;
-#pragma unroll
-    for (const float value : values.at) squares += value * value;
-    const float scale = rsqrtf(sum_lanes(squares, 1 << head_shift) / kv.head_dim + args.epsilon);
+    const float scale =
+        rsqrtf(sum_lanes(sum_of_squares(values), 1 << head_shift) / kv.head_dim + args.epsilon);
     if (query_or_key) {
       const float* base = head < kv.heads ? args.query_norm : args.key_norm;
       const int site = head < kv.heads ? own.query_site : own.key_site;
@@ -132,11 +130,13 @@ __global__ void add_to_row(const __grid_constant__ LinearResult result, float* l
   store_floats(y, values += ResultRow<T>(result, blockIdx.x).additions(col));
 }
 
-__global__ void multiply_row(float multiplier, float* logits, int stride) {
+__global__ void multiply_row(float multiplier, float cap, float* logits, int stride) {
   const int col = 8 * (blockIdx.y * kThreads + threadIdx.x);
   if (col >= stride) return;
   float* y = logits + static_cast<int64_t>(blockIdx.x) * stride + col;
-  store_floats(y, times(multiplier, load_floats(y)));
+  Floats values = times(multiplier, load_floats(y));
+  for (float& value : values.at) value = cap == 0 ? value : capped(value, cap);
+  store_floats(y, values);
 }
 
 template <class T>
@@ -183,9 +183,9 @@ void activate(const Queue& queue, const SlotsView& slots, int rows, const Linear
   });
 }
 
-void multiply_logits(const Queue& queue, int rows, float multiplier, float* logits, int stride) {
+void multiply_logits(const Queue& queue, int rows, float multiplier, float cap, float* logits, int stride) {
   const Grid grid = {.blocks = dim3(rows, divide_up(stride, 8 * kThreads)), .threads = kThreads};
-  launch(queue, multiply_row, grid, multiplier, logits, stride);
+  launch(queue, multiply_row, grid, multiplier, cap, logits, stride);
 }
 
 void add_delta(const Queue& queue, int rows, LinearResult result, Range window) {

@@ -13,6 +13,12 @@ __device__ inline Floats times(float factor, Floats values) {
   return values;
 }
 
+__device__ inline float sum_of_squares(const Floats& values) {
+  float sum = 0;
+  for (const float value : values.at) sum += value * value;
+  return sum;
+}
+
 // May be made before await_inputs().
 template <class T>
 class ResultRow {
@@ -71,9 +77,19 @@ __device__ inline float activated(model::Activation activation, float x) {
       return 0.5F * x * (1 + erff(x * 0.70710678F));
     case model::Activation::kGeluTanh:
       return 0.5F * x * (1 + tanhf(0.79788456F * (x + 0.044715F * x * x * x)));
+    case model::Activation::kSigmoid:
+      return sigmoid(x);
     default:
       return x < 0 ? 0 : x;
   }
+}
+
+// Unlike fminf and fmaxf, these comparisons keep a NaN.
+__device__ inline float clamped_product(float gate, float up) {
+  constexpr float kLimit = model::kClampLimit;
+  gate = gate > kLimit ? kLimit : gate;
+  up = up > kLimit ? kLimit : up < -kLimit ? -kLimit : up;
+  return (up + 1) * gate * sigmoid(model::kClampedSlope * gate);
 }
 
 }  // namespace lorafleet::kernels::cuda

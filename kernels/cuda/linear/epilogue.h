@@ -101,6 +101,7 @@ void activate(const Queue& queue, const SlotsView& slots, int rows, const Linear
 void store_rows(const Queue& queue, int rows, const LinearResult& result, uint16_t* out);
 // `logits` [rows, stride] holds y.
 void add_to_logits(const Queue& queue, int rows, const LinearResult& result, float* logits, int stride);
-void multiply_logits(const Queue& queue, int rows, float multiplier, float* logits, int stride);
+// Caps them too, unless `cap` is 0.
+void multiply_logits(const Queue& queue, int rows, float multiplier, float cap, float* logits, int stride);
 
 }  // namespace lorafleet::kernels::cuda

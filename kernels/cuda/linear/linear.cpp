@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "kernels/cuda/attention/latent.h"
+#include "kernels/cuda/linear/heads.h"
 #include "kernels/cuda/tensors.h"
 #include "kernels/extras_work.h"
 
@@ -33,7 +34,7 @@ NormedResidual normed_residual(const Rows* residual, float multiplier, const Nor
           .bias = values_of(norm.bias),
           .epsilon = norm.epsilon,
           .cols = rows_of(residual).cols(),
-          .out = rows_of(out).numbers()};
+          .out = out != nullptr ? rows_of(out).numbers() : nullptr};
 }
 
 Linears::Linears(const BackendSetup& setup, const DeviceInfo& device, BaseProducts& products,
@@ -43,7 +44,8 @@ Linears::Linears(const BackendSetup& setup, const DeviceInfo& device, BaseProduc
       experts_(experts),
       side_(make_stream()),
       fork_(make_event()),
-      join_(make_event()) {
+      join_(make_event()),
+      spanned_squares_(size_t{2} * setup.limits.max_rows) {
   size_t y = 0;
   size_t delta = 0;
   size_t sums = 0;
@@ -159,14 +161,22 @@ void Linears::fold_delta(const StepView& step, LinearResult& result) const {
   result.delta = nullptr;
 }
 
+void Linears::add_up(const StepView& step, LinearResult& result) const {
+  if (!setup_.parallel()) return;
+  fold_delta(step, result);
+  setup_.collectives->all_reduce(result.y, static_cast<size_t>(step.bucket) * result.cols, step.queue.dtype,
+                                 step.queue.stream);
+}
+
+void Linears::add_up_and_store(const StepView& step, LinearResult result, const Rows* out) const {
+  add_up(step, result);
+  store_rows(step.queue, step.bucket, result, rows_of(out).numbers());
+}
+
 void Linears::add_up_and_norm(const StepView& step, LinearResult result, const AddAndNorm& add,
                               const Rows* out) const {
   const NormedResidual to = normed_residual(add.residual, add.multiplier, add.norm, out);
-  if (setup_.parallel()) {
-    fold_delta(step, result);
-    setup_.collectives->all_reduce(result.y, static_cast<size_t>(step.bucket) * result.cols, step.queue.dtype,
-                                   step.queue.stream);
-  }
+  add_up(step, result);
   add_and_norm(setup_.parallel() ? step.queue.in_order() : step.queue, step.slots, step.bucket, result, to);
   if (step.extras.reach == Reach::kAll)
     norm_again(step.queue, step.bucket, to, {step.extras.view, add.norm.site});
@@ -193,6 +203,37 @@ void Linears::run_variants(const StepView& step, const LinearArgs& args, const L
   scale_and_shift(step.queue, extras, product);
 }
 
+void Linears::store_heads(const StepView& step, const LinearArgs& args, const LinearResult& result) const {
+  const auto& store = std::get<StoreKv>(args.epilogue);
+  const model::ModelSpec& spec = setup_.spec;
+  const model::Rope& rope = spec.rope_of(store.rotation);
+  const SlotsView slots = step.slots.of_group(store.cache.group);
+  const StoreKvArgs plain = {values_of(store.query_norm.weight), values_of(store.key_norm.weight),
+                             store.query_norm.epsilon,           step.rope_of(store.rotation),
+                             step.pool->kv_of(store.cache),      rows_of(args.out).numbers()};
+  const HeadTraits traits = {
+      .modules = static_cast<int>(modules_of(spec, args.linear).size()),
+      .norms_values = spec.attention.norms_values,
+      .interleaved = rope.interleaved,
+      .query_growth = rope.query_growth,
+      .growth_period = rope.growth_period,
+      .gates = store.gates != nullptr ? rows_of(store.gates).numbers() : nullptr,
+      .spanned_squares = spec.attention.norms_span_heads ? spanned_squares_.data() : nullptr};
+  const bool replaced = step.extras.reach == Reach::kAll;
+  const HeadNorms own_norms = {replaced ? step.extras.view : ExtrasView{}, store.query_norm.site,
+                               store.key_norm.site};
+  if (traits.is_plain() && plain.kv.head_dim <= kMaxHeadDim)
+    return store_kv(step.queue, slots, step.bucket, result, plain, replaced ? &own_norms : nullptr);
+
+  if (traits.spanned_squares != nullptr) {
+    share_of_mean_squares(step.queue, step.bucket, result, setup_.tp_rank.count, traits.spanned_squares);
+    if (setup_.parallel())
+      setup_.collectives->all_reduce(traits.spanned_squares, size_t{2} * step.bucket, DType::kFloat32,
+                                     step.queue.stream);
+  }
+  store_any_heads(step.queue, slots, step.bucket, result, plain, traits, own_norms);
+}
+
 void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const {
   const LoraLists& lists = lists_of(args.linear);
   const LoraLaunches& launches = lists.launches();
@@ -205,24 +246,21 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
 
   const bool own_norms = step.extras.reach == Reach::kAll;
   const auto numbers_out = [&] { return args.out != nullptr ? rows_of(args.out).numbers() : nullptr; };
-  if (const auto* kv = std::get_if<StoreKv>(&args.epilogue)) {
-    const HeadNorms head_norms = {step.extras.view, kv->query_norm.site, kv->key_norm.site};
-    store_kv(step.queue, step.slots.of_group(kv->cache.group), step.bucket, result,
-             {values_of(kv->query_norm.weight), values_of(kv->key_norm.weight), kv->key_norm.epsilon,
-              step.rope, step.pool->kv_of(kv->cache.layer), numbers_out()},
-             own_norms ? &head_norms : nullptr);
+  if (std::holds_alternative<StoreKv>(args.epilogue)) {
+    store_heads(step, args, result);
   } else if (const auto* latents = std::get_if<StoreLatents>(&args.epilogue)) {
     const HeadNorms head_norms = {step.extras.view, latents->query_norm.site, latents->kv_norm.site};
     store_latents(
         step.queue, step.slots.of_group(latents->cache.group), step.bucket, result,
         {latent_shape_of(setup_.spec), values_of(latents->query_norm.weight),
          values_of(latents->kv_norm.weight), latents->kv_norm.epsilon, own_norms ? head_norms : HeadNorms{},
-         step.rope, step.pool->kv_of(latents->cache.layer), numbers_out()});
+         step.rope, step.pool->kv_of(latents->cache), numbers_out()});
   } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
     add_up_and_norm(step, result, *add, args.out);
   } else if (const auto* route = std::get_if<Route>(&args.epilogue)) {
     experts_->route(step, result, *route);
-  } else if (std::holds_alternative<Store>(args.epilogue)) {
+  } else if (const auto* store = std::get_if<Store>(&args.epilogue)) {
+    if (store->add_up) return add_up_and_store(step, result, args.out);
     if (is_row_parallel(traits_of(args.linear).first) && setup_.parallel()) {
       fold_delta(step, result);
       if (!setup_.tp_rank.leads()) result.bias = nullptr;
@@ -232,8 +270,9 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
     float* out = rows_of(args.out).floats();
     if (result.delta != nullptr || result.bias != nullptr)
       add_to_logits(step.queue, step.logit_rows, result, out, y_stride(args, lora));
-    if (logits->multiplier != 1)
-      multiply_logits(step.queue, step.logit_rows, logits->multiplier, out, y_stride(args, lora));
+    if (logits->multiplier != 1 || logits->cap != 0)
+      multiply_logits(step.queue, step.logit_rows, logits->multiplier, logits->cap, out,
+                      y_stride(args, lora));
   } else {
     const model::Activation activation = std::get<Activate>(args.epilogue).activation;
     invariant(!launches.fused || activation == model::Activation::kSilu, "the fused expand applies SiLU");

@@ -25,6 +25,8 @@ class Linears {
   // The epilogue AddAndNorm. `result` is this rank's share, and is overwritten.
   void add_up_and_norm(const StepView& step, LinearResult result, const AddAndNorm& add,
                        const Rows* out) const;
+  // The epilogue Store, with an all-reduce. Likewise.
+  void add_up_and_store(const StepView& step, LinearResult result, const Rows* out) const;
   void poison(cudaStream_t stream) const;
 
   // What a graph depends on besides its rows: a bound on the rows × groups that the ranks add up, or 0.
@@ -33,6 +35,8 @@ class Linears {
  private:
   void run_adapters(const StepView& step, model::Linear linear, LoraArgs lora) const;
   void fold_delta(const StepView& step, LinearResult& result) const;
+  void add_up(const StepView& step, LinearResult& result) const;
+  void store_heads(const StepView& step, const LinearArgs& args, const LinearResult& result) const;
   void run_variants(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void run_epilogue(const StepView& step, const LinearArgs& args, const LoraArgs& lora) const;
   void* y_of(const LinearArgs& args) const;
@@ -52,6 +56,7 @@ class Linears {
   DeviceArray<uint16_t> delta_;
   DeviceArray<float> partials_;
   DeviceArray<uint16_t> sums_;
+  DeviceArray<float> spanned_squares_;
 };
 
 }  // namespace lorafleet::kernels::cuda

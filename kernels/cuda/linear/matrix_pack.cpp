@@ -92,7 +92,7 @@ class RowCoder {
     if (plan_.order.empty()) std::copy_n(own, view_.cols, placed_.begin());
     for (size_t col = 0; col < plan_.order.size(); ++col)
       placed_[col] = plan_.order[col] < 0 ? 0 : own[plan_.order[col]];
-    const bool nibbles = plan_.part.coding == Coding::kInt4;
+    const bool nibbles = bits_of(plan_.part.coding) == 4;
     for (size_t i = 0; i < words_.size(); ++i)
       words_[i] = nibbles ? interleave(&placed_[8 * i], 4) : interleave(&placed_[4 * i], 8);
     return words_;

@@ -34,6 +34,10 @@ __device__ inline unsigned decode_pair(unsigned word, unsigned zero) {
     // Moved into place, its exponent lacks the difference of the two biases: 120 or 8.
     const unsigned moved = (word << 8 & twice(0x8000)) | (word & twice(0x7f)) << (kIsBfloat16<T> ? 4 : 7);
     return multiply_pairs<T>(moved, twice(kIsBfloat16<T> ? 0x7b80 : 0x5c00));
+  } else if constexpr (C == Coding::kFp4) {
+    // Likewise: 126 or 14.
+    const unsigned moved = (word << 12 & twice(0x8000)) | (word & twice(7)) << (kIsBfloat16<T> ? 6 : 9);
+    return multiply_pairs<T>(moved, twice(kIsBfloat16<T> ? 0x7e80 : 0x7400));
   } else if constexpr (C == Coding::kInt8 && kIsBfloat16<T>) {
     // The mantissa has seven bits. The eighth chooses between 128 and 256, which leaves code - 128.
     const unsigned centred = subtract_pairs<T>((word & twice(0x7f)) | kUnits, (~word & twice(0x80)) | kUnits);
@@ -105,6 +109,8 @@ __device__ inline void with_coding(Coding coding, Body body) {
       return body(std::integral_constant<Coding, Coding::kFloat>{});
     case Coding::kFp8:
       return body(std::integral_constant<Coding, Coding::kFp8>{});
+    case Coding::kFp4:
+      return body(std::integral_constant<Coding, Coding::kFp4>{});
     case Coding::kInt8:
       return body(std::integral_constant<Coding, Coding::kInt8>{});
     case Coding::kInt4:

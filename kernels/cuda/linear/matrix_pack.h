@@ -19,9 +19,7 @@ inline constexpr int kStepCols = 32;
 inline constexpr int kChunkSteps = 2;
 inline constexpr int kPackedCols = kChunkSteps * kStepCols;
 
-constexpr int words_per_eight(Coding coding) {
-  return coding == Coding::kFloat ? 4 : coding == Coding::kInt4 ? 1 : 2;
-}
+constexpr int words_per_eight(Coding coding) { return coding == Coding::kFloat ? 4 : bits_of(coding) / 4; }
 
 // An integer's zero point takes these bits of its float32 scale, which leaves a 16-bit scale exact.
 inline constexpr uint32_t kZeroBits = 0xff;

@@ -1,4 +1,5 @@
-// The configs of FP8 checkpoints: transformers', DeepSeek's, AutoFP8's and FBGEMM's.
+// The configs of checkpoints with small floats: transformers', DeepSeek's, AutoFP8's and FBGEMM's FP8, and
+// MXFP4.
 #include "model/quantization/method.h"
 
 namespace lorafleet::model {
@@ -18,6 +19,13 @@ Method read_fp8(const Json& config) {
   Method method = read_fbgemm_fp8(config);
   method.skipped.add_all(config.get("ignored_layers"));
   if (const Json* block = config.get("weight_block_size"); block != nullptr) read_block(*block, method.usual);
+  return method;
+}
+
+// transformers converts the experts alone, whatever modules_to_not_convert leaves out.
+Method read_mxfp4(const Json& /*config*/) {
+  Method method{.usual = {.packing = Packing::kMxBlocks, .format = {Coding::kFp4, kMxBlockInputs}}};
+  method.required.emplace_back().add_name("experts");
   return method;
 }
 
