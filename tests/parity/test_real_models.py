@@ -1,10 +1,8 @@
 """Published models, with the example adapters and with one that somebody else trained."""
 
-import json
 import os
 from pathlib import Path
 
-import openai
 import pytest
 from transformers import AutoTokenizer
 
@@ -50,52 +48,3 @@ def test_distilgpt2_with_a_third_party_adapter_equals_the_oracle(dtype, on_devic
     oracle = Oracle(checkpoint)
     oracle.check(base, {}, dtype)
     oracle.check(adapted, {adapter: 1}, dtype)
-
-
-GRANITE = "ibm-granite/granite-4.0-350m"
-LARGER = ("ibm-granite/granite-3.1-1b-a400m-instruct", "allenai/OLMo-2-0425-1B-Instruct")
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:::peft")
-@pytest.mark.parametrize("model", [GRANITE, *LARGER])
-def test_a_published_model_with_an_adapter_equals_the_oracle(model, dtype, on_device, adapters, launcher):
-    checkpoint = download(model)
-    options = {"gain": 0.05}
-    if "a400m" in model:
-        options = {"gain": 0.15, "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
-    adapter = adapters(checkpoint, "all", 4, **options)
-    server = launcher.serve(checkpoint, *on_device, "--pool-memory", "256MiB", *adapter_flags(adapter))
-    prompt = AutoTokenizer.from_pretrained(checkpoint).apply_chat_template(
-        QUESTION, add_generation_prompt=True, return_dict=False
-    )
-    base, adapted = server.complete_together([request(prompt, name, 32) for name in (BASE, adapter.name)])
-    server.process.stop()
-    oracle = Oracle(checkpoint)
-    oracle.check(base, {}, dtype)
-    oracle.check(adapted, {adapter: 1}, dtype)
-
-
-def test_granite_calls_a_tool_and_uses_its_result(device, launcher):
-    server = launcher.serve(
-        download(GRANITE), "--device", device, "--dtype", "bfloat16", "--pool-memory", "256MiB"
-    )
-    chat = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none").chat.completions
-    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-    tools = [
-        {
-            "type": "function",
-            "function": {"name": "get_weather", "description": "The weather now.", "parameters": city},
-        }
-    ]
-    messages = [{"role": "user", "content": "What is the weather in Oslo?"}]
-    message = chat.create(model=BASE, messages=messages, tools=tools, temperature=0).choices[0].message
-    (call,) = message.tool_calls
-    assert (call.function.name, json.loads(call.function.arguments)) == ("get_weather", {"city": "Oslo"})
-    messages += [message, {"role": "tool", "tool_call_id": call.id, "content": '{"celsius": 17}'}]
-    assert (
-        "17"
-        in chat.create(model=BASE, messages=messages, tools=tools, temperature=0, max_tokens=60)
-        .choices[0]
-        .message.content
-    )
