@@ -170,7 +170,8 @@ class Launcher:
             "worker": WORKER_DEFAULTS,
         }[role]
         # A GPU's pool has its default size, unless several tests share the GPU.
-        if "cuda" in flags and "PYTEST_XDIST_WORKER" not in os.environ:
+        has_gpu_alone = "cuda" in flags and "PYTEST_XDIST_WORKER" not in os.environ
+        if has_gpu_alone or "--gpu-memory-utilization" in flags:
             defaults = {flag: value for flag, value in defaults.items() if flag != "--pool-memory"}
         unset = [part for flag, value in defaults.items() if flag not in flags for part in (flag, value)]
         self._processes.append(Process([self._binary, role, model, *unset, *flags], stem.with_suffix(".log")))

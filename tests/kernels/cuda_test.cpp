@@ -73,7 +73,7 @@ TEST_P(CudaTest, WhatItCannotComputeIsRefusedByName) {
   expect_refusal(spec_of({.hidden = 68}), "hidden_size to be a multiple of 8, not 68");
   expect_refusal(spec_of({.intermediate = 130}), "intermediate_size to be a multiple of 8, not 130");
   expect_refusal(spec_of({.head_dim = 12}), "head_dim to be a multiple of 8, not 12");
-  expect_refusal(spec_of({.head_dim = 264}), "head_dim of at most 256, not 264");
+  expect_refusal(spec_of({.head_dim = 520}), "head_dim of at most 512, not 520");
 
   model::ModelSpec spec = spec_of({.intermediate = 130});
   set_experts(spec, {.count = 4, .active = 2, .intermediate = 20}, {true, true});

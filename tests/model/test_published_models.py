@@ -25,7 +25,7 @@ def test_a_published_model_with_an_adapter_equals_the_oracle(model, device, dtyp
     checkpoint = download(model)
     options = {"gain": 0.05}
     if "a400m" in model:
-        options = {"gain": 0.15, "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
+        options = {"gain": 0.09, "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
     adapter = adapters(checkpoint, "all", 4, **options)
     server = launcher.serve(
         checkpoint, "--device", device, "--dtype", dtype, "--pool-memory", "256MiB", *adapter_flags(adapter)

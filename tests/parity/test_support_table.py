@@ -83,6 +83,8 @@ def variants_for(family, letters):
     attention = {"gpt2": ["c_attn"], "phi3": ["qkv_proj"]}.get(family, ["q_proj", "v_proj"])
     if family.startswith(("deepseek", "glm4_moe_lite")):
         attention = ["kv_a_proj_with_mqa", "kv_b_proj"]
+    if family.startswith("qwen3_5"):
+        attention.append("in_proj_qkv")
     output, norm, embedding = (
         ("attn.c_proj", "ln_2", "wte")
         if family == "gpt2"
