@@ -1,12 +1,13 @@
 // Tinker says unembed_tokens for the head, attn for self_attn, and w1, w3 and w2 for gate, up and down. It
-// trains a delta net's queries, keys and values apart, and
-// stacks the experts' matrices in one tensor, which has a single matrix if they all share it.
+// trains a delta net's queries, keys and values apart, and stacks the experts' matrices in one tensor,
+// which has a single matrix if they all share it.
 #include "adapter/import/tinker.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <set>
+#include <utility>
 
 #include "adapter/peft/features.h"
 #include "adapter/peft/tensor_name.h"

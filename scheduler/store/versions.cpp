@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <climits>
+#include <utility>
 
 #include "base/error.h"
 #include "base/sha.h"
