@@ -1,7 +1,9 @@
 // A quantized matrix in host memory, however its checkpoint packs it.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 
@@ -20,6 +22,12 @@ inline constexpr std::array<float, 16> kFp4Values = {0, 0.5F,  1,  1.5F,  2,  3,
                                                      0, -0.5F, -1, -1.5F, -2, -3, -4, -6};
 
 constexpr int bits_of(Coding coding) { return coding == Coding::kInt4 || coding == Coding::kFp4 ? 4 : 8; }
+
+// What --quantize-activations rounds the inputs of such weights to; kFloat if it leaves them.
+constexpr Coding input_coding_for(Coding weights) {
+  if (weights == Coding::kInt4) return Coding::kInt8;
+  return weights == Coding::kFp4 ? Coding::kFloat : weights;
+}
 
 struct WeightFormat {
   Coding coding = Coding::kFloat;
@@ -55,6 +63,21 @@ class QuantizedMatrix {
   const int64_t in;
 };
 
+inline constexpr float kLargestFp8 = 448;
+inline constexpr float kLargestInt8 = 127;
+
 float fp8_value(uint8_t code);
+
+// To the nearest, and of two to the even one. It has no branches, so that the compiler can vectorize its
+// callers.
+inline uint8_t fp8_code(float value) {
+  const auto bits = std::bit_cast<int32_t>(value);
+  const int32_t magnitude = std::min(bits & INT32_MAX, std::bit_cast<int32_t>(kLargestFp8));
+  // Three of the 23 bits of the mantissa stay, and the exponent's bias goes from 127 to 7.
+  const int32_t normal = ((magnitude + 0x7ffff + (magnitude >> 20 & 1)) >> 20) - (120 << 3);
+  // A float of this size has no bits below 2^-9, so the sum's last bits are the code.
+  const auto subnormal = std::bit_cast<int32_t>(std::bit_cast<float>(magnitude) + 0x1p14F) & 0xf;
+  return (bits >> 24 & 0x80) | (magnitude < std::bit_cast<int32_t>(0x1p-6F) ? subnormal : normal);
+}
 
 }  // namespace lorafleet

@@ -155,6 +155,7 @@ def main() -> None:
             "--dtype=float32",
             "--pool-memory=512MiB",
             "--port=0",
+            "--speculation=off",  # Random weights write loops, which are easy to guess.
         ]
         defaults += [f"--data-dir={folder / 'data'}", f"--disk-cache-dir={temporary}/cache"]
         with running(folder, "serve", [*defaults, *flags]) as server:

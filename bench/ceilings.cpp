@@ -7,17 +7,20 @@
 #include <vector>
 
 #include "base/error.h"
+#include "kernels/cpu/device/processor.h"
 #include "kernels/cuda/device/ceilings.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/ceilings.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "kernels/cpu/device/native_products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lorafleet::bench::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
+namespace cpu = kernels::cpu::HWY_NAMESPACE;
 
 // Reads eight streams at once, as a GEMM does: one alone leaves the prefetcher idle. Returns the bytes read.
 double read_all(const float* values, size_t count, float* result) {
@@ -37,19 +40,27 @@ double read_all(const float* values, size_t count, float* result) {
 }
 
 // Enough independent chains to hide the latency of each. Returns the operations done.
-double multiply_often(const float* values, float* result) {
-  constexpr int kChains = 12;
+template <class Factor>
+double multiply_chains(const float* values, float* result) {
+  constexpr int kChains = cpu::kIsPair<Factor> ? 24 : 12;
   constexpr int kRounds = 1 << 22;
   const hn::ScalableTag<float> floats;
   const auto half = hn::Set(floats, values[0] / 2);
   decltype(hn::Zero(floats)) chains[kChains];
   for (int i = 0; i < kChains; ++i) chains[i] = hn::Set(floats, values[i] + static_cast<float>(i));
   for (int round = 0; round < kRounds; ++round) {
-#pragma GCC unroll 12
-    for (auto& chain : chains) chain = hn::MulAdd(chain, half, half);
+#pragma GCC unroll 24
+    for (auto& chain : chains) chain = cpu::multiply_add<Factor>(half, half, chain);
   }
   for (const auto& chain : chains) *result += hn::GetLane(hn::SumOfLanes(floats, chain));
-  return 2.0 * kChains * kRounds * static_cast<double>(hn::Lanes(floats));
+  return (cpu::kIsPair<Factor> ? 4.0 : 2.0) * kChains * kRounds * static_cast<double>(hn::Lanes(floats));
+}
+
+double multiply_often(bool paired, const float* values, float* result) {
+  double operations = 0;
+  const auto multiply = [&]<class Factor>(Factor) { operations = multiply_chains<Factor>(values, result); };
+  paired ? cpu::if_native(multiply) : multiply(float{});
+  return operations;
 }
 
 }  // namespace lorafleet::bench::HWY_NAMESPACE
@@ -80,15 +91,17 @@ double rate_of(int threads, const std::function<double(int)>& work) {
 
 }  // namespace
 
-Ceilings measure_cpu(int threads) {
+Ceilings measure_cpu(int threads, DType dtype) {
+  const bool paired = dtype == DType::kBfloat16 && kernels::cpu::has_pair_products();
   const std::vector<float> values(size_t{1} << 27, 1);  // 512 MiB, which few caches hold.
   const size_t share = values.size() / threads;
   std::vector<float> results(threads);
   return {
       rate_of(threads,
               [&](int i) { return HWY_DYNAMIC_DISPATCH(read_all)(&values[i * share], share, &results[i]); }),
-      rate_of(threads,
-              [&](int i) { return HWY_DYNAMIC_DISPATCH(multiply_often)(values.data(), &results[i]); })};
+      rate_of(threads, [&](int i) {
+        return HWY_DYNAMIC_DISPATCH(multiply_often)(paired, values.data(), &results[i]);
+      })};
 }
 
 Ceilings measure_gpu() {

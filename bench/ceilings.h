@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "base/tensor.h"
+
 namespace lorafleet::bench {
 
 struct Ceilings {
@@ -15,7 +17,8 @@ struct Ceilings {
   }
 };
 
-Ceilings measure_cpu(int threads);
+// In bfloat16 the peak is that of the products that the CPU back end uses for it.
+Ceilings measure_cpu(int threads, DType dtype);
 Ceilings measure_gpu();
 
 }  // namespace lorafleet::bench

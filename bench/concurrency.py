@@ -83,6 +83,7 @@ def serving(options: argparse.Namespace, adapters: Sequence[str], flags: Sequenc
             "--dtype=float32",
             "--port=0",
             "--disk-cache=0",
+            "--speculation=off",  # Random weights write loops, which are easy to guess.
             f"--data-dir={folder / 'data'}",
         ]
         for seed, name in enumerate(adapters):

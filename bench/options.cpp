@@ -23,6 +23,7 @@ constexpr std::string_view kUsage = R"(usage: {} [--FLAG VALUE]... [MIX]...
              for the step benchmark also qwen3-30b-a3b, small-experts, toy-experts or a model's folder
   --layers   in place of the shapes' own number, for a device that cannot hold them all
   --quantization  fp8, int8 or int4, as in a worker; none by default
+  --quantize-activations  on or off (the default), as in a worker
   --threads  on the CPU; by default one a core
   --context  tokens that a row of the step benchmark attends to; by default 512 on a GPU and 64 on the CPU
   --samples  timings that each median is taken of; 15 by default
@@ -143,6 +144,8 @@ Options parse(std::span<char*> arguments, const std::vector<std::string>& defaul
   round_at_load(options.spec, choice_of<config::Rounding>(
                                   "--quantization", options.quantization,
                                   {{"none", kNone}, {"fp8", kFp8}, {"int8", kInt8}, {"int4", kInt4}}));
+  options.quantize_activations = choice_of<bool>(
+      "--quantize-activations", take("--quantize-activations", "off"), {{"on", true}, {"off", false}});
   options.threads =
       number_of(take("--threads", std::to_string(std::max(1U, std::thread::hardware_concurrency()))), 1);
   options.context = number_of(take("--context", options.gpu ? "512" : "64"), 2);

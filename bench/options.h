@@ -30,6 +30,7 @@ struct Options {
   DType dtype = DType::kFloat32;
   std::string shapes;
   std::string quantization;
+  bool quantize_activations = false;
   model::ModelSpec spec;
   std::vector<Mix> mixes;
   int context = 0;

@@ -116,7 +116,8 @@ def main() -> None:
         folder = Path(temporary)
         write_model(folder / "model", SHAPES[options.shapes])
         command = [LORAFLEET, "serve", str(folder / "model"), "--load-format=dummy", "--port=0"]
-        command += [f"--data-dir={folder / 'data'}", "--disk-cache=0", "--prefix-cache=off", *flags]
+        command += [f"--data-dir={folder / 'data'}", "--disk-cache=0", "--prefix-cache=off"]
+        command += ["--speculation=off", *flags]  # Random weights write loops, which are easy to guess.
         started = time.perf_counter()
         with (folder / "log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
             try:

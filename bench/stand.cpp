@@ -65,6 +65,7 @@ std::vector<Module> projections_of(const model::ModelSpec& spec, int layer) {
 Stand::Stand(const Options& options, const model::ModelSpec& spec, kernels::StepLimits limits,
              const std::function<int(const Mix&, int page_tokens)>& kv_pages)
     : options_(options), setup_{spec, model::page_layout(spec, options.dtype, 1), limits, options.threads} {
+  setup_.quantize_activations = options.quantize_activations;
   std::map<int, int> copies;
   int pages = 0;
   for (const Mix& mix : options.mixes) {
@@ -78,7 +79,7 @@ Stand::Stand(const Options& options, const model::ModelSpec& spec, kernels::Step
     pages += count * adapter_layout(spec, targets_of(rank)).pages(setup_.pages);
 
   backend_ = options.gpu ? kernels::make_cuda_backend(setup_) : kernels::make_cpu_backend(setup_);
-  ceilings_ = options.gpu ? measure_gpu() : measure_cpu(options.threads);
+  ceilings_ = options.gpu ? measure_gpu() : measure_cpu(options.threads, options.dtype);
   backend_->make_pool(pages);
   backend_->poison();
   free_pages_.resize(pages);

@@ -40,6 +40,7 @@ SHAPES = {
         layers=32, hidden=4096, intermediate=14336, heads=32, kv_heads=8, vocab=128256, tied_head=False
     ),
     "smollm2-135m": Shapes(layers=30, hidden=576, intermediate=1536, heads=9, kv_heads=3, vocab=49152),
+    "smollm2-1.7b": Shapes(layers=24, hidden=2048, intermediate=8192, heads=32, kv_heads=32, vocab=49152),
     "toy": Shapes(layers=2, hidden=128, intermediate=256, heads=2, kv_heads=1, vocab=512),
 }
 

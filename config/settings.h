@@ -13,6 +13,7 @@ namespace lorafleet::config {
 
 enum class Device { kAuto, kCpu, kCuda };
 enum class DTypeChoice { kAuto, kFloat32, kBfloat16, kFloat16 };
+enum class KvChoice { kAuto, kFp8 };
 enum class LoadFormat { kAuto, kDummy };
 enum class Rounding { kNone, kFp8, kInt8, kInt4 };
 enum class ToolFormat {
@@ -97,6 +98,7 @@ struct SchedulerSettings {
   bool accept_catalog = false;  // Even if it is missing, or older than the data folder.
   std::string new_base;         // The digest of weights that may take the place of the catalog's base.
   bool prefix_cache = true;
+  bool speculation = true;
   int max_waiting_requests = 10000;
   int steps_in_flight = 2;
   int overdue_ms = 1000;  // After this wait, no later request overtakes a waiting one.
@@ -115,6 +117,8 @@ struct WorkerSettings {
   DTypeChoice dtype = DTypeChoice::kAuto;
   LoadFormat load_format = LoadFormat::kAuto;
   Rounding quantization = Rounding::kNone;  // Of a float checkpoint, as it loads.
+  bool quantize_activations = false;
+  KvChoice kv_cache_dtype = KvChoice::kAuto;
   std::optional<uint64_t> pool_bytes;
   double gpu_memory_utilization = 0.9;
   uint64_t host_cache_bytes = uint64_t{1} << 30;

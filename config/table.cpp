@@ -302,6 +302,8 @@ Table scheduler_settings(SchedulerSettings& scheduler) {
        .binding = on_or_off(scheduler.prefix_cache),
        .help = "Reuse the KV of prompts that begin alike",
        .vllm_switch = "enable-prefix-caching"},
+      {"speculation", on_or_off(scheduler.speculation),
+       "Guess a request's next tokens, and verify them in one step"},
       {"max-waiting-requests", integer(scheduler.max_waiting_requests, 1, 10'000'000), "The longest queue"},
       {"steps-in-flight", integer(scheduler.steps_in_flight, 1, 2),
        "Steps sent to a replica and not yet answered"},
@@ -323,6 +325,8 @@ Table worker_settings(WorkerSettings& worker) {
       {"auto", kAuto}, {"float32", kFloat32}, {"bfloat16", kBfloat16}, {"float16", kFloat16}};
   const Words<DTypeChoice> short_types = {
       {"float", kFloat32}, {"fp32", kFloat32}, {"bf16", kBfloat16}, {"half", kFloat16}, {"fp16", kFloat16}};
+  const Words<KvChoice> kv_types = {{"auto", KvChoice::kAuto}, {"fp8", KvChoice::kFp8}};
+  const Words<KvChoice> long_kv_types = {{"fp8_e4m3", KvChoice::kFp8}};
   const Words<LoadFormat> formats = {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}};
   const Words<Rounding> roundings = {{"none", Rounding::kNone},
                                      {"fp8", Rounding::kFp8},
@@ -335,6 +339,10 @@ Table worker_settings(WorkerSettings& worker) {
       {"dtype", choice(worker.dtype, types, short_types), "The type of weights, adapters and KV"},
       {"quantization", choice(worker.quantization, roundings),
        "Round a float checkpoint as it loads; a quantized one needs no flag"},
+      {"quantize-activations", toggle(worker.quantize_activations),
+       "Round the inputs of quantized layers to 8 bits; it changes the answers"},
+      {"kv-cache-dtype", choice(worker.kv_cache_dtype, kv_types, long_kv_types),
+       "fp8 halves the KV's memory, and changes the answers"},
       {"load-format", choice(worker.load_format, formats), "dummy makes random weights from config.json"},
       {"tp", integer(worker.tp, 1, kMaxRanks), "Ranks in a replica, over all its nodes",
        "tensor-parallel-size"},

@@ -34,7 +34,7 @@ struct CudaSwitches {
 
 struct BackendSetup {
   model::ModelSpec spec;    // The rank's own: see model::rank_spec.
-  model::PageLayout pages;  // Its type is that of weights, adapters and KV.
+  model::PageLayout pages;  // Its type is that of weights and adapters.
   StepLimits limits;
   int threads = 1;  // On a GPU they only load the weights.
   int max_extra_vocab = 0;
@@ -42,8 +42,9 @@ struct BackendSetup {
   Collectives* collectives = nullptr;  // Needed for steps on several ranks. It must outlive the back end.
   int gpu = 0;                         // Among the visible ones.
   CudaSwitches cuda;
-  // In bfloat16 a CPU may round the inputs of the linear layers to that type too, where that is faster.
+  // In bfloat16 a CPU may round the factors of its products to that type too, where that is faster.
   bool may_narrow_inputs = true;
+  bool quantize_activations = false;
 
   // The columns of the logits.
   int max_vocab() const { return spec.vocab + max_extra_vocab; }

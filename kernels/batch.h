@@ -36,7 +36,15 @@ struct PageCopy {
   int to = 0;
 };
 
-// Consecutive positions of one slot: a prefill chunk, or one decode row. A slot has at most one run a step.
+// The slot holds these from `position` on. They lie behind those of an opening in the same step.
+struct TokenChange {
+  int slot = 0;
+  int position = 0;
+  std::vector<model::Token> tokens;
+};
+
+// Consecutive positions of one slot: a prefill chunk, or one decode row and its draft. A slot has at most one
+// run a step.
 struct Run {
   int slot = 0;
   int position = 0;
@@ -57,6 +65,7 @@ struct Segment {
 
 enum class LogitUse : uint8_t {
   kSample,  // Draw the slot's token at position + 1, and store it there.
+  kVerify,  // Draw it, but leave the slot as it is: the next rows read the draft that it holds.
   kScore,   // Report the token that the slot already holds at position + 1.
 };
 
@@ -83,6 +92,7 @@ struct Batch {
   // If set, the sampler calls it once for a mask a logit row. It may block until the step before has ended.
   std::function<std::vector<TokenMask>()> masks;
   std::vector<PageCopy> page_copies;
+  std::vector<TokenChange> token_changes;
 };
 
 }  // namespace lorafleet::kernels

@@ -35,6 +35,11 @@ void check_batch(const BackendSetup& setup, const Batch& batch, int pool_pages) 
               "a page has a place in the slot's tables");
     invariant(is_below(change.page, pool_pages), "a slot's page lies in the pool");
   }
+  for (const TokenChange& change : batch.token_changes) {
+    check_slot(change.slot);
+    invariant(change.position >= 0 && change.position + std::ssize(change.tokens) <= limits.max_model_len,
+              "changed tokens lie within the context");
+  }
   for (const auto [from, to] : batch.page_copies)
     invariant(from != to && is_below(from, pool_pages) && is_below(to, pool_pages),
               "a copy joins two pages of the pool");

@@ -22,7 +22,14 @@ class Handle {
   virtual ~Handle() = default;
 };
 
-class Matrix : public Handle {};         // Base weights [out, in], in the model's type or quantized.
+// Base weights [out, in], in the model's type or quantized.
+class Matrix : public Handle {
+ public:
+  // Unless it is kFloat, each row of the input is scaled to span this coding's numbers, and rounded to them,
+  // before it meets these weights. Adapters get the input as it was.
+  Coding input_coding = Coding::kFloat;
+};
+
 class Vector : public Handle {};         // A bias or a norm's weights.
 class Rows : public Handle {};           // Activations [rows, cols].
 class PackedAdapter : public Handle {};  // An adapter's tiles in host memory.

@@ -196,6 +196,8 @@ struct ReplicaStatus {
   tp @23 :Int32 = 1;
   maxRunning @24 :Int32;
   pinnedPages @25 :Int32;  # KV, and the adapters of admitted requests: what cannot be evicted.
+  draftTokens @26 :UInt64;  # This and the next count from its registration too.
+  acceptedTokens @27 :UInt64;
 }
 
 # A request or an adapter that one tenant may not use for now, because it crashed workers while it ran alone.
@@ -220,4 +222,6 @@ struct ClusterStatus {
   background @9 :Int32;     # Those of the running, waiting and unplaced requests that are lines of jobs.
   jobLines @10 :Int64;      # Lines of unfinished jobs that have no result yet.
   desiredReplicas @11 :Int32;
+  draftTokens @12 :UInt64;  # Of all replicas since the scheduler started.
+  acceptedTokens @13 :UInt64;
 }

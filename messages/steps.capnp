@@ -10,9 +10,10 @@ using Model = import "/messages/sampling.capnp";
 using Requests = import "/messages/requests.capnp";
 $Cxx.namespace("lorafleet::wire");
 
-$Gen.includes(["base/tensor.h"]);
+$Gen.includes(["base/tensor.h", "model/pages.h"]);
 
 enum DType $Gen.existing("DType") { float32 @0; bfloat16 @1; float16 @2; }
+enum KvType $Gen.existing("model::KvType") { model @0; fp8 @1; }
 
 # A worker's first message in each epoch. Its pool is empty then.
 struct Register {
@@ -30,6 +31,9 @@ struct Register {
   tp @11 :Int32 = 1;
   fullySharded @12 :Bool;
   drained @13 :Bool;  # It was drained in an earlier epoch, and takes no request.
+  # So many rows take about as long to compute as the weights take to read. At 0 it is sent no drafts.
+  cheapRows @14 :Int32;
+  kvType @15 :KvType;
 }
 
 struct SlotOpening {
@@ -55,7 +59,14 @@ struct PageCopy {
   to @1 :Int32;
 }
 
-# Consecutive positions of one slot. It names no token: those lie on the device.
+# The slot now holds this token. A run with a draft stores none of those that it draws.
+struct TokenChange {
+  slot @0 :Int32;
+  position @1 :Int32;
+  token @2 :Int32;
+}
+
+# Consecutive positions of one slot. Their tokens lie on the device, unless they are a draft.
 struct Run {
   slot @0 :Int32;
   incarnation @1 :UInt64;  # Changes each time a request is admitted.
@@ -63,6 +74,7 @@ struct Run {
   rows @3 :Int32;
   scoredRows @4 :Int32;  # So many rows report the token that follows them. They come just before those that draw.
   drawnRows @5 :Int32;   # So many of the last rows draw a token.
+  draft @6 :List(Int32); # Guessed tokens for all rows but the first. If there are any, every row draws.
 }
 
 struct SegmentAdapter {
@@ -82,11 +94,15 @@ struct Step {
   runs @3 :List(Run);
   segments @4 :List(Segment);
   pageCopies @5 :List(PageCopy);
+  tokenChanges @6 :List(TokenChange);
+  wantsForced @7 :Bool;  # Its results are to have the tokens that grammars force.
 }
 
 struct RunResult {
   incarnation @0 :UInt64;
-  tokens @1 :List(Model.ScoredToken);  # The scored ones, then the drawn ones.
+  # The scored ones, then the drawn ones. These end with the first that is not the draft's, or sooner.
+  tokens @1 :List(Model.ScoredToken);
+  forced @2 :List(Int32);  # They spell text with which its grammar must go on.
 }
 
 struct StepResult {

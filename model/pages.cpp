@@ -26,11 +26,14 @@ int default_page_tokens(uint64_t token_bytes) {
 
 }  // namespace
 
-PageLayout page_layout(const ModelSpec& spec, DType dtype, int tp_ranks, std::optional<int> page_tokens) {
+PageLayout page_layout(const ModelSpec& spec, DType dtype, int tp_ranks, std::optional<int> page_tokens,
+                       KvType kv_type) {
   if (tp_ranks < 1) throw InputError(fmt::format("a replica needs at least one rank, not {}", tp_ranks));
   const ModelSpec own = rank_spec(spec, {0, tp_ranks});
   const CacheLayout cache = cache_layout(own);
-  const uint64_t token_bytes = size_of(dtype) * cache.layer_elements * cache.layers_per_page;
+  PageLayout layout{
+      .dtype = dtype, .cache_groups = static_cast<int>(cache.windows.size()), .kv_type = kv_type};
+  const uint64_t token_bytes = layout.kv_element_bytes() * cache.layer_elements * cache.layers_per_page;
   const int tokens = page_tokens.value_or(default_page_tokens(token_bytes));
   if (tokens < kMinPageTokens || tokens > kMaxPageTokens ||
       !std::has_single_bit(static_cast<unsigned>(tokens))) {
@@ -42,8 +45,7 @@ PageLayout page_layout(const ModelSpec& spec, DType dtype, int tp_ranks, std::op
     throw InputError(
         fmt::format("a page of {} tokens would take {} bytes, and must be under 2 GiB", tokens, kv_bytes));
   }
-  PageLayout layout{
-      .dtype = dtype, .page_tokens = tokens, .cache_groups = static_cast<int>(cache.windows.size())};
+  layout.page_tokens = tokens;
   const StateLayout state = state_layout(own.delta);
   const uint64_t block_bytes = state.block_floats * sizeof(float);
   layout.tiles_per_page =

@@ -21,6 +21,9 @@ inline constexpr int kTileElements = kTileRanks * kTileCols;
 constexpr int groups_of(int lora_rank) { return (lora_rank + kTileRanks - 1) / kTileRanks; }
 constexpr int strips_of(int64_t cols) { return static_cast<int>((cols + kTileCols - 1) / kTileCols); }
 
+// How keys and values are stored. FP8 is E4M3 with no scale, so magnitudes above 448 become 448.
+enum class KvType : uint8_t { kModel, kFp8 };
+
 // A page holds either `page_tokens` positions of KV for the layers of one cache group, or `tiles_per_page`
 // tiles of one adapter, or a part of one request's state.
 struct PageLayout {
@@ -29,14 +32,17 @@ struct PageLayout {
   int tiles_per_page = 0;
   int cache_groups = 1;  // A slot has a page table for each: see model/cache.h.
   int state_pages = 0;   // What a request's delta nets take.
+  KvType kv_type = KvType::kModel;
 
+  constexpr size_t kv_element_bytes() const { return kv_type == KvType::kFp8 ? 1 : size_of(dtype); }
   constexpr int kv_groups() const { return cache_groups - (state_pages > 0 ? 1 : 0); }
   constexpr size_t tile_bytes() const { return kTileElements * size_of(dtype); }
   constexpr size_t page_bytes() const { return tile_bytes() * tiles_per_page; }
 };
 
 // By default a page has 16 tokens, doubled until it is at least 64 KiB. Throws InputError for a bad request.
-PageLayout page_layout(const ModelSpec& spec, DType dtype, int tp_ranks, std::optional<int> page_tokens = {});
+PageLayout page_layout(const ModelSpec& spec, DType dtype, int tp_ranks, std::optional<int> page_tokens = {},
+                       KvType kv_type = KvType::kModel);
 
 // One changed module: y += scale × B (A x).
 struct LoraTarget {

@@ -95,7 +95,8 @@ struct Scheduler::State {
                     spec,
                     {.steps_in_flight = settings.steps_in_flight,
                      .overdue = std::chrono::milliseconds(settings.overdue_ms),
-                     .prefix_cache = settings.prefix_cache},
+                     .prefix_cache = settings.prefix_cache,
+                     .speculation = settings.speculation},
                     scaling_policy(settings)) {
     switchboard.start();
     if (role.metrics_port) {

@@ -23,18 +23,32 @@ using std::chrono::milliseconds;
 // A follower's own link to the scheduler may be down for this many timeouts while node 0's is up.
 constexpr int kUnlinkedTimeouts = 3;
 
+void check_has_rounded_inputs(const model::ModelSpec& spec) {
+  for (const auto& formats : spec.quantization.formats) {
+    for (const WeightFormat format : formats) {
+      if (input_coding_for(format.coding) != Coding::kFloat) return;
+    }
+  }
+  throw InputError(
+      "--quantize-activations needs FP8 or integer weights: add --quantization int8, or serve such a "
+      "checkpoint");
+}
+
 model::ModelSpec read_checked_spec(const config::RoleSettings& role, const config::WorkerSettings& settings) {
   model::ModelSpec spec = model::read_spec(
       model::locate_model(role.model, role.revision, model::ModelFiles::kConfig), role.hf_overrides);
   round_at_load(spec, settings.quantization);
+  if (settings.quantize_activations) check_has_rounded_inputs(spec);
   check_split(spec, settings);
   if (!settings.merge.empty()) check_mergeable(spec);
   return spec;
 }
 
-std::string rounding_of(const model::ModelSpec& spec) {
-  return spec.quantization.at_load ? "--quantization to " + spec.quantization.description
-                                   : "no --quantization";
+std::string rounding_of(const model::ModelSpec& spec, const config::WorkerSettings& settings) {
+  return (spec.quantization.at_load ? "--quantization to " + spec.quantization.description
+                                    : "no --quantization") +
+         (settings.quantize_activations ? ", --quantize-activations" : "") +
+         (settings.kv_cache_dtype == config::KvChoice::kFp8 ? ", --kv-cache-dtype fp8" : "");
 }
 
 std::string name_of(const config::WorkerSettings& settings) {
@@ -59,7 +73,9 @@ messages::Register registration_of(const Shard& shard, int pages, const config::
           .max_row_groups = limits.max_row_groups,
           .merge = settings.merge,
           .tp = settings.tp,
-          .fully_sharded = settings.fully_sharded};
+          .fully_sharded = settings.fully_sharded,
+          .cheap_rows = cheap_rows(shard.setup.spec, choose_device(settings.device)),
+          .kv_type = shard.setup.pages.kv_type};
 }
 
 }  // namespace
@@ -84,7 +100,7 @@ struct Worker::State {
         pages(load(role, settings)),
         constraints(
             [role] { return model::locate_model(role.model, role.revision, model::ModelFiles::kText); },
-            supplier),
+            supplier, spec.vocab),
         ranks(shards, milliseconds(settings.step_timeout_ms), shutdown.on_fatal()),
         merger(shards, base, supplier, ranks),
         node(std::bind_front(&State::dial, this), registration_of(shards.first(), pages, settings), ranks,
@@ -132,12 +148,12 @@ struct Worker::State {
   void open_weights(const config::RoleSettings& role, const config::WorkerSettings& settings) {
     if (scheduler.weights) return;
     if (settings.load_format == config::LoadFormat::kDummy) {
-      scheduler.weights = {.form = "--load-format dummy and " + rounding_of(spec)};
+      scheduler.weights = {.form = "--load-format dummy and " + rounding_of(spec, settings)};
       return;
     }
     const auto folder = model::locate_model(role.model, role.revision, model::ModelFiles::kWeights);
     checkpoint.emplace(folder, spec);
-    scheduler.weights = {model::digest_weights(folder, role.digest_cache_dir), rounding_of(spec)};
+    scheduler.weights = {model::digest_weights(folder, role.digest_cache_dir), rounding_of(spec, settings)};
   }
 
   int load(const config::RoleSettings& role, const config::WorkerSettings& settings) {

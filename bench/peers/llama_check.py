@@ -1,4 +1,4 @@
-"""Checks that llama-server computes what lorafleet does, for the base and under each adapter.
+"""Checks that a peer computes what lorafleet does, for the base and under each adapter.
 
 The peer decodes greedily, and lorafleet scores its tokens. Comparing two generations instead would stop at
 the first near tie.
@@ -6,7 +6,7 @@ the first near tie.
 
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,8 @@ TOKENS = 16
 TOLERANCES = {"float32": 0.01, "bfloat16": 0.1}
 # The wrong adapter has to fit this many times worse than the right one.
 MIN_CONTRAST = 2
+# For a peer that rounds in another way. Another model's tokens would fall several times as far.
+MOST_SHORTFALL = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ def decode(peer: str, adapter: int | None, prompt: list[int]) -> tuple[list[int]
     body = {"prompt": prompt, "max_tokens": TOKENS, "temperature": 0, "logprobs": 1, "lora": lora}
     entries = receive(send(peer, "/v1/completions", body))["choices"][0]["logprobs"]["content"]
     return [entry["id"] for entry in entries], [entry["logprob"] for entry in entries]
+
+
+def decode_on_openvino(peer: str, prompt: list[int]) -> list[int]:
+    return list(receive(send(peer, "/v1/completions", {"prompt": prompt, "max_tokens": TOKENS}))["tokens"])
 
 
 def fit(ours: str, model: str, prompt: list[int], tokens: list[int], logprobs: list[float]) -> Fit:
@@ -68,3 +74,13 @@ def check_agreement(
         "greedy_shortfall": max(each.worst_shortfall for each in right),
         "logprob_difference_under_wrong_adapter": min(wrong),
     }
+
+
+def check_greedy(ours: str, base: str, generate: Callable[[list[int]], list[int]]) -> dict[str, float]:
+    """Exits unless each token that a peer generates for a prompt is near to our likeliest."""
+    prompt = receive(send(ours, "/tokenize", {"prompt": PROMPT}))["tokens"]
+    tokens = generate(prompt)
+    shortfall = fit(ours, base, prompt, tokens, [0.0] * len(tokens)).worst_shortfall
+    if shortfall > MOST_SHORTFALL:
+        sys.exit(f"the peer disagrees with us: one of its tokens is {shortfall:.2f} below our likeliest")
+    return {"greedy_shortfall": shortfall}

@@ -1,4 +1,4 @@
-"""Measures lorafleet and llama-server in turns on the CPU, and prints one JSON line a case.
+"""Measures lorafleet, llama-server and OpenVINO GenAI in turns on the CPU, and prints one JSON line a case.
 
 Builds the peer and converts the weights first, if the cache lacks them.
 """
@@ -14,20 +14,22 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import llama_servers as servers
 from llama_build import build_server
-from llama_check import check_agreement
-from llama_convert import ADAPTERS, GGUF_TYPES, LORA_RANK, MODEL, Weights, prepare_weights
+from llama_check import check_agreement, check_greedy, decode, decode_on_openvino
+from llama_convert import ADAPTERS, GGUF_TYPES, LORA_RANK, MODELS, Weights, prepare_weights
 from llama_servers import Server
 
 Json = dict[str, Any]
 
-OURS, PEER = "lorafleet", "llama-server"
+OURS, PEER, OPENVINO = "lorafleet", "llama-server", "OpenVINO"
 WORD_IDS = "1000..40000"  # Whole words and parts of words: no special token and no lone byte.
 TRIAL_SHORTENING = 4
+ADAPTER_COUNTS = (1, 2, 4, 8, 16)
 LATENCIES = ("time_to_first_token_ms", "time_between_tokens_ms")
 
 
@@ -46,8 +48,9 @@ CASES = [
     Case("one request", concurrency=1, requests=1, adapters=0),
     Case("one request", concurrency=1, requests=1, adapters=1),
     Case("base", concurrency=16, requests=16, adapters=0),
-    *(Case("adapters", concurrency=16, requests=16, adapters=count) for count in (1, 2, 4, 8, 16)),
+    *(Case("adapters", concurrency=16, requests=16, adapters=count) for count in ADAPTER_COUNTS),
     Case("prefill", 1, requests=2, adapters=0, tokens_in=512, tokens_out=1, metric="prompt_tokens_per_s"),
+    Case("long prefill", 1, 1, 0, servers.LONGEST_PROMPT, tokens_out=1, metric="prompt_tokens_per_s"),
 ]
 
 
@@ -86,6 +89,8 @@ def pick_fastest(peers: Sequence[Server], case: Case, seed: int) -> Server:
             tokens_in=case.tokens_in // TRIAL_SHORTENING,
             tokens_out=case.tokens_out // TRIAL_SHORTENING,
         )
+    if case.tokens_in > servers.SLOT_TOKENS:
+        peers = [peer for peer in peers if "--kv-unified" in peer.flags]
     return max(peers, key=lambda peer: bench(peer, trial, seed)[case.metric])
 
 
@@ -100,8 +105,7 @@ def summarize(server: Server, runs: Sequence[Json], metric: str) -> Json:
     return {"tokens_per_s": statistics.median(rates), "runs": rates, **latencies, "flags": server.flags}
 
 
-def measure(ours: Server, peers: Sequence[Server], case: Case, repeats: int, seeds: Iterator[int]) -> Json:
-    contenders = {OURS: ours, PEER: pick_fastest(peers, case, next(seeds))}
+def measure(contenders: dict[str, Server], case: Case, repeats: int, seeds: Iterator[int]) -> Json:
     runs: dict[str, list[Json]] = {name: [] for name in contenders}
     for repeat in range(repeats):
         seed = next(seeds)
@@ -109,12 +113,22 @@ def measure(ours: Server, peers: Sequence[Server], case: Case, repeats: int, see
         for name in sorted(contenders, reverse=repeat % 2 == 1):
             runs[name].append(bench(contenders[name], case, seed))
     figures = {name: summarize(server, runs[name], case.metric) for name, server in contenders.items()}
-    ratio = round(figures[OURS]["tokens_per_s"] / figures[PEER]["tokens_per_s"], 2)
+    fastest_peer = max(each["tokens_per_s"] for name, each in figures.items() if name != OURS)
+    ratio = round(figures[OURS]["tokens_per_s"] / fastest_peer, 2)
     return asdict(case) | {"ratio": ratio, "servers": figures}
+
+
+def greedy_tokens(peer: str, prompt: list[int]) -> list[int]:
+    return decode(peer, None, prompt)[0]
 
 
 def check(ours: Server, peers: Sequence[Server], weights: Weights) -> Json:
     """The first variant of the peer under every adapter, and the others under one."""
+    if weights.dtype == "int8":  # The two round differently, so their log-probabilities differ.
+        results = [
+            check_greedy(ours.address, servers.BASE, partial(greedy_tokens, peer.address)) for peer in peers
+        ]
+        return {"case": "agreement", "variants": results}
     names = [folder.name for folder in weights.adapters]
     results = [
         check_agreement(ours.address, peer.address, servers.BASE, names, weights.dtype, [None, *range(count)])
@@ -143,9 +157,16 @@ def compare(weights: Weights, options: argparse.Namespace) -> Iterator[Json]:
             for variant in servers.peer_variants(weights)
         ]
         yield check(ours, peers, weights)
+        for_base = {}  # OpenVINO cannot mix adapters in a batch.
+        if weights.openvino_gguf:
+            openvino = stack.enter_context(servers.serve_openvino(weights.openvino_gguf, options.threads))
+            generate = partial(decode_on_openvino, openvino.address)
+            yield {"case": "agreement", OPENVINO: check_greedy(ours.address, servers.BASE, generate)}
+            for_base[OPENVINO] = openvino
         for case in CASES:
-            if not options.case or case.case in options.case:
-                yield measure(ours, peers, case, options.repeats, seeds)
+            if (not options.case or case.case in options.case) and case.adapters in (0, *options.adapters):
+                contenders = {OURS: ours, PEER: pick_fastest(peers, case, next(seeds))}
+                yield measure(contenders | ({} if case.adapters else for_base), case, options.repeats, seeds)
         yield memory(ours, weights)
 
 
@@ -156,7 +177,9 @@ def describe_processor() -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dtype", choices=GGUF_TYPES, action="append", help="repeatable; both by default")
+    parser.add_argument("--dtype", choices=GGUF_TYPES, action="append", help="repeatable; all by default")
+    parser.add_argument("--model", choices=MODELS, default="smollm2-135m")
+    parser.add_argument("--adapters", type=int, nargs="+", default=ADAPTER_COUNTS, help="counts to measure")
     parser.add_argument(
         "--case",
         choices=sorted({case.case for case in CASES}),
@@ -176,15 +199,19 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     options = parse_arguments()
     build_server(options.threads)
-    for weights in [prepare_weights(dtype) for dtype in options.dtype or GGUF_TYPES]:
+    for weights in [prepare_weights(options.model, dtype) for dtype in options.dtype or GGUF_TYPES]:
         setup = {
             "device": "cpu",
             "hardware": describe_processor(),
             "threads": options.threads,
-            "model": MODEL,
+            "model": MODELS[options.model][0],
             "dtype": weights.dtype,
             "lora_rank": LORA_RANK,
-            "builds": {OURS: servers.describe_ours(), PEER: servers.describe_peer(weights)},
+            "builds": {
+                OURS: servers.describe_ours(),
+                PEER: servers.describe_peer(weights),
+                OPENVINO: {"version": servers.OPENVINO_VERSION},
+            },
         }
         for line in compare(weights, options):
             print(json.dumps({"rung": "server"} | line | setup), flush=True)

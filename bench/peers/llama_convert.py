@@ -1,4 +1,4 @@
-"""Writes the demo model and seeded adapters for both servers, with llama.cpp's own converters to GGUF."""
+"""Writes a model and seeded adapters for all the servers, with llama.cpp's own converters to GGUF."""
 
 import argparse
 import contextlib
@@ -18,12 +18,16 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import synthetic
 from llama_build import PEER, SOURCE, call, fetch_source
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-SHAPES = synthetic.SHAPES["smollm2-135m"]
+# The name of each one's shapes, with its place on the hub and its revision.
+MODELS = {
+    "smollm2-135m": ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"),
+    "smollm2-1.7b": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "31b70e2e869a7173562077fd711b654946d38674"),
+}
 ADAPTERS = 16
 LORA_RANK = 16
-GGUF_TYPES = {"float32": "f32", "bfloat16": "bf16"}
+# For each of our weight types, the peers'. OpenVINO reads no bfloat16 GGUF, and no float32 one.
+GGUF_TYPES = {"float32": "f32", "bfloat16": "bf16", "int8": "q8_0"}
+OPENVINO_TYPES = {"bfloat16": "f16", "int8": "q8_0"}
 # The one package that the converters need beyond this project's requirements.
 CONVERTER_PACKAGE = "sentencepiece==0.2.1"
 
@@ -33,10 +37,12 @@ class Weights:
     """The same values twice: as Hugging Face and PEFT folders, and as GGUF files of one type."""
 
     dtype: str
+    shapes: synthetic.Shapes
     model: Path
     adapters: list[Path]
     model_gguf: Path
     adapter_ggufs: list[Path]
+    openvino_gguf: Path | None
 
     def model_bytes(self) -> int:
         with (self.model / "model.safetensors").open("rb") as file:
@@ -48,23 +54,23 @@ class Weights:
         return 4 if self.dtype == "float32" else 2
 
 
-def download_model() -> Path:
+def download_model(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     return Path(
         snapshot_download(
-            MODEL,
-            revision=REVISION,
+            MODELS[name][0],
+            revision=MODELS[name][1],
             allow_patterns=["*.json", "*.txt", "*.safetensors"],
             ignore_patterns=["*_results.json", "trainer_state.json"],
         )
     )
 
 
-def write_adapter(folder: Path, seed: int) -> Path:
+def write_adapter(folder: Path, shapes: synthetic.Shapes, seed: int) -> Path:
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
-            synthetic.write_adapter(Path(staging) / folder.name, SHAPES, LORA_RANK, seed)
+            synthetic.write_adapter(Path(staging) / folder.name, shapes, LORA_RANK, seed)
             (Path(staging) / folder.name).rename(folder)
     return folder
 
@@ -79,14 +85,14 @@ def prepare_converters() -> None:
     logging.basicConfig(level=logging.WARNING)  # Comes before the converters' own, which logs every tensor.
 
 
-def convert(script: str, gguf: Path, dtype: str, *arguments: str | Path) -> Path:
+def convert(script: str, gguf: Path, gguf_type: str, *arguments: str | Path) -> Path:
     """Runs a converter in this process: importing torch takes longer than converting an adapter."""
     if gguf.exists():
         return gguf
     prepare_converters()
     partial = gguf.with_suffix(".partial")
     own_arguments = sys.argv
-    sys.argv = [script, *map(str, arguments), "--outtype", GGUF_TYPES[dtype], "--outfile", str(partial)]
+    sys.argv = [script, *map(str, arguments), "--outtype", gguf_type, "--outfile", str(partial)]
     try:
         with contextlib.redirect_stdout(sys.stderr):
             runpy.run_path(str(SOURCE / script), run_name="__main__")
@@ -95,35 +101,42 @@ def convert(script: str, gguf: Path, dtype: str, *arguments: str | Path) -> Path
     return partial.rename(gguf)
 
 
-def prepare_weights(dtype: str) -> Weights:
+def prepare_weights(name: str, dtype: str) -> Weights:
     """Makes only what the cache lacks."""
     fetch_source()
-    model = download_model()
-    models = PEER / "weights" / REVISION
+    model, shapes = download_model(name), synthetic.SHAPES[name]
+    models = PEER / "weights" / MODELS[name][1]
     # A change to the adapters' recipe makes new ones.
     recipe = hashlib.sha256(Path(synthetic.__file__).read_bytes()).hexdigest()[:12]
     folder = models / f"rank-{LORA_RANK}-{recipe}"
     folder.mkdir(parents=True, exist_ok=True)
-    adapters = [write_adapter(folder / f"adapter-{seed}", seed) for seed in range(ADAPTERS)]
-    model_gguf = convert("convert_hf_to_gguf.py", models / f"{dtype}.gguf", dtype, model)
-    adapter_ggufs = [
-        convert(
-            "convert_lora_to_gguf.py",
-            folder / f"{adapter.name}-{dtype}.gguf",
-            dtype,
-            adapter,
-            "--base",
-            model,
-        )
-        for adapter in adapters
-    ]
-    return Weights(dtype, model, adapters, model_gguf, adapter_ggufs)
+
+    def convert_model(gguf_type: str) -> Path:
+        return convert("convert_hf_to_gguf.py", models / f"{gguf_type}.gguf", gguf_type, model)
+
+    def convert_adapter(adapter: Path) -> Path:
+        gguf_type = "f32" if dtype == "float32" else "bf16"
+        gguf = folder / f"{adapter.name}-{gguf_type}.gguf"
+        return convert("convert_lora_to_gguf.py", gguf, gguf_type, adapter, "--base", model)
+
+    adapters = [write_adapter(folder / f"adapter-{seed}", shapes, seed) for seed in range(ADAPTERS)]
+    return Weights(
+        dtype,
+        shapes,
+        model,
+        adapters,
+        convert_model(GGUF_TYPES[dtype]),
+        [convert_adapter(adapter) for adapter in adapters],
+        convert_model(OPENVINO_TYPES[dtype]) if dtype in OPENVINO_TYPES else None,
+    )
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=MODELS, default="smollm2-135m")
+    name = parser.parse_args().model
     for dtype in GGUF_TYPES:
-        print(prepare_weights(dtype).model_gguf)
+        print(prepare_weights(name, dtype).model_gguf)
 
 
 if __name__ == "__main__":

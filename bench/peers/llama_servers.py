@@ -1,4 +1,4 @@
-"""Starts lorafleet and llama-server on loopback with the same weights, adapters and threads."""
+"""Starts lorafleet, llama-server and OpenVINO on loopback with the same weights, adapters and threads."""
 
 import contextlib
 import os
@@ -15,13 +15,16 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from concurrency import BIN_DIR, TIMEOUT_S, send, wait_until_ready
-from llama_build import SDIST_VERSION, SERVER
-from llama_convert import ADAPTERS, GGUF_TYPES, Weights
+from llama_build import CACHE, SDIST_VERSION, SERVER, call
+from llama_convert import ADAPTERS, LORA_RANK, Weights
 
 LORAFLEET = BIN_DIR / "lorafleet"
 BASE = "base"
 MIB = 1 << 20
-SLOT_TOKENS = 768  # Holds the longest case.
+SLOT_TOKENS = 768  # For a longer prompt, the slots share one cache.
+LONGEST_PROMPT = 4096
+OPENVINO_VERSION = "2026.4.1"
+OPENVINO_PACKAGES = CACHE / f"openvino-{OPENVINO_VERSION}"
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,13 @@ def clean_environment() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def running(command: Sequence[str | Path]) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
+def running(
+    command: Sequence[str | Path], **variables: str
+) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
     """Yields the process and its log."""
     with (
         tempfile.NamedTemporaryFile() as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment()) as process,
+        subprocess.Popen(command, stdout=log, stderr=log, env=clean_environment() | variables) as process,
     ):
         try:
             yield process, Path(log.name)
@@ -51,18 +56,26 @@ def running(command: Sequence[str | Path]) -> Iterator[tuple[subprocess.Popen[by
             process.terminate()
 
 
+def host_cache_bytes(weights: Weights) -> int:
+    """Tiles pad the adapters' values."""
+    values = LORA_RANK * weights.shapes.layers * sum(map(sum, weights.shapes.projections().values()))
+    return int(1.5 * ADAPTERS * values * weights.value_bytes())
+
+
 def pool_bytes(weights: Weights) -> int:
     """Little more than the adapters and KV need: pages that are never touched would pad the memory limit."""
-    return 160 * MIB * weights.value_bytes()
-
-
-def host_cache_bytes(weights: Weights) -> int:
-    return 112 * MIB * weights.value_bytes()
+    kv_values = 2 * weights.shapes.layers * weights.shapes.projections()["self_attn.k_proj"][1]
+    return host_cache_bytes(weights) + LONGEST_PROMPT * kv_values * weights.value_bytes()
 
 
 @contextlib.contextmanager
 def serve_ours(weights: Weights, threads: int) -> Iterator[Server]:
-    flags = ["--device", "cpu", "--dtype", weights.dtype, "--threads", str(threads)]
+    flags = ["--device", "cpu", "--threads", str(threads)]
+    if weights.dtype == "int8":
+        flags += ["--dtype", "bfloat16", "--quantization", "int8", "--quantize-activations"]
+    else:
+        flags += ["--dtype", weights.dtype]
+    flags += ["--speculation", "off"]  # Replies to random prompts are loops, which are easy to guess.
     flags += ["--pool-memory", f"{pool_bytes(weights) // MIB}MiB"]
     flags += ["--host-cache", f"{host_cache_bytes(weights) // MIB}MiB"]
     flags += ["--prefix-cache", "off", "--disk-cache", "0"]
@@ -75,7 +88,7 @@ def serve_ours(weights: Weights, threads: int) -> Iterator[Server]:
 
 def peer_variants(weights: Weights) -> list[list[str]]:
     """Which is fastest depends on the load. Flash attention is written for float16 KV, its default."""
-    kv_type = GGUF_TYPES[weights.dtype]
+    kv_type = {"float32": "f32", "bfloat16": "bf16", "int8": "f16"}[weights.dtype]
     plain = ["--flash-attn", "off", "--cache-type-k", kv_type, "--cache-type-v", kv_type]
     attentions = (["--flash-attn", "on"], plain)
     return [[*attention, cache] for attention in attentions for cache in ("--kv-unified", "--no-kv-unified")]
@@ -94,7 +107,7 @@ def wait_for_peer(process: subprocess.Popen[bytes], log: Path, address: str) -> 
             if connection.getresponse().status == 200:
                 return
         time.sleep(0.05)
-    sys.exit(f"llama-server did not start:\n{log.read_text(errors='replace')}")
+    sys.exit(f"the peer did not start:\n{log.read_text(errors='replace')}")
 
 
 @contextlib.contextmanager
@@ -131,6 +144,26 @@ def serve_peer(weights: Weights, threads: int, variant: Sequence[str]) -> Iterat
     ]
     with running_peer(weights, flags) as (server, _):
         yield server
+
+
+@contextlib.contextmanager
+def serve_openvino(gguf: Path, threads: int) -> Iterator[Server]:
+    if not OPENVINO_PACKAGES.exists():
+        # Without dependencies: the only one that this project lacks sends telemetry.
+        packages = [
+            f"{name}=={OPENVINO_VERSION}" for name in ("openvino", "openvino-tokenizers", "openvino-genai")
+        ]
+        call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", OPENVINO_PACKAGES, *packages)
+    port, flags = free_port(), ["--threads", str(threads)]
+    command = [
+        sys.executable,
+        str(Path(__file__).with_name("openvino_server.py")),
+        str(gguf),
+        f"--port={port}",
+    ]
+    with running([*command, *flags], PYTHONPATH=str(OPENVINO_PACKAGES)) as (process, log):
+        wait_for_peer(process, log, f"127.0.0.1:{port}")
+        yield Server(f"127.0.0.1:{port}", process.pid, flags, "model")
 
 
 def describe_peer(weights: Weights) -> dict[str, object]:

@@ -57,8 +57,8 @@ constexpr Rule kRules[] = {
      "scheduling-policy performance-mode preemption-mode",
      kNeedless, "prompts are always read in chunks beside decodes, and a request's priority always counts"},
     {"swap-space kv-offloading-* prefix-caching-hash-algo prefix-cache-retention-interval prefix-match-unit "
-     "disable-hybrid-kv-cache-manager enable-extensible-kv-cache kv-cache-dtype=auto kv-cache-dtype=bfloat16 "
-     "kv-cache-dtype=float16 kv-cache-dtype-skip-layers kv-sharing-fast-prefill swa-bounded-replay "
+     "disable-hybrid-kv-cache-manager enable-extensible-kv-cache kv-cache-dtype=bfloat16 "
+     "kv-cache-dtype=float16 kv-sharing-fast-prefill swa-bounded-replay "
      "enable-cumem-allocator cpu-offload-gb=0",
      kNeedless, "the KV stays in the pool, in the type of --dtype"},
     {"compilation-config optimization-level cudagraph-* max-cudagraph-capture-size cuda-graph-sizes "
@@ -68,7 +68,7 @@ constexpr Rule kRules[] = {
      "additional-config",
      kNeedless, "the kernels are built in, and chosen for the device"},
     {"speculative-config spec-* speculative-model num-speculative-tokens per-request-spec-decode-metrics",
-     kNeedless, "no draft model runs, and the answers are the same without one"},
+     kNeedless, "tokens are guessed from the request's own text, with no draft model; see --speculation"},
     {"distributed-executor-backend distributed-timeout-seconds cpu-distributed-timeout-seconds "
      "disable-custom-all-reduce "
      "data-parallel-backend api-server-count renderer-num-workers numa-bind* enable-batch-sharded-sampling "
@@ -117,7 +117,9 @@ constexpr Rule kRules[] = {
      "tokenizer"},
     {"rope-scaling rope-theta disable-sliding-window", kRefused,
      "change config.json's member with --hf-overrides"},
-    {"kv-cache-dtype calculate-kv-scales", kRefused, "drop it: the KV has the type of --dtype"},
+    {"kv-cache-dtype=fp8_e5m2 kv-cache-dtype=fp8_inc kv-cache-dtype=fp8_ds_mla kv-cache-dtype-skip-layers "
+     "calculate-kv-scales",
+     kRefused, "--kv-cache-dtype is auto or fp8, which is E4M3 with no scales in every layer"},
     {"cpu-offload-* offload-*", kRefused,
      "the weights must fit the device; use --quantization or --tensor-parallel-size"},
     {"quantization=bitsandbytes quantization=gguf quantization=modelopt quantization=modelopt_fp4 "

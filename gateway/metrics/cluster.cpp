@@ -90,6 +90,8 @@ void add_fleet(const ClusterStatus& status, Exposition& out) {
   pages("empty", sum_of(status, &ReplicaStatus::free_pages) - cached);
   out.gauge("lorafleet_ready_replicas", "Replicas that take requests.",
             std::ranges::count(status.replicas, "ready", &ReplicaStatus::state));
+  out.counter("lorafleet_draft_tokens_total", "Guessed tokens that a step verified.", status.draft_tokens);
+  out.counter("lorafleet_accepted_tokens_total", "Guessed tokens that were right.", status.accepted_tokens);
 }
 
 }  // namespace

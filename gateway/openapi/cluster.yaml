@@ -32,6 +32,8 @@ schemas:
       adapter_loads: *count
       adapter_evictions: *count
       prefix_hit_tokens: *count
+      draft_tokens: *count
+      accepted_tokens: *count
       merge: *text
       merge_error: *text
   Cluster:

@@ -39,6 +39,8 @@ std::string replica_json(const messages::ReplicaStatus& replica) {
   add("adapter_evictions", replica.adapter_evictions);
   add("cached_pages", replica.cached_pages);
   add("prefix_hit_tokens", replica.prefix_hit_tokens);
+  add("draft_tokens", replica.draft_tokens);
+  add("accepted_tokens", replica.accepted_tokens);
   add("merge", text_or_null(replica.merge));
   add("merge_error", text_or_null(replica.merge_error));
   return "{" + members + "}";

@@ -36,7 +36,7 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const BackendSetup& setup)
       : context_(setup),
-        packer_(context_.setup, context_.threads),
+        packer_(context_),
         layers_(context_),
         attention_(context_, {setup.spec.kv_heads, setup.spec.head_dim}),
         sampler_(context_) {
@@ -50,7 +50,8 @@ class CpuBackend final : public Backend {
 
   std::string device_name() const override {
     const int threads = context_.threads.threads();
-    return fmt::format("CPU ({}, {} thread{})", instruction_set(), threads, threads == 1 ? "" : "s");
+    return fmt::format("CPU ({}{}, {} thread{})", instruction_set(), context_.paired ? " with BF16" : "",
+                       threads, threads == 1 ? "" : "s");
   }
 
   DeviceMemory memory() const override {
@@ -96,7 +97,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
                                               std::span<const model::LoraMatrices> matrices,
                                               const model::AdapterExtras& extras) override {
-    return pack_tiles(context_.setup.pages, layout, matrices, extras);
+    return pack_tiles(context_, layout, matrices, extras);
   }
 
   std::unique_ptr<ResidentAdapter> place_adapter(const PackedAdapter& packed,

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/device/processor.h"
 #include "kernels/cpu/device/thread_pool.h"
 #include "kernels/cpu/page_pool.h"
 #include "kernels/cpu/step.h"
@@ -15,6 +16,8 @@ struct Context {
       : setup(std::move(backend_setup)), threads(setup.threads), step(setup) {}
 
   const BackendSetup setup;
+  // Whether products round their factors to bfloat16, and take them in pairs.
+  const bool paired = setup.may_narrow_inputs && setup.pages.dtype == DType::kBfloat16 && has_pair_products();
   ThreadPool threads;
   Step step;
   std::optional<PagePool> pool;  // From make_pool on.

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <memory>
 #include <vector>
 
@@ -21,17 +22,34 @@ struct Bfloat16 {
   explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
+// Two bfloat16 terms of one sum, the earlier in the lower half.
+struct Pair {
+  uint32_t bits;
+};
+
 // Calls `body` with a value of the type that stores `dtype`.
 template <class Body>
 void with_element_type(DType dtype, const Body& body) {
   dtype == DType::kFloat32 ? body(float{}) : body(Bfloat16{});
 }
 
+// E4M3. Unlike a weight's, its code may be NaN.
+struct Fp8 {
+  static constexpr uint8_t kNan = 0x7f;
+  uint8_t code;
+};
+
+// The same for keys and values.
+template <class Body>
+void with_kv_type(const model::PageLayout& pages, const Body& body) {
+  pages.kv_type == model::KvType::kFp8 ? body(Fp8{}) : with_element_type(pages.dtype, body);
+}
+
+inline float widen(Fp8 value) { return (value.code & Fp8::kNan) == Fp8::kNan ? NAN : fp8_value(value.code); }
 inline float widen(float value) { return value; }
 inline float widen(Bfloat16 value) { return static_cast<float>(value); }
 
-// Packed weights are made of lines: 32 neighbouring columns, padded with zeros. The order is the same for
-// every instruction set.
+// Packed weights are made of lines: 32 neighbouring columns, padded with zeros.
 inline constexpr int kLineCols = 32;
 inline constexpr int kHalfLine = kLineCols / 2;
 
@@ -42,9 +60,27 @@ constexpr int place_in_line(int col) {
   return sizeof(Element) == sizeof(float) ? col : col % kHalfLine * 2 + col / kHalfLine;
 }
 
+// In elements from the first of some lines, one a term. Paired, two terms share a line of 32 Pairs.
+template <class Element>
+constexpr int place_in_lines(bool paired, int term, int col) {
+  return paired ? (term / 2 * kLineCols + col) * 2 + term % 2
+                : term * kLineCols + place_in_line<Element>(col);
+}
+
+// Latent attention multiplies head by head, in float32.
+constexpr bool has_paired_products(model::Product product) {
+  return product != model::Product::kLatentAttention;
+}
+
 // An adapter's tile is 8 pieces. A piece is one group of LoRA ranks × 32 columns, as one line a rank.
 inline constexpr int kPiecesPerTile = model::kTileCols / kLineCols;
 inline constexpr int kPieceElements = model::kTileRanks * kLineCols;
+
+// Paired, a piece of A has four inputs of each LoRA rank together, so that one vector holds all the ranks.
+inline constexpr int kQuad = 4;
+constexpr int place_in_quads(int lora_rank, int col) {
+  return (col / kQuad * model::kTileRanks + lora_rank) * kQuad + col % kQuad;
+}
 
 // Within the tiles that the layout gives to A and to B, pieces lie in the order in which they are read, and
 // all the padding of columns comes last. These count pieces from the adapter's first tile.
@@ -65,6 +101,7 @@ struct InputGroups {
 
   std::vector<int> inputs;
   std::vector<int> ends;  // Of each group, in `inputs`.
+  bool in_order = false;  // Each input is at its own place, and only the last group is padded.
 };
 
 // Up to 32 outputs of one module. Float weights are one line an input; for others see cpu/quantized.h.
@@ -85,7 +122,9 @@ struct CpuMatrix final : Matrix {
   int out = 0;  // Of one copy.
   int panels_per_copy = 0;
   bool gated = false;
-  std::vector<Panel> panels;  // In memory order, copy by copy. If gated, those of gate and up alternate.
+  bool has_one_format = false;  // Its panels share their coding and their groups.
+  bool paired = false;          // Its float panels' lines are.
+  std::vector<Panel> panels;    // In memory order, copy by copy. If gated, those of gate and up alternate.
   std::vector<std::shared_ptr<const InputGroups>> groups;
   std::shared_ptr<Mapping> storage;
 };

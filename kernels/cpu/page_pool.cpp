@@ -24,7 +24,7 @@ PagePool::PagePool(const BackendSetup& setup, int pages)
       memory_(pages * setup.pages.page_bytes() + kSlackBytes, PageSize::kHuge) {
   const model::CacheLayout cache = cache_layout(setup.spec);
   const size_t bytes =
-      size_of(setup.pages.dtype) * cache.layers_per_page * cache.layer_elements * setup.pages.page_tokens;
+      setup.pages.kv_element_bytes() * cache.layers_per_page * cache.layer_elements * setup.pages.page_tokens;
   invariant(bytes > 0 && bytes <= setup.pages.page_bytes(), "a page holds its keys and values");
 }
 

@@ -27,7 +27,7 @@ class PagePool {
     const int page_tokens = setup_.pages.page_tokens;
     const size_t head = cache.layer * cache.heads.kv_heads + kv_head;
     const size_t span_bytes =
-        size_of(setup_.pages.dtype) * kSpanTokens * setup_.spec.kv_elements({1, cache.heads.head_dim});
+        setup_.pages.kv_element_bytes() * kSpanTokens * setup_.spec.kv_elements({1, cache.heads.head_dim});
     const size_t span = (head * page_tokens + (position & (page_tokens - 1))) / kSpanTokens;
     return page_at(tables[cache.group * table_pages_ + (position >> page_shift_)]) + span * span_bytes;
   }

@@ -24,6 +24,8 @@ Step::Step(const BackendSetup& setup)
 void Step::begin(const Batch& batch) {
   batch_ = &batch;
   for (const SlotOpening& opening : batch.openings) open(opening);
+  for (const TokenChange& change : batch.token_changes)
+    std::ranges::copy(change.tokens, slots_[change.slot].tokens + change.position);
   for (const PageChange& change : batch.page_changes)
     slots_[change.slot].page_tables[change.group * setup_.table_pages() + change.index] = change.page;
   int row = 0;

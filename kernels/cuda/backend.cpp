@@ -21,6 +21,7 @@
 #include "kernels/cuda/sample/sample.h"
 #include "kernels/cuda/tensors.h"
 #include "kernels/extras_work.h"
+#include "kernels/input_coding.h"
 
 namespace lorafleet::kernels {
 namespace cuda {
@@ -94,6 +95,7 @@ class CudaBackend final : public Backend {
       return load_matrix(parts, setup_.pages.dtype, loader_);
     const auto parts_per_row = static_cast<int>(modules.size());
     auto matrix = pack_matrix(parts, {parts_per_row}, setup_.pages.dtype, loader_);
+    matrix->input_coding = input_coding_of(setup_, parts);
     products_.admit(*matrix, parts_per_row);
     return matrix;
   }

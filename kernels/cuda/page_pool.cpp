@@ -75,14 +75,16 @@ KvView PagePool::kv_of(const model::CachePlace& cache) const {
   const int layer = cache.layer;
   const model::ModelSpec& spec = setup_.spec;
   const size_t layer_elements = static_cast<size_t>(spec.kv_elements(cache.heads)) * setup_.pages.page_tokens;
-  const size_t page_elements = setup_.pages.page_bytes() / sizeof(uint16_t);
+  const size_t page_elements = setup_.pages.page_bytes() / setup_.pages.kv_element_bytes();
   invariant((layer + 1) * layer_elements <= page_elements, "a page holds every layer's keys and values");
-  return {.layer = reinterpret_cast<uint16_t*>(pages_.data()) + layer * layer_elements,
+  return {.layer = reinterpret_cast<std::byte*>(pages_.data()) +
+                   layer * layer_elements * setup_.pages.kv_element_bytes(),
           .page_elements = static_cast<int64_t>(page_elements),
           .page_shift = std::countr_zero(static_cast<unsigned>(setup_.pages.page_tokens)),
           .heads = spec.heads,
           .kv_heads = cache.heads.kv_heads,
-          .head_dim = cached_head_dim(spec, cache.heads)};
+          .head_dim = cached_head_dim(spec, cache.heads),
+          .in_fp8 = setup_.pages.kv_type == model::KvType::kFp8};
 }
 
 std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed,

@@ -31,6 +31,9 @@ void Slots::stage(const Batch& batch, int bucket, Upload& upload) const {
     if (!opened[opening->slot]) stage_opening(*opening, upload);
     opened[opening->slot] = true;
   }
+  for (const TokenChange& change : batch.token_changes)
+    upload.add(tokens_.data() + static_cast<size_t>(change.slot) * max_tokens_ + change.position,
+               change.tokens);
   stage_pages(batch.page_changes, upload);
   stage_rows(batch.runs, bucket, upload);
 }

@@ -62,12 +62,13 @@ struct SlotsView {
 // One layer's keys and values. A page is [layer of the cache group, keys or values, KV head, token,
 // head_dim]; with latent attention, [layer, token, head_dim].
 struct KvView {
-  uint16_t* layer = nullptr;  // Within page 0.
+  void* layer = nullptr;  // Within page 0.
   int64_t page_elements = 0;
   int page_shift = 0;  // A page has 2^page_shift tokens.
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
+  bool in_fp8 = false;
 };
 
 // One delta net's state: see model::StateLayout.
@@ -87,7 +88,7 @@ class Slots {
  public:
   Slots(const BackendSetup& setup, cudaStream_t stream);
 
-  // Adds the batch's openings, page changes and rows to `upload`.
+  // Adds the batch's openings, changes and rows to `upload`.
   void stage(const Batch& batch, int bucket, Upload& upload) const;
   SlotsView view() const;
 

@@ -45,7 +45,7 @@ void round_group(Coding coding, std::span<const float> values, uint8_t* codes, f
   const auto [above, below] = extremes_of(values);
   const float step = coding == Coding::kInt4
                          ? (above + below) / 15
-                         : std::max(above, below) / (coding == Coding::kFp8 ? kLargestFp8 : 127);
+                         : std::max(above, below) / (coding == Coding::kFp8 ? kLargestFp8 : kLargestInt8);
   const float scale = std::max(step, kLeastScale);
   scale_out = scale;
   if (coding == Coding::kFp8) {
@@ -65,15 +65,6 @@ void round_group(Coding coding, std::span<const float> values, uint8_t* codes, f
 TensorView unrounded(const TensorView& weights) {
   const auto* rounded = dynamic_cast<const RoundedMatrix*>(weights.quantized);
   return rounded != nullptr ? rounded->weights() : weights;
-}
-
-uint8_t fp8_code(float value) {
-  const auto bits = std::bit_cast<int32_t>(value);
-  const int32_t magnitude = std::min(bits & kMagnitudeBits, std::bit_cast<int32_t>(kLargestFp8));
-  // Three of the 23 bits of the mantissa stay, and the exponent's bias goes from 127 to 7.
-  const int32_t normal = ((magnitude + 0x7ffff + (magnitude >> 20 & 1)) >> 20) - (120 << 3);
-  const int32_t subnormal = nearest(std::bit_cast<float>(magnitude) * 0x1p9F);
-  return (bits >> 24 & 0x80) | (magnitude < std::bit_cast<int32_t>(0x1p-6F) ? subnormal : normal);
 }
 
 void RoundedMatrix::read(int64_t row, std::span<uint8_t> codes, std::span<float> scales,

@@ -30,9 +30,4 @@ class RoundedMatrix final : public CheckedMatrix {
 // What the checkpoint holds of a whole module: `weights` themselves, unless they are a RoundedMatrix.
 TensorView unrounded(const TensorView& weights);
 
-inline constexpr float kLargestFp8 = 448;
-
-// The nearest float8_e4m3fn to a finite value.
-uint8_t fp8_code(float value);
-
 }  // namespace lorafleet::model

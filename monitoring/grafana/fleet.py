@@ -46,10 +46,17 @@ def steps() -> list[Panel]:
     step_time = ratio(
         REPLICAS.rate("replica_busy_seconds_total"), REPLICAS.repeated_rate("replica_steps_total")
     )
+    accepted = ratio(ALL.rate("accepted_tokens_total"), ALL.rate("draft_tokens_total"))
     return [
         graph("Mean size of a step", "short", sizes, "A segment is the rows of one adapter or stack."),
         graph("Rows in a segment", "short", ALL.percentiles("segment_rows")),
         graph("Slowest replicas, by mean step", "s", {"{{replica}}": top(step_time)}),
+        graph(
+            "Guessed tokens that were right",
+            "percentunit",
+            {"Share": accepted},
+            "Each saves its request a step.",
+        ),
     ]
 
 

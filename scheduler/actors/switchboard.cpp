@@ -125,7 +125,8 @@ class Switchboard::Actors {
 
   void add_replica(const Peer& peer, const messages::Register& replica) {
     const messages::Epoch epoch = peer.epoch;
-    const model::PageLayout pages = page_layout(spec_, replica.dtype, replica.tp, replica.page_tokens);
+    const model::PageLayout pages =
+        page_layout(spec_, replica.dtype, replica.tp, replica.page_tokens, replica.kv_type);
     const Capacity capacity{.replica = replica,
                             .tiles_per_page = pages.tiles_per_page,
                             .long_rope_above = spec_.rope.long_above,

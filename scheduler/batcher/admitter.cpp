@@ -122,6 +122,26 @@ int Admitter::runnable_rows(const Admission& admission) const {
   return rows;
 }
 
+int Admitter::reserve_draft(Lane& lane, Admission& admission, int rows) {
+  Reservation& reservation = admission.reservation;
+  if (capacity_.long_rope_above > 0 && !admission.long_rope)
+    rows = std::min(rows, capacity_.long_rope_above - admission.scheduled);
+  // The running requests' own next pages come first.
+  const int wanted = capacity_.kv_pages(capacity_.pages_for(rows));
+  if (!reservation.snapshots.empty() || pool_.room() < wanted + running() * capacity_.groups()) return 0;
+  const int held = reservation.size();
+  for (int group = 0; group < capacity_.groups(); ++group) {
+    PageTable& table = reservation.tables[group];
+    while (table.end() < wanted_end(table, group, admission.scheduled + rows))
+      table.pages.push_back(pool_.take_kv_page());
+    rows = std::min(rows, table.end() * capacity_.replica.page_tokens - admission.scheduled);
+  }
+  while (reservation.backup.size() < reservation.state.size())
+    reservation.backup.push_back(pool_.take_kv_page());
+  lane.pages += reservation.size() - held;
+  return rows;
+}
+
 // LongRoPE rotates all of a sequence by other frequencies once it passes a length, so its KV must be redone.
 bool Admitter::outgrew_short_rope(const Admission& admission) const {
   return !admission.long_rope &&
@@ -143,6 +163,11 @@ void Admitter::on_step_ended(uint64_t step) {
 void Admitter::on_computed(Lane& lane, Admission& admission, int positions) {
   publish_snapshots(admission, positions, capacity_, pool_);
   shared_prompts_.on_computed(admission, positions, pool_);
+  if (Reservation& reservation = admission.reservation;
+      !reservation.backup.empty() && !admission.must_restore && reservation.backup_step <= last_ended_step_) {
+    lane.pages -= std::ssize(reservation.backup);
+    pool_.release(std::exchange(reservation.backup, {}), {});
+  }
   const Request& request = admission.request;
   const int full_pages = std::min(positions, request.length()) / capacity_.replica.page_tokens;
   for (int group = 0; group < capacity_.groups(); ++group) {
@@ -183,6 +208,7 @@ void Admitter::release_ended_leases() {
     if (reservation.last_step > last_ended_step_) return false;
     pool_.release(reservation.copied_pages, {});
     pool_.release(reservation.state, {});
+    pool_.release(reservation.backup, {});
     for (const Snapshot& snapshot : reservation.snapshots) pool_.release(snapshot.pages, {});
     pool_.release(pages_of(reservation.tables), reservation.residents);
     free_slots_.push_back(reservation.slot);

@@ -14,6 +14,7 @@ struct BatcherPolicy {
   int steps_in_flight = 2;
   std::chrono::milliseconds overdue{0};  // After this wait, nothing behind a request is admitted before it.
   bool prefix_cache = true;
+  bool speculation = true;
 };
 
 class Admitter {
@@ -33,6 +34,9 @@ class Admitter {
   void review(Time now);
   // How many of the request's open rows have their pages and adapters.
   int runnable_rows(const Admission& admission) const;
+  // Takes pages for up to `rows` more rows behind the scheduled ones, but only from the pool's room. Returns
+  // how many have them.
+  int reserve_draft(Lane& lane, Admission& admission, int rows);
   // Its slot and pages are reused once the steps that read them have ended.
   Request give_up(Lane& lane, Lane::Running::iterator running);
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "model/constraint_failure.h"
 #include "scheduler/batcher/row_budget.h"
+#include "scheduler/batcher/speculation.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -15,7 +16,9 @@ constexpr Ticket kProbe{};
 }  // namespace
 
 Batcher::Batcher(Capacity capacity, BatcherPolicy policy)
-    : steps_in_flight_(policy.steps_in_flight), admitter_(std::move(capacity), policy) {
+    : steps_in_flight_(policy.steps_in_flight),
+      speculation_(policy.speculation),
+      admitter_(std::move(capacity), policy) {
   const messages::Register& replica = admitter_.capacity().replica;
   status_ = {.id = replica.name,
              .state = "ready",
@@ -123,15 +126,22 @@ void Batcher::end_drain() {
   report_.drained = !drain.undo;
 }
 
+bool Batcher::StepInFlight::has_drafts() const {
+  return std::ranges::any_of(runs, [](const StepBuilder::Scheduled& run) { return run.draft_tokens > 0; });
+}
+
 bool Batcher::send_step(Time now) {
   // Admission does not wait for a free place in the pipeline, so that adapters are copied while steps run.
   admitter_.review(now);
   std::ranges::move(admitter_.pool().take_orders(), std::back_inserter(to_worker_));
   if (std::ssize(in_flight_) >= steps_in_flight_) return false;
+  // A request with a draft cannot go on before the result. A step without it would split the batch in two.
+  if (!in_flight_.empty() && in_flight_.back().has_drafts()) return false;
 
   StepBuilder builder(status_.steps + 1, admitter_.capacity().replica);
   fill_step(builder, admitter_, !in_flight_.empty());
   if (builder.empty()) return false;
+  if (speculation_) add_drafts(builder, admitter_);
   admitter_.lanes().on_step();
   status_.rows += builder.rows();
   StepBuilder::Built built = std::move(builder).build();
@@ -179,45 +189,70 @@ void Batcher::on_result(messages::StepResult result) {
     Lane& lane = *position->second.lane;
     const auto running = lane.running.find(position->second.place);
     if (running == lane.running.end() || running->second.incarnation != result.runs[i].incarnation) continue;
-    std::vector<model::ScoredToken>& tokens = result.runs[i].tokens;
-    const bool sat_out = !tokens.empty() && tokens.back().token == model::kMaskPending;
-    admitter_.on_computed(lane, running->second, runs[i].end - (sat_out ? 1 : 0));
-    if (sat_out) {
-      tokens.pop_back();
-      admitter_.sit_out(running->second);
-    }
-    if (!tokens.empty()) confirm(lane, running, std::move(tokens));
+    on_run_ended(lane, running, runs[i], std::move(result.runs[i]));
   }
 }
 
-void Batcher::confirm(Lane& lane, Lane::Running::iterator running, std::vector<model::ScoredToken> tokens) {
+void Batcher::on_run_ended(Lane& lane, Lane::Running::iterator running, const StepBuilder::Scheduled& run,
+                           messages::RunResult result) {
   Admission& admission = running->second;
-  Request& request = admission.request;
-  for (const model::ScoredToken& scored : tokens) {
-    const std::string_view failure = model::constraint_failure(scored.token);
-    if (!failure.empty()) return fail(lane, running, 400, std::string(failure));
+  std::vector<model::ScoredToken>& tokens = result.tokens;
+  const bool sat_out = !tokens.empty() && tokens.back().token == model::kMaskPending;
+  if (sat_out) tokens.pop_back();
+  if (fail_on_bad_token(lane, running, tokens)) return;
+
+  const int length = admission.request.length();
+  const bool finished = !tokens.empty() && confirm(admission, std::move(tokens));
+  const int drawn = admission.request.length() - length;
+  admission.forced = std::move(result.forced);
+  int computed = run.end - (sat_out ? 1 : 0);
+  if (run.draft_tokens > 0 && !sat_out) {
+    on_verified(admission, run, drawn);
+    computed = admission.scheduled;
+    lane.served += (drawn - 1) / lane.share;
+    status_.draft_tokens += run.draft_tokens;
+    status_.accepted_tokens += drawn - 1;
+  } else {
+    admission.unconfirmed -= drawn;
   }
-  if (std::ranges::count(tokens, model::kNoToken, &model::ScoredToken::token) > 0) {
-    const bool adapted = !request.submit.adapters.empty() || !admitter_.merged().empty();
+  admitter_.on_computed(lane, admission, computed);
+  if (sat_out) admitter_.sit_out(admission);
+  if (finished) remove(lane, running);
+}
+
+bool Batcher::fail_on_bad_token(Lane& lane, Lane::Running::iterator running,
+                                std::span<const model::ScoredToken> tokens) {
+  const auto bad =
+      std::ranges::find_if(tokens, [](const model::ScoredToken& scored) { return scored.token < 0; });
+  if (bad == tokens.end()) return false;
+  if (bad->token == model::kNoToken) {
+    const bool adapted = !running->second.request.submit.adapters.empty() || !admitter_.merged().empty();
     fail(lane, running, adapted ? 400 : 500,
          std::string("the logits are not finite: ") +
              (adapted ? "the adapter, at this strength," : "the model") + " overflows " + status_.dtype);
-    return;
+  } else {
+    fail(lane, running, 400, std::string(model::constraint_failure(bad->token)));
   }
+  return true;
+}
+
+// Returns whether the request has finished. A draft may run past its stop token.
+bool Batcher::confirm(Admission& admission, std::vector<model::ScoredToken> tokens) {
+  Request& request = admission.request;
   const int position = request.next_position();
-  for (const model::ScoredToken& scored : tokens) {
-    if (!request.scoring()) --admission.unconfirmed;
-    request.confirm(scored.token);
-  }
-  const messages::Finish finish = request.finish();
+  size_t taken = 0;
+  do {
+    request.confirm(tokens[taken++].token);
+  } while (taken < tokens.size() && request.finish() == messages::Finish::kNone);
+  tokens.resize(taken);
   report_.progress.push_back({request.ticket,
                               {.id = request.submit.id,
                                .position = position,
                                .tokens = std::move(tokens),
-                               .finish = finish,
+                               .finish = request.finish(),
                                .cached_tokens = request.first_admission->cached_tokens,
                                .queued_us = request.first_admission->queued_us}});
-  if (finish != messages::Finish::kNone) remove(lane, running);
+  return request.finish() != messages::Finish::kNone;
 }
 
 void Batcher::on_placed(const messages::AdapterPlaced& reply) {

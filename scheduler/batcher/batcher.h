@@ -44,6 +44,8 @@ class Batcher {
   struct StepInFlight {
     uint64_t number = 0;
     std::vector<StepBuilder::Scheduled> runs;
+
+    bool has_drafts() const;
   };
 
   void join_line(Request request, Time now);
@@ -53,11 +55,16 @@ class Batcher {
   bool send_step(Time now);
   void probe(Time now);
   void end_drain();
-  void confirm(Lane& lane, Lane::Running::iterator running, std::vector<model::ScoredToken> tokens);
+  void on_run_ended(Lane& lane, Lane::Running::iterator running, const StepBuilder::Scheduled& run,
+                    messages::RunResult result);
+  bool fail_on_bad_token(Lane& lane, Lane::Running::iterator running,
+                         std::span<const model::ScoredToken> tokens);
+  bool confirm(Admission& admission, std::vector<model::ScoredToken> tokens);
   void fail(Lane& lane, Lane::Running::iterator running, int status, std::string message);
   void remove(Lane& lane, Lane::Running::iterator running);
 
   int steps_in_flight_;
+  bool speculation_;
   Admitter admitter_;
   NotReady not_ready_;
   std::unordered_map<Ticket, Position> positions_;      // Of the requests in lanes.

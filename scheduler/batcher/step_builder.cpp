@@ -8,7 +8,7 @@
 namespace lorafleet::scheduler {
 
 int Reservation::size() const {
-  int pages = adapter_pages + static_cast<int>(state.size());
+  int pages = adapter_pages + static_cast<int>(state.size() + backup.size());
   for (const PageTable& table : tables) pages += static_cast<int>(table.pages.size());
   return pages;
 }
@@ -52,15 +52,48 @@ int StepBuilder::add(Admission& admission, int most) {
   admission.scheduled += run.rows;
   admission.unconfirmed += run.drawn_rows;
   admission.reservation.last_step = step_.number;
-  rows_left_ -= run.rows;
-  logit_rows_left_ -= run.scored_rows + run.drawn_rows;
-  row_groups_left_ -= run.rows * request.row_groups();
+  spend(request, run.rows, run.scored_rows + run.drawn_rows);
 
   Entry& entry = entries_.emplace_back(Entry{.run = run, .ticket = request.ticket});
   for (size_t i = 0; i < admission.reservation.residents.size(); ++i) {
     entry.adapters.push_back({admission.reservation.residents[i], request.submit.adapters[i].strength});
   }
   return run.rows;
+}
+
+void StepBuilder::spend(const Request& request, int rows, int logit_rows) {
+  rows_left_ -= rows;
+  logit_rows_left_ -= logit_rows;
+  row_groups_left_ -= rows * request.row_groups();
+}
+
+bool StepBuilder::only_decodes() const {
+  return std::ranges::all_of(entries_,
+                             [](const Entry& entry) { return entry.run.rows == entry.run.drawn_rows; });
+}
+
+int StepBuilder::room_for_draft(const Admission& admission) const {
+  const Request& request = admission.request;
+  const int tokens_left = request.submit.max_tokens - request.generated() - admission.unconfirmed;
+  return std::min(
+      {tokens_left, rows_left_, logit_rows_left_, row_groups_left_ / std::max(1, request.row_groups())});
+}
+
+void StepBuilder::add_draft(Admission& admission, std::vector<model::Token> draft) {
+  messages::Run& run = std::ranges::find(entries_, admission.request.ticket, &Entry::ticket)->run;
+  const auto rows = static_cast<int>(draft.size());
+  run.rows += rows;
+  run.drawn_rows += rows;
+  run.draft = std::move(draft);
+  spend(admission.request, rows, rows);
+  Reservation& reservation = admission.reservation;
+  send_pages(reservation);
+  copy_pages(reservation.state, reservation.backup);
+  reservation.backup_step = step_.number;
+}
+
+void StepBuilder::copy_pages(std::span<const int> from, std::span<const int> to) {
+  for (size_t i = 0; i < from.size(); ++i) step_.page_copies.push_back({from[i], to[i]});
 }
 
 void StepBuilder::open_pages(const Admission& admission) {
@@ -89,11 +122,21 @@ void StepBuilder::send_changes(Admission& admission) {
                               .constraint = admission.request.constraint,
                               .trace = submit.trace});
     open_pages(admission);
+  } else if (admission.last_token_unsent) {
+    step_.token_changes.push_back({reservation.slot, admission.request.length() - 1, submit.tokens.back()});
+  }
+  admission.last_token_unsent = false;
+  if (std::exchange(admission.must_restore, false)) {
+    copy_pages(reservation.backup, reservation.state);
+    reservation.backup_step = step_.number;
   }
   for (const Snapshot& snapshot : reservation.snapshots) {
-    for (size_t i = 0; snapshot.position == admission.scheduled && i < snapshot.pages.size(); ++i)
-      step_.page_copies.push_back({reservation.state[i], snapshot.pages[i]});
+    if (snapshot.position == admission.scheduled) copy_pages(reservation.state, snapshot.pages);
   }
+  send_pages(reservation);
+}
+
+void StepBuilder::send_pages(Reservation& reservation) {
   for (int group = 0; group < std::ssize(reservation.tables); ++group) {
     for (PageTable& table = reservation.tables[group]; table.sent < table.end(); ++table.sent)
       step_.page_changes.push_back(
@@ -114,8 +157,9 @@ StepBuilder::Built StepBuilder::build() && {
       segments.push_back({.adapters = std::move(entry.adapters)});
     }
     ++segments.back().runs;
-    built.step.runs.push_back(entry.run);
-    built.runs.push_back({entry.ticket, entry.run.position + entry.run.rows});
+    const auto draft_tokens = static_cast<int>(entry.run.draft.size());
+    built.runs.push_back({entry.ticket, entry.run.position + entry.run.rows - draft_tokens, draft_tokens});
+    built.step.runs.push_back(std::move(entry.run));
   }
   return built;
 }

@@ -1,9 +1,11 @@
 // Fills one step with runs, within the replica's budgets, and groups them into LoRA segments.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "messages/steps.gen.h"
+#include "scheduler/batcher/guesser.h"
 #include "scheduler/memory/page_table.h"
 #include "scheduler/memory/prefix_cache.h"
 #include "scheduler/request.h"
@@ -29,6 +31,9 @@ struct Reservation {
   std::vector<int> copied_pages;
   std::vector<int> state;           // Of delta nets.
   std::vector<Snapshot> snapshots;  // In order; those not yet in the prefix cache.
+  // A copy of the state from before a draft, and the last step that reads or writes that copy.
+  std::vector<int> backup;
+  uint64_t backup_step = 0;
 
   int size() const;  // In pages.
 };
@@ -48,6 +53,11 @@ struct Admission {
   // The incarnations in which it last sat out a step for a mask, and for which that mask was last found.
   uint64_t sat_out = 0;
   uint64_t mask_found = 0;
+  // A draft counts in neither `scheduled` nor `unconfirmed`.
+  Guesser guesser;
+  std::vector<model::Token> forced;  // By its grammar, after the confirmed tokens.
+  bool last_token_unsent = false;    // A run with a draft drew it, so its slot lacks it.
+  bool must_restore = false;         // Its state from the backup.
 
   // Rows that could be scheduled now, given their pages.
   int open_rows() const;
@@ -61,6 +71,13 @@ class StepBuilder {
   // must be in the reservation.
   int add(Admission& admission, int most);
 
+  // For a request with a decode row in this step: how many more rows the budgets allow it.
+  int room_for_draft(const Admission& admission) const;
+  // The draft's pages, and the backup of a state, must be in the reservation.
+  void add_draft(Admission& admission, std::vector<model::Token> draft);
+  void ask_for_forced() { step_.wants_forced = true; }
+
+  bool only_decodes() const;
   uint64_t number() const { return step_.number; }
   bool empty() const { return entries_.empty(); }
   bool full() const { return rows_left_ == 0; }
@@ -68,7 +85,8 @@ class StepBuilder {
 
   struct Scheduled {
     Ticket ticket = {};
-    int end = 0;  // The position after the run.
+    int end = 0;  // The position after the run, without its draft.
+    int draft_tokens = 0;
   };
   struct Built {
     messages::Step step;
@@ -85,7 +103,10 @@ class StepBuilder {
 
   messages::Run fit_run(const Admission& admission, int most) const;
   void send_changes(Admission& admission);
+  void send_pages(Reservation& reservation);
   void open_pages(const Admission& admission);
+  void copy_pages(std::span<const int> from, std::span<const int> to);
+  void spend(const Request& request, int rows, int logit_rows);
 
   const messages::Register& limits_;
   messages::Step step_;

@@ -198,6 +198,8 @@ void Router::on_replica_down(Epoch epoch, Time now) {
   if (replica.duty == Duty::kServing) ++lost_replicas_;
   isolation_.on_replica_lost(replica, now);
   failovers_ += replica.requests.size();
+  departed_draft_tokens_ += replica.status.draft_tokens;
+  departed_accepted_tokens_ += replica.status.accepted_tokens;
   while (!replica.requests.empty()) placer_.detach(*replica.requests.begin()->second);
   replicas_.erase(epoch);
   outbox_.drop_orders_for(epoch);
@@ -323,11 +325,15 @@ messages::ClusterStatus Router::summary() const {
                                  .lost_replicas = lost_replicas_,
                                  .background = requests_.background(),
                                  .job_lines = job_lines_,
-                                 .desired_replicas = desired_replicas_};
+                                 .desired_replicas = desired_replicas_,
+                                 .draft_tokens = departed_draft_tokens_,
+                                 .accepted_tokens = departed_accepted_tokens_};
   const std::optional<AdapterSize> mean = catalog_.mean_size();
   for (const auto& [epoch, replica] : replicas_.all()) {
     messages::ReplicaStatus& listed = status.replicas.emplace_back(replica.status);
     replica.merge.describe(listed);
+    status.draft_tokens += listed.draft_tokens;
+    status.accepted_tokens += listed.accepted_tokens;
     if (replica.duty != Duty::kServing) {
       listed.state = replica.duty == Duty::kDraining ? "draining" : "drained";
       continue;

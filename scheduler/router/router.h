@@ -86,6 +86,8 @@ class Router {
   int desired_replicas_ = 0;
   int64_t job_lines_ = 0;
   uint64_t failovers_ = 0;
+  uint64_t departed_draft_tokens_ = 0;  // Of the replicas that have left.
+  uint64_t departed_accepted_tokens_ = 0;
   uint64_t lost_replicas_ = 0;
 };
 

@@ -97,3 +97,14 @@ def test_a_peer_that_runs_the_right_adapters_agrees(check):
 def test_a_peer_that_drops_or_mixes_up_adapters_is_caught(check, models):
     with pytest.raises(SystemExit, match="disagrees"):
         check(models)
+
+
+def test_a_peer_without_log_probabilities_is_held_to_our_likeliest_tokens(module, server):
+    def generate(model, prompt):
+        body = {"model": model, "prompt": prompt, "temperature": 0, "return_token_ids": True}
+        return server.http.post("/v1/completions", json=body).json()["choices"][0]["token_ids"]
+
+    check_greedy, address = module("llama_check").check_greedy, server.url.removeprefix("http://")
+    assert check_greedy(address, BASE, lambda prompt: generate(BASE, prompt))["greedy_shortfall"] == 0
+    with pytest.raises(SystemExit, match="disagrees"):
+        check_greedy(address, BASE, lambda prompt: generate("first", prompt))

@@ -28,8 +28,9 @@ using Context = std::array<void*, 5>;
 enum class State : uint8_t { kReady, kAtWarp, kAtBlock, kReturned };
 
 struct Copy {
-  uint4* to = nullptr;
-  const uint4* from = nullptr;
+  void* to = nullptr;
+  const void* from = nullptr;
+  size_t bytes = 0;
   int group = 0;
 };
 
@@ -180,10 +181,10 @@ Votes meet_block(bool vote) { return Processor::current().meet_block(vote); }
 
 void* dynamic_shared_memory() { return Processor::current().shared(); }
 
-void start_copy(uint4* to, const uint4* from) {
+void start_copy(void* to, const void* from, size_t bytes) {
   Fiber& fiber = Processor::current().own();
-  *to = {~0U, ~0U, ~0U, ~0U};
-  fiber.copies.push_back({to, from, fiber.copy_groups});
+  std::memset(to, 0xff, bytes);
+  fiber.copies.push_back({to, from, bytes, fiber.copy_groups});
 }
 
 void end_copy_group() { ++Processor::current().own().copy_groups; }
@@ -192,7 +193,8 @@ void await_copies(int pending_groups) {
   Fiber& fiber = Processor::current().own();
   auto copy = fiber.copies.begin();
   for (; copy != fiber.copies.end() && copy->group < fiber.copy_groups - pending_groups; ++copy)
-    *copy->to = copy->from != nullptr ? *copy->from : uint4{};
+    copy->from != nullptr ? std::memcpy(copy->to, copy->from, copy->bytes)
+                          : std::memset(copy->to, 0, copy->bytes);
   fiber.copies.erase(fiber.copies.begin(), copy);
 }
 

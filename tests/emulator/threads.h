@@ -43,7 +43,7 @@ Votes meet_block(bool vote);
 void* dynamic_shared_memory();
 
 // `to` holds NaN until the thread has waited for the copy's group. A null `from` gives zeros.
-void start_copy(uint4* to, const uint4* from);
+void start_copy(void* to, const void* from, size_t bytes);
 void end_copy_group();
 void await_copies(int pending_groups);
 

@@ -4,10 +4,11 @@
 #include <hwy/targets.h>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/device/processor.h"
 
 namespace lorafleet::kernels {
 
-double Device::tolerance() const { return processor == Processor::kCuda ? stored_tolerance() : 2e-5; }
+double Device::tolerance() const { return rounds_factors() ? stored_tolerance() : 2e-5; }
 
 // Eight of the type's largest rounding errors, as a value is rounded at several points of an operation.
 double Device::stored_tolerance() const {
@@ -20,6 +21,7 @@ std::ostream& operator<<(std::ostream& out, const Device& device) { return out <
 std::vector<Device> cpu_devices() {
   return {{"CpuFloat32", Processor::kCpu, DType::kFloat32},
           {"CpuBfloat16", Processor::kCpu, DType::kBfloat16},
+          {"CpuPairedBfloat16", Processor::kCpuPaired, DType::kBfloat16},
           {"CpuAvx2Float32", Processor::kCpuAvx2, DType::kFloat32},
           {"CpuAvx2Bfloat16", Processor::kCpuAvx2, DType::kBfloat16},
           {"CpuFallbackFloat32", Processor::kCpuFallback, DType::kFloat32},
@@ -36,6 +38,9 @@ std::vector<Device> all_devices() {
 void DeviceTest::SetUp() {
   switch (GetParam().processor) {
     case Processor::kCpu:
+      break;
+    case Processor::kCpuPaired:
+      if (!cpu::has_pair_products()) GTEST_SKIP() << "the processor has no fast AVX512-BF16";
       break;
     case Processor::kCpuAvx2:
       if ((hwy::SupportedTargets() & HWY_AVX3) == 0)

@@ -12,7 +12,8 @@
 namespace lorafleet::kernels {
 
 enum class Processor : uint8_t {
-  kCpu,  // With its best instruction set.
+  kCpu,        // With its best instruction set, and float32 factors.
+  kCpuPaired,  // With factors in bfloat16, as on a GPU.
   kCpuAvx2,
   kCpuFallback,
   kCuda,
@@ -23,6 +24,7 @@ struct Device {
   Processor processor = Processor::kCpu;
   DType dtype = DType::kFloat32;
 
+  bool rounds_factors() const { return processor == Processor::kCuda || processor == Processor::kCpuPaired; }
   // For `difference`, after one operation.
   double tolerance() const;
   // The same where keys and values have passed through the pool, or on a GPU.

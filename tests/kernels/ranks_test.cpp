@@ -86,7 +86,7 @@ TEST_P(RanksTest, ActOrderAndQueriesWithoutALatentMatch) {
 std::vector<Device> best_devices() {
   std::vector<Device> devices = all_devices();
   std::erase_if(devices, [](const Device& device) {
-    return device.processor != Processor::kCpu && device.processor != Processor::kCuda;
+    return device.processor == Processor::kCpuAvx2 || device.processor == Processor::kCpuFallback;
   });
   return devices;
 }

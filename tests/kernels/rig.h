@@ -44,7 +44,6 @@ struct RigOptions {
   // biases, and only kHidden and kResidual compare.
   model::TpRank tp_rank;
   Collectives* collectives = nullptr;
-  bool may_narrow_inputs = false;
   double router_deviation = 1;  // Of its logits.
 };
 

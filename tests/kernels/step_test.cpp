@@ -152,7 +152,7 @@ TEST_P(CpuStepTest, TheNumberOfThreadsChangesNoBit) {
 }
 
 TEST_P(CpuStepTest, NeitherItsBatchNorItsChunksChangeABitOfARow) {
-  constexpr int kLength = 150;
+  constexpr int kLength = 300;
   model::ModelSpec spec = spec_of({.hidden = 72, .intermediate = 264});
   set_windows(spec, {0, 21});
   Rig rig(GetParam(), spec);

@@ -26,6 +26,15 @@ uint64_t kv_of(model::Token token, uint64_t adapters, bool long_rope) {
 
 int first_seen(int window, int end) { return window == 0 ? 0 : std::max(0, end - window); }
 
+model::Token token_after(std::span<const model::Token> tokens, uint64_t state, uint64_t adapters,
+                         bool long_rope, const std::vector<int>& windows) {
+  for (size_t group = 0; group < windows.size(); ++group) {
+    for (const model::Token token : tokens.subspan(first_seen(windows[group], std::ssize(tokens))))
+      state = mix(state, kv_of(token, adapters, long_rope) + group);
+  }
+  return state % kFakeVocab;
+}
+
 }  // namespace
 
 Capacity fake_capacity(int pages, int max_rows) {
@@ -77,13 +86,9 @@ std::vector<model::Token> expected_tokens(const Request& request, int long_rope_
   std::vector<model::Token> tokens = request.submit.tokens;
   for (int i = 0; i < request.submit.max_tokens; ++i) {
     const bool long_rope = long_rope_above > 0 && std::ssize(tokens) > long_rope_above;
-    uint64_t state = hash_of(request.submit.constraint.text) + request.submit.sampling.choice;
-    for (size_t group = 0; group < windows.size(); ++group) {
-      for (const model::Token token :
-           std::span(tokens).subspan(first_seen(windows[group], std::ssize(tokens))))
-        state = mix(state, kv_of(token, adapters + request.submit.sampling.seed, long_rope) + group);
-    }
-    tokens.push_back(state % kFakeVocab);
+    tokens.push_back(token_after(tokens,
+                                 hash_of(request.submit.constraint.text) + request.submit.sampling.choice,
+                                 adapters + request.submit.sampling.seed, long_rope, windows));
     if (std::ranges::count(request.submit.sampling.stop_tokens, tokens.back()) > 0) break;
   }
   return {tokens.begin() + request.submit.prompt_length, tokens.end()};
@@ -149,6 +154,11 @@ messages::RunResult FakeWorker::compute(const messages::Run& run, uint64_t adapt
     return kv_of(tokens.at(position), adapters + slot.opening.sampling.seed, slot.opening.long_rope) + group;
   };
   const int end = run.position + run.rows;
+  if (!run.draft.empty()) {
+    require(run.rows == std::ssize(run.draft) + 1 && run.drawn_rows == run.rows, "a draft lacks its rows");
+    require(std::ssize(tokens) == run.position + 1, "a draft does not follow the last token");
+    tokens.insert(tokens.end(), run.draft.begin(), run.draft.end());
+  }
   for (int group = 0; group < std::ssize(windows); ++group) {
     for (int at = run.position; at < end; ++at) cell(group, at) = kv_at(group, at);
     // A prompt's rows draw nothing, so a page that is freed too early under them would not show in the
@@ -162,21 +172,39 @@ messages::RunResult FakeWorker::compute(const messages::Run& run, uint64_t adapt
   const int scored_end = end - run.drawn_rows;
   for (int at = scored_end - run.scored_rows; at < scored_end; ++at)
     result.tokens.push_back({tokens.at(at + 1)});
-  if (run.drawn_rows > 0) {
+  require(run.drawn_rows == 0 || std::ssize(tokens) == end, "a row before the last draws a token");
+  for (int position = scored_end + 1; position <= end; ++position) {
     uint64_t state = slot.constraint + slot.opening.sampling.choice;
     for (int group = 0; group < std::ssize(windows); ++group) {
-      for (int at = first_seen(windows[group], end); at < end; ++at) state = mix(state, cell(group, at));
+      for (int at = first_seen(windows[group], position); at < position; ++at)
+        state = mix(state, cell(group, at));
     }
-    require(std::ssize(tokens) == end, "a row before the last draws a token");
-    const bool is_void = sits_out(slot, run);
-    tokens.push_back((state % kFakeVocab + (is_void ? 1 : 0)) % kFakeVocab);
-    result.tokens.push_back({is_void ? model::kMaskPending : tokens.back()});
+    const bool is_void = position == scored_end + 1 && sits_out(slot, run, position);
+    const model::Token token = (state % kFakeVocab + (is_void ? 1 : 0)) % kFakeVocab;
+    result.tokens.push_back({is_void ? model::kMaskPending : token});
+    if (run.draft.empty()) tokens.push_back(token);
+    if (is_void || position == end || tokens[position] != token) break;
   }
   return result;
 }
 
-bool FakeWorker::sits_out(Slot& slot, const messages::Run& run) {
-  const int position = run.position + run.rows;
+std::vector<model::Token> FakeWorker::force(const messages::Run& run, const messages::RunResult& result,
+                                            uint64_t adapters) const {
+  const Slot& slot = slots_.at(run.slot);
+  if (slot.constraint == 0 || slot.sat_out || run.drawn_rows == 0) return {};
+  std::vector<model::Token> tokens = slot.opening.tokens;
+  if (!run.draft.empty()) tokens.resize(run.position + result.tokens.size() + 1);
+  tokens.back() = result.tokens.back().token;
+  std::vector<model::Token> forced;
+  while (forced.size() < 12) {
+    tokens.push_back(token_after(tokens, slot.constraint + slot.opening.sampling.choice,
+                                 adapters + slot.opening.sampling.seed, slot.opening.long_rope, windows));
+    forced.push_back((tokens.back() + (tokens.size() % 7 == 0 ? 1 : 0)) % kFakeVocab);
+  }
+  return forced;
+}
+
+bool FakeWorker::sits_out(Slot& slot, const messages::Run& run, int position) {
   if (!slot.sat_out && slot.constraint == hash_of("slow") && position % 3 == 0 &&
       found_late_.emplace(slot.opening.constraint, position).second) {
     slot.sat_out = true;
@@ -206,6 +234,12 @@ messages::StepResult FakeWorker::end_step() {
             "a page table does not grow at its end");
     pages[change.index] = change.page;
   }
+  for (const messages::TokenChange& change : step.token_changes) {
+    std::vector<model::Token>& tokens = slots_.at(change.slot).opening.tokens;
+    require(change.position <= std::ssize(tokens), "a changed token leaves a gap");
+    tokens.resize(change.position);
+    tokens.push_back(change.token);
+  }
   for (const messages::PageCopy& copy : step.page_copies) pool_.at(copy.to) = pool_.at(copy.from);
 
   messages::StepResult result{.number = step.number};
@@ -222,7 +256,8 @@ messages::StepResult FakeWorker::end_step() {
     for (int i = 0; i < segment.runs; ++i) {
       const messages::Run& run = step.runs.at(result.runs.size());
       result.runs.push_back(compute(run, adapters));
-      logit_rows += std::ssize(result.runs.back().tokens);
+      if (step.wants_forced) result.runs.back().forced = force(run, result.runs.back(), adapters);
+      logit_rows += run.scored_rows + run.drawn_rows;
       row_groups += run.rows * groups;
     }
   }

@@ -24,7 +24,8 @@ Request fake_request(uint64_t ticket, int prompt_length, int max_tokens,
 // The seed goes into the fake's KV, so a page that another tenant wrote changes the tokens.
 Request of_tenant(Request request, const std::string& tenant, float share = 1);
 
-// The fake cannot compile the text "bad", and is late with every third mask of "slow".
+// The fake cannot compile the text "bad", and is late with every third mask of "slow". If asked, it
+// tells a constrained request's next tokens as forced ones, and is wrong at every seventh position.
 Request constrained(Request request, const std::string& text);
 
 // What the request generates, worked out with no pages, steps or scheduler.
@@ -71,9 +72,11 @@ class FakeWorker {
 
   void take_step(messages::Step step);
   messages::RunResult compute(const messages::Run& run, uint64_t adapters);
+  std::vector<model::Token> force(const messages::Run& run, const messages::RunResult& result,
+                                  uint64_t adapters) const;
 
   void advance_state(Slot& slot, const messages::Run& run, uint64_t adapters);
-  bool sits_out(Slot& slot, const messages::Run& run);
+  bool sits_out(Slot& slot, const messages::Run& run, int position);
 
   messages::Register limits_;
   std::deque<messages::MaskReady> late_masks_;

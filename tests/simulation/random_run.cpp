@@ -72,6 +72,7 @@ class RandomRun {
 
   void join() {
     WorkerSetup setup{.limits = fake_capacity(0, world_.between(8, 48)).replica};
+    setup.limits.cheap_rows = 8;
     setup.limits.pages = world_.between(12, 30);
     setup.limits.max_slots = world_.between(2, 12);
     setup.restart_time = world_.up_to(1s);
@@ -181,6 +182,7 @@ class RandomRun {
       EXPECT_EQ(device->constraints(), 0U);
       tally_["preemptions"] += replica.preemptions;
       tally_["prefix hits"] += replica.prefix_hit_tokens;
+      tally_["accepted drafts"] += replica.accepted_tokens;
     }
     for (const GatewayNode& gateway : cluster_.gateways) tally_["full windows"] += gateway.full_windows;
     const Mishaps& mishaps = cluster_.scheduler.hub.mishaps;

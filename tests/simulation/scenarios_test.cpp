@@ -214,7 +214,8 @@ TEST_F(Scenario, TheChoicesOfAPromptComputeItOnce) {
   join(2);
   cluster.submit(fake_request(1, 500, 4, {"a"}), {.n = 16});
   finish_whole();
-  EXPECT_LE(replica(0).rows + replica(1).rows, 500U + 16 * 5);
+  const uint64_t drafts = replica(0).draft_tokens + replica(1).draft_tokens;
+  EXPECT_LE(replica(0).rows + replica(1).rows - drafts, 500U + 16 * 5);
 }
 
 TEST_F(Scenario, AQuarantineEndsAfterItsTime) {

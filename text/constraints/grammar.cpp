@@ -5,6 +5,7 @@
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/error.h"
@@ -130,7 +131,8 @@ size_t Grammar::bytes() const { return parts_->compiled.MemorySizeBytes(); }
 struct Matcher::Parts {
   xgrammar::GrammarMatcher matcher;
   TokenTable table;
-  std::string unfinished;  // The first bytes of a character.
+  // The first bytes of a character: at the start, and after each token.
+  std::vector<std::string> unfinished = {""};
 };
 
 Matcher::Matcher(const Grammar& grammar, std::vector<int32_t> stop_tokens) {
@@ -144,19 +146,25 @@ Matcher::~Matcher() = default;
 
 bool Matcher::accept(int32_t token) {
   if (!parts_->matcher.AcceptToken(token)) return false;
-  std::string& unfinished = parts_->unfinished;
+  std::string unfinished = parts_->unfinished.back();
   const std::string& bytes = parts_->table.tokens()[token];
   if (!bytes.empty() && (bytes[0] & 0xC0) != 0x80) unfinished.clear();
   unfinished += bytes;
   unfinished.erase(0, valid_utf8_prefix(unfinished));
+  parts_->unfinished.push_back(std::move(unfinished));
   return true;
+}
+
+void Matcher::take_back(int tokens) {
+  parts_->matcher.Rollback(tokens);
+  parts_->unfinished.resize(parts_->unfinished.size() - tokens);
 }
 
 bool Matcher::stopped() const { return parts_->matcher.IsTerminated(); }
 
 bool Matcher::fill(std::vector<uint32_t>& mask) {
   const Utf8Masks& utf8 = parts_->table.parts_->utf8;
-  const std::vector<uint32_t>* well_formed = &utf8.after(parts_->unfinished);
+  const std::vector<uint32_t>* well_formed = &utf8.after(parts_->unfinished.back());
   mask.resize(well_formed->size());
   int64_t words = std::ssize(mask);
   DLTensor tensor{.data = mask.data(),
@@ -172,6 +180,23 @@ bool Matcher::fill(std::vector<uint32_t>& mask) {
   if (!allows_any()) well_formed = &utf8.after("");
   std::ranges::transform(mask, *well_formed, mask.begin(), std::bit_and());
   return allows_any();
+}
+
+std::optional<int32_t> Matcher::forced_token(std::span<const uint32_t> mask) const {
+  const std::vector<std::string>& tokens = parts_->table.tokens();
+  std::optional<int32_t> longest;
+  for (int word = 0; word < std::ssize(mask); ++word) {
+    for (uint32_t bits = mask[word]; bits != 0; bits &= bits - 1) {
+      const int32_t token = 32 * word + std::countr_zero(bits);
+      if (tokens[token].empty()) return std::nullopt;  // The text may stop here.
+      if (!longest || tokens[token].starts_with(tokens[*longest])) {
+        longest = token;
+      } else if (!tokens[*longest].starts_with(tokens[token])) {
+        return std::nullopt;
+      }
+    }
+  }
+  return longest;
 }
 
 }  // namespace lorafleet::text

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -78,9 +80,12 @@ class Matcher {
   ~Matcher();
 
   bool accept(int32_t token);  // False if it is not allowed.
-  bool stopped() const;        // It has accepted a stop token, and takes no further call.
+  void take_back(int tokens);  // Call `fill` before the next `accept`: it enforces budgets.
+  bool stopped() const;        // It has accepted a stop token, and takes no other.
   // Sets bit t % 32 of word t / 32 for each token t that may come next. False if there is none.
   bool fill(std::vector<uint32_t>& mask);
+  // The longest token of `mask`, if all its others spell only a beginning of that one.
+  std::optional<int32_t> forced_token(std::span<const uint32_t> mask) const;
 
  private:
   struct Parts;

@@ -2,6 +2,9 @@
 // that step. Its forward pass is on the device by then, and other steps are not touched.
 #include "worker/constraints/constraints.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/error.h"
 
 namespace lorafleet::worker {
@@ -27,15 +30,28 @@ class StepDraws {
 
   std::vector<kernels::TokenMask> masks(size_t logit_rows) const {
     std::vector<kernels::TokenMask> by_row(logit_rows);
-    const std::vector<kernels::TokenMask> found = threads_.await_masks(draws_);
-    for (size_t i = 0; i < found.size(); ++i) by_row[logit_rows_[i]] = found[i];
+    const auto found = threads_.await_masks(draws_);
+    for (size_t i = 0; i < found.size(); ++i) std::ranges::copy(found[i], by_row.begin() + logit_rows_[i]);
     return by_row;
   }
 
   void take(messages::StepResult& result) {
     for (; taken_ < draws_.size(); ++taken_) {
-      model::Token& token = result.runs.at(runs_[taken_]).tokens.back().token;
-      token = threads_.advance(draws_[taken_], token);
+      std::vector<model::ScoredToken>& tokens = result.runs.at(runs_[taken_]).tokens;
+      const auto first_drawn = draws_[taken_].draft.empty() ? tokens.end() - 1 : tokens.begin();
+      std::vector drawn(std::make_move_iterator(first_drawn), std::make_move_iterator(tokens.end()));
+      tokens.erase(first_drawn, tokens.end());
+      threads_.advance(draws_[taken_], drawn);
+      std::ranges::move(drawn, std::back_inserter(tokens));
+    }
+  }
+
+  void add_forced(messages::StepResult& result, int vocab) const {
+    std::vector<std::vector<model::Token>> forced = threads_.await_forced(draws_);
+    for (size_t i = 0; i < forced.size(); ++i) {
+      const auto unknown =
+          std::ranges::find_if(forced[i], [&](model::Token token) { return token >= vocab; });
+      result.runs[runs_[i]].forced.assign(forced[i].begin(), unknown);
     }
   }
 
@@ -114,14 +130,18 @@ Constraints::OnResult Constraints::attach(const messages::Step& step, kernels::B
     const auto slot = slots_.find(run.slot);
     if (run.drawn_rows == 0 || slot == slots_.end()) continue;
     const messages::MaskReady ready{slot->second.constraint, run.incarnation};
-    draws->add({slot->second.stay, run.position + run.rows, [on_mask_ready, ready] { on_mask_ready(ready); }},
-               logit_rows - 1, i);
+    MaskThreads::Draw draw{slot->second.stay, run.position + run.rows - run.drawn_rows + 1,
+                           [on_mask_ready, ready] { on_mask_ready(ready); }, run.draft};
+    threads_.expect(draw, step.wants_forced);
+    draws->add(std::move(draw), logit_rows - run.drawn_rows, i);
   }
   if (draws->empty()) return on_result;
 
   batch.masks = [draws, logit_rows] { return draws->masks(logit_rows); };
-  return [draws, on_result = std::move(on_result)](messages::StepResult result) {
+  return [draws, wants_forced = step.wants_forced, vocab = vocab_,
+          on_result = std::move(on_result)](messages::StepResult result) {
     draws->take(result);
+    if (wants_forced) draws->add_forced(result, vocab);
     on_result(std::move(result));
   };
 }

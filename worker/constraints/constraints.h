@@ -16,9 +16,10 @@ class Constraints {
   using OnResult = std::function<void(messages::StepResult)>;
   using OnMaskReady = std::function<void(messages::MaskReady)>;
 
-  // `base_folder` holds the base's tokenizer, and is first called when a constraint needs that.
-  Constraints(std::function<std::filesystem::path()> base_folder, Supplier& supplier)
-      : grammars_(std::move(base_folder), supplier) {}
+  // `base_folder` holds the base's tokenizer, and is first called when a constraint needs that. `vocab`
+  // is the model's, which may have fewer tokens than a tokenizer.
+  Constraints(std::function<std::filesystem::path()> base_folder, Supplier& supplier, int vocab)
+      : vocab_(vocab), grammars_(std::move(base_folder), supplier) {}
 
   // `reply` is called on any thread, and not once the constraint is dropped.
   void prepare(const messages::PrepareConstraint& order,
@@ -49,6 +50,7 @@ class Constraints {
   void open(const messages::SlotOpening& opening);
   void end(const Prepared& prepared);
 
+  int vocab_;
   std::unordered_map<int, Slot> slots_;
   // Each with the number of its prepared constraints.
   std::unordered_map<messages::RequestId, std::pair<std::shared_ptr<MaskAllowance>, int>> allowances_;

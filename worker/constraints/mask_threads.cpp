@@ -16,6 +16,7 @@
 
 #include "base/threads/fair_queue.h"
 #include "model/constraint_failure.h"
+#include "worker/constraints/lookahead.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -26,6 +27,8 @@ using Duration = std::chrono::nanoseconds;
 constexpr unsigned kMaxThreads = 8;
 constexpr Duration kSlowMask = 2ms;
 constexpr Duration kLongestWaitOfStep = 10ms;
+// A job starts no mask for a guessed token after this time.
+constexpr Duration kLongestLookahead = 1ms;
 // The choices of a request earn kAllowancePerRound between them, or kLeastAllowancePerMask each, for each
 // token.
 constexpr Duration kAllowancePerRound = 50ms;
@@ -44,30 +47,35 @@ class SlotMatcher {
  public:
   enum class State : uint8_t { kWorking, kReady, kStopped, kDeadEnd, kTooSlow };
 
-  State work() try {
-    if (!matcher) matcher.emplace(*grammar, stop_tokens);
-    for (const model::Token token : unaccepted) {
-      if (!matcher->accept(token)) return State::kDeadEnd;
-      if (matcher->stopped()) return State::kStopped;
+  State work(std::span<const model::Token> guessed, bool follows_forced) try {
+    const auto deadline = std::chrono::steady_clock::now() + kLongestLookahead;
+    const bool is_new = !lookahead;
+    if (is_new) lookahead.emplace(*grammar, stop_tokens);
+    if (is_new || !unaccepted.empty()) {
+      const Lookahead::Outcome outcome = lookahead->take(std::exchange(unaccepted, {}));
+      if (outcome == Lookahead::Outcome::kStopped) return State::kStopped;
+      if (outcome == Lookahead::Outcome::kDeadEnd) return State::kDeadEnd;
     }
-    return matcher->fill(mask) ? State::kReady : State::kDeadEnd;
+    lookahead->follow_draft(guessed, deadline);
+    if (follows_forced) lookahead->follow_forced(deadline);
+    return State::kReady;
   } catch (const std::exception&) {
     return State::kTooSlow;
   }
 
-  bool allows(model::Token token) const {
-    return token / 32 < std::ssize(mask) && (mask[token / 32] >> token % 32 & 1) != 0;
-  }
+  bool draft_is_due() const { return !draft.empty() && draft_position == position; }
 
   // These are the job's while there is one.
   std::shared_ptr<const text::Grammar> grammar;
   std::vector<model::Token> stop_tokens;
   std::vector<model::Token> unaccepted;
-  std::optional<text::Matcher> matcher;
-  std::vector<uint32_t> mask;
+  std::optional<Lookahead> lookahead;
   // These need the lock.
   State state = State::kWorking;
   int position = 0;
+  std::vector<model::Token> draft;  // That no job has taken yet.
+  int draft_position = 0;
+  bool wants_forced = false;
   std::shared_ptr<MaskAllowance> allowance;
   std::function<void()> when_ready;
 };
@@ -122,19 +130,27 @@ struct MaskThreads::Shared : std::enable_shared_from_this<Shared> {
       } else if (slot->allowance->slow && lane == &quick) {
         post(slot);
       } else {
-        runner->job = slot;
-        runner->started = runner->charged;
-        lock.unlock();
-        const State state = slot->work();
-        lock.lock();
-        slot->allowance->slow = charge(*runner) > kSlowMask;
-        runner->job.reset();
-        settle(*slot, slot->allowance->left < 0ns ? State::kTooSlow : state);
+        run_job(*runner, slot, lock);
       }
     }
     runner->thread.detach();
     runners.remove(runner);
     changed.notify_all();
+  }
+
+  void run_job(Runner& runner, const std::shared_ptr<SlotMatcher>& slot, std::unique_lock<std::mutex>& lock) {
+    MaskAllowance& allowance = *slot->allowance;
+    runner.job = slot;
+    runner.started = runner.charged;
+    const auto draft = slot->draft_is_due() ? std::exchange(slot->draft, {}) : std::vector<model::Token>();
+    const bool follows_forced = slot->wants_forced && !allowance.slow;
+    lock.unlock();
+    const State state = slot->work(draft, follows_forced);
+    lock.lock();
+    allowance.slow = charge(runner) > kSlowMask;
+    runner.job.reset();
+    if (state == State::kReady && slot->state == State::kWorking && slot->draft_is_due()) return post(slot);
+    settle(*slot, allowance.left < 0ns ? State::kTooSlow : state);
   }
 
   // Returns the time that its job has taken so far.
@@ -234,7 +250,20 @@ std::shared_ptr<SlotStay> MaskThreads::open(std::shared_ptr<const text::Grammar>
   return std::make_shared<SlotStay>(SlotStay{slot});
 }
 
-std::vector<std::span<const uint32_t>> MaskThreads::await_masks(std::span<const Draw> draws) {
+void MaskThreads::expect(const Draw& draw, bool wants_forced) {
+  const std::scoped_lock lock(shared_->mutex);
+  SlotMatcher& slot = *draw.stay->matcher;
+  slot.wants_forced = wants_forced;
+  if (draw.draft.empty() || draw.stay->sat_out_at || slot.allowance->slow) return;
+  slot.draft = draw.draft;
+  slot.draft_position = draw.position;
+  slot.allowance->left += kLongestLookahead;
+  if (slot.state != State::kReady || !slot.draft_is_due()) return;
+  slot.state = State::kWorking;
+  shared_->post(draw.stay->matcher);
+}
+
+std::vector<std::span<const std::vector<uint32_t>>> MaskThreads::await_masks(std::span<const Draw> draws) {
   std::unique_lock lock(shared_->mutex);
   for (const Draw& draw : draws) {
     const SlotMatcher& slot = *draw.stay->matcher;
@@ -243,7 +272,7 @@ std::vector<std::span<const uint32_t>> MaskThreads::await_masks(std::span<const 
     });
   }
   const auto deadline = std::chrono::steady_clock::now() + kLongestWaitOfStep;
-  std::vector<std::span<const uint32_t>> masks(draws.size());
+  std::vector<std::span<const std::vector<uint32_t>>> masks(draws.size());
   for (size_t i = 0; i < draws.size(); ++i) {
     SlotStay& stay = *draws[i].stay;
     SlotMatcher& slot = *stay.matcher;
@@ -252,7 +281,7 @@ std::vector<std::span<const uint32_t>> MaskThreads::await_masks(std::span<const 
            std::chrono::steady_clock::now() < deadline) {
       if (shared_->changed.wait_for(lock, kSlowMask) == std::cv_status::timeout) shared_->check_runners();
     }
-    if (slot.state == State::kReady) masks[i] = slot.mask;
+    if (slot.state == State::kReady) masks[i] = slot.lookahead->masks_along(draws[i].draft);
     if (slot.state != State::kWorking) continue;
     stay.sat_out_at = draws[i].position;
     slot.when_ready = draws[i].when_ready;
@@ -262,29 +291,49 @@ std::vector<std::span<const uint32_t>> MaskThreads::await_masks(std::span<const 
   return masks;
 }
 
-model::Token MaskThreads::advance(const Draw& draw, model::Token token) {
+void MaskThreads::advance(const Draw& draw, std::vector<model::ScoredToken>& tokens) {
   const std::scoped_lock lock(shared_->mutex);
-  if (draw.stay->sat_out_at.value_or(INT_MAX) <= draw.position) return model::kMaskPending;
+  if (draw.stay->sat_out_at.value_or(INT_MAX) <= draw.position) {
+    tokens = {{model::kMaskPending}};
+    return;
+  }
   SlotMatcher& slot = *draw.stay->matcher;
   if (slot.state == State::kReady) {
     shared_->changed.notify_all();
-    if (token < 0) {
-      slot.state = State::kStopped;
-    } else if (!slot.allows(token)) {  // The model lacks every token that the mask has.
-      slot.state = State::kDeadEnd;
-    } else {
-      slot.unaccepted = {token};
-      ++slot.position;
+    const auto masks = slot.lookahead->masks_along(draw.draft);
+    // A token that its mask bars shows that the model lacks every token that the mask has.
+    for (size_t i = 0; i < std::min(tokens.size(), masks.size()); ++i) {
+      if (tokens[i].token < 0 || !allows(masks[i], tokens[i].token)) break;
+      slot.unaccepted.push_back(tokens[i].token);
+    }
+    if (const auto taken = static_cast<int>(slot.unaccepted.size()); taken > 0) {
+      tokens.resize(taken);
+      slot.position += taken;
       slot.state = State::kWorking;
       MaskAllowance& allowance = *slot.allowance;
-      const Duration earned = std::max(kAllowancePerRound / allowance.choices, kLeastAllowancePerMask);
+      const Duration earned =
+          taken * std::max(kAllowancePerRound / allowance.choices, kLeastAllowancePerMask);
       allowance.left = std::max(allowance.left, std::min(allowance.left + earned, MaskAllowance::kMost));
-      shared_->post(draw.stay->matcher);
-      return token;
+      return shared_->post(draw.stay->matcher);
     }
+    slot.state = tokens.front().token < 0 ? State::kStopped : State::kDeadEnd;
   }
-  if (slot.state == State::kStopped) return token;
-  return slot.state == State::kDeadEnd ? model::kDeadEnd : model::kMaskTooSlow;
+  tokens.resize(1);
+  if (slot.state != State::kStopped)
+    tokens.front().token = slot.state == State::kDeadEnd ? model::kDeadEnd : model::kMaskTooSlow;
+}
+
+std::vector<std::vector<model::Token>> MaskThreads::await_forced(std::span<const Draw> draws) {
+  std::unique_lock lock(shared_->mutex);
+  const auto deadline = std::chrono::steady_clock::now() + kLongestLookahead;
+  std::vector<std::vector<model::Token>> forced(draws.size());
+  for (size_t i = 0; i < draws.size(); ++i) {
+    const SlotMatcher& slot = *draws[i].stay->matcher;
+    if (draws[i].stay->sat_out_at || slot.allowance->slow) continue;
+    shared_->changed.wait_until(lock, deadline, [&] { return slot.state != State::kWorking; });
+    if (slot.state == State::kReady) forced[i] = slot.lookahead->forced();
+  }
+  return forced;
 }
 
 void MaskThreads::abandon(const SlotStay& stay) {

@@ -15,7 +15,7 @@
 
 namespace lorafleet::worker {
 
-class SlotMatcher;  // One choice's way through its grammar.
+class SlotMatcher;  // A choice's Lookahead, and the job that it waits for.
 
 // The processor time that all choices of one request may spend on masks. Only MaskThreads changes it.
 struct MaskAllowance {
@@ -40,6 +40,7 @@ class MaskThreads {
     std::shared_ptr<SlotStay> stay;
     int position = 0;                  // Of the token.
     std::function<void()> when_ready;  // Called once the mask is found, if the row sits out for it.
+    std::vector<model::Token> draft;   // For `position` and on. Each adds a row.
   };
 
   MaskThreads();
@@ -53,11 +54,16 @@ class MaskThreads {
                                  std::vector<model::Token> stop_tokens, std::vector<model::Token> generated,
                                  int position, std::shared_ptr<MaskAllowance> allowance,
                                  const SlotStay* last);
-  // Blocks until the step before has ended, and then only briefly. Each mask lasts until advance(). It is
-  // empty for a row that sits out, and if the matcher has ended.
-  std::vector<std::span<const uint32_t>> await_masks(std::span<const Draw> draws);
-  // Takes the token that was drawn under that mask. Returns it, or one of model/constraint_failure.h.
-  model::Token advance(const Draw& draw, model::Token token);
+  // Call it as soon as the draw is known, so that its draft's masks are found beside the forward pass.
+  void expect(const Draw& draw, bool wants_forced);
+  // Blocks until the step before has ended, and then only briefly. Each draw's masks last until advance(). A
+  // draft may lack its later ones. There are none for a row that sits out, or if the matcher has ended.
+  std::vector<std::span<const std::vector<uint32_t>>> await_masks(std::span<const Draw> draws);
+  // Takes the tokens that were drawn under those masks, and drops those that had none. It may replace them by
+  // one of model/constraint_failure.h.
+  void advance(const Draw& draw, std::vector<model::ScoredToken>& tokens);
+  // After advance(): the tokens that each draw's grammar forces next, if they are found in a moment.
+  std::vector<std::vector<model::Token>> await_forced(std::span<const Draw> draws);
   // No token will come: nothing waits for the matcher from now on, and it starts on no more masks.
   void abandon(const SlotStay& stay);
 

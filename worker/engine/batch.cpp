@@ -9,15 +9,27 @@ namespace {
 int logit_rows_of(const messages::Run& run) { return run.scored_rows + run.drawn_rows; }
 
 void add_run(kernels::Batch& batch, const messages::Run& run) {
+  using enum kernels::LogitUse;
   batch.runs.push_back({.slot = run.slot, .position = run.position, .rows = run.rows});
+  if (!run.draft.empty()) batch.token_changes.push_back({run.slot, run.position + 1, run.draft});
+  const kernels::LogitUse draws = run.draft.empty() ? kSample : kVerify;
   for (int i = run.rows - logit_rows_of(run); i < run.rows; ++i) {
-    const bool samples = i >= run.rows - run.drawn_rows;
     batch.logit_rows.push_back({.row = batch.rows + i,
                                 .slot = run.slot,
                                 .position = run.position + i,
-                                .use = samples ? kernels::LogitUse::kSample : kernels::LogitUse::kScore});
+                                .use = i >= run.rows - run.drawn_rows ? draws : kScore});
   }
   batch.rows += run.rows;
+}
+
+// A row counts only if the draft was right up to it. A later row that drew no token is left for the next step
+// to fail on, so that the tokens before it reach the user.
+void drop_void_draws(std::span<const model::Token> draft, std::vector<model::ScoredToken>& drawn) {
+  size_t valid = 1;
+  while (valid < drawn.size() && drawn[valid - 1].token == draft[valid - 1] &&
+         drawn[valid].token != model::kNoToken)
+    ++valid;
+  drawn.resize(valid);
 }
 
 }  // namespace
@@ -31,6 +43,8 @@ kernels::Batch batch_of(const messages::Step& step, const Residents& residents) 
   for (const messages::PageChange& change : step.page_changes) {
     batch.page_changes.push_back({change.slot, change.index, change.page, change.group});
   }
+  for (const messages::TokenChange& change : step.token_changes)
+    batch.token_changes.push_back({change.slot, change.position, {change.token}});
   for (const auto [from, to] : step.page_copies) batch.page_copies.push_back({from, to});
   for (const messages::Segment& segment : step.segments) {
     std::vector<kernels::WeightedAdapter> adapters;
@@ -57,6 +71,7 @@ messages::StepResult result_of(const messages::Step& step, std::vector<model::Sc
   for (const messages::Run& run : step.runs) {
     const auto end = next + logit_rows_of(run);
     result.runs.push_back({.incarnation = run.incarnation, .tokens = {next, end}});
+    if (!run.draft.empty()) drop_void_draws(run.draft, result.runs.back().tokens);
     next = end;
   }
   return result;

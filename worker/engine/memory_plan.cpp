@@ -29,6 +29,8 @@ constexpr int kMeanGroupsPerRow = 8;
 // However short steps are, one row may have a rank of 16,384.
 constexpr int kLeastRowGroups = 2048;
 constexpr int kLeastLogitRows = 64;
+constexpr int kCpuCheapRows = 8;
+constexpr int kGpuCheapRows = 64;
 constexpr uint64_t kCpuPoolBytes = uint64_t{2} << 30;
 
 DType choose_dtype(DTypeChoice asked, DType stored, Device device) {
@@ -133,13 +135,20 @@ Device choose_device(Device asked) {
   return kernels::cuda_device_count() > 0 ? Device::kCuda : Device::kCpu;
 }
 
+// Each row reads experts of its own, so with those a further row costs memory time too.
+int cheap_rows(const model::ModelSpec& spec, Device device) {
+  return (device == Device::kCpu ? kCpuCheapRows : kGpuCheapRows) / (spec.experts.count > 0 ? 4 : 1);
+}
+
 kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::RoleSettings& role,
                                    const config::WorkerSettings& settings, Device device, int place) {
   const model::TpRank tp_rank = {settings.node_rank * node_ranks(settings) + place, settings.tp,
                                  settings.fully_sharded};
   const DType dtype = choose_dtype(settings.dtype, spec.stored_dtype, device);
   const int rows = settings.max_step_rows ? *settings.max_step_rows : default_step_rows(settings, device);
-  const model::PageLayout pages = page_layout(spec, dtype, settings.tp, settings.page_tokens);
+  const model::PageLayout pages = page_layout(
+      spec, dtype, settings.tp, settings.page_tokens,
+      settings.kv_cache_dtype == config::KvChoice::kFp8 ? model::KvType::kFp8 : model::KvType::kModel);
   const kernels::StepLimits limits{
       .max_rows = rows,
       .max_logit_rows = std::min(rows, std::max(settings.max_running_requests, kLeastLogitRows)),
@@ -155,7 +164,8 @@ kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::R
           .gpu = place,
           .cuda = {.graphs = settings.cuda_graphs,
                    .early_starts = settings.cuda_early_starts,
-                   .side_stream = settings.cuda_side_stream}};
+                   .side_stream = settings.cuda_side_stream},
+          .quantize_activations = settings.quantize_activations};
 }
 
 std::unique_ptr<kernels::Backend> make_backend(const kernels::BackendSetup& setup, Device device) {
@@ -233,9 +243,9 @@ std::string describe_pool(const model::PageLayout& layout, int pages) {
   const int kv_groups = layout.kv_groups();
   const std::string state =
       layout.state_pages == 0 ? "" : fmt::format("; a request's state takes {} pages", layout.state_pages);
-  return fmt::format("{}: {} pages of {}, each {} tokens of KV{} or {} adapter tiles{}",
+  return fmt::format("{}: {} pages of {}, each {} tokens of {}KV{} or {} adapter tiles{}",
                      format_bytes(pages * layout.page_bytes()), pages, format_bytes(layout.page_bytes()),
-                     layout.page_tokens,
+                     layout.page_tokens, layout.kv_type == model::KvType::kFp8 ? "FP8 " : "",
                      kv_groups > 1 ? fmt::format(" for one of {} cache groups", kv_groups) : "",
                      layout.tiles_per_page, state);
 }

@@ -15,6 +15,9 @@ config::Device choose_device(config::Device asked);
 // Throws InputError if --tp, --nodes and --node-rank do not fit each other or the model.
 void check_split(const model::ModelSpec& spec, const config::WorkerSettings& settings);
 
+// As messages::Register has it.
+int cheap_rows(const model::ModelSpec& spec, config::Device device);
+
 // For the rank that is at `place` among this node's.
 kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::RoleSettings& role,
                                    const config::WorkerSettings& settings, config::Device device,

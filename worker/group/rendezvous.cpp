@@ -93,6 +93,8 @@ std::vector<messages::GroupTerm> terms_of(const config::WorkerSettings& settings
           {"--fully-sharded", settings.fully_sharded ? "true" : "false"},
           {"--device", device == config::Device::kCpu ? "cpu" : "cuda"},
           {"--dtype", std::string(name_of(setup.pages.dtype))},
+          {"--kv-cache-dtype", setup.pages.kv_type == model::KvType::kFp8 ? "fp8" : "auto"},
+          {"--quantize-activations", setup.quantize_activations ? "true" : "false"},
           {"--page-tokens", std::to_string(setup.pages.page_tokens)},
           {"--max-step-rows", std::to_string(setup.limits.max_rows)},
           {"--max-running-requests", std::to_string(setup.limits.max_slots)},

@@ -51,6 +51,20 @@ class MappedArray {
   Mapping mapping_;
 };
 
+inline constexpr int kCacheLineBytes = 64;
+
+// Takes the bytes from other cores' caches early. A store that must wait for that holds up the next task.
+inline void prefetch_to_write(const void* address, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += kCacheLineBytes) {
+    const std::byte* line = static_cast<const std::byte*>(address) + offset;
+#ifdef __x86_64__
+    asm volatile("prefetchw %a0" : : "p"(line));  // The compiler's baseline lacks it.
+#else
+    __builtin_prefetch(line, /*rw=*/1);
+#endif
+  }
+}
+
 // The machine's total and available memory, lowered to the tightest limit of this process's control groups.
 // `root` is the folder that holds proc/ and sys/.
 DeviceMemory host_memory(const std::filesystem::path& root = "/");

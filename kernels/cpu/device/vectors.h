@@ -36,6 +36,29 @@ HWY_INLINE Vec load(const Bfloat16* from) {
   return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), narrow)));
 }
 
+// An FP8 code's sign, and below it its other bits, make a float16 that is 256 times too small.
+template <bool kMayBeNan>
+HWY_INLINE Vec load_fp8_over_256(const void* codes) {
+  const hn::Rebind<int16_t, Floats> halves;
+  const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(), static_cast<const int8_t*>(codes));
+  const auto top_of_exponent = hn::Set(halves, 0x4000);
+  auto bits = hn::AndNot(top_of_exponent, hn::ShiftLeft<7>(hn::PromoteTo(halves, bytes)));
+  // Only NaN's code carries into that bit.
+  if constexpr (kMayBeNan) bits = hn::OrAnd(bits, hn::Add(bits, hn::Set(halves, 0x80)), top_of_exponent);
+  return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
+}
+
+HWY_INLINE Vec load(const Fp8* from) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // These targets read a float16's NaN as a number.
+  float lanes[kLanes];
+  for (int i = 0; i < kLanes; ++i) lanes[i] = widen(from[i]);
+  return load(lanes);
+#else
+  return hn::Mul(load_fp8_over_256<true>(from), splat(256));
+#endif
+}
+
 // These two touch no memory beyond the `left` values that remain of an array.
 HWY_INLINE Vec load_up_to(const float* from, int left, float filler = 0) {
   if (HWY_LIKELY(left >= kLanes)) return load(from);
@@ -89,8 +112,6 @@ HWY_INLINE VecPair load_pair(const Bfloat16* line, int col) {
   return {hn::BitCast(Floats(), hn::ShiftLeft<16>(words)),
           hn::BitCast(Floats(), hn::And(words, hn::Set(Words(), 0xffff0000U)))};
 }
-
-inline constexpr int kCacheLineBytes = 64;
 
 // Any address will do: a prefetch never faults.
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }

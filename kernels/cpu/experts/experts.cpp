@@ -17,7 +17,8 @@ ExpertLayers::ExpertLayers(Context& context, const LinearLayers& layers)
       inner_(allocate_rows(outer_->capacity, context.setup.spec.experts.intermediate)),
       pair_of_(outer_->capacity),
       segment_of_(outer_->capacity),
-      ends_(context.setup.spec.experts.count) {}
+      ends_(context.setup.spec.experts.count),
+      input_(context, outer_->capacity, std::max(outer_->cols, inner_->cols)) {}
 
 void ExpertLayers::sort_pairs() {
   const Batch& batch = context_.step.batch();
@@ -49,30 +50,32 @@ void ExpertLayers::sort_pairs() {
   }
 }
 
-void ExpertLayers::compute_panel(const CpuRows& in, const ExpertMatrix& matrix, const Block& block, int panel,
+void ExpertLayers::begin_product(int layer, const ExpertMatrix& matrix, const CpuRows& in) {
+  input_.take(in, ends_.back(), unwrap(*matrix.weight));
+  lora_.shrink(layer, matrix.linear, runs_, input_);
+}
+
+void ExpertLayers::compute_panel(const ExpertMatrix& matrix, const Block& block, int panel,
                                  float* sums) const {
   const CpuMatrix& weight = unwrap(*matrix.weight);
   const Panel& outputs = weight.panels[block.expert * weight.panels_per_copy + panel];
-  std::fill_n(sums, block.pairs.count * kLineCols, 0.0F);
-  if (const float* bias = values_of(matrix.bias)) {
-    for (int pair = 0; pair < block.pairs.count; ++pair)
-      std::copy_n(bias + block.expert * weight.out + outputs.col, outputs.cols, sums + pair * kLineCols);
-  }
-  multiply_panel(rows_of(in, block.pairs), weight, outputs, sums);
+  const float* bias = values_of(matrix.bias);
+  input_.multiply(block.pairs, outputs,
+                  bias != nullptr ? bias + block.expert * weight.out + outputs.col : nullptr, sums);
   lora_.expand(outputs, block.pairs, sums);
 }
 
 void ExpertLayers::run_gate_up(const ExpertsArgs& args) {
   const CpuMatrix& weight = unwrap(*args.gate_up.weight);
-  lora_.shrink(args.layer, args.gate_up.linear, runs_, *outer_);
+  begin_product(args.layer, args.gate_up, *outer_);
   const int across = weight.panels_per_copy / 2;
   context_.threads.run(static_cast<int>(blocks_.size()) * across, [&](int task, int /*thread*/) {
     const Block& block = blocks_[task / across];
     const int panel = task % across * 2;
     alignas(64) PanelSums gate;
     alignas(64) PanelSums up;
-    compute_panel(*outer_, args.gate_up, block, panel, gate.data());
-    compute_panel(*outer_, args.gate_up, block, panel + 1, up.data());
+    compute_panel(args.gate_up, block, panel, gate.data());
+    compute_panel(args.gate_up, block, panel + 1, up.data());
     store_activated(args.activation, gate.data(), up.data(),
                     {inner_.get(), block.pairs, weight.panels[panel].col, weight.panels[panel].cols});
   });
@@ -80,13 +83,13 @@ void ExpertLayers::run_gate_up(const ExpertsArgs& args) {
 
 void ExpertLayers::run_down(const ExpertsArgs& args) {
   const CpuMatrix& weight = unwrap(*args.down.weight);
-  lora_.shrink(args.layer, args.down.linear, runs_, *inner_);
+  begin_product(args.layer, args.down, *inner_);
   const int across = weight.panels_per_copy;
   context_.threads.run(static_cast<int>(blocks_.size()) * across, [&](int task, int /*thread*/) {
     const Block& block = blocks_[task / across];
     const int panel = task % across;
     alignas(64) PanelSums sums;
-    compute_panel(*inner_, args.down, block, panel, sums.data());
+    compute_panel(args.down, block, panel, sums.data());
     store_sums(sums.data(), {outer_.get(), block.pairs, weight.panels[panel].col, weight.panels[panel].cols});
   });
 }

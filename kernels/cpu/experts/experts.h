@@ -13,7 +13,7 @@ class ExpertLayers {
   void run(const ExpertsArgs& args);
 
   size_t scratch_bytes() const {
-    return lora_.scratch_bytes() + outer_->values.bytes() + inner_->values.bytes();
+    return lora_.scratch_bytes() + outer_->values.bytes() + inner_->values.bytes() + input_.bytes();
   }
   void poison() const;
 
@@ -25,8 +25,8 @@ class ExpertLayers {
   };
 
   void sort_pairs();
-  void compute_panel(const CpuRows& in, const ExpertMatrix& matrix, const Block& block, int panel,
-                     float* sums) const;
+  void begin_product(int layer, const ExpertMatrix& matrix, const CpuRows& in);
+  void compute_panel(const ExpertMatrix& matrix, const Block& block, int panel, float* sums) const;
   void run_gate_up(const ExpertsArgs& args);
   void run_down(const ExpertsArgs& args);
   void combine(const ExpertsArgs& args, int row) const;
@@ -40,6 +40,7 @@ class ExpertLayers {
   std::vector<int> pair_of_;                // [rows, active]
   std::vector<const Segment*> segment_of_;  // [pairs]
   std::vector<int> ends_;                   // [experts]: of each one's pairs.
+  LayerInput input_;
   std::vector<Block> blocks_;
   std::vector<LoraRun> runs_;
 };

@@ -152,13 +152,31 @@ HWY_INLINE void narrow(float value, Bfloat16& to) {
   to.bits = std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+HWY_INLINE void narrow(float value, Fp8& to) { to.code = std::isfinite(value) ? fp8_code(value) : Fp8::kNan; }
+
+template <class Element>
+HWY_INLINE void narrow_all(const float* from, int count, Element* to) {
+  int i = 0;
+  if constexpr (std::is_same_v<Element, Bfloat16>) {
+    const hn::Rebind<uint16_t, Floats> halves;
+    for (; i + kLanes <= count; i += kLanes) {
+      const auto bits =
+          hn::BitCast(Words(), hn::IfThenElse(hn::IsNaN(load(from + i)), splat(NAN), load(from + i)));
+      const auto half =
+          hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1)), hn::Set(Words(), 0x7fff));
+      const auto rounded = hn::BitCast(hn::RebindToSigned<Floats>(), hn::ShiftRight<16>(hn::Add(bits, half)));
+      hn::StoreU(hn::DemoteTo(halves, rounded), halves, &to[i].bits);
+    }
+  }
+  for (; i < count; ++i) narrow(from[i], to[i]);
+}
+
 template <class Element>
 void write_position(const float* key, const float* value, int head_dim, int token, Element* span) {
-  Element* values = span + (kSpanTokens + token) * head_dim;
-  for (int i = 0; i < head_dim; ++i) {
-    narrow(key[i], span[i * kSpanTokens + token]);
-    narrow(value[i], values[i]);
-  }
+  std::array<Element, model::kMaxHeadSize> keys;
+  narrow_all(key, head_dim, keys.data());
+  for (int i = 0; i < head_dim; ++i) span[i * kSpanTokens + token] = keys[i];
+  narrow_all(value, head_dim, span + (kSpanTokens + token) * head_dim);
 }
 
 // Turns one row's queries and keys, head by head, into what attention reads.
@@ -205,10 +223,16 @@ void store_kv(const Context& context, const StoreKv& store, const QkvRow& row) {
   const auto [kv_heads, size] = store.cache.heads;
   const RowPlace& place = context.step.place(row.row);
   const HeadFinisher finisher(context, store, row.row);
+  prefetch_run(row.qkv, (spec.heads + 2 * kv_heads) * size * sizeof(float));
+  prefetch_to_write(row.queries, spec.heads * size * sizeof(float));
+  for (int kv_head = 0; kv_head < kv_heads && row.modules > 1; ++kv_head) {
+    prefetch_to_write(context.pool->span_at(place.slot->page_tables, store.cache, kv_head, place.position),
+                      context.setup.pages.kv_element_bytes() * kSpanTokens * size);
+  }
   float* next = row.qkv;
   for (int head = 0; head < spec.heads; ++head, next += size) {
-    finisher.finish(store.query_norm, row.spanned.queries, head, next);
     std::copy_n(next, size, row.queries + head * size);
+    finisher.finish(store.query_norm, row.spanned.queries, head, row.queries + head * size);
     if (store.gates != nullptr)
       std::copy_n(next += size, size, unwrap(*store.gates).row(row.row) + head * size);
   }
@@ -222,7 +246,7 @@ void store_kv(const Context& context, const StoreKv& store, const QkvRow& row) {
     if (spec.attention.norms_values)
       multiply_by(1 / std::sqrt(mean_square(value, size) + store.key_norm.epsilon), value, size);
     std::byte* span = context.pool->span_at(place.slot->page_tables, store.cache, kv_head, place.position);
-    with_element_type(context.setup.pages.dtype, [&]<class Element>(Element) {
+    with_kv_type(context.setup.pages, [&]<class Element>(Element) {
       write_position(next, value, size, place.position % kSpanTokens, reinterpret_cast<Element*>(span));
     });
   }
@@ -247,9 +271,9 @@ void store_latents(const Context& context, const StoreLatents& store, int row, f
 
   const RowPlace& place = context.step.place(row);
   std::byte* span = context.pool->span_at(place.slot->page_tables, store.cache, 0, place.position);
-  with_element_type(context.setup.pages.dtype, [&]<class Element>(Element) {
+  with_kv_type(context.setup.pages, [&]<class Element>(Element) {
     Element* to = reinterpret_cast<Element*>(span) + place.position % kSpanTokens * spec.kv_elements();
-    for (int i = 0; i < spec.kv_elements(); ++i) narrow(kv[i], to[i]);
+    narrow_all(kv, spec.kv_elements(), to);
   });
 }
 

@@ -16,38 +16,39 @@ namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 // Every block of rows reads the stretch again.
-constexpr int kStretchInputs = 128;
+constexpr int kStretchLines = 128;
 
 // The blocks of rows take turns to prefetch the next stretch, so memory stays busy while all of them compute.
-template <class Element>
+template <class Factor, class Element>
 struct StretchTerms {
-  const float* in;
+  const Factor* in;
   size_t in_stride;
   const Element* lines;
-  int inputs;
+  int count;
   const std::byte* ahead;
   size_t ahead_step;
 
   template <class Block>
   HWY_INLINE void add_to(Block& block, int first_row) {
-    const float* factors = in + first_row * in_stride;
-    for (int input = 0; input < inputs; ++input, ahead += ahead_step) {
+    const Factor* factors = in + first_row * in_stride;
+    for (int line = 0; line < count; ++line, ahead += ahead_step) {
       prefetch(ahead);
       if constexpr (sizeof(Element) * kLineCols > kCacheLineBytes) prefetch(ahead + ahead_step / 2);
-      block.add(factors + input, in_stride, WholeLine<Element>{lines + input * kLineCols});
+      block.add(factors + line, in_stride, WholeLine<Element>{lines + line * kLineCols});
     }
   }
 };
 
-template <class Element>
-void multiply(const InputRows& in, int inputs, const Element* panel, float* sums) {
-  const size_t ahead_step = ceil_div(sizeof(Element) * kLineCols, ceil_div(in.count, kBlockRows));
-  for (int first = 0; first < inputs; first += kStretchInputs) {
+template <class Factor, class Element>
+void multiply(const FactorRows<Factor>& in, int line_count, const Element* panel, float* sums) {
+  const size_t ahead_step = ceil_div(sizeof(Element) * kLineCols, passes_for(in.count));
+  const int stretch = ceil_div(line_count, ceil_div(line_count, kStretchLines));
+  for (int first = 0; first < line_count; first += stretch) {
     const Element* lines = panel + first * kLineCols;
     accumulate(in.count, sums, kLineCols,
-               StretchTerms<Element>{
-                   in.first + first, in.stride, lines, std::min(kStretchInputs, inputs - first),
-                   reinterpret_cast<const std::byte*>(lines + kStretchInputs * kLineCols), ahead_step});
+               StretchTerms<Factor, Element>{
+                   in.first + first, in.stride, lines, std::min(stretch, line_count - first),
+                   reinterpret_cast<const std::byte*>(lines + stretch * kLineCols), ahead_step});
   }
 }
 
@@ -57,7 +58,17 @@ void multiply_floats(const InputRows& in, const CpuMatrix& weight, const Panel& 
   });
 }
 
-const char* instruction_set() { return hwy::TargetName(HWY_TARGET); }
+void multiply_pairs(const PairedRows& in, const CpuMatrix& weight, const Panel& panel, float* sums) {
+  if_native([&]<class Factor>(Factor) {
+    multiply<Factor>(in, ceil_div(weight.in, 2), reinterpret_cast<const Factor*>(panel.data), sums);
+  });
+}
+
+int rows_per_block() { return kTallRows; }
+
+void round_lines_to_pairs(const float* from, size_t count, Pair* to) {
+  if_native([&]<class Factor>(Factor) HWY_ATTR { round_all<Factor>(from, count, to); });
+}
 
 }  // namespace
 }  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE
@@ -67,14 +78,25 @@ HWY_AFTER_NAMESPACE();
 namespace lorafleet::kernels::cpu {
 
 HWY_EXPORT(multiply_floats);
-HWY_EXPORT(instruction_set);
+HWY_EXPORT(multiply_pairs);
+HWY_EXPORT(round_lines_to_pairs);
+HWY_EXPORT(rows_per_block);
+
+int rows_per_block() { return HWY_DYNAMIC_DISPATCH(rows_per_block)(); }
 
 void multiply_panel(const InputRows& in, const CpuMatrix& weight, const Panel& panel, float* sums) {
   if (panel.coding != Coding::kFloat) return multiply_quantized(in, panel, sums);
   HWY_DYNAMIC_DISPATCH(multiply_floats)(in, weight, panel, sums);
 }
 
-const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(instruction_set)(); }
+void multiply_panel(const PairedRows& in, const CpuMatrix& weight, const Panel& panel, float* sums) {
+  if (panel.coding != Coding::kFloat) return multiply_quantized(in, panel, sums);
+  HWY_DYNAMIC_DISPATCH(multiply_pairs)(in, weight, panel, sums);
+}
+
+void round_lines_to_pairs(const float* from, size_t count, Pair* to) {
+  HWY_DYNAMIC_DISPATCH(round_lines_to_pairs)(from, count, to);
+}
 
 }  // namespace lorafleet::kernels::cpu
 #endif

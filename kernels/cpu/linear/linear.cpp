@@ -11,8 +11,6 @@
 namespace lorafleet::kernels::cpu {
 namespace {
 
-// Whole register blocks with every instruction set.
-constexpr int kTaskRowMultiple = 24;
 static_assert(kExtrasUnitRows <= kMaxTaskRows);
 
 bool needs_whole_rows(const Epilogue& epilogue) {
@@ -34,6 +32,13 @@ int widest_whole_row(const model::ModelSpec& spec) {
   return widest;
 }
 
+int widest_input(const model::ModelSpec& spec) {
+  int widest = 0;
+  for (const model::Module module : modules_in(spec, model::Product::kLinear))
+    widest = std::max(widest, shape_of(spec, module).in);
+  return widest;
+}
+
 bool adds_up(const Epilogue& epilogue) {
   const auto* store = std::get_if<Store>(&epilogue);
   return std::holds_alternative<AddAndNorm>(epilogue) || (store != nullptr && store->add_up);
@@ -51,8 +56,7 @@ std::unique_ptr<CpuRows> allocate_rows(int capacity, int cols) {
   auto rows = std::make_unique<CpuRows>();
   rows->capacity = capacity;
   rows->cols = cols;
-  // An odd number of cache lines keeps neighbouring rows out of each other's cache sets.
-  rows->stride = round_up(cols, kLineCols) + kHalfLine;
+  rows->stride = odd_lines(round_up(cols, kLineCols));
   rows->values = MappedArray<float>(capacity * rows->stride);
   return rows;
 }
@@ -64,15 +68,9 @@ LinearLayers::LinearLayers(Context& context)
       logit_extras_(context),
       whole_rows_(allocate_rows(context.setup.limits.max_rows, widest_whole_row(context.setup.spec))),
       spanned_(context.setup.limits.max_rows),
-      routes_(context.setup.spec.experts, context.setup.limits.max_rows) {
-  const BackendSetup& setup = context.setup;
-  if (!setup.may_narrow_inputs || setup.pages.dtype != DType::kBfloat16 || !has_fast_narrow_products())
-    return;
-  int widest = 0;
-  for (const model::Module module : modules_in(setup.spec, model::Product::kLinear))
-    widest = std::max(widest, shape_of(setup.spec, module).in);
-  narrow_.emplace(std::max(setup.limits.max_rows, setup.limits.max_logit_rows), widest);
-}
+      input_(context, std::max(context.setup.limits.max_rows, context.setup.limits.max_logit_rows),
+             widest_input(context.setup.spec)),
+      routes_(context.setup.spec.experts, context.setup.limits.max_rows) {}
 
 void LinearLayers::plan() {
   extras_.plan(context_.step.batch().segments);
@@ -135,13 +133,12 @@ void LinearLayers::run(LinearArgs args) {
   if (rows == 0) return;
   const CpuMatrix& weight = unwrap(*args.weight);
   invariant(unwrap(*args.in).cols == weight.in, "a linear layer's input is as wide as its weights");
-  lora_.shrink(args.layer, args.linear, is_head ? logit_runs_ : runs_, unwrap(*args.in));
+  input_.take(unwrap(*args.in), rows, weight);
+  lora_.shrink(args.layer, args.linear, is_head ? logit_runs_ : runs_, input_);
 
-  if (std::ranges::any_of(weight.panels, [&](const Panel& panel) { return is_narrow(weight, panel); }))
-    for_each_row(context_.threads, rows, [&](int row) { narrow_->take(unwrap(*args.in), row); });
   const int panels_per_task = weight.gated ? 2 : 1;
   const int tasks_across = static_cast<int>(weight.panels.size()) / panels_per_task;
-  const int task_rows = round_up(ceil_div(rows, ceil_div(rows, kMaxTaskRows)), kTaskRowMultiple);
+  const int task_rows = round_up(ceil_div(rows, ceil_div(rows, kMaxTaskRows)), rows_per_block());
   context_.threads.run(ceil_div(rows, task_rows) * tasks_across, [&](int task, int /*thread*/) {
     const int first_row = task / tasks_across * task_rows;
     compute_and_store(args, task % tasks_across * panels_per_task,
@@ -170,37 +167,34 @@ void LinearLayers::add_extra_logits(const LinearArgs& args) {
 }
 
 void LinearLayers::compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const {
-  const CpuMatrix& weight = unwrap(*args.weight);
-  const Panel& outputs = weight.panels[panel];
-  std::fill_n(sums, rows.count * kLineCols, 0.0F);
-  if (const float* bias = values_of(args.bias)) {
-    for (int row = 0; row < rows.count; ++row)
-      std::copy_n(bias + outputs.col, outputs.cols, sums + row * kLineCols);
-  }
-  is_narrow(weight, outputs) ? narrow_->multiply(rows, weight.in, outputs, sums)
-                             : multiply_panel(rows_of(unwrap(*args.in), rows), weight, outputs, sums);
+  const Panel& outputs = unwrap(*args.weight).panels[panel];
+  input_.multiply(rows, outputs, args.bias != nullptr ? values_of(args.bias) + outputs.col : nullptr, sums);
   (traits_of(args.linear).on_logit_rows ? logit_extras_ : extras_).change_panel(args, outputs, rows, sums);
   lora_.expand(outputs, rows, sums);
 }
 
 void LinearLayers::compute_and_store(const LinearArgs& args, int panel, RowRange rows) const {
+  const Panel& outputs = unwrap(*args.weight).panels[panel];
+  const auto* add = std::get_if<AddAndNorm>(&args.epilogue);
+  const Rows& target = add != nullptr                    ? *add->residual
+                       : needs_whole_rows(args.epilogue) ? *whole_rows_
+                                                         : *args.out;
+  const Destination destination = {&unwrap(target), rows, outputs.col, outputs.cols};
+  for (int row = rows.first; row < rows.first + rows.count; ++row)
+    prefetch_to_write(destination.to->row(row) + outputs.col, outputs.cols * sizeof(float));
   alignas(64) PanelSums sums;
   compute_panel(args, panel, rows, sums.data());
-  const Panel& outputs = unwrap(*args.weight).panels[panel];
-  const auto within = [&](const Rows& to) {
-    return Destination{&unwrap(to), rows, outputs.col, outputs.cols};
-  };
 
   if (const auto* activate = std::get_if<Activate>(&args.epilogue)) {
     const bool gated = unwrap(*args.weight).gated;
     alignas(64) PanelSums up;
     if (gated) compute_panel(args, panel + 1, rows, up.data());
-    store_activated(activate->activation, sums.data(), gated ? up.data() : nullptr, within(*args.out));
-  } else if (const auto* add = std::get_if<AddAndNorm>(&args.epilogue)) {
+    store_activated(activate->activation, sums.data(), gated ? up.data() : nullptr, destination);
+  } else if (add != nullptr) {
     multiply_by(add->multiplier, sums.data(), rows.count * kLineCols);
-    (context_.setup.tp_rank.leads() ? add_sums : store_sums)(sums.data(), within(*add->residual));
+    (context_.setup.tp_rank.leads() ? add_sums : store_sums)(sums.data(), destination);
   } else {
-    store_sums(sums.data(), within(needs_whole_rows(args.epilogue) ? *whole_rows_ : *args.out));
+    store_sums(sums.data(), destination);
   }
 }
 

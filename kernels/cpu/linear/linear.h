@@ -4,7 +4,7 @@
 #include "kernels/cpu/context.h"
 #include "kernels/cpu/experts/routing.h"
 #include "kernels/cpu/linear/epilogue.h"
-#include "kernels/cpu/linear/narrow_gemm.h"
+#include "kernels/cpu/linear/layer_input.h"
 #include "kernels/cpu/lora/extras.h"
 #include "kernels/cpu/lora/lora.h"
 
@@ -12,17 +12,8 @@ namespace lorafleet::kernels::cpu {
 
 std::unique_ptr<CpuRows> allocate_rows(int capacity, int cols);
 
-template <class Body>
-void for_each_row(ThreadPool& threads, int rows, const Body& body) {
-  constexpr int kRowsPerTask = 4;
-  threads.run(ceil_div(rows, kRowsPerTask), [&](int task, int /*thread*/) {
-    const int end = std::min(rows, (task + 1) * kRowsPerTask);
-    for (int row = task * kRowsPerTask; row < end; ++row) body(row);
-  });
-}
-
-// A layer is at most three jobs: the shrink; a task a panel, for its product, expand and column-wise
-// epilogue; and whatever needs whole rows.
+// A layer is at most four jobs: converting its input; the shrink; a task a panel, for its product, expand and
+// column-wise epilogue; and whatever needs whole rows.
 class LinearLayers {
  public:
   explicit LinearLayers(Context& context);
@@ -39,16 +30,13 @@ class LinearLayers {
   const Extras& extras() const { return extras_; }
   const Routes& routes() const { return routes_; }  // As the last router left them.
   size_t scratch_bytes() const {
-    return lora_.scratch_bytes() + whole_rows_->values.bytes() + (narrow_ ? narrow_->bytes() : 0);
+    return lora_.scratch_bytes() + whole_rows_->values.bytes() + input_.bytes();
   }
   void poison() const;
 
  private:
   void look_up(const EmbedArgs& args, int row) const;
   void store_heads(const LinearArgs& args, const StoreKv& kv);
-  bool is_narrow(const CpuMatrix& weight, const Panel& panel) const {
-    return narrow_ && panel.coding == Coding::kFloat && weight.in % 2 == 0;
-  }
   void compute_panel(const LinearArgs& args, int panel, RowRange rows, float* sums) const;
   void compute_and_store(const LinearArgs& args, int panel, RowRange rows) const;
   void finish_rows(const LinearArgs& args, int rows);
@@ -62,7 +50,7 @@ class LinearLayers {
   std::vector<LoraRun> logit_runs_;
   std::unique_ptr<CpuRows> whole_rows_;  // For the epilogues that need all of a row's outputs at once.
   std::vector<MeanSquares> spanned_;     // [max_rows]
-  std::optional<NarrowRows> narrow_;     // The running layer's input, where its products are narrow.
+  LayerInput input_;
   Routes routes_;
 };
 

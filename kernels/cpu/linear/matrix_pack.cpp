@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "kernels/cpu/linear/quantized.h"
 #include "kernels/head_matrices.h"
+#include "kernels/input_coding.h"
 #include "kernels/random.h"
 
 namespace lorafleet::kernels::cpu {
@@ -17,15 +18,16 @@ constexpr int kInputsAtOnce = 128;
 
 // `panel` starts as zeros, which are the padding.
 template <class Element>
-void pack_panel(const TensorView& rows, DType dtype, Element* panel) {
+void pack_panel(const TensorView& rows, const CpuMatrix& matrix, Element* panel) {
   std::array<Element, kInputsAtOnce> row_values;
   for (int64_t first = 0; first < rows.cols; first += kInputsAtOnce) {
     const TensorView block =
         rows.slice({0, rows.rows}, {first, std::min<int64_t>(kInputsAtOnce, rows.cols - first)});
     for (int row = 0; row < block.rows; ++row) {
-      block.read_row(row, row_values.data(), dtype);
-      Element* column = panel + first * kLineCols + place_in_line<Element>(row);
-      for (int input = 0; input < block.cols; ++input) column[input * kLineCols] = row_values[input];
+      block.read_row(row, row_values.data(), matrix.dtype);
+      Element* lines = panel + first * kLineCols;
+      for (int input = 0; input < block.cols; ++input)
+        lines[place_in_lines<Element>(matrix.paired, input, row)] = row_values[input];
     }
   }
 }
@@ -33,7 +35,7 @@ void pack_panel(const TensorView& rows, DType dtype, Element* panel) {
 // Panels of several formats lie end to end, and float lines must start at a cache line.
 size_t bytes_of(const CpuMatrix& matrix, const Panel& panel) {
   constexpr size_t kAlignment = 64;
-  if (panel.groups == nullptr) return size_of(matrix.dtype) * kLineCols * matrix.in;
+  if (panel.groups == nullptr) return size_of(matrix.dtype) * kLineCols * round_up(matrix.in, 2);
   return (panel_bytes(panel.coding, *panel.groups) + kAlignment - 1) / kAlignment * kAlignment;
 }
 
@@ -49,10 +51,12 @@ std::shared_ptr<const InputGroups> MatrixPacker::groups_of(const TensorView& par
 }
 
 std::unique_ptr<CpuMatrix> MatrixPacker::allocate(std::span<const TensorView> parts, int modules,
-                                                  bool may_be_gated) {
+                                                  model::Linear linear) {
   auto matrix = std::make_unique<CpuMatrix>();
   matrix->dtype = setup_.pages.dtype;
-  matrix->gated = may_be_gated && modules == 2;
+  matrix->input_coding = input_coding_of(setup_, parts);
+  matrix->gated = traits_of(linear).gated && modules == 2;
+  matrix->paired = paired_ && has_paired_products(traits_of(linear).product);
   matrix->in = static_cast<int>(parts.front().cols);
   std::vector<Panel>& panels = matrix->panels;
   for (size_t first = 0; first < parts.size(); first += modules) {
@@ -74,6 +78,9 @@ std::unique_ptr<CpuMatrix> MatrixPacker::allocate(std::span<const TensorView> pa
     matrix->panels_per_copy = static_cast<int>(std::ssize(panels) - first_panel);
   }
 
+  matrix->has_one_format = std::ranges::all_of(panels, [&](const Panel& panel) {
+    return panel.coding == panels.front().coding && panel.groups == panels.front().groups;
+  });
   size_t bytes = 0;
   for (const Panel& panel : panels) bytes += bytes_of(*matrix, panel);
   matrix->storage = storage_.lock();
@@ -89,32 +96,32 @@ std::unique_ptr<CpuMatrix> MatrixPacker::allocate(std::span<const TensorView> pa
 }
 
 std::unique_ptr<CpuMatrix> MatrixPacker::pack_copies(std::span<const TensorView> parts, int modules,
-                                                     bool may_be_gated) {
-  auto matrix = allocate(parts, modules, may_be_gated);
+                                                     model::Linear linear) {
+  auto matrix = allocate(parts, modules, linear);
   threads_.run(static_cast<int>(matrix->panels.size()), [&](int index, int /*thread*/) {
     const Panel& panel = matrix->panels[index];
     const TensorView rows = parts[index / matrix->panels_per_copy * modules + panel.part].slice(
         {panel.part_col, panel.cols}, {0, matrix->in});
     if (rows.quantized) return pack_quantized(rows, panel);
     with_element_type(matrix->dtype, [&]<class Element>(Element) {
-      pack_panel(rows, matrix->dtype, reinterpret_cast<Element*>(panel.data));
+      pack_panel(rows, *matrix, reinterpret_cast<Element*>(panel.data));
     });
   });
   return matrix;
 }
 
-std::unique_ptr<CpuKvUp> MatrixPacker::pack_kv_up(const TensorView& whole) {
+std::unique_ptr<CpuKvUp> MatrixPacker::pack_kv_up(model::Linear linear, const TensorView& whole) {
   const HeadMatrices heads(setup_.spec, whole);
   auto matrix = std::make_unique<CpuKvUp>();
-  matrix->keys = pack_copies(heads.keys, 1, false);
-  matrix->values = pack_copies(heads.values, 1, false);
+  matrix->keys = pack_copies(heads.keys, 1, linear);
+  matrix->values = pack_copies(heads.values, 1, linear);
   return matrix;
 }
 
 std::unique_ptr<Matrix> MatrixPacker::pack(model::Linear linear, std::span<const TensorView> parts) {
-  if (traits_of(linear).product == model::Product::kLatentAttention) return pack_kv_up(parts.front());
+  if (traits_of(linear).product == model::Product::kLatentAttention) return pack_kv_up(linear, parts.front());
   const int copies = copies_of(setup_.spec, modules_of(setup_.spec, linear).front());
-  return pack_copies(parts, static_cast<int>(parts.size()) / copies, traits_of(linear).gated);
+  return pack_copies(parts, static_cast<int>(parts.size()) / copies, linear);
 }
 
 std::unique_ptr<Matrix> MatrixPacker::pack_random(model::Linear linear, float amplitude, uint64_t seed) {
@@ -126,11 +133,10 @@ std::unique_ptr<Matrix> MatrixPacker::pack_random(model::Linear linear, float am
     const TensorView& shape = shapes.front();
     std::vector<float> values(shape.rows * shape.cols);
     for (size_t i = 0; i < values.size(); ++i) values[i] = draw(draw_key(seed, 0, 0), static_cast<int>(i));
-    return pack_kv_up(
-        {std::as_bytes(std::span(values)).data(), DType::kFloat32, shape.rows, shape.cols, shape.cols});
+    return pack_kv_up(linear, {std::as_bytes(std::span(values)).data(), DType::kFloat32, shape.rows,
+                               shape.cols, shape.cols});
   }
-  auto matrix =
-      allocate(shapes, static_cast<int>(modules_of(setup_.spec, linear).size()), traits_of(linear).gated);
+  auto matrix = allocate(shapes, static_cast<int>(modules_of(setup_.spec, linear).size()), linear);
   // The padding is random too, which is harmless: its outputs are never stored.
   threads_.run(static_cast<int>(matrix->panels.size()), [&](int panel, int /*thread*/) {
     std::array<float, kLineCols> line;
@@ -147,9 +153,9 @@ std::unique_ptr<Matrix> MatrixPacker::pack_random(model::Linear linear, float am
 void unpack_row(const CpuMatrix& matrix, int row, float* to) {
   invariant(row >= 0 && row < matrix.out, "a token or a position lies within its table");
   with_element_type(matrix.dtype, [&]<class Element>(Element) {
-    const Element* column = reinterpret_cast<const Element*>(matrix.panels[row / kLineCols].data) +
-                            place_in_line<Element>(row % kLineCols);
-    for (int input = 0; input < matrix.in; ++input) to[input] = widen(column[input * kLineCols]);
+    const auto* lines = reinterpret_cast<const Element*>(matrix.panels[row / kLineCols].data);
+    for (int input = 0; input < matrix.in; ++input)
+      to[input] = widen(lines[place_in_lines<Element>(matrix.paired, input, row % kLineCols)]);
   });
 }
 

@@ -1,6 +1,6 @@
-// Multiplies by code - zero, which is exact in float32, and by the scale once a stretch of inputs. One block
-// of rows decodes in registers; several share a stretch decoded into the first-level cache. The bits are the
-// same.
+// Multiplies by code - zero, which is exact even in bfloat16, and by the scale once a stretch of inputs. One
+// block of rows decodes in registers; several share a stretch decoded into the first-level cache. The bits
+// are the same.
 #include "kernels/cpu/linear/quantized.h"
 
 #include <algorithm>
@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kStretchInputs = 128;
+constexpr int kStretchLines = 128;
 constexpr int kAtOnce = InputGroups::kInputsAtOnce;
 constexpr size_t kPrefetchBytes = 4096;
 
@@ -42,12 +42,7 @@ struct CodedLine {
 
   HWY_INLINE Vec decode(int col) const {
     if constexpr (kCoding == Coding::kFp8) {
-      // The sign, and below it the code's other bits, make a float16 that is 256 times too small.
-      const hn::Rebind<int16_t, Floats> halves;
-      const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(),
-                                   reinterpret_cast<const int8_t*>(codes) + index * kLineCols + col);
-      const auto bits = hn::AndNot(hn::Set(halves, 0x4000), hn::ShiftLeft<7>(hn::PromoteTo(halves, bytes)));
-      return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
+      return load_fp8_over_256<false>(codes + index * kLineCols + col);
     } else if constexpr (kCoding == Coding::kFp4) {
       const auto words =
           hn::ShiftRightSame(hn::LoadU(Words(), reinterpret_cast<const uint32_t*>(codes) + col), 4 * index);
@@ -67,38 +62,39 @@ struct CodedLine {
   }
 };
 
-// Up to kStretchInputs of one group.
-template <Coding kCoding>
+// Up to kStretchLines of one group. A line is one input, or two if the factors are pairs.
+template <Coding kCoding, class Factor>
 class Stretch {
  public:
+  using In = FactorRows<Factor>;
+  static constexpr int kLineInputs = kIsPair<Factor> ? 2 : 1;
+
   HWY_INLINE Stretch(const GroupHeader& header, const std::byte* codes, std::span<const int> inputs)
       : header_(header), codes_(codes), inputs_(inputs) {}
 
   template <int kRows>
-  HWY_INLINE void add_straight(const InputRows& in, float* sums) const {
+  HWY_INLINE void add_straight(const In& in, float* sums) const {
     if constexpr (kRows > 1) {
       if (in.count < kRows) return add_straight<kRows - 1>(in, sums);
     }
     RegisterBlock<kRows> block;
-    for_each_line([&](int place, CodedLine<kCoding> line)
-                      HWY_ATTR { block.add(in.first + inputs_[place], in.stride, line); });
+    for_each_line([&](int place, auto line) HWY_ATTR __attribute__((always_inline)) {
+      block.add(in.first + factor_at(place), in.stride, line);
+    });
     block.add_scaled_to(sums, header_.scales.data(), kUnit);
   }
 
-  HWY_INLINE void add_decoded(const InputRows& in, float* sums) const {
-    alignas(64) float lines[kStretchInputs * kLineCols];
-    for_each_line([&](int place, CodedLine<kCoding> line) HWY_ATTR {
-#pragma GCC unroll 8
-      for (int col = 0; col < kLineCols; col += kLanes)
-        store(line.decode(col), lines + place * kLineCols + col);
-    });
-    for (int row = 0; row < in.count; row += kBlockRows)
-      add_block<kBlockRows>({in.first + row * in.stride, in.stride, in.count - row}, lines,
-                            sums + row * kLineCols);
+  HWY_INLINE void add_decoded(const In& in, float* sums) const {
+    alignas(64) Factor lines[kStretchLines * kLineCols];
+    for_each_line([&](int place, auto line) HWY_ATTR
+                  __attribute__((always_inline)) { copy_line(line, lines + place * kLineCols); });
+    for_each_block(in.count, Decoded{*this, in, lines, sums});
   }
 
  private:
   static constexpr float kUnit = kCoding == Coding::kFp8 ? 256 : 1;
+
+  HWY_INLINE int factor_at(int place) const { return kIsPair<Factor> ? first_pair_ + place : inputs_[place]; }
 
   template <class Body>
   HWY_INLINE void for_each_line(const Body& body) const {
@@ -109,36 +105,50 @@ class Stretch {
       zeros[col / kLanes] = hn::ConvertTo(Floats(), hn::PromoteTo(hn::RebindToSigned<Floats>(), bytes));
     }
     constexpr size_t kStep = code_bytes(kCoding, kAtOnce);
+    using Line = CodedLine<kCoding>;
     const std::byte* codes = codes_;
-    for (int first = 0; first < std::ssize(inputs_); first += kAtOnce, codes += kStep) {
+    for (int first = 0; first < std::ssize(inputs_) / kLineInputs;
+         first += kAtOnce / kLineInputs, codes += kStep) {
       prefetch_run(codes + kPrefetchBytes, kStep);
 #pragma GCC unroll 8
-      for (int index = 0; index < kAtOnce; ++index) body(first + index, {codes, zeros, index});
+      for (int index = 0; index < kAtOnce; index += kLineInputs) {
+        if constexpr (kIsPair<Factor>) {
+          body(first + index / 2, PairedLine<Line>{{codes, zeros, index}, {codes, zeros, index + 1}});
+        } else {
+          body(first + index, Line{codes, zeros, index});
+        }
+      }
     }
   }
 
-  template <int kRows>
-  HWY_INLINE void add_block(const InputRows& in, const float* lines, float* sums) const {
-    if constexpr (kRows > 1) {
-      if (in.count < kRows) return add_block<kRows - 1>(in, lines, sums);
+  struct Decoded {
+    const Stretch& stretch;
+    const In& in;
+    const Factor* lines;
+    float* sums;
+
+    template <class Block>
+    HWY_INLINE void run(Block& block, int first_row) const {
+      const Factor* factors = in.first + first_row * in.stride;
+      const int count = static_cast<int>(stretch.inputs_.size()) / kLineInputs;
+      for (int place = 0; place < count; ++place)
+        block.add(factors + stretch.factor_at(place), in.stride,
+                  WholeLine<Factor>{lines + place * kLineCols});
+      block.add_scaled_to(sums + first_row * kLineCols, stretch.header_.scales.data(), kUnit);
     }
-    RegisterBlock<kRows> block;
-    for (const int input : inputs_) {
-      block.add(in.first + input, in.stride, WholeLine<float>{lines});
-      lines += kLineCols;
-    }
-    block.add_scaled_to(sums, header_.scales.data(), kUnit);
-  }
+  };
 
   const GroupHeader& header_;
   const std::byte* codes_;
   std::span<const int> inputs_;
+  int first_pair_ = inputs_.front() / 2;
 };
 
-template <Coding kCoding>
-HWY_NOINLINE void multiply(const InputRows in, const Panel& panel, float* sums) {
+template <Coding kCoding, class Factor>
+HWY_NOINLINE void multiply(const FactorRows<Factor> in, const Panel& panel, float* sums) {
   // With more, the sums and the decoding's constants no longer fit the registers.
   constexpr int kStraightRows = std::max(1, kBlockRows / 2);
+  using Own = Stretch<kCoding, Factor>;
   const std::byte* next = panel.data;
   int first = 0;
   for (const int end : panel.groups->ends) {
@@ -146,8 +156,8 @@ HWY_NOINLINE void multiply(const InputRows in, const Panel& panel, float* sums) 
     prefetch_run(next + kPrefetchBytes, sizeof(GroupHeader));
     next += sizeof(GroupHeader);
     while (first < end) {
-      const int count = std::min(kStretchInputs, end - first);
-      const Stretch<kCoding> stretch(header, next, std::span(panel.groups->inputs).subspan(first, count));
+      const int count = std::min(kStretchLines * Own::kLineInputs, end - first);
+      const Own stretch(header, next, std::span(panel.groups->inputs).subspan(first, count));
       in.count <= kStraightRows ? stretch.template add_straight<kStraightRows>(in, sums)
                                 : stretch.add_decoded(in, sums);
       next += code_bytes(kCoding, count);
@@ -156,11 +166,20 @@ HWY_NOINLINE void multiply(const InputRows in, const Panel& panel, float* sums) 
   }
 }
 
-void multiply_quantized(const InputRows& in, const Panel& panel, float* sums) {
+template <class Factor>
+void multiply_any(const FactorRows<Factor>& in, const Panel& panel, float* sums) {
   if (panel.coding == Coding::kFp8) return multiply<Coding::kFp8>(in, panel, sums);
   if (panel.coding == Coding::kInt8) return multiply<Coding::kInt8>(in, panel, sums);
   if (panel.coding == Coding::kFp4) return multiply<Coding::kFp4>(in, panel, sums);
   multiply<Coding::kInt4>(in, panel, sums);
+}
+
+void multiply_quantized(const InputRows& in, const Panel& panel, float* sums) {
+  multiply_any(in, panel, sums);
+}
+
+void multiply_quantized_pairs(const PairedRows& in, const Panel& panel, float* sums) {
+  if_native([&]<class Factor>(Factor) { multiply_any<Factor>(in, panel, sums); });
 }
 
 }  // namespace
@@ -171,6 +190,11 @@ HWY_AFTER_NAMESPACE();
 namespace lorafleet::kernels::cpu {
 
 HWY_EXPORT(multiply_quantized);
+HWY_EXPORT(multiply_quantized_pairs);
+
+void multiply_quantized(const PairedRows& in, const Panel& panel, float* sums) {
+  HWY_DYNAMIC_DISPATCH(multiply_quantized_pairs)(in, panel, sums);
+}
 
 void multiply_quantized(const InputRows& in, const Panel& panel, float* sums) {
   HWY_DYNAMIC_DISPATCH(multiply_quantized)(in, panel, sums);

@@ -27,5 +27,7 @@ void pack_quantized(const TensorView& rows, const Panel& panel);
 
 // sums [in.count, 32] += in × the panel.
 void multiply_quantized(const InputRows& in, const Panel& panel, float* sums);
+// The panel's inputs must be in order.
+void multiply_quantized(const PairedRows& in, const Panel& panel, float* sums);
 
 }  // namespace lorafleet::kernels::cpu

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <ranges>
 
 #include "kernels/cpu/linear/quantized.h"
 
@@ -35,6 +36,8 @@ InputGroups group_inputs(const TensorView& part) {
     groups.ends.push_back(round_up(static_cast<int>(groups.inputs.size()), InputGroups::kInputsAtOnce));
     groups.inputs.resize(groups.ends.back());
   }
+  groups.in_order =
+      std::ranges::equal(std::span(groups.inputs).first(part.cols), std::views::iota(int64_t{0}, part.cols));
   return groups;
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/cpu/context.h"
-#include "kernels/cpu/linear/gemm.h"
+#include "kernels/cpu/linear/layer_input.h"
 
 namespace lorafleet::kernels::cpu {
 
@@ -17,6 +17,7 @@ struct LoraUnit {
   const std::byte* const* tiles = nullptr;  // All of the adapter's.
   float factor = 0;                         // strength × scale
   float* shrunk = nullptr;                  // [groups][rows][8]: factor × A in.
+  const Pair* shrunk_pairs = nullptr;       // The same, for Context::paired.
 };
 
 template <class Element>
@@ -30,6 +31,7 @@ struct ShrinkInput {
   const float* first = nullptr;
   size_t stride = 0;
   int cols = 0;
+  PairedRows pairs = {};  // For Context::paired.
 
   const float* row(int index) const { return first + index * stride; }
 };
@@ -54,11 +56,11 @@ class Lora {
   Lora(Context& context, int copies);
 
   // Finds the units of a linear layer, and shrinks `in` for each. Fully sharded, all ranks add theirs up.
-  void shrink(int layer, model::Linear linear, std::span<const LoraRun> runs, const CpuRows& in);
+  void shrink(int layer, model::Linear linear, std::span<const LoraRun> runs, const LayerInput& in);
   // sums [rows.count, 32] += what those units add to the panel's outputs. Any thread may call this.
   void expand(const Panel& panel, RowRange rows, float* sums) const;
 
-  size_t scratch_bytes() const { return shrunk_.bytes(); }
+  size_t scratch_bytes() const { return shrunk_.bytes() + shrunk_pairs_.bytes(); }
   void poison() const { shrunk_.poison(); }
 
  private:
@@ -67,6 +69,7 @@ class Lora {
 
   Context& context_;
   MappedArray<float> shrunk_;
+  MappedArray<Pair> shrunk_pairs_;
   // Both are reserved for the largest step.
   std::array<std::vector<LoraUnit>, kMaxModulesPerLinear> units_;  // In row order.
   std::vector<ShrinkTask> tasks_;

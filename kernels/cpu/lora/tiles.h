@@ -5,13 +5,12 @@
 #include <span>
 
 #include "adapter/adapter.h"
-#include "kernels/cpu/handles.h"
+#include "kernels/cpu/context.h"
 
 namespace lorafleet::kernels::cpu {
 
 // Throws InputError if a weight overflows the pages' type.
-std::unique_ptr<CpuPackedAdapter> pack_tiles(const model::PageLayout& pages,
-                                             const model::AdapterLayout& layout,
+std::unique_ptr<CpuPackedAdapter> pack_tiles(const Context& context, const model::AdapterLayout& layout,
                                              std::span<const model::LoraMatrices> matrices,
                                              const model::AdapterExtras& extras);
 

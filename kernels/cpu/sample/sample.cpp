@@ -165,7 +165,8 @@ void Sampler::run(const CpuRows& logits) {
 Sampler::Result Sampler::sample_row(const LogitRow& row, Logits logits, TokenMask mask, int thread) const {
   const Slot& slot = context_.step.slot(row.slot);
   const int position = row.position + 1;
-  Token& token = slot.tokens[position];
+  Token unstored = 0;
+  Token& token = row.use == LogitUse::kVerify ? unstored : slot.tokens[position];
   if (!all_finite(logits)) {
     if (row.use == LogitUse::kSample) token = 0;
     return {.token = model::kNoToken};
@@ -173,7 +174,7 @@ Sampler::Result Sampler::sample_row(const LogitRow& row, Logits logits, TokenMas
   const size_t scratch = static_cast<size_t>(thread) * context_.setup.max_vocab();
   float* weights = &weights_[scratch];
   Distribution reported{logits};
-  if (row.use == LogitUse::kSample) {
+  if (row.use != LogitUse::kScore) {
     Distribution drawn_from{adjust(slot, position, logits, &adjusted_[scratch], weights)};
     if (!mask.empty()) drawn_from.logits = apply_mask(mask, drawn_from.logits, &adjusted_[scratch]);
     token = choose(slot.sampling, position, drawn_from, weights);

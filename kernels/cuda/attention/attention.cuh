@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/cuda/attention/attention.h"
-#include "kernels/cuda/device/instructions.cuh"
+#include "kernels/cuda/attention/kv_pages.cuh"
 #include "kernels/cuda/device/launch.cuh"
 
 namespace lorafleet::kernels::cuda {
@@ -20,13 +20,19 @@ inline constexpr float kLog2OfE = 1.44269504F;
 
 constexpr int ring_bytes(int dim) { return 3 * kTileKeys * dim * 2; }
 
-// Calls `body` with the number type, and the padded head size as a constant.
+// What a kernel is compiled for.
+template <class Number, int PaddedDim, bool KvInFp8>
+struct AttentionForm {};
+
+// Calls `body` with the form of a call.
 template <class Body>
-void with_type_and_dim(const Queue& queue, int head_dim, Body body) {
-  with_type(queue, [&](auto type) {
-    if (head_dim <= 64) return body(type, std::integral_constant<int, 64>{});
-    if (head_dim <= 128) return body(type, std::integral_constant<int, 128>{});
-    return body(type, std::integral_constant<int, kMaxHeadDim>{});
+void with_attention_form(const Queue& queue, const KvView& kv, Body body) {
+  with_type(queue, [&]<class T>(T) {
+    with_kv_type(kv, [&]<bool Fp8>(std::bool_constant<Fp8>) {
+      if (kv.head_dim <= 64) return body(AttentionForm<T, 64, Fp8>{});
+      if (kv.head_dim <= 128) return body(AttentionForm<T, 128, Fp8>{});
+      return body(AttentionForm<T, kMaxHeadDim, Fp8>{});
+    });
   });
 }
 
@@ -82,18 +88,28 @@ __device__ inline int tile_index(int key, int vector) {
 }
 
 // Copies this warp's chunk of a tile; its keys [begin, end) are live.
-template <int Dim>
-__device__ inline void fetch_chunk(uint4* chunk, const uint16_t* from, int head_dim, int begin, int end) {
+template <int Dim, bool Fp8>
+__device__ inline void fetch_chunk(uint4* chunk, const KvView& kv, int64_t from, int begin, int end) {
   constexpr int kVectors = Dim / 8, kKeysAtOnce = kWarpSize / kVectors;
   const int lane = threadIdx.x % kWarpSize, vector = lane % kVectors;
-  if (8 * vector >= head_dim) end = 0;
-  from += lane / kVectors * head_dim + 8 * vector;
+  if (8 * vector >= kv.head_dim) end = 0;
+  from += lane / kVectors * kv.head_dim + 8 * vector;
 #pragma unroll
   for (int i = 0; i < kChunkKeys; i += kKeysAtOnce) {
     const int key = i + lane / kVectors;
-    copy_async(chunk + tile_index<Dim>(key, vector), reinterpret_cast<const uint4*>(from + i * head_dim),
-               key >= begin && key < end);
+    fetch_from_kv<Fp8>(chunk + tile_index<Dim>(key, vector), kv, from + i * kv.head_dim,
+                       key >= begin && key < end);
   }
+}
+
+// Each thread widens what it fetched.
+template <class T, int Dim>
+__device__ inline void widen_chunk(uint4* chunk) {
+  constexpr int kVectors = Dim / 8, kKeysAtOnce = kWarpSize / kVectors;
+  const int lane = threadIdx.x % kWarpSize;
+#pragma unroll 1
+  for (int key = lane / kVectors; key < kChunkKeys; key += kKeysAtOnce)
+    widen_in_place<T>(chunk[tile_index<Dim>(key, lane % kVectors)]);
 }
 
 // Turns products of queries and keys into scores, as exponents of 2.
@@ -132,7 +148,7 @@ __device__ inline void weigh_scores(float (&scores)[Blocks][4], Attended<Dim>& a
 
 // Attends queries [first_query, first_query + 16) to keys [begin, end). With Chunks = 4 the warp takes every
 // key of a tile; with 1, only those that it copied. It calls await_inputs().
-template <class T, int Dim, int Chunks>
+template <class T, int Dim, bool Fp8, int Chunks>
 __device__ inline void attend(const AttentionBlock& block, int first_query, int begin, int end, uint4* ring,
                               Attended<Dim>& attended) {
   constexpr int kTileVectors = kTileKeys * Dim / 8, kChunkVectors = kChunkKeys * Dim / 8;
@@ -140,7 +156,11 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
   const KvView& kv = call.kv;
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize, g = lane / 4, t = lane % 4;
   const int own_key = warp * kChunkKeys, first_tile = begin / kChunkKeys * kChunkKeys;
-  const auto meet = [] { Chunks == 1 ? __syncwarp() : __syncthreads(); };
+  const auto await_tile = [&](int turn) {
+    await_copies<1>();
+    if constexpr (Fp8) widen_chunk<T, Dim>(ring + turn * kTileVectors + warp * kChunkVectors);
+    Chunks == 1 ? __syncwarp() : __syncthreads();
+  };
 
   const int* pages = call.slots.pages + static_cast<int64_t>(block.unit.slot) * call.slots.max_pages;
   const auto page_of = [&](int tile) {
@@ -148,10 +168,9 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
   };
   const auto fetch = [&](int tile, int page, int head, int turn) {
     if (tile < end) {
-      const int key = tile + own_key, token = (head << kv.page_shift) + (key & ((1 << kv.page_shift) - 1));
-      fetch_chunk<Dim>(ring + turn * kTileVectors + warp * kChunkVectors,
-                       kv.layer + page * kv.page_elements + token * kv.head_dim, kv.head_dim, begin - key,
-                       end - key);
+      const int key = tile + own_key;
+      fetch_chunk<Dim, Fp8>(ring + turn * kTileVectors + warp * kChunkVectors, kv,
+                            kv_index(kv, page, head, key), begin - key, end - key);
     }
     end_copy_group();
   };
@@ -179,8 +198,7 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
   for (int tile = first_tile, turn = 0; tile < end; tile += kTileKeys, turn = (turn + 2) % 3) {
     const int page = next_page;
     next_page = page_of(tile + 2 * kTileKeys);
-    await_copies<1>();
-    meet();
+    await_tile(turn);
     fetch(tile + kTileKeys, page, block.kv_head, (turn + 2) % 3);
 
     float scores[2 * Chunks][4] = {};
@@ -208,8 +226,7 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
     }
     weigh_scores(scores, attended);
 
-    await_copies<1>();
-    meet();
+    await_tile((turn + 1) % 3);
     fetch(tile + kTileKeys, page, kv.kv_heads + block.kv_head, turn);
     const uint4* values = ring + (turn + 1) % 3 * kTileVectors + first_key * (Dim / 8);
 #pragma unroll

@@ -31,7 +31,7 @@ __device__ int col_of(const AttentionCall& call, int kv_rank, int vector) {
 }
 
 // Positions outside `keys` are never read, since they may be NaN.
-template <int Parts>
+template <bool Fp8, int Parts>
 __device__ void fetch_latents(const AttentionBlock& block, int kv_rank, KeyRange keys, int first_key,
                               uint4 (&to)[Parts][kChunkKeys * kKeyPitch]) {
   const AttentionCall& call = block.call;
@@ -39,19 +39,27 @@ __device__ void fetch_latents(const AttentionBlock& block, int kv_rank, KeyRange
   for (int part = 0; part < Parts && first_key < keys.end; ++part) {
     const int page = call.slots.pages[static_cast<int64_t>(block.unit.slot) * call.slots.max_pages +
                                       (first_key >> kv.page_shift)];
-    const int token =
-        ((part * kv.kv_heads + block.kv_head) << kv.page_shift) + (first_key & ((1 << kv.page_shift) - 1));
-    const uint16_t* from = kv.layer + page * kv.page_elements + static_cast<int64_t>(token) * kv.head_dim;
+    const int64_t from = kv_index(kv, page, part * kv.kv_heads + block.kv_head, first_key);
 #pragma unroll
     for (int turn = 0; turn < kChunkKeys * kOwnVectors / kWarpSize; ++turn) {
       const int item = turn * kWarpSize + threadIdx.x % kWarpSize, key = item / kOwnVectors;
       const int col = col_of(call, kv_rank, item % kOwnVectors);
-      copy_async(to[part] + key * kKeyPitch + item % kOwnVectors,
-                 &eight_at(from, key, kv.head_dim, max(col, 0)),
-                 col >= 0 && first_key + key >= keys.begin && first_key + key < keys.end);
+      fetch_from_kv<Fp8>(to[part] + key * kKeyPitch + item % kOwnVectors, kv,
+                         from + key * kv.head_dim + max(col, 0),
+                         col >= 0 && first_key + key >= keys.begin && first_key + key < keys.end);
     }
   }
   end_copy_group();
+}
+
+// Each thread widens what it fetched.
+template <class T, int Parts>
+__device__ void widen_latents(uint4 (&fetched)[Parts][kChunkKeys * kKeyPitch]) {
+  for (auto& part : fetched) {
+#pragma unroll 1
+    for (int item = threadIdx.x % kWarpSize; item < kChunkKeys * kOwnVectors; item += kWarpSize)
+      widen_in_place<T>(part[item / kOwnVectors * kKeyPitch + item % kOwnVectors]);
+  }
 }
 
 __device__ void add_up_scores(float (&scores)[2][4], float4 (&shared)[kAttentionWarps][2][kWarpSize]) {
@@ -72,7 +80,7 @@ __device__ void add_up_scores(float (&scores)[2][4], float4 (&shared)[kAttention
   }
 }
 
-template <class T, bool Apart>
+template <class T, bool Apart, bool Fp8>
 __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
                                    Attended<kOwnLatents>& attended) {
   constexpr int kStages = LatentShared<Apart>::kStages;
@@ -84,7 +92,7 @@ __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
   const int first_key = keys.begin / kChunkKeys * kChunkKeys;
 #pragma unroll
   for (int stage = 0; stage < kStages - 1; ++stage)
-    fetch_latents(block, kv_rank, keys, first_key + stage * kChunkKeys, ring[stage]);
+    fetch_latents<Fp8>(block, kv_rank, keys, first_key + stage * kChunkKeys, ring[stage]);
 
   unsigned queries[kOwnVectors][2];
 #pragma unroll
@@ -99,9 +107,10 @@ __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
 
   for (int first = first_key, turn = 0; first < keys.end; first += kChunkKeys, ++turn) {
     await_copies<kStages - 2>();
+    if constexpr (Fp8) widen_latents<T>(ring[turn % kStages]);
     __syncwarp();
-    fetch_latents(block, kv_rank, keys, first + (kStages - 1) * kChunkKeys,
-                  ring[(turn + kStages - 1) % kStages]);
+    fetch_latents<Fp8>(block, kv_rank, keys, first + (kStages - 1) * kChunkKeys,
+                       ring[(turn + kStages - 1) % kStages]);
     const uint4* chunk = ring[turn % kStages][0];
     const uint4* values = ring[turn % kStages][Apart ? 1 : 0];
 
@@ -142,14 +151,14 @@ __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
 
 // The output may be the queries: a warp writes only columns that it alone read, and the splits' join comes
 // after all of them have.
-template <class T, bool Apart>
+template <class T, bool Apart, bool Fp8>
 __global__ void __launch_bounds__(kAttentionThreads, 3)
     attend_latent_split(const __grid_constant__ AttentionCall call, int kv_rank) {
   const int kv_heads = Apart ? call.kv.kv_heads : 1, index = blockIdx.x / kv_heads;
   if (index >= *call.unit_count) return;
   const AttentionBlock block = {call, call.units[index], static_cast<int>(blockIdx.x % kv_heads)};
   Attended<kOwnLatents> attended;
-  attend_own_columns<T, Apart>(block, kv_rank, attended);
+  attend_own_columns<T, Apart, Fp8>(block, kv_rank, attended);
 
   const int lane = threadIdx.x % kWarpSize;
   const bool whole = block.unit.splits == 1;
@@ -183,7 +192,11 @@ void launch_splits(const Queue& queue, const AttentionCall& call, int kv_rank, i
                      .threads = kAttentionThreads,
                      .shared_bytes = sizeof(LatentShared<Apart>),
                      .carve_out = 100};
-  with_type(queue, [&]<class T>(T) { launch(queue, attend_latent_split<T, Apart>, grid, call, kv_rank); });
+  with_type(queue, [&]<class T>(T) {
+    with_kv_type(call.kv, [&]<bool Fp8>(std::bool_constant<Fp8>) {
+      launch(queue, attend_latent_split<T, Apart, Fp8>, grid, call, kv_rank);
+    });
+  });
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ __device__ void join_warps(const AttentionBlock& block, const Attended<Dim>& att
   }
 }
 
-template <class T, int Dim>
+template <class T, int Dim, bool Fp8>
 __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 4 : 2)
     attend_split(const __grid_constant__ AttentionCall call) {
   uint4* ring = dynamic_shared();
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 4 : 2)
 
   const KeyRange keys = keys_of_split(block);
   Attended<Dim> attended;
-  attend<T, Dim, 1>(block, 0, keys.begin, keys.end, ring, attended);
+  attend<T, Dim, Fp8, 1>(block, 0, keys.begin, keys.end, ring, attended);
 
   join_warps<T>(block, attended, reinterpret_cast<float*>(ring));
   if (block.unit.splits > 1 && arrives_last(block)) join_splits<T>(block, call.kv.head_dim);
@@ -62,13 +62,13 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 4 : 2)
 }  // namespace
 
 void attend_narrow(const Queue& queue, const AttentionCall& call, int max_units) {
-  with_type_and_dim(queue, call.kv.head_dim, [&]<class T, int Dim>(T, std::integral_constant<int, Dim>) {
+  with_attention_form(queue, call.kv, [&]<class T, int Dim, bool Fp8>(AttentionForm<T, Dim, Fp8>) {
     const Grid grid = {.blocks = dim3(max_units * call.kv.kv_heads),
                        .threads = kAttentionThreads,
                        .shared_bytes = ring_bytes(Dim),
                        .start = Start::kEarly,
                        .carve_out = 100};
-    launch(queue, attend_split<T, Dim>, grid, call);
+    launch(queue, attend_split<T, Dim, Fp8>, grid, call);
   });
 }
 

@@ -4,7 +4,7 @@
 namespace lorafleet::kernels::cuda {
 namespace {
 
-template <class T, int Dim>
+template <class T, int Dim, bool Fp8>
 __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
     attend_queries(const __grid_constant__ AttentionCall call) {
   uint4* ring = dynamic_shared();
@@ -12,8 +12,8 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
                                 static_cast<int>(blockIdx.x % call.kv.kv_heads)};
   const int first_query = threadIdx.x / kWarpSize * 16, lane = threadIdx.x % kWarpSize;
   Attended<Dim> attended;
-  attend<T, Dim, kAttentionWarps>(block, first_query, block.first_key_of(block.position_of(0)),
-                                  block.position_of(kWideQueries - 1) + 1, ring, attended);
+  attend<T, Dim, Fp8, kAttentionWarps>(block, first_query, block.first_key_of(block.position_of(0)),
+                                       block.position_of(kWideQueries - 1) + 1, ring, attended);
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     const int query = first_query + lane / 4 + 8 * h;
@@ -31,12 +31,12 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
 }  // namespace
 
 void attend_wide(const Queue& queue, const AttentionCall& call, int units) {
-  with_type_and_dim(queue, call.kv.head_dim, [&]<class T, int Dim>(T, std::integral_constant<int, Dim>) {
+  with_attention_form(queue, call.kv, [&]<class T, int Dim, bool Fp8>(AttentionForm<T, Dim, Fp8>) {
     const Grid grid = {.blocks = dim3(units * call.kv.kv_heads),
                        .threads = kAttentionThreads,
                        .shared_bytes = ring_bytes(Dim),
                        .start = Start::kEarly};
-    launch(queue, attend_queries<T, Dim>, grid, call);
+    launch(queue, attend_queries<T, Dim, Fp8>, grid, call);
   });
 }
 

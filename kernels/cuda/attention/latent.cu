@@ -2,6 +2,7 @@
 //
 // With an adapter, kv_up is gain ⊙ W + Σ strength × scale × B A, whose B has the gain already. The shift of a
 // key adds the same to all of a query's scores, so it is left out.
+#include "kernels/cuda/attention/kv_pages.cuh"
 #include "kernels/cuda/attention/latent.h"
 #include "kernels/cuda/linear/epilogue.cuh"
 #include "kernels/cuda/lora/row_loras.cuh"
@@ -23,10 +24,10 @@ __device__ float rotated(const LatentShape& shape, const RopeView& rope, int row
   return value_at(index) * turns[0] + value_at(partner) * turns[rope.head_dim];
 }
 
-// Columns [first_col, first_col + cols) of the row, normed.
-template <class T>
+// Columns [first_col, first_col + cols) of the row, normed. `store` takes eight, and their column.
+template <class T, class Store>
 __device__ void store_normed(const ResultRow<T>& from, int first_col, int cols, const RowExtras& extras,
-                             int site, const float* weight, float epsilon, uint16_t* to) {
+                             int site, const float* weight, float epsilon, Store store) {
   __shared__ float warp_sums[kThreads / kWarpSize];
   float squares = 0;
   for (int col = 8 * threadIdx.x; col < cols; col += 8 * kThreads) {
@@ -40,7 +41,7 @@ __device__ void store_normed(const ResultRow<T>& from, int first_col, int cols, 
     const Floats weights = load_floats(extras.norm_weight(site, weight, col));
 #pragma unroll
     for (int i = 0; i < 8; ++i) values.at[i] *= scale * weights.at[i];
-    eight_at(to, 0, 0, col) = pack<T>(values);
+    store(values, col);
   }
 }
 
@@ -58,7 +59,9 @@ __global__ void __launch_bounds__(kThreads)
   const RowExtras extras = own.extras.rows != nullptr ? own.extras.of(row) : RowExtras();
   if (blockIdx.y == 1) {
     return store_normed(from, 0, shape.query_rank, extras, own.query_site, args.query_norm, args.epsilon,
-                        args.query_latent + static_cast<int64_t>(row) * shape.query_rank);
+                        [&](const Floats& values, int col) {
+                          eight_at(args.query_latent, row, shape.query_rank, col) = pack<T>(values);
+                        });
   }
 
   __shared__ float rotary[kMaxLatentRotaryDim];
@@ -71,14 +74,19 @@ __global__ void __launch_bounds__(kThreads)
   const KvView& kv = args.kv;
   const int page =
       slots.pages[static_cast<int64_t>(place.slot) * slots.max_pages + (place.position >> kv.page_shift)];
-  uint16_t* cached =
-      kv.layer + page * kv.page_elements + (place.position & ((1 << kv.page_shift) - 1)) * kv.head_dim;
-  if (threadIdx.x < shape.rotary_dim) {
-    const float value = rotated(shape, args.rope, row, threadIdx.x, [&](int i) { return rotary[i]; });
-    cached[shape.kv_rank + threadIdx.x] = static_cast<uint16_t>(pack_pair<T>(value, 0));
+  const auto store = [&, cached = kv_index(kv, page, 0, place.position)](const Floats& values, int col) {
+    store_in_kv<T>(kv, cached + col, values);
+  };
+  if (8 * threadIdx.x < shape.rotary_dim) {
+    Floats values;
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      values.at[i] =
+          rotated(shape, args.rope, row, 8 * threadIdx.x + i, [&](int index) { return rotary[index]; });
+    store(values, shape.kv_rank + 8 * threadIdx.x);
   }
   store_normed(from, shape.query_rank, shape.kv_rank, extras, own.key_site, args.kv_norm, args.epsilon,
-               cached);
+               store);
 }
 
 // A thread takes eight elements of a row's queries. The grid is (rows, elements).

@@ -75,6 +75,12 @@ __device__ inline void copy_async(uint4* to, const uint4* from, bool live = true
                : "memory");
 }
 
+__device__ inline void copy_async(uint2* to, const uint2* from, bool live) {
+  asm volatile("cp.async.ca.shared.global [%0],[%1],8,%2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(live ? 8 : 0)
+               : "memory");
+}
+
 __device__ inline void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for this thread's groups of copies, but for the newest `Pending`.

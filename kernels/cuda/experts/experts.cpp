@@ -72,7 +72,8 @@ void Experts::run_linear(const StepView& step, const Matrix& weight, const Exper
                  .rows = (used + (pair_count - used) / rows) * rows,
                  .sorted = {units_.data(), unit_count_.data(), pairs_.data(), linear.pairs_per_row},
                  .parts = linear.modules,
-                 .in = linear.in,
+                 .in = products_.input_for(step.queue, weight, linear.in, pair_count / linear.pairs_per_row,
+                                           linear.in_cols),
                  .in_stride = linear.in_cols,
                  .out = linear.y,
                  .out_stride = linear.modules * linear.outs});

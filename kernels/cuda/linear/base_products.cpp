@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernels/cuda/linear/rounded_rows.h"
 
 namespace lorafleet::kernels::cuda {
 namespace {
@@ -16,19 +17,38 @@ constexpr int kMostPackedRows = 64;
 constexpr int kStretchUnit = 128;
 constexpr int kMostStretchOuts = 1 << 16;
 
+int widest_input(const model::ModelSpec& spec) {
+  int widest = 0;
+  for (const model::Linear linear : linears_of(spec))
+    widest = std::max(widest, shape_of(spec, modules_of(spec, linear).front()).in);
+  return widest;
+}
+
 // 64 MiB at 8,192 rows, or else 1,024 rows of the matrix with the most inputs.
 size_t scratch_elements_of(const BackendSetup& setup) {
-  int widest = 0;
-  for (const model::Linear linear : linears_of(setup.spec))
-    widest = std::max(widest, shape_of(setup.spec, modules_of(setup.spec, linear).front()).in);
   return std::max(size_t{4096} * std::min(setup.limits.max_rows, 8192),
-                  size_t{1024} * (widest + kPackedCols));
+                  size_t{1024} * (widest_input(setup.spec) + kPackedCols));
+}
+
+size_t rounded_elements_of(const BackendSetup& setup) {
+  const model::Experts& experts = setup.spec.experts;
+  const size_t per_row = std::max(padded(widest_input(setup.spec)), experts.active * experts.intermediate);
+  return setup.quantize_activations ? per_row * setup.limits.max_rows : 0;
 }
 
 }  // namespace
 
 BaseProducts::BaseProducts(const BackendSetup& setup)
-    : gemm_(setup.pages.dtype), scratch_elements_(scratch_elements_of(setup)) {}
+    : gemm_(setup.pages.dtype),
+      scratch_elements_(scratch_elements_of(setup)),
+      rounded_(rounded_elements_of(setup)) {}
+
+const uint16_t* BaseProducts::input_for(const Queue& queue, const Matrix& weight, const uint16_t* in,
+                                        int rows, int cols) const {
+  if (weight.input_coding == Coding::kFloat) return in;
+  round_rows(queue, weight.input_coding, in, rows, cols, rounded_.data());
+  return rounded_.data();
+}
 
 void BaseProducts::admit(const PackedMatrix& matrix, int parts_per_row) {
   if (static_cast<size_t>(UnitRows::kMany) * parts_per_row * matrix.ordered_cols > scratch_elements_) {
@@ -51,6 +71,7 @@ void BaseProducts::run(const Queue& queue, const GemmShape& shape, const uint16_
   invariant(packed.parts.back().first_out + packed.parts.back().rows == shape.out_cols &&
                 packed.in_cols == shape.in_cols,
             "a matrix has its linear layer's shape");
+  in = input_for(queue, weight, in, shape.rows, shape.in_cols);
   if (shape.rows <= kMostPackedRows) {
     return run(
         queue, packed,

@@ -1,6 +1,7 @@
 // The epilogues that need no sum over a whole row: the KV write, the activation and the logits.
 #include <bit>
 
+#include "kernels/cuda/attention/kv_pages.cuh"
 #include "kernels/cuda/linear/epilogue.cuh"
 
 namespace lorafleet::kernels::cuda {
@@ -93,8 +94,7 @@ __global__ void __launch_bounds__(kThreads)
   if (head < kv.heads) {
     eight_at(args.queries, row, kv.heads * kv.head_dim, head * kv.head_dim + first) = pack<T>(values);
   } else {
-    const int token = ((head - kv.heads) << kv.page_shift) + (place.position & ((1 << kv.page_shift) - 1));
-    eight_at(kv.layer + page * kv.page_elements, token, kv.head_dim, first) = pack<T>(values);
+    store_in_kv<T>(kv, kv_index(kv, page, head - kv.heads, place.position) + first, values);
   }
 }
 

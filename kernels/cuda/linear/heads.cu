@@ -1,4 +1,5 @@
 // A warp takes one head through shared memory.
+#include "kernels/cuda/attention/kv_pages.cuh"
 #include "kernels/cuda/linear/epilogue.cuh"
 #include "kernels/cuda/linear/heads.h"
 
@@ -88,16 +89,16 @@ __global__ void __launch_bounds__(kThreads)
   });
   __syncwarp();
 
-  uint16_t* to = args.queries + (static_cast<int64_t>(row) * kv.heads + head) * kv.head_dim;
-  if (!is_query) {
-    const int page =
-        slots.pages[static_cast<int64_t>(place.slot) * slots.max_pages + (place.position >> kv.page_shift)];
-    const int token = ((head - kv.heads) << kv.page_shift) + (place.position & ((1 << kv.page_shift) - 1));
-    to = kv.layer + page * kv.page_elements + static_cast<int64_t>(token) * kv.head_dim;
-  }
+  const int page =
+      slots.pages[static_cast<int64_t>(place.slot) * slots.max_pages + (place.position >> kv.page_shift)];
   for_own([&](int first) {
-    eight_at(to, 0, 0, first) =
-        pack<T>(rotated(elements, is_value ? RopeView{} : args.rope, traits.interleaved, row, first));
+    const Floats values =
+        rotated(elements, is_value ? RopeView{} : args.rope, traits.interleaved, row, first);
+    if (is_query) {
+      eight_at(args.queries, row * kv.heads + head, kv.head_dim, first) = pack<T>(values);
+    } else {
+      store_in_kv<T>(kv, kv_index(kv, page, head - kv.heads, place.position) + first, values);
+    }
   });
 }
 

@@ -42,11 +42,10 @@ Sampler::Sampler(const BackendSetup& setup, const Queue& queue)
     : queue_(queue),
       vocab_(setup.spec.vocab),
       cols_(padded(setup.max_vocab())),
-      max_draws_(std::min(setup.limits.max_logit_rows, setup.limits.max_slots)),
       mask_stride_((setup.max_vocab() + 31) / 32),
       rows_(setup.limits.max_logit_rows),
-      adjusted_(static_cast<size_t>(max_draws_) * cols_),
-      masks_(static_cast<size_t>(max_draws_) * mask_stride_),
+      adjusted_(rows_.size() * cols_),
+      masks_(rows_.size() * mask_stride_),
       results_(rows_.size()) {
   for (int i = 0; i < kMailboxes; ++i) add_mailbox();
 }
@@ -55,12 +54,8 @@ void Sampler::stage(const Batch& batch, Upload& upload) {
   std::vector<SampleRow> rows;
   rows.reserve(batch.logit_rows.size());
   const std::vector<int> vocabs = logit_vocabs(batch, vocab_);
-  int draws = 0;
-  for (const LogitRow& row : batch.logit_rows) {
-    rows.push_back({row.row, row.slot, row.position + 1, row.use == LogitUse::kSample ? draws++ : -1,
-                    vocabs[rows.size()]});
-  }
-  invariant(draws <= max_draws_, "a step draws at most one token a slot");
+  for (const LogitRow& row : batch.logit_rows)
+    rows.push_back({row.row, row.slot, row.position + 1, row.use, vocabs[rows.size()]});
   upload.add(rows_, rows);
   row_count_ = static_cast<int>(rows.size());
   result_count_ = 0;
@@ -74,9 +69,9 @@ void Sampler::send_masks() {
   const std::vector<TokenMask> masks = batch_->masks();
   for (size_t i = 0; i < staged_rows_.size(); ++i) {
     SampleRow& row = staged_rows_[i];
-    if (row.draw < 0) continue;
+    if (row.use == LogitUse::kScore) continue;
     row.mask_words = std::min(static_cast<int>(masks[i].size()), mask_stride_);
-    upload_->add(masks_.data() + static_cast<size_t>(row.draw) * mask_stride_,
+    upload_->add(masks_.data() + i * mask_stride_,
                  std::vector(masks[i].begin(), masks[i].begin() + row.mask_words));
   }
   upload_->add(rows_, staged_rows_);

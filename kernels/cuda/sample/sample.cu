@@ -117,7 +117,7 @@ __device__ Logits adjust(const SampleCall& call, const SampleRow& row, const Slo
   const bool bars_tokens = settings.allowed_tokens > 0 || settings.barred_tokens > 0;
   if (settings.biases == 0 && !bars_stops && !penalizes && !bars_tokens) return logits;
 
-  float* adjusted = call.adjusted + static_cast<int64_t>(row.draw) * call.cols;
+  float* adjusted = call.adjusted + static_cast<int64_t>(blockIdx.x) * call.cols;
   int* seen = reinterpret_cast<int*>(adjusted);
   for (Token token = threadIdx.x; token < logits.vocab; token += kThreads) seen[token] = 0;
   __syncthreads();
@@ -155,8 +155,8 @@ __device__ Logits adjust(const SampleCall& call, const SampleRow& row, const Slo
 // What the mask allows stays above what it bars, even a stop token that min_tokens holds back.
 __device__ Logits apply_mask(const SampleCall& call, const SampleRow& row, const Logits& logits) {
   if (row.mask_words == 0) return logits;
-  const uint32_t* mask = call.masks + static_cast<int64_t>(row.draw) * call.mask_stride;
-  float* masked = call.adjusted + static_cast<int64_t>(row.draw) * call.cols;
+  const uint32_t* mask = call.masks + static_cast<int64_t>(blockIdx.x) * call.mask_stride;
+  float* masked = call.adjusted + static_cast<int64_t>(blockIdx.x) * call.cols;
   for (Token token = threadIdx.x; token < logits.vocab; token += kThreads) {
     const bool allowed = token / 32 < row.mask_words && (mask[token / 32] >> token % 32 & 1) != 0;
     masked[token] = allowed ? fmaxf(logits.values[token], -FLT_MAX) : -INFINITY;
@@ -350,14 +350,14 @@ __global__ void __launch_bounds__(kThreads) sample_row(const __grid_constant__ S
   const Survey own = survey_own(logits);
   if (__syncthreads_and(own.finite) == 0) {
     if (threadIdx.x != 0) return;
-    if (row.draw >= 0) *held() = 0;
+    if (row.use == LogitUse::kSample) *held() = 0;
     begin_result(call.results[blockIdx.x], model::kNoToken, 0);
     return;
   }
   Shape shape;
   Token token = 0;
   int rank = 0;
-  if (row.draw < 0) {
+  if (row.use == LogitUse::kScore) {
     token = *held();
     if (settings.top_logprobs >= 0) rank = rank_of(logits, token);
   } else {
@@ -365,7 +365,7 @@ __global__ void __launch_bounds__(kThreads) sample_row(const __grid_constant__ S
     logits = apply_mask(call, row, adjust(call, row, settings, logits));
     const TokenValue best = best_of_block(logits.values == before ? own.best : survey_own(logits).best);
     token = draw(settings, row.position, logits, best, shape);
-    if (threadIdx.x == 0) *held() = token;
+    if (threadIdx.x == 0 && row.use == LogitUse::kSample) *held() = token;
     if (settings.processed_logprobs == 0) {
       logits = unadjusted();
       shape = {};

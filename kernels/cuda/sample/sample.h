@@ -16,7 +16,7 @@ struct SampleRow {
   int row = 0;
   int slot = 0;
   int position = 0;  // Of the token to draw or score.
-  int draw = 0;      // Which of the step's draws this is; -1 to score.
+  LogitUse use = LogitUse::kSample;
   int vocab = 0;
   int mask_words = 0;  // 0 if it has no mask.
 };
@@ -33,10 +33,10 @@ struct SampleCall {
   SlotsView slots;
   const SampleRow* rows = nullptr;
   const float* logits = nullptr;  // [rows, cols]
-  float* adjusted = nullptr;      // [draws, cols]: scratch space.
+  float* adjusted = nullptr;      // [rows, cols]: scratch space.
   int cols = 0;
   SampleResult* results = nullptr;
-  const uint32_t* masks = nullptr;  // [draws, mask_stride]
+  const uint32_t* masks = nullptr;  // [rows, mask_stride]
   int mask_stride = 0;
 };
 
@@ -70,7 +70,6 @@ class Sampler {
   Queue queue_;
   int vocab_;  // The base's.
   int cols_;
-  int max_draws_;
   int mask_stride_;
   DeviceArray<SampleRow> rows_;
   DeviceArray<float> adjusted_;

@@ -91,8 +91,10 @@ inline uint4* dynamic_shared() { return static_cast<uint4*>(emulator::dynamic_sh
 inline uint4 load_fragments(const uint4* row) { return emulator::LoadMatrices<false>::from(row); }
 inline uint4 load_fragments_transposed(const uint4* row) { return emulator::LoadMatrices<true>::from(row); }
 
-inline void copy_async(uint4* to, const uint4* from, bool live = true) {
-  emulator::start_copy(to, live ? from : nullptr);
+template <class Vector>
+void copy_async(Vector* to, const Vector* from, bool live = true) {
+  if (live && reinterpret_cast<uintptr_t>(from) % sizeof(Vector) != 0) __builtin_trap();
+  emulator::start_copy(to, live ? from : nullptr, sizeof(Vector));
 }
 
 using emulator::end_copy_group;

@@ -1,0 +1,99 @@
+"""An oracle that rounds as --quantize-activations and --kv-cache-dtype fp8 do."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from tests.harness.checkpoints import random_prompt
+from tests.harness.oracle import Oracle, Stack
+from tests.harness.quantized import LINEAR
+
+# In float32, the server and transformers differ by less than this part of a row's largest number.
+DOUBT = 1e-6
+
+
+def to_fp8(values: torch.Tensor) -> torch.Tensor:
+    return values.clamp(-448, 448).to(torch.float8_e4m3fn).float()
+
+
+class RoundingOracle(Oracle):
+    """`inputs` is "int8", "fp8" or None."""
+
+    def __init__(self, checkpoint: Path, *, inputs: str | None = None, kv: bool = False) -> None:
+        super().__init__(checkpoint)
+        self._inputs = inputs
+        self._kv = kv
+        self._prepared: set[int] = set()
+        self._near_tie = False
+
+    def model(self, stack: Stack, dtype: str = "float32") -> Any:
+        model = super().model(stack, dtype)
+        if id(model) not in self._prepared:
+            self._prepared.add(id(model))
+            if self._inputs:
+                self._round_inputs(model)
+            if self._kv:
+                self._round_kv(model)
+        return model
+
+    def decisive_prompt(self, length: int, stack: Stack) -> list[int]:
+        """One in which no number lies so near a tie that a right server might round it the other way."""
+        for seed in range(1000):
+            self._near_tie = False
+            self.score(random_prompt(length, seed), [], stack, "float32")
+            if not self._near_tie:
+                return random_prompt(length, seed)
+        raise AssertionError("every prompt has a near-tie")
+
+    def _rounded(
+        self, values: torch.Tensor, rounding: Callable[[torch.Tensor], torch.Tensor]
+    ) -> torch.Tensor:
+        doubt = DOUBT * values.abs().amax(-1, keepdim=True)
+        jumps = rounding(values + doubt) - rounding(values - doubt)
+        self._near_tie |= bool((jumps > 1000 * doubt).any())
+        return rounding(values)
+
+    def _round_rows(self, rows: torch.Tensor) -> torch.Tensor:
+        largest, rounding = (448, to_fp8) if self._inputs == "fp8" else (127, torch.round)
+        scales = rows.float().abs().amax(-1, keepdim=True) / largest
+        return (self._rounded(rows.float() / scales, rounding) * scales).to(rows.dtype)
+
+    def _round_inputs(self, model: Any) -> None:
+        for path, module in model.named_modules():
+            if isinstance(module, torch.nn.Linear) and LINEAR.fullmatch(path.removesuffix(".base_layer")):
+                module.register_forward_pre_hook(lambda _, inputs: self._round_rows(inputs[0]))
+            elif path.endswith(".experts"):
+                module.forward = lambda *inputs, experts=module: self._run_experts(experts, *inputs)
+
+    def _run_experts(self, experts: Any, rows: Any, choices: Any, weights: Any) -> Any:
+        gate, up = torch.einsum("reoi,ri->reo", experts.gate_up_proj[choices], self._round_rows(rows)).chunk(
+            2, -1
+        )
+        inner = self._round_rows(experts.act_fn(gate) * up)
+        outputs = torch.einsum("reoi,rei->reo", experts.down_proj[choices], inner)
+        return (outputs * weights[..., None]).sum(1).to(rows.dtype)
+
+    def _round_kv(self, model: Any) -> None:
+        def stored(values: torch.Tensor) -> torch.Tensor:
+            return self._rounded(values.float(), to_fp8).to(values.dtype)
+
+        def attend(module: Any, query: Any, key: Any, value: Any, *arguments: Any, **options: Any) -> Any:
+            # Latent attention stores its latent, and only the rotated part of a key.
+            plain = getattr(module, "qk_nope_head_dim", 0)
+            key = torch.cat([key[..., :plain], stored(key[..., plain:])], -1)
+            return sdpa_attention_forward(
+                module, query, key, value if plain else stored(value), *arguments, **options
+            )
+
+        name = f"rounding{id(self)}"
+        AttentionInterface.register(name, attend)
+        AttentionMaskInterface.register(name, sdpa_mask)
+        model.set_attn_implementation(name)
+        for path, module in model.named_modules():
+            if path.endswith("kv_a_layernorm"):
+                module.register_forward_hook(lambda _module, _inputs, latent: stored(latent))
