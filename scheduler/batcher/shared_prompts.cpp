@@ -36,9 +36,10 @@ void SharedPrompts::on_computed(Admission& admission, int positions, Pool& pool)
   }
   const Request& request = admission.request;
   if (!admission.computes_for_others || positions < request.submit.prompt_length) return;
+  const auto prompt = std::span(request.submit.tokens).first(request.submit.prompt_length);
   for (int group = 0; group < std::ssize(reservation.tables); ++group) {
     const PageTable& table = reservation.tables[group];
-    pool.publish_prefix(admission.keys.of_last_page(group, request.submit.tokens),
+    pool.publish_prefix(admission.keys.of_last_page(group, prompt),
                         table.pages[last_page_of(request) - table.first]);
   }
   on_left(admission);
