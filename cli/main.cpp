@@ -39,6 +39,9 @@ Usage:
   lorafleet adapter   check | add | list | activate | remove          checks adapters, and keeps a server's catalog
   lorafleet adapter   compare | rollback | note | log                 judges versions, and shows who changed what
   lorafleet adapter   merge | unmerge                                 folds adapters into a checkpoint or a replica
+  lorafleet adapter   download NAME DIR                               fetches a version's files
+  lorafleet train     NAME FILE                                       trains an adapter on a server's workers
+  lorafleet training  list | show | cancel                            follows or stops such jobs
   lorafleet chat      [PROMPT] [--model NAME]                         asks a server's base, an adapter or a stack
   lorafleet batch     submit | run | list | show | cancel | results   runs files of requests as jobs
   lorafleet status                                                    lists a server's replicas

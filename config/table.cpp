@@ -415,7 +415,12 @@ std::string_view command_name(Command command) {
                                  "batch results",
                                  "quarantine list",
                                  "quarantine lift",
-                                 "api-key new"};
+                                 "api-key new",
+                                 "adapter download",
+                                 "train",
+                                 "training list",
+                                 "training show",
+                                 "training cancel"};
   return kNames.at(static_cast<size_t>(command));
 }
 

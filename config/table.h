@@ -44,6 +44,11 @@ enum class Command {
   kQuarantineList,
   kQuarantineLift,
   kNewKey,
+  kDownload,
+  kTrain,
+  kTrainingList,
+  kTrainingShow,
+  kTrainingCancel,
 };
 // Those that run roles. The others have tables of their own.
 inline constexpr std::array kCommands = {Command::kServe, Command::kGateway, Command::kScheduler,

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -148,6 +149,24 @@ std::set<std::string> read_shard_index(std::span<const std::byte> index, WeightP
     if (is_in(part, entry.key())) files.insert(file);
   }
   return files;
+}
+
+std::string safetensors_header(std::span<const TensorEntry> tensors) {
+  constexpr std::array<std::string_view, 3> kTypeNames = {"F32", "BF16", "F16"};
+  std::string header = R"({"__metadata__":{"format":"pt"})";
+  uint64_t offset = 0;
+  for (const TensorEntry& tensor : tensors) {
+    uint64_t bytes = size_of(tensor.dtype);
+    for (const int64_t size : tensor.shape) bytes *= size;
+    header +=
+        fmt::format(R"(,"{}":{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", tensor.name,
+                    kTypeNames.at(static_cast<size_t>(tensor.dtype)), tensor.shape, offset, offset + bytes);
+    offset += bytes;
+  }
+  header += '}';
+  header.resize((header.size() + 7) / 8 * 8, ' ');  // Aligns the data.
+  const uint64_t size = header.size();
+  return std::string(reinterpret_cast<const char*>(&size), sizeof(size)) + header;
 }
 
 }  // namespace lorafleet::model

@@ -30,6 +30,15 @@ struct StoredTensor {
 // In the header's order. Throws InputError unless the tensors fill the file exactly, with no gap or overlap.
 std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file);
 
+struct TensorEntry {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  Shape shape;
+};
+
+// The start of a file in which the data of these tensors follow, in order.
+std::string safetensors_header(std::span<const TensorEntry> tensors);
+
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 

@@ -14,6 +14,7 @@
 #include "gateway/routes/table.h"
 #include "gateway/tenants/keyring.h"
 #include "gateway/tenants/request_log.h"
+#include "gateway/training/tinker.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -151,9 +152,12 @@ void Dispatcher::admit(const http::Request& request, Caller& caller) const {
     require_own_site(request, allowed_hosts_, services_.settings.allowed_origins, services_.is_private);
   const Route* route = find_route(request);
   if (route != nullptr && !route->needs_key) return;
-  // Anthropic's clients send the key in a header of their own.
+  // Anthropic's and Tinker's clients send the key in a header of their own. Tinker's insists on a prefix.
   const std::string_view authorization = request.header("authorization");
-  const std::string_view own_header = request.header("x-api-key");
+  std::string_view own_header = request.header("x-api-key");
+  if (constexpr std::string_view kTinkers = "tml-";
+      request.path.starts_with(kTinkerPrefix) && own_header.starts_with(kTinkers))
+    own_header.remove_prefix(kTinkers.size());
   caller = services_.keys.identify(authorization.empty() && !own_header.empty()
                                        ? "Bearer " + std::string(own_header)
                                        : std::string(authorization));

@@ -8,6 +8,7 @@
 #include "gateway/link/relay_thread.h"
 #include "gateway/link/text_cache.h"
 #include "gateway/tenants/keyring.h"
+#include "gateway/training/sample_futures.h"
 #include "http/server.h"
 
 namespace lorafleet::gateway {
@@ -64,15 +65,21 @@ struct Gateway::State {
   Keyring keys;
   const std::shared_ptr<const ServedModel> model;
   Metrics metrics;
+  SampleFutures samples;  // It outlives the requests that the link holds.
   RelayThread link;
   TextCache texts{model, link};
   const int job_threads = std::clamp<int>(std::thread::hardware_concurrency() / 4, 1, 4);
   FairQueue job_tasks{{.threads = job_threads + 1, .threads_per_owner = job_threads}};
   Services services{
-      settings,  model,
-      metrics,   link,
-      texts,     keys,
-      job_tasks, std::make_shared<ByteBudget>(kReplyBytesPerTenant, "replies that are unfinished or unread")};
+      settings,
+      model,
+      metrics,
+      link,
+      texts,
+      keys,
+      job_tasks,
+      samples,
+      std::make_shared<ByteBudget>(kReplyBytesPerTenant, "replies that are unfinished or unread")};
   JobRunner job_runner{services};
   Dispatcher front;
   http::Server server;

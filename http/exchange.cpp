@@ -1,5 +1,6 @@
 // Frames responses and streams as HTTP/1.1.
 #include "http/exchange.h"
+#include <charconv>
 
 #include <fmt/format.h>
 
@@ -110,6 +111,12 @@ std::string Exchange::frame(std::string_view piece) const {
   // An empty chunk would end the stream.
   if (piece.empty() || framing_.head_only) return {};
   return framing_.chunks ? fmt::format("{:x}\r\n{}\r\n", piece.size(), piece) : std::string(piece);
+}
+
+std::pair<int, std::string_view> parse_own_response(std::string_view bytes) {
+  int status = 0;
+  std::from_chars(bytes.begin() + bytes.find(' ') + 1, bytes.end(), status);
+  return {status, bytes.substr(bytes.find("\r\n\r\n") + 4)};
 }
 
 }  // namespace lorafleet::http

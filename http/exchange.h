@@ -67,4 +67,7 @@ class Exchange {
 // A whole response as it goes on the wire.
 std::string serialize(const Response& response, Framing framing);
 
+// The status and the body of what serialize() wrote.
+std::pair<int, std::string_view> parse_own_response(std::string_view bytes);
+
 }  // namespace lorafleet::http

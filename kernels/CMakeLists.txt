@@ -13,6 +13,10 @@ unite(lorafleet_kernels_host)
 target_compile_definitions(lorafleet_kernels_host PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
+# Its loops are plain C++, for the compiler to vectorize.
+set_source_files_properties(cpu/training/works.cpp PROPERTIES
+  COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno;-fno-trapping-math")
+
 add_library(lorafleet_kernels STATIC $<TARGET_OBJECTS:lorafleet_kernels_host>)
 target_include_directories(lorafleet_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(lorafleet_kernels PUBLIC lorafleet_adapter PRIVATE hwy::hwy ${GLOO})

@@ -65,6 +65,8 @@ struct DeviceMemory {
   uint64_t own_bytes = 0;  // What this worker uses of a GPU, which others may share.
 };
 
+class Training;
+
 class PendingStep {
  public:
   virtual ~PendingStep() = default;
@@ -77,10 +79,8 @@ class PendingStep {
 //
 // On several ranks, all run the same batches and operations, each with its slices of the weights. Only rank 0
 // gets the logits and reports tokens; it gives those that it draws to the others.
-class Backend {
+class Backend : public Operations {
  public:
-  virtual ~Backend() = default;
-
   virtual std::string device_name() const = 0;
   // With the back end's scratch space already taken, or counted as taken.
   virtual DeviceMemory memory() const = 0;
@@ -102,7 +102,7 @@ class Backend {
   // Steps run in `steps` only load and record what later ones will need, and their results mean nothing.
   virtual void warm_up(const std::function<void()>& steps) { steps(); }
 
-  // ---- Adapters. One other thread may call these two, and destroy their handles, while steps run.
+  // ---- Adapters. Any thread may call these two, and destroy their handles, while steps run.
   // Throws InputError if a weight overflows the model's type.
   virtual std::unique_ptr<PackedAdapter> pack_adapter(const model::AdapterLayout& layout,
                                                       std::span<const model::LoraMatrices> matrices,
@@ -116,13 +116,6 @@ class Backend {
   virtual void begin_step(const Batch& batch) = 0;
   // Calls `layers`, or replays a recording of it: it must issue the same operations in every step.
   virtual void run_layers(const std::function<void()>& layers) = 0;
-  virtual void embed(const EmbedArgs& args) = 0;
-  virtual void linear(const LinearArgs& args) = 0;
-  virtual void attention(const AttentionArgs& args) = 0;
-  virtual void latent_attention(const LatentAttentionArgs& args) = 0;
-  virtual void delta_net(const DeltaNetArgs& args) = 0;
-  virtual void combine(const CombineArgs& args) = 0;
-  virtual void experts(const ExpertsArgs& args) = 0;
   // Copies the logit rows of `in` to `out`. This, the head and `sample` run outside run_layers, if there are
   // any.
   virtual void select_rows(const Rows& in, Rows& out) = 0;
@@ -130,6 +123,8 @@ class Backend {
   // token 0. Tokens that equal the last one kept by top_k are kept too.
   virtual void sample(Rows& logits) = 0;
   virtual std::unique_ptr<PendingStep> end_step() = 0;
+
+  virtual Training& training() = 0;
 
   // ---- For tests and benchmarks. These wait for the device. Values are row-major, from the first row.
   virtual void write_rows(Rows& rows, std::span<const float> values) = 0;

@@ -7,6 +7,7 @@
 
 #include "adapter/lower/extras.h"
 #include "kernels/columns.h"
+#include "kernels/training/table.h"
 #include "model/cache.h"
 #include "model/spec.h"
 
@@ -149,6 +150,7 @@ struct LinearArgs {
   const Vector* bias = nullptr;  // Or null.
   Epilogue epilogue;
   Rows* out = nullptr;  // Never `in`.
+  Table kept;           // If set, it gets this rank's y. Only in a step of at most kMaxGraphRows.
 };
 
 // Causal attention over each slot's pages. It reads no page that lies wholly before the window.
@@ -178,6 +180,7 @@ struct ExpertMatrix {
   model::Linear linear = {};
   const Matrix* weight = nullptr;
   const Vector* bias = nullptr;  // [experts, modules, out], or null. Only one rank has down's.
+  Table kept;  // If set, it gets the outputs, with their bias: row by row, and choice by choice.
 };
 
 // y = shared + the sum, over the experts that Route chose for the row, of weight × down(activation(gate(in))
@@ -230,6 +233,20 @@ struct DeltaNetArgs {
   const Vector* rates = nullptr;        // [value heads], as is the next.
   const Vector* decay_bias = nullptr;
   Rows* out = nullptr;  // [rows, value heads × value_dim]
+};
+
+// What a model's layers are made of.
+class Operations {
+ public:
+  virtual ~Operations() = default;
+
+  virtual void embed(const EmbedArgs& args) = 0;
+  virtual void linear(const LinearArgs& args) = 0;
+  virtual void attention(const AttentionArgs& args) = 0;
+  virtual void latent_attention(const LatentAttentionArgs& args) = 0;
+  virtual void delta_net(const DeltaNetArgs& args) = 0;
+  virtual void combine(const CombineArgs& args) = 0;
+  virtual void experts(const ExpertsArgs& args) = 0;
 };
 
 }  // namespace lorafleet::kernels

@@ -177,7 +177,7 @@ struct AbandonTransfer {
   transfer @1 :UInt64 $Gen.id("CallId");
 }
 
-# Answered with kChunkBytes of one of an adapter's files, or with fewer at its end.
+# Answered with kChunkBytes of one of an adapter's files, or with fewer at its end. With no name, with their names.
 struct ReadFile {
   call @0 :UInt64 $Gen.id("CallId");
   digest @1 :Text;

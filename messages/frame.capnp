@@ -9,6 +9,7 @@ using Gen = import "/messages/wire/annotations.capnp";
 using Catalog = import "/messages/catalog.capnp";
 using Requests = import "/messages/requests.capnp";
 using Steps = import "/messages/steps.capnp";
+using Training = import "/messages/training.capnp";
 $Cxx.namespace("lorafleet::wire");
 
 struct Message {
@@ -57,6 +58,8 @@ struct Message {
     storageQuotas @41 :Requests.StorageQuotas;
     liftQuarantine @42 :Requests.LiftQuarantine;
     readChanges @43 :Catalog.ReadChanges;
+    trainingWork @44 :Training.TrainingWork;
+    trainingResult @45 :Training.TrainingResult;
   }
 }
 

@@ -120,8 +120,9 @@ struct Upload {
   bytes @1 :Data;
   lines @2 :List(IndexedLine);
   last @3 :Bool;
-  name @4 :Text;  # This and the lifetime count only in the last.
+  name @4 :Text;  # This and the rest count only in the last.
   lifetimeS @5 :Int64;
+  forTraining @6 :Bool;
 }
 
 struct Page {

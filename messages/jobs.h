@@ -8,6 +8,7 @@
 namespace lorafleet::messages::jobs {
 
 inline constexpr std::string_view kInputPurpose = "batch";
+inline constexpr std::string_view kTrainingPurpose = "fine-tune";
 inline constexpr std::string_view kOutputPurpose = "batch_output";
 
 constexpr bool is_final(Status status) {

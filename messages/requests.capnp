@@ -110,7 +110,7 @@ struct DrainReplica {
 
 # A call to a service that has a schema of its own. The answer is in the `bytes` of the reply.
 struct ServiceCall {
-  enum Service { usage @0; jobs @1; }
+  enum Service { usage @0; jobs @1; training @2; }
 
   call @0 :UInt64 $Gen.id("CallId");
   service @1 :Service;
@@ -167,6 +167,7 @@ struct CallReply {
   unchanged @4 :List(Text);  # The names that it left as they were.
   bytes @5 :Data;            # Of a file, a backup or a service's answer.
   leftOut @6 :List(Text);    # What a restored backup lacks, and why.
+  files @7 :List(Text);      # An adapter's.
 }
 
 struct ReplicaStatus {
@@ -224,4 +225,5 @@ struct ClusterStatus {
   desiredReplicas @11 :Int32;
   draftTokens @12 :UInt64;  # Of all replicas since the scheduler started.
   acceptedTokens @13 :UInt64;
+  trainingRuns @14 :Int64;  # Those that have work to do. Only the scaler sees it.
 }

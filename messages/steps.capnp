@@ -34,6 +34,8 @@ struct Register {
   # So many rows take about as long to compute as the weights take to read. At 0 it is sent no drafts.
   cheapRows @14 :Int32;
   kvType @15 :KvType;
+  trainingRows @16 :Int32;           # Of a training step; 0 if it cannot train.
+  workspacePages @17 :List(Int32);  # Entry i serves sequences of up to trainingRows × 2^i positions.
 }
 
 struct SlotOpening {

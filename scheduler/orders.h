@@ -6,6 +6,7 @@
 
 #include "messages/steps.gen.h"
 #include "scheduler/request.h"
+#include "scheduler/training/orders.h"
 
 namespace lorafleet::scheduler {
 
@@ -22,8 +23,11 @@ struct Drain {
   bool undo = false;
 };
 
-using Order =
-    std::variant<Request, Withdraw, Retire, Drain, messages::MergeAdapters, messages::PrefetchAdapter>;
+// It only makes the batcher look at the time.
+struct Wake {};
+
+using Order = std::variant<Request, Withdraw, Retire, Drain, messages::MergeAdapters,
+                           messages::PrefetchAdapter, TrainingOrder, Wake>;
 
 // Something to remember through a restart. An empty value forgets it.
 struct SaveFact {

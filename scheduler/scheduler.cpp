@@ -10,6 +10,7 @@
 #include "scheduler/actors/switchboard.h"
 #include "scheduler/cluster/weights.h"
 #include "scheduler/jobs/service.h"
+#include "scheduler/training/service.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -85,8 +86,9 @@ struct Scheduler::State {
                   .objection_to = [this](const messages::Hello& hello) { return objection_to(hello); }}),
         store(settings, base_model(role, spec)),
         jobs(settings.data_dir, store.room()),
+        training(settings.data_dir, base_model(role, spec), store),
         weights(settle_weights(store, own_digest(model_folder, role), settings.new_base)),
-        switchboard(listener, store, jobs,
+        switchboard(listener, store, jobs, training,
                     open_router(store, stored,
                                 {.vocab = spec.vocab,
                                  .max_model_len = context_length(spec, role.max_model_len),
@@ -118,6 +120,7 @@ struct Scheduler::State {
   messages::Listener listener;
   Store store;
   JobService jobs;  // After the store, which locks the folder.
+  TrainingService training;
   ClusterWeights weights;
   StoredAdapters stored;
   Switchboard switchboard;

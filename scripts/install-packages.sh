@@ -14,7 +14,7 @@ esac
 packages=(
   ca-certificates g++ cmake ninja-build ccache mold pkg-config python3-pip
   "${boost:-libboost-dev}" capnproto cppzmq-dev libarchive-dev libcaf-dev libcapnp-dev libcli11-dev libcurl4-openssl-dev libfmt-dev
-  libgloo-dev libhwy-dev libpcre2-dev libspdlog-dev libsqlite3-dev libsqlitecpp-dev libssl-dev libtomlplusplus-dev
+  libgloo-dev libhwy-dev libpcre2-dev libprotozero-dev libspdlog-dev libsqlite3-dev libsqlitecpp-dev libssl-dev libtomlplusplus-dev
   libutf8proc-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 if [[ ${1:-} == develop ]]; then

@@ -22,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using enum Error::Kind;
 
+constexpr const char* kTrainingRoute = "/v1/fine_tuning/jobs";
 constexpr size_t kPageItems = 100;
 constexpr std::chrono::milliseconds kFirstPoll{50};
 constexpr std::chrono::milliseconds kSlowestPoll{1000};
@@ -60,6 +61,27 @@ std::vector<Item> list_items(auto& connection, std::optional<Page<Item>> (*read_
 
 std::string file_route(const std::string& id) { return route_to("/v1/files", id, "the file's id"); }
 std::string job_route(const std::string& id) { return route_to("/v1/batches", id, "the job's id"); }
+
+std::string training_route(const std::string& id) { return route_to(kTrainingRoute, id, "the job's id"); }
+
+template <class AnyJob>
+AnyJob poll_until_ended(AnyJob job, const std::function<void(const AnyJob&)>& on_poll, const Server& server,
+                        const auto& fetch) {
+  using Clock = std::chrono::steady_clock;
+  const std::chrono::seconds patience(server.timeout_s);
+  Clock::time_point last_answer = Clock::now();
+  for (auto pause = kFirstPoll;; pause = std::min(2 * pause, kSlowestPoll)) {
+    if (on_poll) on_poll(job);
+    if (job.has_ended()) return job;
+    std::this_thread::sleep_for(pause);
+    try {
+      job = fetch(job.id);
+      last_answer = Clock::now();
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::kUnavailable || Clock::now() - last_answer > patience) throw;
+    }
+  }
+}
 
 // Optimizer states and logs stay behind.
 std::vector<UploadFile> content_of(const fs::path& folder) {
@@ -280,20 +302,93 @@ Job Client::cancel_job(const std::string& id) {
 }
 
 Job Client::wait_for_job(Job job, const std::function<void(const Job&)>& on_poll) {
-  using Clock = std::chrono::steady_clock;
-  const std::chrono::seconds patience(connection_->server().timeout_s);
-  Clock::time_point last_answer = Clock::now();
-  for (auto pause = kFirstPoll;; pause = std::min(2 * pause, kSlowestPoll)) {
-    if (on_poll) on_poll(job);
-    if (job.has_ended()) return job;
-    std::this_thread::sleep_for(pause);
+  return poll_until_ended(std::move(job), on_poll, connection_->server(),
+                          [this](const std::string& id) { return this->job(id); });
+}
+
+Training Client::train(const std::string& name, const fs::path& examples, const TrainingOptions& options,
+                       const Progress& progress) {
+  const std::string model = options.from.empty() ? models().at(0) : options.from;
+  const auto upload = [&](const fs::path& file) {
+    FormBody body("fine-tune", file);
+    return connection_
+        ->ask({.method = "POST", .target = "/v1/files", .body = &body, .progress = progress}, read_file_entry)
+        .id;
+  };
+  Training job{.name = name, .training_file_id = upload(examples)};
+  // A job keeps its own copy of the examples.
+  const auto remove_files = [&] {
     try {
-      job = this->job(job.id);
-      last_answer = Clock::now();
-    } catch (const Error& error) {
-      if (error.kind() != Error::Kind::kUnavailable || Clock::now() - last_answer > patience) throw;
+      remove_file(job.training_file_id);
+      if (!job.validation_file_id.empty()) remove_file(job.validation_file_id);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller needs the job, or the first error.
     }
+  };
+  try {
+    if (!options.validation_file.empty()) job.validation_file_id = upload(options.validation_file);
+    JsonBody body(write_training(model, job, options));
+    job = connection_->ask({.method = "POST", .target = kTrainingRoute, .body = &body}, read_training);
+  } catch (const Error&) {
+    remove_files();
+    throw;
   }
+  remove_files();
+  return job;
+}
+
+Training Client::training(const std::string& id) {
+  return connection_->ask({.target = training_route(id)}, read_training);
+}
+
+std::vector<Training> Client::trainings(size_t limit) {
+  return list_items(*connection_, read_trainings, kTrainingRoute, limit);
+}
+
+std::vector<TrainingStep> Client::training_steps(const std::string& id, int64_t after_step) {
+  std::vector<TrainingStep> steps;
+  for (bool more = true; more && (steps.empty() || steps.back().step > after_step + 1);) {
+    std::string target = fmt::format("{}/events?limit={}", training_route(id), kPageItems);
+    if (!steps.empty()) add_parameter(target, "after", std::to_string(steps.back().step));
+    const Page<TrainingStep> page = connection_->ask({.target = target}, read_training_steps);
+    steps.insert(steps.end(), page.items.begin(), page.items.end());
+    more = page.has_more && !page.items.empty();
+  }
+  std::erase_if(steps, [&](const TrainingStep& step) { return step.step <= after_step; });
+  std::ranges::reverse(steps);
+  return steps;
+}
+
+Training Client::cancel_training(const std::string& id) {
+  JsonBody body("{}");
+  return connection_->ask({.method = "POST", .target = training_route(id) + "/cancel", .body = &body},
+                          read_training);
+}
+
+Training Client::wait_for_training(Training job, const std::function<void(const Training&)>& on_poll) {
+  return poll_until_ended(std::move(job), on_poll, connection_->server(),
+                          [this](const std::string& id) { return training(id); });
+}
+
+uint64_t Client::download_adapter(const std::string& id, const fs::path& folder, const Progress& progress) {
+  // The name may mean another version by the time of the next file.
+  const Adapter found = adapter(id);
+  const std::string route =
+      route_to("/v1/downloads", fmt::format("{}@{}", found.name, found.shown.version), "the adapter's name");
+  const std::vector<std::string> names = connection_->ask({.target = route}, read_file_names);
+  std::error_code unmade;  // Writing a file then gives the reason.
+  fs::create_directories(folder, unmade);
+  uint64_t bytes = 0;
+  for (const std::string& name : names) {
+    std::string target = route;
+    add_parameter(target, "file", name);
+    PendingFile pending(folder / fs::path(name).filename());
+    connection_->send({.target = target,
+                       .sink = [&](std::string_view piece) { pending.append(piece); },
+                       .progress = progress});
+    pending.commit();
+    bytes += pending.size();
+  }
+  return bytes;
 }
 
 }  // namespace lorafleet::sdk

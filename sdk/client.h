@@ -12,6 +12,7 @@
 #include "error.h"
 #include "generation.h"
 #include "job.h"
+#include "training.h"
 
 namespace lorafleet::sdk {
 
@@ -95,6 +96,20 @@ class Client {
   // Returns it once it has ended, however it did. It waits for a server that is away for up to timeout_s.
   // `on_poll` sees each state; throwing ends the wait, and leaves the job running.
   Job wait_for_job(Job job, const std::function<void(const Job&)>& on_poll = {});
+
+  // Uploads JSON lines of examples, and starts a job that makes the next version of `name`. The server keeps
+  // no file.
+  Training train(const std::string& name, const std::filesystem::path& examples,
+                 const TrainingOptions& options = {}, const Progress& progress = {});
+  Training training(const std::string& id);
+  std::vector<Training> trainings(size_t limit = SIZE_MAX);                                 // Newest first.
+  std::vector<TrainingStep> training_steps(const std::string& id, int64_t after_step = 0);  // Oldest first.
+  Training cancel_training(const std::string& id);
+  // As wait_for_job.
+  Training wait_for_training(Training job, const std::function<void(const Training&)>& on_poll = {});
+  // Writes the files of NAME or NAME@VERSION into `folder`, which is made if need be. Returns their size.
+  uint64_t download_adapter(const std::string& id, const std::filesystem::path& folder,
+                            const Progress& progress = {});
 
   Usage usage(const UsageQuery& query = {});
   Cluster cluster();

@@ -1,4 +1,4 @@
-// The JSON of OpenAI's /v1/files and /v1/batches.
+// The JSON of OpenAI's /v1/files, /v1/batches and /v1/fine_tuning.
 #include <fstream>
 
 #include "sdk/json.h"
@@ -38,6 +38,29 @@ Job job_from(const Json& json) {
   return job;
 }
 
+Training training_from(const Json& json) {
+  Training job{.id = json.at("id").get<std::string>(),
+               .status = json.at("status").get<std::string>(),
+               .json = text_of(json)};
+  take(json, "suffix", job.name);
+  take(json, "fine_tuned_model", job.version);
+  take(member(json, "error"), "message", job.error);
+  take(json, "training_file", job.training_file_id);
+  take(json, "validation_file", job.validation_file_id);
+  take(json, "created_at", job.created_s);
+  take(json, "step", job.step);
+  take(json, "total_steps", job.total_steps);
+  take(json, "trained_tokens", job.trained_tokens);
+  return job;
+}
+
+TrainingStep step_from(const Json& event) {
+  const Json& metrics = event.at("data");
+  TrainingStep step = {metrics.at("step"), metrics.at("train_loss")};
+  if (metrics.contains("full_valid_loss")) step.validation_loss = metrics.at("full_valid_loss");
+  return step;
+}
+
 template <class Item, Item (*ItemFrom)(const Json&)>
 std::optional<Page<Item>> read_page(std::string_view body) {
   return read(body, [](const Json& json) {
@@ -55,6 +78,39 @@ std::optional<Job> read_job(std::string_view body) { return read(body, job_from)
 
 std::optional<Page<File>> read_files(std::string_view body) { return read_page<File, file_from>(body); }
 std::optional<Page<Job>> read_jobs(std::string_view body) { return read_page<Job, job_from>(body); }
+
+std::optional<Training> read_training(std::string_view body) { return read(body, training_from); }
+std::optional<Page<Training>> read_trainings(std::string_view body) {
+  return read_page<Training, training_from>(body);
+}
+std::optional<Page<TrainingStep>> read_training_steps(std::string_view body) {
+  return read_page<TrainingStep, step_from>(body);
+}
+
+std::optional<std::vector<std::string>> read_file_names(std::string_view body) {
+  return read(body, [](const Json& json) { return json.at("files").get<std::vector<std::string>>(); });
+}
+
+std::string write_training(const std::string& model, const Training& job, const TrainingOptions& options) {
+  Json settings = Json::object();
+  const auto set = [](Json& object, const char* key, const auto& value) {
+    if (value) object[key] = *value;
+  };
+  set(settings, "rank", options.rank);
+  set(settings, "alpha", options.alpha);
+  set(settings, "n_epochs", options.epochs);
+  set(settings, "batch_size", options.batch_size);
+  set(settings, "learning_rate", options.learning_rate);
+  if (!options.targets.empty()) settings["targets"] = options.targets;
+  Json json = {{"model", model},
+               {"training_file", job.training_file_id},
+               {"suffix", job.name},
+               {"activate", options.activate},
+               {"hyperparameters", settings}};
+  set(json, "seed", options.seed);
+  if (!job.validation_file_id.empty()) json["validation_file"] = job.validation_file_id;
+  return text_of(json);
+}
 
 std::string write_job(const std::string& file_id, const JobOptions& options) {
   Json json = {{"input_file_id", file_id},

@@ -111,6 +111,10 @@ class NodeImpl : public NodeActor::base {
     const Epoch epoch = *epoch_;
     if (auto* step = std::get_if<messages::Step>(&message)) {
       run(epoch, std::move(*step));
+    } else if (auto* work = std::get_if<messages::TrainingWork>(&message)) {
+      context_.ranks.train(std::move(*work), [&context = context_, epoch](messages::TrainingResult result) {
+        context.send(epoch, std::move(result));
+      });
     } else if (const auto* prepare = std::get_if<messages::PrepareConstraint>(&message)) {
       context_.constraints.prepare(*prepare,
                                    [&context = context_, epoch](messages::ConstraintPrepared reply) {

@@ -59,7 +59,8 @@ std::string name_of(const config::WorkerSettings& settings) {
   return fmt::format("{}-{}", host.data(), getpid());
 }
 
-messages::Register registration_of(const Shard& shard, int pages, const config::WorkerSettings& settings) {
+messages::Register registration_of(const Shard& shard, int pages, const Trainer& trainer,
+                                   const config::WorkerSettings& settings) {
   const kernels::StepLimits& limits = shard.setup.limits;
   return {.name = name_of(settings),
           .device = shard.backend->device_name(),
@@ -68,14 +69,16 @@ messages::Register registration_of(const Shard& shard, int pages, const config::
           .page_tokens = shard.setup.pages.page_tokens,
           .max_rows = limits.max_rows,
           .max_logit_rows = limits.max_logit_rows,
-          .max_slots = limits.max_slots,
+          .max_slots = settings.max_running_requests,
           .max_model_len = limits.max_model_len,
           .max_row_groups = limits.max_row_groups,
           .merge = settings.merge,
           .tp = settings.tp,
           .fully_sharded = settings.fully_sharded,
           .cheap_rows = cheap_rows(shard.setup.spec, choose_device(settings.device)),
-          .kv_type = shard.setup.pages.kv_type};
+          .kv_type = shard.setup.pages.kv_type,
+          .training_rows = trainer.step_rows(),
+          .workspace_pages = trainer.workspace_pages()};
 }
 
 }  // namespace
@@ -101,10 +104,11 @@ struct Worker::State {
         constraints(
             [role] { return model::locate_model(role.model, role.revision, model::ModelFiles::kText); },
             supplier, spec.vocab),
-        ranks(shards, milliseconds(settings.step_timeout_ms), shutdown.on_fatal()),
+        ranks(shards, pages, milliseconds(settings.step_timeout_ms), shutdown.on_fatal()),
         merger(shards, base, supplier, ranks),
-        node(std::bind_front(&State::dial, this), registration_of(shards.first(), pages, settings), ranks,
-             loader, merger, constraints, shutdown) {
+        node(std::bind_front(&State::dial, this),
+             registration_of(shards.first(), pages, ranks.first_trainer(), settings), ranks, loader, merger,
+             constraints, shutdown) {
     if (group && !group->leads()) watch_content_link();
     started = true;
   }

@@ -31,19 +31,10 @@ std::vector<Shard> split(Shard tensors, DType dtype, uint64_t shard_bytes) {
 }
 
 std::string header_of(Shard shard, DType dtype) {
-  constexpr std::array<std::string_view, 3> kTypeNames = {"F32", "BF16", "F16"};
-  std::string header = R"({"__metadata__":{"format":"pt"})";
-  uint64_t offset = 0;
-  for (const PlannedTensor& tensor : shard) {
-    header += fmt::format(R"(,"{}":{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", tensor.name,
-                          kTypeNames.at(static_cast<size_t>(tensor.own_dtype.value_or(dtype))), tensor.shape,
-                          offset, offset + tensor.bytes(dtype));
-    offset += tensor.bytes(dtype);
-  }
-  header += '}';
-  header.resize((header.size() + 7) / 8 * 8, ' ');  // Aligns the data.
-  const uint64_t size = header.size();
-  return std::string(reinterpret_cast<const char*>(&size), sizeof(size)) + header;
+  std::vector<TensorEntry> entries;
+  for (const PlannedTensor& tensor : shard)
+    entries.push_back({tensor.name, tensor.own_dtype.value_or(dtype), tensor.shape});
+  return safetensors_header(entries);
 }
 
 // Infinity and NaN have all bits of the exponent set. Adding one to it then carries into the sign.

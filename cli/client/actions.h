@@ -34,6 +34,12 @@ Exit list_quarantine(const Options& options);
 Exit lift_quarantine(const Options& options);
 Exit new_key(const Options& options);
 Exit usage(const Options& options);
+Exit train(const Options& options);
+Exit list_trainings(const Options& options);
+Exit show_training(const Options& options);
+Exit cancel_training(const Options& options);
+Exit download(const Options& options);
+
 Exit submit_job(const Options& options);
 Exit run_job(const Options& options);
 Exit list_jobs(const Options& options);

@@ -55,11 +55,6 @@ Exit verdict_on(const sdk::Job& job) {
   return job.failed == 0 ? Exit::kDone : Exit::kLinesFailed;
 }
 
-std::string time_left(double lines_per_s, int64_t lines) {
-  const auto seconds = static_cast<int64_t>(static_cast<double>(lines) / lines_per_s);
-  return fmt::format("{}:{:02}:{:02} left", seconds / 3600, seconds / 60 % 60, seconds % 60);
-}
-
 sdk::Job follow(sdk::Client& client, const sdk::Job& first) {
   const auto start = std::chrono::steady_clock::now();
   ProgressLine line("Running");

@@ -18,7 +18,8 @@ namespace {
 using enum config::Command;
 
 // The first words of commands that have two.
-constexpr auto kFamilies = std::to_array<std::string_view>({"adapter", "api-key", "batch", "quarantine"});
+constexpr auto kFamilies =
+    std::to_array<std::string_view>({"adapter", "api-key", "batch", "quarantine", "training"});
 
 struct Entry {
   config::Command command;
@@ -72,6 +73,22 @@ constexpr auto kEntries = std::to_array<Entry>({
     {kUnmerge, unmerge,
      "  lorafleet adapter unmerge  --replica ID                            gives it the base's weights again\n",
      "The replica then serves the base and every adapter."},
+    {kDownload, download,
+     "  lorafleet adapter download NAME[@VERSION] DIR                      fetches a version's files\n",
+     "DIR must be new or empty. A trained adapter is a PEFT folder."},
+    {kTrain, train,
+     "  lorafleet train NAME FILE   trains the next version of NAME on a server's workers\n",
+     "Each line of FILE has \"messages\", or a \"prompt\" and a \"completion\", or a \"text\". It learns the assistant's\n"
+     "messages, the completion or the text. Ctrl-C leaves the job running. The exit status is 1 if it does not succeed."},
+    {kTrainingList, list_trainings,
+     "  lorafleet training list               lists the jobs of `lorafleet train`, newest first\n",
+     "Jobs that have ended are listed too."},
+    {kTrainingShow, show_training,
+     "  lorafleet training show   ID [--wait]  gives a job's state\n",
+     "With --wait, the exit status is 1 if it does not succeed."},
+    {kTrainingCancel, cancel_training,
+     "  lorafleet training cancel ID          stops a job\n",
+     "It then makes no version."},
     {kBackup, backup,
      "  lorafleet backup FILE   saves a running server's adapters, jobs and usage as a tar\n",
      "FILE appears, or is replaced, only once it is whole and on the disk. What is damaged is left out, and named."},

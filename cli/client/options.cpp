@@ -7,6 +7,7 @@
 #include <charconv>
 #include <climits>
 #include <cmath>
+#include <ranges>
 
 #include "base/error.h"
 #include "config/adapters.h"
@@ -131,6 +132,30 @@ config::Table job_settings(Options& options) {
   };
 }
 
+config::Table training_settings(Options& options) {
+  sdk::TrainingOptions& training = options.training;
+  const auto add_targets = [&training](const std::string& list) {
+    for (const auto part : std::views::split(list, ','))
+      training.targets.emplace_back(config::trim(std::string_view(part.begin(), part.end())));
+  };
+  return {
+      {"validation", parsed(training.validation_file, ValueKind::kText, "FILE", "", std::identity()),
+       "Examples whose loss is shown after each epoch"},
+      {"from", text(training.from, "ADAPTER"), "Go on from this version, with its rank, alpha and targets"},
+      {"rank", number(training.rank), "The LoRA's rank (16)"},
+      {"alpha", number(training.alpha), "Its scale is alpha over rank (32)"},
+      {"targets",
+       {ValueKind::kList, "LIST", "attention,mlp", add_targets},
+       "attention, mlp, head, or names such as q_proj"},
+      {"epochs", number(training.epochs), "Passes over the examples (3)"},
+      {"batch-size", number(training.batch_size), "Examples for each update (4)"},
+      {"learning-rate", number(training.learning_rate), "The highest rate (0.0004)"},
+      {"seed", number(training.seed), "Repeats the first weights and the order of the examples"},
+      {"output", text(options.output, "DIR"), "A new or empty folder for a copy of the result"},
+      {"detach", toggle(options.detach), "Print the job's id, and do not wait"},
+  };
+}
+
 // `model` and `adapter` mean other things to a server, whose variables and file may be at hand. So a command
 // takes its own from flags alone.
 std::vector<std::string> apply_with_own_model(const config::Table& table, Options& options,
@@ -157,9 +182,10 @@ config::Table make_table(Options& options) {
     }
   };
   add({kCheck, kAdd}, {{"all", text(options.all, "DIR"), "Every adapter's folder and archive below DIR"}});
+  add({kTrain, kAdd}, {{"stage", toggle(options.stage), "Leave the active version as it is"}});
+  add({kTrain}, training_settings(options));
   add({kAdd},
-      {{"stage", toggle(options.stage), "Leave the active version as it is"},
-       {"skip-unchanged", toggle(options.skip_unchanged), "Make no version if the newest has the same files"},
+      {{"skip-unchanged", toggle(options.skip_unchanged), "Make no version if the newest has the same files"},
        {"prefix", text(options.prefix, "TEXT"), "Goes before each name, such as team/"},
        {"keep",
         parsed(options.keep, ValueKind::kNumber, "N", "",
@@ -209,11 +235,15 @@ config::Table make_table(Options& options) {
   add({kBatchResults, kBatchRun},
       {{"errors", text(options.errors, "FILE"), "For the lines that failed; - is standard output"}});
   add({kBatchRun, kBatchSubmit}, job_settings(options));
-  add({kBatchShow, kBatchResults}, {{"wait", toggle(options.wait), "Wait until the job has ended"}});
-  add({kLog, kBatchList}, {{"limit", count(options.limit, 1, INT_MAX), "The most rows to list"}});
+  add({kTrainingShow, kBatchShow, kBatchResults},
+      {{"wait", toggle(options.wait), "Wait until the job has ended"}});
+  add({kTrainingList, kLog, kBatchList},
+      {{"limit", count(options.limit, 1, INT_MAX), "The most rows to list"}});
   sdk::Server& server = options.server;
-  add({kList, kActivate, kRollback, kCompare, kNote, kLog, kRemove, kAdd, kUsage, kBatchSubmit, kBatchRun,
-       kBatchList, kBatchShow, kBatchCancel, kBatchResults, kChat, kQuarantineLift},
+  add({kList,      kActivate,     kRollback,     kCompare,       kNote,           kLog,
+       kRemove,    kAdd,          kUsage,        kBatchSubmit,   kBatchRun,       kBatchList,
+       kBatchShow, kBatchCancel,  kBatchResults, kChat,          kQuarantineLift, kDownload,
+       kTrain,     kTrainingList, kTrainingShow, kTrainingCancel},
       {{"tenant", text(server.tenant, "NAME"), "The tenant that an operator's key acts for"}});
   add({kNewKey}, {{"tenant", text(server.tenant, "NAME"), "Whose key it is; an operator's has none"}});
   add({options.command == kCheck || options.command == kNewKey ? kAdd : options.command},

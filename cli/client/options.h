@@ -79,6 +79,10 @@ struct Options {
   bool wait = false;
   int limit = 20;
 
+  // train, which has `stage` and an `output` too
+  sdk::TrainingOptions training;
+  bool detach = false;
+
   // Throws InputError: "`lorafleet COMMAND` takes WHAT".
   void require(bool holds, std::string_view what) const;
 };

@@ -41,6 +41,11 @@ std::string one_line(std::string_view text) {
 
 std::string format_time(int64_t unix_s) { return fmt::format("{:%F %R}", fmt::gmtime(std::time_t{unix_s})); }
 
+std::string time_left(double items_per_s, int64_t items) {
+  const auto seconds = static_cast<int64_t>(static_cast<double>(items) / items_per_s);
+  return fmt::format("{}:{:02}:{:02} left", seconds / 3600, seconds / 60 % 60, seconds % 60);
+}
+
 std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

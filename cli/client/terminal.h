@@ -28,6 +28,9 @@ void print_output(fmt::format_string<Values...> format, Values&&... values) {
 std::string one_line(std::string_view text);
 // 2026-01-31 12:00, in UTC.
 std::string format_time(int64_t unix_s);
+// "0:02:10 left"
+std::string time_left(double items_per_s, int64_t items);
+
 // "1 adapter", "2 adapters"
 std::string counted(size_t count, std::string_view noun);
 

@@ -45,6 +45,20 @@ void change_catalog(const Services& services, const Call& call, Relay::AdapterCa
   });
 }
 
+std::function<void(std::function<void()>)> resume_among_jobs(const Services& services, std::string tenant,
+                                                             std::shared_ptr<http::Exchange> exchange) {
+  return [&tasks = services.job_tasks, tenant = std::move(tenant),
+          exchange = std::move(exchange)](std::function<void()> task) {
+    tasks.post(tenant, [exchange, task = std::move(task)] {
+      try {
+        if (!exchange->closed()) task();
+      } catch (const std::exception& error) {
+        exchange->reply(ApiError::from(error).response());
+      }
+    });
+  };
+}
+
 Field body_of(const Services& services, const Call& call) {
   return Field::parse_object(call.request.body, services.settings.max_json_depth);
 }

@@ -15,6 +15,7 @@ namespace lorafleet::gateway {
 
 class Keyring;
 class RequestLog;
+class SampleFutures;
 class TextCache;
 
 // What all routes share. It outlives them.
@@ -26,6 +27,7 @@ struct Services {
   TextCache& texts;
   const Keyring& keys;
   FairQueue& job_tasks;  // Reads the files and lines of jobs, so that they delay no other request.
+  SampleFutures& samples;
   std::shared_ptr<ByteBudget> replies;   // Those that are being gathered, or wait for their readers.
   std::atomic<bool> is_private = false;  // The gateway listens on loopback and has no key.
   std::atomic<bool> draining = false;
@@ -57,6 +59,10 @@ struct Route {
 
 inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr size_t kMaxPathBytes = 4096;
+
+// A `resume` for a call that the gateway makes itself.
+std::function<void(std::function<void()>)> resume_among_jobs(const Services& services, std::string tenant,
+                                                             std::shared_ptr<http::Exchange> exchange);
 
 Field body_of(const Services& services, const Call& call);
 // A string that is not empty and has no control characters.

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "base/utf8.h"
 #include "gateway/api/json_text.h"
 #include "gateway/api/query.h"
 
@@ -74,6 +75,26 @@ std::pair<std::string, std::string> split_path(const Call& call, std::string_vie
 void throw_no_route(const Call& call) {
   throw ApiError(404,
                  fmt::format("there is no route {} {}", call.request.method, clipped(call.request.path)));
+}
+
+std::string read_metadata(const Field& metadata) {
+  constexpr size_t kMaxMetadataPairs = 16;
+  constexpr int kMaxKeyCharacters = 64;
+  constexpr int kMaxValueCharacters = 512;
+  if (!metadata.present()) return {};
+  const std::vector<std::string> keys = metadata.keys();
+  if (keys.size() > kMaxMetadataPairs)
+    metadata.refuse(fmt::format("has {} keys, over the limit of {}", keys.size(), kMaxMetadataPairs));
+  std::string pairs;
+  for (const std::string& key : keys) {
+    const Field value = metadata[key];
+    if (count_characters(key) > kMaxKeyCharacters)
+      value.refuse(fmt::format("is a key of over {} characters", kMaxKeyCharacters));
+    if (!value.is_string() || count_characters(*value.text()) > kMaxValueCharacters)
+      value.expected(fmt::format("a string of at most {} characters", kMaxValueCharacters));
+    append_item(pairs, json_string(key) + ":" + json_string(*value.text()));
+  }
+  return "{" + pairs + "}";
 }
 
 jobs::Page page_of(const Call& call, int usual_limit, int max_limit) {

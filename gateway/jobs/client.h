@@ -49,6 +49,8 @@ class JobClient : public std::enable_shared_from_this<JobClient> {
 std::pair<std::string, std::string> split_path(const Call& call, std::string_view prefix);
 [[noreturn]] void throw_no_route(const Call& call);
 
+// A job's `metadata` as JSON; empty if it has none.
+std::string read_metadata(const Field& metadata);
 messages::jobs::Page page_of(const Call& call, int usual_limit, int max_limit);
 
 }  // namespace lorafleet::gateway

@@ -26,28 +26,8 @@ void require_text(std::string_view first_line) {
   }
 }
 
-bool is_blank(std::string_view line) {
-  return without_byte_order_mark(line).find_first_not_of(" \t") == std::string_view::npos;
-}
-
 void replace_first(std::string& text, std::string_view from, std::string_view to) {
   if (const size_t at = text.find(from); at != std::string::npos) text.replace(at, from.size(), to);
-}
-
-// The parser skips a byte-order mark, so files that were joined with theirs work too.
-Field parse_line(std::string_view text, int64_t length, const config::GatewaySettings& settings) {
-  if (std::cmp_greater(length, settings.max_body_bytes)) {
-    throw ApiError(
-        413, fmt::format("the line has {} bytes, over the limit of {}", length, settings.max_body_bytes));
-  }
-  try {
-    return Field::parse_object(text, settings.max_json_depth + 1);
-  } catch (const ApiError& error) {
-    std::string message = error.what();
-    replace_first(message, "the body ", "the line ");
-    replace_first(message, " at line 1, column ", " at column ");
-    throw ApiError(error.status(), message);
-  }
 }
 
 std::string custom_id_of(const Field& line) {
@@ -84,6 +64,26 @@ TokenCounts tokens_in(std::string_view body) {
 }
 
 }  // namespace
+
+bool is_blank(std::string_view line) {
+  return without_byte_order_mark(line).find_first_not_of(" \t") == std::string_view::npos;
+}
+
+// The parser skips a byte-order mark, so files that were joined with theirs work too.
+Field parse_line(std::string_view text, int64_t length, const config::GatewaySettings& settings) {
+  if (std::cmp_greater(length, settings.max_body_bytes)) {
+    throw ApiError(
+        413, fmt::format("the line has {} bytes, over the limit of {}", length, settings.max_body_bytes));
+  }
+  try {
+    return Field::parse_object(text, settings.max_json_depth + 1);
+  } catch (const ApiError& error) {
+    std::string message = error.what();
+    replace_first(message, "the body ", "the line ");
+    replace_first(message, " at line 1, column ", " at column ");
+    throw ApiError(error.status(), message);
+  }
+}
 
 std::vector<IndexedLine> LineIndexer::read(std::string_view bytes, bool last) {
   if (offset_ + bytes.size() > settings_.max_batch_bytes) {

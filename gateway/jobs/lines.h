@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "config/settings.h"
+#include "gateway/api/field.h"
 #include "gateway/models/catalog_mirror.h"
 #include "messages/jobs.h"
 
@@ -13,6 +14,10 @@ namespace lorafleet::gateway {
 
 inline constexpr std::string_view kChatEndpoint = "/v1/chat/completions";
 inline constexpr std::string_view kTextEndpoint = "/v1/completions";
+
+bool is_blank(std::string_view line);
+// `text` is the start of a line of `length` bytes. Throws ApiError.
+Field parse_line(std::string_view text, int64_t length, const config::GatewaySettings& settings);
 
 // Splits a file as it arrives, and holds one line of it at most. A bad line is indexed like any other, and
 // gets its error when it runs.

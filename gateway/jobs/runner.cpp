@@ -4,7 +4,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include <charconv>
 #include <thread>
 
 #include "gateway/jobs/lines.h"
@@ -41,11 +40,9 @@ jobs::Result retry_of(const jobs::LeasedLine& line) {
 // The reply has been framed as for a connection.
 jobs::Result read_reply(const jobs::LeasedLine& line, const http::Outbox::Taken& reply) {
   if (reply.state != http::Outbox::State::kComplete) return retry_of(line);
-  const std::string_view bytes = reply.bytes;
-  int status = 0;
-  std::from_chars(bytes.begin() + bytes.find(' ') + 1, bytes.end(), status);
+  const auto [status, body] = http::parse_own_response(reply.bytes);
   try {
-    return result_of(line, status, bytes.substr(bytes.find("\r\n\r\n") + 4));
+    return result_of(line, status, body);
   } catch (const std::exception& error) {
     return result_of(line, 500, ApiError(500, error.what()).json());
   }
@@ -53,16 +50,7 @@ jobs::Result read_reply(const jobs::LeasedLine& line, const http::Outbox::Taken&
 
 // Hands the line to its route, as the dispatcher hands it a client's request.
 void serve(const Services& services, jobs::LeasedLine line, const std::shared_ptr<http::Exchange>& exchange) {
-  const auto resume = [&tasks = services.job_tasks, exchange,
-                       tenant = line.tenant](std::function<void()> task) {
-    tasks.post(tenant, [exchange, task = std::move(task)] {
-      try {
-        if (!exchange->closed()) task();
-      } catch (const std::exception& error) {
-        exchange->reply(ApiError::from(error).response());
-      }
-    });
-  };
+  const auto resume = resume_among_jobs(services, line.tenant, exchange);
   resume([&services, line = std::move(line), exchange, resume] {
     const jobs::Pin& pin = line.pin;
     if (pin.error_status >= 500) throw ApiError(pin.error_status, pin.error);

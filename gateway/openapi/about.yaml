@@ -13,6 +13,7 @@ tags:
   - {name: Models}
   - {name: Adapters}
   - {name: Jobs}
+  - {name: Training}
   - {name: Cluster}
   - {name: Probes}
   - {name: Console}

@@ -19,7 +19,7 @@ schemas:
       created_at: {type: integer}
       expires_at: *moment
       filename: {type: string}
-      purpose: {type: string, enum: [batch, batch_output]}
+      purpose: {type: string, enum: [batch, batch_output, fine-tune]}
       status: {const: processed}
       tenant: *tenant
   Batch:
@@ -75,8 +75,8 @@ paths:
               type: object
               required: [file, purpose]
               properties:
-                file: {type: string, format: binary, description: "JSON Lines, each with a custom_id and a body."}
-                purpose: {type: string, enum: [batch]}
+                file: {type: string, format: binary, description: "JSON Lines, each a request or an example."}
+                purpose: {type: string, enum: [batch, fine-tune]}
                 "expires_after[anchor]": {type: string, enum: [created_at]}
                 "expires_after[seconds]": *lifetime
       gives: {is: File}

@@ -24,9 +24,6 @@ using Verb = jobs::Command::Verb;
 
 constexpr size_t kMaxIdBytes = 120;
 constexpr int64_t kMaxWindowS = 30 * 24 * 3600;
-constexpr size_t kMaxMetadataPairs = 16;
-constexpr int kMaxKeyCharacters = 64;
-constexpr int kMaxValueCharacters = 512;
 constexpr int kUsualListed = 20;
 constexpr int kMaxListed = 100;
 
@@ -41,23 +38,6 @@ int64_t seconds_in(std::string_view window) {
     if (unit == name) return int64_t{count} * seconds;
   }
   return 0;
-}
-
-std::string read_metadata(const Field& metadata) {
-  if (!metadata.present()) return {};
-  const std::vector<std::string> keys = metadata.keys();
-  if (keys.size() > kMaxMetadataPairs)
-    metadata.refuse(fmt::format("has {} keys, over the limit of {}", keys.size(), kMaxMetadataPairs));
-  std::string pairs;
-  for (const std::string& key : keys) {
-    const Field value = metadata[key];
-    if (count_characters(key) > kMaxKeyCharacters)
-      value.refuse(fmt::format("is a key of over {} characters", kMaxKeyCharacters));
-    if (!value.is_string() || count_characters(*value.text()) > kMaxValueCharacters)
-      value.expected(fmt::format("a string of at most {} characters", kMaxValueCharacters));
-    append_item(pairs, json_string(key) + ":" + json_string(*value.text()));
-  }
-  return "{" + pairs + "}";
 }
 
 int read_lifetime(const Field& policy) {

@@ -35,11 +35,13 @@ struct Uploader : JobClient {
 // Clients send it before the file or after it.
 void check_purpose(const FormReader& form, bool last) {
   const std::optional<std::string> purpose = form.field("purpose");
-  if (purpose && *purpose != jobs::kInputPurpose) {
-    throw ApiError(400, fmt::format(R"(purpose must be "batch", not {})", json_string(clipped(*purpose))),
-                   "purpose");
+  if (purpose && *purpose != jobs::kInputPurpose && *purpose != jobs::kTrainingPurpose) {
+    throw ApiError(
+        400, fmt::format(R"(purpose must be "batch" or "fine-tune", not {})", json_string(clipped(*purpose))),
+        "purpose");
   }
-  if (last && !purpose) throw ApiError(400, R"(purpose is required, and must be "batch")", "purpose");
+  if (last && !purpose)
+    throw ApiError(400, R"(purpose is required, and must be "batch" or "fine-tune")", "purpose");
 }
 
 int lifetime_of(const FormReader& form) {
@@ -62,6 +64,7 @@ void send_piece(const std::shared_ptr<Uploader>& uploader, const std::string& pi
   if (last) {
     uploader->form.finish();
     upload.name = uploader->form.file_name();
+    upload.for_training = uploader->form.field("purpose") == jobs::kTrainingPurpose;
     upload.lifetime_s = lifetime_of(uploader->form);
   }
   check_purpose(uploader->form, last);

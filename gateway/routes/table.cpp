@@ -12,6 +12,8 @@
 #include "gateway/routes/models.h"
 #include "gateway/routes/usage.h"
 #include "gateway/tenants/keyring.h"
+#include "gateway/training/fine_tuning.h"
+#include "gateway/training/tinker.h"
 #include "monitoring/endpoint.h"
 #include "monitoring/exposition.h"
 
@@ -63,6 +65,14 @@ constexpr Route kRoutes[] = {
     {"GET", "/v1/batches", list_batches},
     {"GET", kBatchPrefix, show_batch},
     {"POST", kBatchPrefix, cancel_batch},
+    {"POST", "/v1/fine_tuning/jobs", create_fine_tuning, Role::kAdmin},
+    {"GET", "/v1/fine_tuning/jobs", list_fine_tunings},
+    {"GET", kFineTuningPrefix, show_fine_tuning},
+    {"POST", kFineTuningPrefix, cancel_fine_tuning, Role::kAdmin},
+    {"GET", kDownloadPrefix, download_adapter, Role::kAdmin},
+    {"POST", kTinkerPrefix, post_to_tinker, Role::kAdmin},
+    {"GET", kTinkerPrefix, get_from_tinker, Role::kAdmin},
+    {"DELETE", kTinkerPrefix, delete_from_tinker, Role::kAdmin},
     {"GET", "/v1/backup", back_up, Role::kOperator},
     {.method = "POST",
      .path = "/v1/restore",

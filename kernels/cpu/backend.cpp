@@ -18,6 +18,7 @@
 #include "kernels/cpu/linear/matrix_pack.h"
 #include "kernels/cpu/lora/tiles.h"
 #include "kernels/cpu/sample/sample.h"
+#include "kernels/cpu/training/training.h"
 
 namespace lorafleet::kernels {
 namespace cpu {
@@ -159,6 +160,8 @@ class CpuBackend final : public Backend {
     return std::make_unique<EndedStep>(sampler_.take_results());
   }
 
+  Training& training() override { return training_; }
+
   void write_rows(Rows& rows, std::span<const float> values) override {
     const CpuRows& to = unwrap(rows);
     const auto count = static_cast<int>(values.size() / to.cols);
@@ -203,6 +206,7 @@ class CpuBackend final : public Backend {
   std::optional<LatentAttention> latent_;
   std::optional<Attention> wide_attention_;
   std::optional<DeltaNets> delta_nets_;
+  CpuTraining training_{context_, layers_.routes()};
   uint64_t rows_bytes_ = 0;
 };
 

@@ -20,6 +20,7 @@ class PagePool {
   PagePool(const BackendSetup& setup, int pages);
 
   int pages() const { return pages_; }
+  std::byte* page_at(int page) const { return memory_.data() + page * setup_.pages.page_bytes(); }
   PoolView view() const { return pool_view(memory_.data(), setup_.pages); }
 
   // The span that holds `position`. `tables` are the slot's.
@@ -45,8 +46,6 @@ class PagePool {
   void poison() const;
 
  private:
-  std::byte* page_at(int page) const { return memory_.data() + page * setup_.pages.page_bytes(); }
-
   const BackendSetup& setup_;
   int pages_;
   int table_pages_;

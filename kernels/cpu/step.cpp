@@ -1,8 +1,8 @@
 // Applies a batch to the slots.
 #include "kernels/cpu/step.h"
+#include "kernels/rotation.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace lorafleet::kernels::cpu {
 
@@ -44,19 +44,8 @@ void Step::open(const SlotOpening& opening) {
 
 void Step::place_row(int row, const Slot& slot, int position) {
   places_[row] = {&slot, position};
-  for (const model::Rotation which : {model::Rotation::kFirst, model::Rotation::kSecond}) {
-    const model::Rope& rope = setup_.spec.rope_of(which);
-    const std::vector<float>& frequencies =
-        slot.long_rope && rope.long_above > 0 ? rope.long_frequencies : rope.frequencies;
-    const int pairs = rope.rotary_dim / 2;
-    float* cosines = rotation(row, which);
-    for (int pair = 0; pair < pairs; ++pair) {
-      // Rounded to float32, as transformers rounds it.
-      const float angle = static_cast<float>(position) * frequencies[pair];
-      cosines[pair] = rope.factor * std::cos(angle);
-      cosines[pairs + pair] = rope.factor * std::sin(angle);
-    }
-  }
+  for (const model::Rotation which : {model::Rotation::kFirst, model::Rotation::kSecond})
+    write_rotation(setup_.spec.rope_of(which), slot.long_rope, position, rotation(row, which));
 }
 
 }  // namespace lorafleet::kernels::cpu

@@ -20,6 +20,7 @@
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/sample/sample.h"
 #include "kernels/cuda/tensors.h"
+#include "kernels/cuda/training/training.h"
 #include "kernels/extras_work.h"
 #include "kernels/input_coding.h"
 
@@ -248,6 +249,8 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<PendingStep> end_step() override { return sampler_.send_results(); }
 
+  Training& training() override { return training_; }
+
   void write_rows(Rows& rows, std::span<const float> values) override {
     rows_of(&rows).write(values, stream_.get());
   }
@@ -313,6 +316,7 @@ class CudaBackend final : public Backend {
   std::optional<Gathering> gathering_;  // On several ranks.
   std::optional<PagePool> pool_;
   Graphs graphs_;
+  CudaTraining training_{setup_, step_, experts_.get()};
 };
 
 }  // namespace

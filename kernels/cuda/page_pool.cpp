@@ -108,6 +108,7 @@ std::unique_ptr<ResidentAdapter> PagePool::place(const CudaPackedAdapter& packed
   }
   adapter->extras = packed.extras;
   adapter->extras.pages = reinterpret_cast<const int*>(adapter->bytes() + entry_bytes);
+  const std::scoped_lock lock(copier_mutex_);
   copier_.copy(adapter->bytes(), entries.data(), entry_bytes);
   copier_.copy(adapter->bytes() + entry_bytes, pages.data(), pages.size_bytes());
 

@@ -47,7 +47,7 @@ def steps() -> list[Panel]:
         REPLICAS.rate("replica_busy_seconds_total"), REPLICAS.repeated_rate("replica_steps_total")
     )
     accepted = ratio(ALL.rate("accepted_tokens_total"), ALL.rate("draft_tokens_total"))
-    return [
+    panels = [
         graph("Mean size of a step", "short", sizes, "A segment is the rows of one adapter or stack."),
         graph("Rows in a segment", "short", ALL.percentiles("segment_rows")),
         graph("Slowest replicas, by mean step", "s", {"{{replica}}": top(step_time)}),
@@ -58,6 +58,7 @@ def steps() -> list[Panel]:
             "Each saves its request a step.",
         ),
     ]
+    return [panel.span(6) for panel in panels]
 
 
 def memory() -> list[Panel]:
@@ -112,6 +113,27 @@ def operation() -> list[Panel]:
     ]
 
 
+def training() -> list[Panel]:
+    runs = {"{{state}}": ALL.by("state").gauge("training_runs")}
+    rates = {"Tokens": ALL.rate("training_tokens_total"), "Updates": ALL.rate("training_updates_total")}
+    setbacks = {
+        "Repeated operations": ALL.increase("training_replayed_operations_total"),
+        "Failed runs": ALL.increase("training_failed_runs_total"),
+    }
+    return [
+        graph(
+            "Training runs", "short", runs, "A waiting run has work, and no replica with room.", stacked=True
+        ),
+        graph("Training done", "ops", rates),
+        graph(
+            "Setbacks in training",
+            "short",
+            setbacks,
+            "A run that loses its replica goes back to a checkpoint.",
+        ),
+    ]
+
+
 def build() -> Dashboard:
     rows = {
         "Now": overview(),
@@ -119,5 +141,6 @@ def build() -> Dashboard:
         "Steps": steps(),
         "Pools and adapters": memory(),
         "Scaling, faults and jobs": operation(),
+        "Training": training(),
     }
     return board("fleet", "fleet", [], rows)

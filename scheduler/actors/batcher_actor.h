@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scheduler/actors/router_actor.h"
+#include "scheduler/actors/training_actor.h"
 #include "scheduler/batcher/batcher.h"
 #include "scheduler/metrics/metrics.h"
 
@@ -9,9 +10,9 @@ namespace lorafleet::scheduler {
 
 using BatcherActor = OrderTaker::extend<caf::reacts_to<messages::Message>>;  // From the worker.
 
-// Also announces the replica to the router. `listener` and `metrics` must outlive the actor.
+// Also announces the replica to the router and to training. `listener` and `metrics` must outlive the actor.
 BatcherActor spawn_batcher(caf::actor_system& system, messages::Epoch replica, const Capacity& capacity,
                            BatcherPolicy policy, messages::Listener& listener, const RouterActor& router,
-                           Metrics& metrics);
+                           const TrainingActor& training, Metrics& metrics);
 
 }  // namespace lorafleet::scheduler

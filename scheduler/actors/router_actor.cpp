@@ -61,6 +61,7 @@ class RouterImpl : public RouterActor::base {
         [this](DemandAtom, int desired_replicas, int64_t job_lines) {
           router_->on_demand(desired_replicas, job_lines);
         },
+        [this](const Publish& order) { publish(order); },
         [this](TickAtom) {
           // If an earlier tick came first, another is already pending, so this one schedules no more.
           if (tick_due_ && *tick_due_ <= Time::clock::now()) tick_due_.reset();
@@ -133,6 +134,22 @@ class RouterImpl : public RouterActor::base {
               listener_.send(gateway, std::move(outcome.reply));
             },
             [](const caf::error&) {});
+  }
+
+  void publish(const Publish& order) {
+    const auto on_stored = [this, done = order.done](StoreOutcome& outcome) {
+      apply(outcome.change);
+      const std::vector<messages::CatalogEntry>& added = outcome.change.names.added;
+      done(outcome.reply,
+           added.empty() ? ""
+                         : added.front().name + "@" + std::to_string(added.front().versions.back().number));
+    };
+    const auto on_prepared = [this, on_stored, done = order.done](IntakeOutcome& outcome) {
+      if (const auto* refused = std::get_if<messages::CallReply>(&outcome)) return done(*refused, "");
+      request(store_, caf::infinite, std::get<Prepared>(std::move(outcome)))
+          .then(on_stored, [](const caf::error&) {});
+    };
+    request(intake_, caf::infinite, order.publication).then(on_prepared, [](const caf::error&) {});
   }
 
   void order_store(StoreOrder order) {

@@ -19,6 +19,12 @@ struct ReplicaUp {
   OrderTaker batcher;
 };
 
+// Its `done` is called on the router's threads, once gateways have been sent the new NAME@VERSION.
+struct Publish {
+  Publication publication;
+  std::function<void(const messages::CallReply& reply, const std::string& version)> done;
+};
+
 using UpAtom = caf::atom_constant<caf::atom("up")>;
 using DownAtom = caf::atom_constant<caf::atom("down")>;
 using DemandAtom = caf::atom_constant<caf::atom("demand")>;
@@ -30,6 +36,7 @@ using CollectAtom = caf::atom_constant<caf::atom("collect")>;
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::messages::Peer)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::messages::ClusterStatus)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::Order)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::Publish)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::ReplicaUp)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::Report)
 
@@ -41,7 +48,7 @@ using RouterActor =
                      caf::reacts_to<messages::Epoch, ReplicaUp>, caf::reacts_to<messages::Epoch, Report>,
                      caf::reacts_to<DownAtom, messages::Peer>,  // Either.
                      caf::reacts_to<DemandAtom, int, int64_t>,  // Desired replicas, and the lines of jobs.
-                     caf::reacts_to<TickAtom>, caf::reacts_to<CollectAtom>,
+                     caf::reacts_to<Publish>, caf::reacts_to<TickAtom>, caf::reacts_to<CollectAtom>,
                      caf::replies_to<caf::get_atom>::with<messages::ClusterStatus>>;
 
 // `listener` must outlive the actor. `pinned` is called on the actor's threads.

@@ -12,11 +12,11 @@ namespace {
 class ScalerImpl : public ScalerActor::base {
  public:
   ScalerImpl(caf::actor_config& config, ScalingPolicy policy, RouterActor router,
-             std::function<int64_t()> job_lines, std::atomic<int>* desired)
+             std::function<void(messages::ClusterStatus&)> add_backlog, std::atomic<int>* desired)
       : ScalerActor::base(config),
         scaler_(policy, Time::clock::now()),
         router_(std::move(router)),
-        job_lines_(std::move(job_lines)),
+        add_backlog_(std::move(add_backlog)),
         desired_(*desired) {}
 
   behavior_type make_behavior() override {
@@ -30,7 +30,7 @@ class ScalerImpl : public ScalerActor::base {
 
  private:
   void sample(messages::ClusterStatus& status) {
-    status.job_lines = job_lines_();
+    add_backlog_(status);
     const int desired = scaler_.update(status, Time::clock::now());
     if (const int before = desired_.exchange(desired); before != desired)
       spdlog::info("desired replicas: {}, from {}", desired, before);
@@ -40,16 +40,17 @@ class ScalerImpl : public ScalerActor::base {
 
   Scaler scaler_;
   RouterActor router_;
-  std::function<int64_t()> job_lines_;
+  std::function<void(messages::ClusterStatus&)> add_backlog_;
   std::atomic<int>& desired_;
 };
 
 }  // namespace
 
 ScalerActor spawn_scaler(caf::actor_system& system, ScalingPolicy policy, RouterActor router,
-                         std::function<int64_t()> job_lines, std::atomic<int>& desired) {
+                         std::function<void(messages::ClusterStatus&)> add_backlog,
+                         std::atomic<int>& desired) {
   desired = policy.min_replicas;
-  return system.spawn<ScalerImpl>(policy, std::move(router), std::move(job_lines), &desired);
+  return system.spawn<ScalerImpl>(policy, std::move(router), std::move(add_backlog), &desired);
 }
 
 }  // namespace lorafleet::scheduler

@@ -11,8 +11,10 @@ namespace lorafleet::scheduler {
 
 using ScalerActor = caf::typed_actor<caf::reacts_to<caf::tick_atom>>;
 
-// `desired` gets each answer too, and must outlive the actor. `job_lines` is called on the actor's thread.
+// `desired` gets each answer too, and must outlive the actor. `add_backlog` sets the lines of jobs and the
+// training runs, on the actor's thread.
 ScalerActor spawn_scaler(caf::actor_system& system, ScalingPolicy policy, RouterActor router,
-                         std::function<int64_t()> job_lines, std::atomic<int>& desired);
+                         std::function<void(messages::ClusterStatus&)> add_backlog,
+                         std::atomic<int>& desired);
 
 }  // namespace lorafleet::scheduler

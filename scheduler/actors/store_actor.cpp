@@ -58,6 +58,7 @@ IntakeActor spawn_intake(caf::actor_system& system, Intake& intake) {
         [&intake](Epoch gateway, const Message& call) {
           return answer<IntakeOutcome>(intake, gateway, call);
         },
+        [&intake](const Publication& publication) { return intake.prepare(publication); },
         [&intake](const Abandon& ended) { intake.abandon(ended.gateway, ended.transfer); },
     };
   });

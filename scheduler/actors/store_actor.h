@@ -22,6 +22,7 @@ struct Abandon {
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::Abandon)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::IntakeOutcome)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::Prepared)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::Publication)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::StoreOrder)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(lorafleet::scheduler::StoreOutcome)
 
@@ -39,8 +40,9 @@ using StoreActor =
                      caf::reacts_to<Abandon>, caf::reacts_to<caf::delete_atom, std::string>>;  // A digest.
 
 // Apart from the store's actor, so that a rollback never waits for a download or a large upload.
-using IntakeActor = caf::typed_actor<caf::replies_to<messages::Epoch, messages::Message>::with<IntakeOutcome>,
-                                     caf::reacts_to<Abandon>>;
+using IntakeActor =
+    caf::typed_actor<caf::replies_to<messages::Epoch, messages::Message>::with<IntakeOutcome>,
+                     caf::replies_to<Publication>::with<IntakeOutcome>, caf::reacts_to<Abandon>>;
 
 // Answers a FetchChunk or a ReadFile. Apart from both, so that no request waits for a change to the catalog.
 using ContentActor = caf::typed_actor<caf::reacts_to<messages::Epoch, messages::Message>>;

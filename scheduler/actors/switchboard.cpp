@@ -23,14 +23,14 @@ using messages::PeerKind;
 
 class Switchboard::Actors {
  public:
-  Actors(messages::Listener& listener, Store& store, JobService& jobs, std::unique_ptr<Router> router,
-         model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling)
+  Actors(messages::Listener& listener, Store& store, JobService& jobs, TrainingService& training,
+         std::unique_ptr<Router> router, model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling)
       : listener_(listener),
         room_(store.room()),
         first_epoch_(store.first_epoch()),
         spec_(std::move(spec)),
         policy_(policy),
-        metrics_(&jobs.board()),
+        metrics_(&jobs.board(), &training.board()),
         store_(spawn_store(system_, store, jobs)),
         intake_(spawn_intake(system_, store.intake())),
         content_(spawn_content(system_, store.content(), listener)),
@@ -38,8 +38,13 @@ class Switchboard::Actors {
         usage_(spawn_usage(system_, store.usage(), listener)),
         router_(spawn_router(system_, std::move(router), listener, store_, intake_,
                              [&jobs](const std::string& digest) { return jobs.board().pins(digest); })),
+        training_(spawn_training(system_, training, listener, router_)),
         scaler_(spawn_scaler(
-            system_, scaling, router_, [&jobs] { return jobs.board().open_lines.load(); },
+            system_, scaling, router_,
+            [&jobs, &runs = training.board()](messages::ClusterStatus& status) {
+              status.job_lines = jobs.board().open_lines;
+              status.training_runs = runs.working_runs + runs.waiting_runs;
+            },
             desired_replicas_)) {}
 
   void save(SaveFact fact) { caf::anon_send(store_, StoreOrder(std::move(fact))); }
@@ -56,6 +61,7 @@ class Switchboard::Actors {
     listener_.stop();
     for (const auto& [epoch, replica] : replicas_) end(replica.batcher);
     end(scaler_);
+    end(training_);
     end(router_);
     end(jobs_);
     end(usage_);
@@ -105,6 +111,9 @@ class Switchboard::Actors {
       caf::anon_send(jobs_, peer.epoch, std::move(message));
     } else if (peer.kind == PeerKind::kGateway && calls(messages::ServiceCall::Service::kUsage, message)) {
       caf::anon_send(usage_, peer.epoch, std::move(message));
+    } else if (peer.kind == PeerKind::kGateway && calls(messages::ServiceCall::Service::kTraining, message)) {
+      caf::anon_send(training_, TrainingEvent(GatewayCall{
+                                    peer.epoch, std::get<messages::ServiceCall>(std::move(message))}));
     } else if (const auto* quotas = std::get_if<messages::StorageQuotas>(&message)) {
       room_.set_quotas(*quotas);
     } else if (peer.kind == PeerKind::kMember) {
@@ -133,7 +142,7 @@ class Switchboard::Actors {
                             .windows = cache_layout(rank_spec(spec_, {0, replica.tp})).windows,
                             .state_pages = pages.state_pages};
     replicas_.emplace(epoch, Replica{replica.name, spawn_batcher(system_, epoch, capacity, policy_, listener_,
-                                                                 router_, metrics_)});
+                                                                 router_, training_, metrics_)});
     spdlog::info("replica {} joined: {}, {}, {} pages of {} tokens", replica.name, replica.device,
                  name_of(replica.dtype), replica.pages, replica.page_tokens);
   }
@@ -148,6 +157,7 @@ class Switchboard::Actors {
       spdlog::log(level, "a gateway left: {}", reason);
       caf::anon_send(jobs_, caf::delete_atom::value, peer.epoch);
     }
+    caf::anon_send(training_, TrainingEvent(PeerLeft{peer.epoch}));
     caf::anon_send(router_, DownAtom::value, peer);
   }
 
@@ -169,16 +179,17 @@ class Switchboard::Actors {
   JobsActor jobs_;
   UsageActor usage_;
   RouterActor router_;
+  TrainingActor training_;
   ScalerActor scaler_;
   std::map<messages::Epoch, Replica> replicas_;  // The listener's thread owns it.
   Groups groups_;                                // Likewise.
 };
 
 Switchboard::Switchboard(messages::Listener& listener, Store& store, JobService& jobs,
-                         std::unique_ptr<Router> router, model::ModelSpec spec, BatcherPolicy policy,
-                         ScalingPolicy scaling)
-    : actors_(std::make_unique<Actors>(listener, store, jobs, std::move(router), std::move(spec), policy,
-                                       scaling)) {}
+                         TrainingService& training, std::unique_ptr<Router> router, model::ModelSpec spec,
+                         BatcherPolicy policy, ScalingPolicy scaling)
+    : actors_(std::make_unique<Actors>(listener, store, jobs, training, std::move(router), std::move(spec),
+                                       policy, scaling)) {}
 
 Switchboard::~Switchboard() = default;
 

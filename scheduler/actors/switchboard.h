@@ -16,12 +16,14 @@
 namespace lorafleet::scheduler {
 
 class JobService;
+class TrainingService;
 
 class Switchboard {
  public:
-  // The listener, the store and the jobs must outlive this.
-  Switchboard(messages::Listener& listener, Store& store, JobService& jobs, std::unique_ptr<Router> router,
-              model::ModelSpec spec, BatcherPolicy policy, ScalingPolicy scaling);
+  // The listener, the store, the jobs and the training must outlive this.
+  Switchboard(messages::Listener& listener, Store& store, JobService& jobs, TrainingService& training,
+              std::unique_ptr<Router> router, model::ModelSpec spec, BatcherPolicy policy,
+              ScalingPolicy scaling);
   ~Switchboard();
 
   void start();              // Starts the listener.

@@ -62,6 +62,7 @@ Waiter& Admitter::enqueue(Lane& lane, const Place& place, Request request, Time 
 }
 
 void Admitter::review(Time now) {
+  wants_leases_back_ = false;
   fair_share_.review(now);
   grow_leases(now);
   admit(now);
@@ -101,7 +102,7 @@ bool Admitter::find_room(const Admission& asker, Time now) {
   while (pool_.room() == 0) {
     // Either pages are about to be freed, or the asker is itself next to be preempted. It keeps its pages
     // while it waits, unless another request needs them.
-    if (!given_up_.empty()) return false;
+    if (!given_up_.empty() || claim_leases()) return false;
     Lane& lane = fair_share_.greediest();
     if (&lane.running.rbegin()->second == &asker) return false;
     preempt(lane, now);
@@ -270,6 +271,9 @@ Admitter::Attempt Admitter::try_to_admit(Lane& lane, Lane::Waiting::iterator pla
       start(lane, node.key(), std::move(node.mapped()), std::move(cached), std::move(copied), now);
       return Attempt::kAdmitted;
     }
+    // A line of a job takes training's pages only if no line could run without them.
+    const bool outranks_training = !leaves_room && (!lane.background || running() == 0);
+    if (lacking_pages > 0 && outranks_training && claim_leases()) return Attempt::kRoomIsComing;
     Lane* victim = victim_for(lane, waiter, now);
     if (victim == nullptr) return leaves_room ? Attempt::kHeldBack : Attempt::kNoRoom;
     for (const Reservation& reservation : given_up_) {

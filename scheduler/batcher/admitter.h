@@ -45,6 +45,8 @@ class Admitter {
   void on_computed(Lane& lane, Admission& admission, int positions);
   // Its mask was late, so what the steps in flight draw for it is void. It goes on once the mask is found.
   void sit_out(Admission& admission);
+  // Whether, in the last review, a request waited for the pages that training holds.
+  bool wants_leases_back() const { return wants_leases_back_; }
   uint64_t last_ended_step() const { return last_ended_step_; }
 
   // Orders the adapters of the first waiting requests into the worker's host cache.
@@ -58,6 +60,7 @@ class Admitter {
   void grow_leases(Time now);
   int wanted_end(const PageTable& table, int group, int positions) const;
   bool find_room(const Admission& asker, Time now);
+  bool claim_leases() { return wants_leases_back_ = pool_.leased_pages() > 0; }
   void admit(Time now);
   Attempt try_to_admit(Lane& lane, Lane::Waiting::iterator place, Time now);
   bool would_queue_up(const Lane& lane, const Request& request) const;
@@ -89,6 +92,7 @@ class Admitter {
   std::vector<int> free_slots_;
   std::vector<Reservation> given_up_;  // A step in flight still reads these.
   uint64_t last_ended_step_ = 0;
+  bool wants_leases_back_ = false;
   uint64_t incarnations_ = 0;
   uint64_t preemptions_ = 0;
   uint64_t prefix_hit_tokens_ = 0;

@@ -20,6 +20,7 @@ Batcher::Batcher(Capacity capacity, BatcherPolicy policy)
       speculation_(policy.speculation),
       admitter_(std::move(capacity), policy) {
   const messages::Register& replica = admitter_.capacity().replica;
+  takes_training_ = !replica.drained;
   status_ = {.id = replica.name,
              .state = "ready",
              .device = replica.device,
@@ -38,10 +39,13 @@ void Batcher::take(Order order, Time now) {
     retire(retired->digest);
   } else if (const auto* drain = std::get_if<Drain>(&order)) {
     drain_order_ = *drain;
+    takes_training_ = drain->undo;
+  } else if (auto* training = std::get_if<TrainingOrder>(&order)) {
+    training_.take(std::move(*training));
   } else if (auto* merging = std::get_if<messages::MergeAdapters>(&order)) {
     merge(std::move(*merging));
   } else if (auto* hot = std::get_if<messages::PrefetchAdapter>(&order);
-             !admitter_.pool().holds(hot->digest)) {
+             hot != nullptr && !admitter_.pool().holds(hot->digest)) {
     to_worker_.emplace_back(std::move(*hot));
   }
 }
@@ -49,6 +53,8 @@ void Batcher::take(Order order, Time now) {
 void Batcher::receive(messages::Message message, Time now) {
   if (auto* result = std::get_if<messages::StepResult>(&message)) {
     on_result(std::move(*result));
+  } else if (auto* trained = std::get_if<messages::TrainingResult>(&message)) {
+    training_.on_result(std::move(*trained), now);
   } else if (const auto* placed = std::get_if<messages::AdapterPlaced>(&message)) {
     on_placed(*placed);
   } else if (const auto* prepared = std::get_if<messages::ConstraintPrepared>(&message)) {
@@ -120,7 +126,7 @@ void Batcher::probe(Time now) {
 }
 
 void Batcher::end_drain() {
-  if (!drain_order_ || (!drain_order_->undo && !in_flight_.empty())) return;
+  if (!drain_order_ || (!drain_order_->undo && (!in_flight_.empty() || training_.busy()))) return;
   const Drain drain = *std::exchange(drain_order_, std::nullopt);
   to_worker_.emplace_back(messages::SetDrained{!drain.undo});
   report_.drained = !drain.undo;
@@ -151,15 +157,28 @@ bool Batcher::send_step(Time now) {
   return true;
 }
 
+void Batcher::train(Time now) {
+  const bool is_open = takes_training_ && !merging_ && admitter_.merged().empty();
+  if (training_.give_way(admitter_, is_open)) {
+    while (send_step(now)) {
+    }
+  }
+  std::optional<messages::TrainingWork> work = training_.next_work(admitter_, now);
+  std::ranges::move(admitter_.pool().take_orders(), std::back_inserter(to_worker_));
+  if (work) to_worker_.emplace_back(std::move(*work));
+}
+
 void Batcher::merge(messages::MergeAdapters order) {
   cancel(kProbe);
   invariant(positions_.empty() && not_ready_.size() == 0, "weights change only under no request");
   admitter_.set_merged(order.adapters);
   merge_order_ = std::move(order);
+  merging_ = true;
 }
 
 void Batcher::on_merged(messages::AdaptersMerged reply) {
   if (!reply.error.empty()) admitter_.set_merged({});
+  merging_ = false;
   report_.merged = std::move(reply);
 }
 
@@ -275,13 +294,15 @@ Batcher::Actions Batcher::advance(Time now) {
   while (send_step(now)) {
   }
   probe(now);
+  train(now);
   admitter_.prefetch(to_worker_, report_.touches);
   if (merge_order_ && in_flight_.empty()) to_worker_.emplace_back(*std::exchange(merge_order_, {}));
   end_drain();
   admitter_.describe(status_);
   status_.waiting = static_cast<int>(positions_.size()) - status_.running + not_ready_.size();
   report_.stages = admitter_.take_stage_changes();
-  Actions actions{std::exchange(to_worker_, {}), std::exchange(report_, {})};
+  Actions actions{std::exchange(to_worker_, {}), std::exchange(report_, {}), training_.take_news(),
+                  training_.next_try()};
   actions.report.status = status_;
   actions.report.residences = admitter_.pool().take_residences();
   return actions;

@@ -6,6 +6,7 @@
 
 #include "scheduler/batcher/admitter.h"
 #include "scheduler/batcher/not_ready.h"
+#include "scheduler/batcher/training_gate.h"
 #include "scheduler/orders.h"
 
 namespace lorafleet::scheduler {
@@ -15,7 +16,7 @@ class Batcher {
   Batcher(Capacity capacity, BatcherPolicy policy);
   Batcher(Batcher&&) = default;  // A copy would point into the original.
 
-  void take(Order order, Time now);                   // From the router.
+  void take(Order order, Time now);                   // From the router, or the training service.
   void receive(messages::Message message, Time now);  // From the worker.
 
   // The request must be unfinished, and fit the replica.
@@ -31,6 +32,8 @@ class Batcher {
   struct Actions {
     std::vector<messages::Message> to_worker;
     Report report;
+    std::optional<TrainingNews> training;
+    std::optional<Time> wake_at;  // Call advance no later.
   };
   // Call it after any event.
   Actions advance(Time now);
@@ -55,6 +58,7 @@ class Batcher {
   bool send_step(Time now);
   void probe(Time now);
   void end_drain();
+  void train(Time now);
   void on_run_ended(Lane& lane, Lane::Running::iterator running, const StepBuilder::Scheduled& run,
                     messages::RunResult result);
   bool fail_on_bad_token(Lane& lane, Lane::Running::iterator running,
@@ -67,6 +71,9 @@ class Batcher {
   bool speculation_;
   Admitter admitter_;
   NotReady not_ready_;
+  TrainingGate training_;
+  bool takes_training_ = true;  // False from a drain until it is undone.
+  bool merging_ = false;
   std::unordered_map<Ticket, Position> positions_;      // Of the requests in lanes.
   std::optional<messages::MergeAdapters> merge_order_;  // These two wait for the steps in flight to end.
   std::optional<Drain> drain_order_;

@@ -84,7 +84,8 @@ int Scaler::floor_of(const messages::ClusterStatus& status) {
   // Short requests come and go between two samples.
   const bool stepped = steps > std::exchange(steps_, steps);
   const bool some_unmerged = std::ssize(status.replicas) > merged + drained;
-  if (in_use || status.unplaced > 0 || status.job_lines > 0 || (stepped && some_unmerged))
+  if (in_use || status.unplaced > 0 || status.job_lines > 0 || status.training_runs > 0 ||
+      (stepped && some_unmerged))
     return merged + drained + 1;
   return stepped || merged_in_use ? std::max(1, merged + drained) : 0;
 }

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "messages/random_id.h"
 #include "scheduler/storage/refusal.h"
 
 namespace lorafleet::scheduler {
@@ -27,7 +28,7 @@ Answer JobDrafts::begin(Epoch gateway, const std::string& tenant, const Terms& t
                         {stored(Status::kCompleted), tenant}) >= kMaxUnfinishedJobs) {
     throw StatusError(429, fmt::format("{} of yours are unfinished, which is the limit", kMaxUnfinishedJobs));
   }
-  const std::string id = random_id("batch_");
+  const std::string id = messages::random_id("batch_");
   const int64_t file = database_.integer("SELECT number FROM files WHERE id = ?", {terms.input_file});
   bool refused = false;
   database_.transact([&] {
@@ -36,7 +37,8 @@ Answer JobDrafts::begin(Epoch gateway, const std::string& tenant, const Terms& t
         "created_s, "
         "output_file, error_file, metadata) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         {id, tenant, stored(Status::kDraft), file, terms.endpoint, terms.window_s, terms.window,
-         terms.output_lifetime_s, now_s, random_id("file-"), random_id("file-"), terms.metadata});
+         terms.output_lifetime_s, now_s, messages::random_id("file-"), messages::random_id("file-"),
+         terms.metadata});
     refused = refuse_faulty(database_.integer("SELECT last_insert_rowid()"), file);
   });
   if (refused) {

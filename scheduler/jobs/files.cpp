@@ -7,6 +7,7 @@
 
 #include <system_error>
 
+#include "messages/random_id.h"
 #include "scheduler/storage/disk.h"
 #include "scheduler/storage/refusal.h"
 
@@ -111,7 +112,7 @@ Answer JobFiles::upload(Epoch gateway, const std::string& tenant, const Upload& 
 std::string JobFiles::begin_upload(Epoch gateway, const std::string& tenant) {
   require_room_for_transfer(
       std::ranges::count_if(uploads_, [&](const auto& entry) { return entry.second.tenant == tenant; }));
-  std::string id = random_id("file-");
+  std::string id = messages::random_id("file-");
   database_.transact([&] {
     database_.change("INSERT INTO files (id, tenant, state, purpose) VALUES (?, ?, 'uploading', ?)",
                      {id, tenant, kInputPurpose});
@@ -133,9 +134,10 @@ void JobFiles::append(const std::string& id, const Upload& piece, int64_t now_s)
     }
     if (!piece.last) return;
     database_.change(
-        "UPDATE files SET state = 'ready', name = ?, bytes = ?, created_s = ?, expires_s = ? WHERE number = "
-        "?",
-        {piece.name, static_cast<int64_t>(fs::file_size(folder_ / id)), now_s,
+        "UPDATE files SET state = 'ready', purpose = ?, name = ?, bytes = ?, created_s = ?, expires_s = ? "
+        "WHERE number = ?",
+        {piece.for_training ? kTrainingPurpose : kInputPurpose, piece.name,
+         static_cast<int64_t>(fs::file_size(folder_ / id)), now_s,
          piece.lifetime_s == 0 ? 0 : now_s + piece.lifetime_s, file});
   });
 }
@@ -174,7 +176,7 @@ Answer JobFiles::list(const std::string& tenant, const ListFiles& call) {
 
 Answer JobFiles::read(const std::string& tenant, const ReadContent& call) {
   const File file = find(tenant, call.file);
-  if (file.purpose == kInputPurpose) {
+  if (file.purpose != kOutputPurpose) {
     const int64_t length = std::clamp<int64_t>(file.bytes - call.position, 0, kChunkBytes);
     std::optional<std::string> bytes = read_input(file.id, call.position, length);
     if (!bytes) throw std::runtime_error(fmt::format("the stored file '{}' is damaged", file.id));

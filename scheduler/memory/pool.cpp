@@ -98,6 +98,44 @@ void Pool::release(std::span<const int> kv_pages, std::span<const ResidentId> pi
   for (const ResidentId id : pins) unpin(id);
 }
 
+// Of the places that evict the fewest pages, it takes the highest, since other pages are taken from below.
+std::optional<int> Pool::lease(int pages) {
+  if (pages > room()) return std::nullopt;
+  const int64_t in_use = int64_t{total_pages_} + 1;
+  std::vector<int64_t> costs(total_pages_, in_use);
+  for (const int page : free_) costs[page] = 0;
+  for (const int page : prefixes_.idle_list()) costs[page] = 1;
+  for (const ResidentId id : idle_) {
+    for (const int page : residents_.at(id).pages) costs[page] = 1;
+  }
+  std::optional<int> first;
+  int64_t least = in_use;
+  int64_t cost = 0;
+  for (int page = total_pages_ - 1; page >= 0; --page) {
+    cost += costs[page] - (page + pages < total_pages_ ? costs[page + pages] : 0);
+    if (page + pages <= total_pages_ && cost < least) std::tie(first, least) = std::pair(page, cost);
+  }
+  if (!first) return std::nullopt;
+  const auto is_taken = [&](int page) { return page >= *first && page < *first + pages; };
+  for (const int page : std::list(prefixes_.idle_list())) {
+    if (is_taken(page)) prefixes_.evict(page);
+  }
+  for (const ResidentId id : std::list(idle_)) {
+    if (std::ranges::none_of(residents_.at(id).pages, is_taken)) continue;
+    leave_idle(residents_.at(id));
+    evict(id);
+  }
+  std::erase_if(free_, is_taken);
+  leased_pages_ += pages;
+  return first;
+}
+
+void Pool::end_lease(int first, int pages) {
+  const auto returned = free_.insert(free_.begin(), pages, 0);
+  std::iota(returned, returned + pages, first);
+  leased_pages_ -= pages;
+}
+
 void Pool::on_placed(const messages::AdapterPlaced& reply) {
   const auto found = residents_.find(reply.resident);
   if (found == residents_.end() || found->second.state != State::kCopying) return;
@@ -162,13 +200,13 @@ void Pool::describe(messages::ReplicaStatus& status) const {
   status.total_pages = total_pages_;
   status.cached_pages = prefixes_.idle_pages();
   status.free_pages = static_cast<int>(free_.size()) + status.cached_pages;
-  status.pinned_pages = total_pages_ - room();
+  status.pinned_pages = total_pages_ - room() - leased_pages_;
   status.kv_pages = kv_pages_;
-  status.adapter_pages = adapter_pages_;
+  status.adapter_pages = adapter_pages_ + leased_pages_;
   status.resident_adapters = static_cast<int>(by_digest_.size());
   status.adapter_loads = loads_;
   status.adapter_evictions = evictions_;
-  invariant(status.free_pages + kv_pages_ + adapter_pages_ == total_pages_, "pages add up to the pool");
+  invariant(status.free_pages + kv_pages_ + status.adapter_pages == total_pages_, "pages add up to the pool");
 }
 
 }  // namespace lorafleet::scheduler

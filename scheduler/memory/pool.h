@@ -37,6 +37,11 @@ class Pool {
 
   void release(std::span<const int> kv_pages, std::span<const messages::ResidentId> pins);
 
+  // Takes neighbouring pages for training, and returns the first; or nothing if requests hold too many.
+  std::optional<int> lease(int pages);
+  void end_lease(int first, int pages);
+  int leased_pages() const { return leased_pages_; }
+
   bool holds(const std::string& digest) const { return by_digest_.contains(digest); }
   int copies() const { return copies_; }  // Ordered, and not yet answered.
   bool placed(messages::ResidentId id) const { return residents_.at(id).state == State::kPlaced; }
@@ -76,6 +81,7 @@ class Pool {
   uint64_t clock_ = 0;  // Counts releases.
   int kv_pages_ = 0;    // Without the idle ones of `prefixes_`.
   int adapter_pages_ = 0;
+  int leased_pages_ = 0;
   int idle_pages_ = 0;
   int copies_ = 0;
   std::map<messages::ResidentId, Resident> residents_;

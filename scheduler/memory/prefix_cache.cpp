@@ -79,10 +79,14 @@ std::optional<uint64_t> PrefixCache::oldest_time() const {
 
 int PrefixCache::evict_oldest() {
   const int page = idle_.front();
-  idle_.pop_front();
+  evict(page);
+  return page;
+}
+
+void PrefixCache::evict(int page) {
+  idle_.erase(entries_.at(page).idle_place);
   pages_.erase(entries_.at(page).key);
   entries_.erase(page);
-  return page;
 }
 
 }  // namespace lorafleet::scheduler

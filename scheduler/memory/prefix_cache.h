@@ -54,6 +54,8 @@ class PrefixCache {
   // Of the page that has been idle longest, if there is one.
   std::optional<uint64_t> oldest_time() const;
   int evict_oldest();
+  void evict(int page);  // An idle one.
+  const std::list<int>& idle_list() const { return idle_; }
 
  private:
   struct Entry {

@@ -4,6 +4,7 @@
 #include "monitoring/process.h"
 #include "scheduler/jobs/board.h"
 #include "scheduler/metrics/figures.h"
+#include "scheduler/training/board.h"
 
 namespace lorafleet::scheduler {
 namespace {
@@ -37,6 +38,23 @@ void add_jobs(const JobBoard& jobs, Exposition& out) {
   lines("retried", jobs.retried_lines);
 }
 
+void add_training(const TrainingBoard& training, Exposition& out) {
+  const auto runs = [&](const char* state, int64_t count) {
+    out.gauge("lorafleet_training_runs", "Unfinished training runs, by what they do.", count,
+              {{"state", state}});
+  };
+  runs("working", training.working_runs);
+  runs("waiting", training.waiting_runs);
+  runs("idle", training.idle_runs);
+  out.counter("lorafleet_training_tokens_total", "Tokens that training runs scored or learnt from.",
+              training.tokens.load());
+  out.counter("lorafleet_training_updates_total", "Steps of their optimizers.", training.updates.load());
+  out.counter("lorafleet_training_replayed_operations_total",
+              "Operations repeated after a run lost its replica.", training.replayed_operations.load());
+  out.counter("lorafleet_training_failed_runs_total", "Training runs that failed.",
+              training.failed_runs.load());
+}
+
 void add_replica(const ReplicaFigures& replica, Exposition& out) {
   out.counter("lorafleet_replica_busy_seconds_total", "Time with a step in flight.", replica.busy_seconds,
               {{"replica", replica.label}});
@@ -50,13 +68,15 @@ void add_replica(const ReplicaFigures& replica, Exposition& out) {
 
 }  // namespace
 
-Metrics::Metrics(const JobBoard* jobs) : jobs_(jobs), state_(std::make_unique<State>()) {}
+Metrics::Metrics(const JobBoard* jobs, const TrainingBoard* training)
+    : jobs_(jobs), training_(training), state_(std::make_unique<State>()) {}
 
 Metrics::~Metrics() = default;
 
 void Metrics::add_to(const messages::ClusterStatus& status, Exposition& out) const {
   add_status(status, out);
   if (jobs_) add_jobs(*jobs_, out);
+  if (training_) add_training(*training_, out);
   std::unique_lock lock(state_->mutex);
   const State& all = *state_;
   out.histogram("lorafleet_step_seconds", "A step's time, without its wait for the step before.",

@@ -15,11 +15,13 @@ class Exposition;
 namespace lorafleet::scheduler {
 
 class JobBoard;
+struct TrainingBoard;
 
 // Any thread may call any method.
 class Metrics {
  public:
-  explicit Metrics(const JobBoard* jobs = nullptr);  // That must outlive this.
+  explicit Metrics(const JobBoard* jobs = nullptr,
+                   const TrainingBoard* training = nullptr);  // Both must outlive this.
   ~Metrics();
 
   void add_to(const messages::ClusterStatus& status, monitoring::Exposition& out) const;
@@ -30,6 +32,7 @@ class Metrics {
   friend class ReplicaMeter;
   struct State;
   const JobBoard* jobs_;
+  const TrainingBoard* training_;
   std::unique_ptr<State> state_;
 };
 

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <system_error>
 #include <utility>
 
@@ -51,7 +52,7 @@ uint64_t DiskRoom::quota_of(const std::string& tenant) const {
 
 uint64_t DiskRoom::used_by(const std::string& tenant) const {
   const auto found = used_.find(tenant);
-  return found == used_.end() ? 0 : found->second[0] + found->second[1];
+  return found == used_.end() ? 0 : std::reduce(found->second.begin(), found->second.end());
 }
 
 bool DiskRoom::is_over_quota(const std::string& tenant) const {

@@ -17,7 +17,7 @@ namespace lorafleet::scheduler {
 // For any thread. The empty tenant, an operator, has no quota.
 class DiskRoom {
  public:
-  enum class Use : uint8_t { kAdapters, kFiles };
+  enum class Use : uint8_t { kAdapters, kFiles, kTraining };
 
   explicit DiskRoom(std::filesystem::path data_dir);
 
@@ -46,7 +46,7 @@ class DiskRoom {
   uint64_t disk_bytes_;
   mutable std::mutex mutex_;
   std::unordered_map<std::string, uint64_t> quotas_;
-  std::unordered_map<std::string, std::array<uint64_t, 2>> used_;
+  std::unordered_map<std::string, std::array<uint64_t, 3>> used_;
   bool has_ballast_ = false;
 };
 

@@ -108,9 +108,15 @@ messages::Chunk ContentFolder::read_chunk(const messages::FetchChunk& fetch) con
 
 messages::CallReply ContentFolder::read_file(const messages::ReadFile& call) const {
   try {
-    if (!is_digest(call.digest) || !is_plain_file_name(call.name)) throw InputError("that is no stored file");
+    if (!is_digest(call.digest) || !(call.name.empty() || is_plain_file_name(call.name)))
+      throw InputError("that is no stored file");
     messages::CallReply reply{.call = call.call, .status = 200};
-    fill_chunk(reply.bytes, MappedFile(root_ / call.digest / call.name).bytes(), call.offset);
+    if (call.name.empty()) {
+      const model::MappedAdapter adapter = open(call.digest);
+      for (const model::AdapterFile& file : adapter.files()) reply.files.push_back(file.name);
+    } else {
+      fill_chunk(reply.bytes, MappedFile(root_ / call.digest / call.name).bytes(), call.offset);
+    }
     return reply;
   } catch (const std::exception& error) {
     return refusal(call.call, "cannot read the adapter's files", error);

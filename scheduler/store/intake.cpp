@@ -50,6 +50,20 @@ Prepared Intake::prepare_flag(const config::NamedAdapter& flag) {
   return prepare_path(flag, {Caller::kCommandLine}, NewVersions::IfTaken::kAddIfFlagChanged);
 }
 
+IntakeOutcome Intake::prepare(const Publication& publication) try {
+  Prepared prepared{.failure = cannot_load(publication.name),
+                    .scratch = std::make_shared<ScratchFolder>(scratch_),
+                    .by = publication.by};
+  prepare_versions(prepared, publication.name,
+                   model::import_adapters(publication.folder->path(), import_options(prepared, "")),
+                   {.tenant = publication.tenant,
+                    .source = "training run " + publication.run,
+                    .activate = publication.activate});
+  return prepared;
+} catch (const std::exception& error) {
+  return refusal({}, cannot_load(publication.name), error);
+}
+
 IntakeOutcome Intake::answer(Epoch /*gateway*/, const messages::AddAdapter& call) {
   try {
     Prepared prepared =

@@ -43,6 +43,16 @@ struct Prepared {
   std::string by = "--adapter";  // Who asks for it.
 };
 
+// A training run's weights, as a PEFT folder.
+struct Publication {
+  std::string run;
+  std::string tenant;
+  std::string name;
+  std::string by;
+  bool activate = true;
+  std::shared_ptr<const ScratchFolder> folder;
+};
+
 // The call's answer, or what the store is to commit and answer.
 using IntakeOutcome = std::variant<messages::CallReply, Prepared>;
 
@@ -56,6 +66,7 @@ class Intake {
   // Throws InputError.
   Prepared prepare_flag(const config::NamedAdapter& flag);
 
+  IntakeOutcome prepare(const Publication& publication);
   IntakeOutcome answer(messages::Epoch gateway, const messages::AddAdapter& call);
   IntakeOutcome answer(messages::Epoch gateway, const messages::BeginUpload& call);
   IntakeOutcome answer(messages::Epoch gateway, const messages::BeginRestore& call);

@@ -21,6 +21,18 @@ def run(binary, tmp_path):
 
 
 @pytest.fixture
+def cli(run, server):
+    """Runs a command against the `server` of the file that asks, and asserts its exit status."""
+
+    def cli(*arguments, status=0):
+        result = run(*arguments, LORAFLEET_URL=server.url)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    return cli
+
+
+@pytest.fixture
 def start(binary, tmp_path):
     """start(*arguments, **variables) leaves the command running until the test ends."""
     processes = []

@@ -24,18 +24,6 @@ def server(module_launcher, llama):
     return module_launcher.serve(llama, "--max-adapter-bytes", "4MiB")
 
 
-@pytest.fixture
-def cli(run, server):
-    """Runs a command against `server`, and asserts its exit status."""
-
-    def cli(*arguments, status=0):
-        result = run(*arguments, LORAFLEET_URL=server.url)
-        assert result.returncode == status, result.stdout + result.stderr
-        return result
-
-    return cli
-
-
 def served(server, model):
     (version,) = server.complete(request(PROMPT, model, 1)).adapter_versions
     return version

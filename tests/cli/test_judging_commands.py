@@ -26,16 +26,6 @@ def server(module_launcher, llama, small):
     return module_launcher.serve(llama, *adapter_flags(*small))
 
 
-@pytest.fixture
-def cli(run, server):
-    def cli(*arguments, status=0):
-        result = run(*arguments, LORAFLEET_URL=server.url)
-        assert result.returncode == status, result.stdout + result.stderr
-        return result
-
-    return cli
-
-
 def test_compare_gives_pefts_loss_of_the_answers_alone(cli, server, llama, small, tmp_path):
     data = tmp_path / "held-out.jsonl"
     # As Windows would save it.

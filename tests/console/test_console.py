@@ -8,6 +8,7 @@ from tests.harness.archives import tar_of
 from tests.harness.client import wait_for
 from tests.harness.scripted import save_script
 from tests.tenants.keys import OPERATOR, holder, usage
+from tests.training.jobs import CHATS, train, upload
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 PHONE = {"width": 375, "height": 667}
@@ -116,7 +117,7 @@ def test_markup_stays_text_and_only_its_tenant_sees_it(visit, server, marked_up,
     expect(other.get_by_role("main")).not_to_contain_text("Loading")
     assert "bold" not in other.content()
     expect(other.get_by_role("navigation").get_by_role("link")).to_have_text(
-        ["Chat", "Adapters", "Jobs", "Usage"]
+        ["Chat", "Adapters", "Jobs", "Training", "Usage"]
     )
 
 
@@ -160,3 +161,12 @@ def test_a_wrong_key_is_named_and_the_keyboard_reaches_the_pages_and_the_theme(v
     for key in ("Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("body")).not_to_have_css("background-color", light)
+
+
+def test_a_jobs_loss_is_drawn(visit, server):
+    cora = holder(server, "sk-cora-admin")
+    train(cora, CHATS, {"suffix": "drawn", "validation_file": upload(cora, CHATS)})
+    page = visit(server, "training", "sk-cora-user")
+    expect(page.get_by_role("row", name="drawn@1")).to_contain_text("succeeded")
+    for text in ("Loss of drawn", "Validation", "Step 6"):
+        expect(page.get_by_role("main")).to_contain_text(text)

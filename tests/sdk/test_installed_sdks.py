@@ -90,7 +90,9 @@ def test_the_installed_python_sdk_is_typed(call):
 
 def test_a_version_that_is_no_better_is_not_promoted(server, pair, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.setattr(sys, "argv", ["promote.py", "first", "--epochs", "0", "--url", server.url])
+    monkeypatch.setattr(
+        sys, "argv", ["promote.py", "first", "--learning-rate", "1", "--epochs", "1", "--url", server.url]
+    )
     import promote
 
     with pytest.raises(SystemExit, match="first@2 is no better"):

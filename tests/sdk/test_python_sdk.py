@@ -239,3 +239,15 @@ def test_settings_come_from_the_environment_and_survive_a_copy(monkeypatch):
     assert copy.default_query == {"tenant": "acme"}
     copy = lorafleet.AsyncClient("https://a/b", api_key="k", tenant="").with_options(timeout=3)
     assert (copy.base_url, copy.api_key, copy.default_query) == ("https://a/b/v1/", "k", {})
+
+
+def test_an_adapter_is_trained_and_downloaded(client, name, tmp_path):
+    lines = [{"prompt": "The user", "completion": " asks"}] * 3
+    job = client.training.wait(client.training.start(name, lines, validation=lines, rank=2, epochs=2))
+    assert (job.fine_tuned_model, job.hyperparameters.n_epochs) == (f"{name}@1", 2)
+    folder = client.adapters.download(name, tmp_path / "copy")
+    assert client.adapters.upload(f"{name} copy", folder).digest == client.adapters.get(name).digest
+    with pytest.raises(openai.BadRequestError, match="line 4"):
+        client.training.start(name, [*lines, {}])
+    with pytest.raises(lorafleet.TrainingError, match="not finite"):
+        client.training.wait(client.training.start(name, lines, alpha=1e6, learning_rate=1e6, epochs=50))

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "model/quantization/footprint.h"
 #include "model/quantization/scheme.h"
+#include "model/training.h"
 #include "worker/model/decoder.h"
 
 namespace lorafleet::worker {
@@ -152,7 +153,7 @@ kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::R
   const kernels::StepLimits limits{
       .max_rows = rows,
       .max_logit_rows = std::min(rows, std::max(settings.max_running_requests, kLeastLogitRows)),
-      .max_slots = settings.max_running_requests,
+      .max_slots = settings.max_running_requests + model::kTrainingSlots,
       .max_model_len = context_length(spec, role.max_model_len),
       .max_row_groups = std::max(rows * kMeanGroupsPerRow, kLeastRowGroups)};
   return {.spec = rank_spec(spec, tp_rank),

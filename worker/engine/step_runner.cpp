@@ -15,12 +15,20 @@ struct RunningStep {
   std::vector<model::ScoredToken> tokens;  // The first rank's.
 };
 
+struct RunningWork {
+  messages::TrainingWork work;
+  std::function<void(messages::TrainingResult)> on_result;
+  std::atomic<int> ranks_left;
+  messages::TrainingResult result;
+};
+
 }  // namespace
 
-StepRunner::StepRunner(RankDevices& shards, std::chrono::milliseconds step_timeout, const OnFatal& on_fatal)
+StepRunner::StepRunner(RankDevices& shards, int pool_pages, std::chrono::milliseconds step_timeout,
+                       const OnFatal& on_fatal)
     : leads_(shards.first().setup.tp_rank.leads()) {
   for (int index = 0; index < shards.count(); ++index)
-    ranks_.emplace_back(shards[index].decoder.value(), on_fatal);
+    ranks_.emplace_back(shards.spec(), shards[index], pool_pages, on_fatal);
   watchdog_ = watch(
       step_timeout, [this] { return progress(); },
       [=] {
@@ -49,6 +57,20 @@ void StepRunner::run(messages::Step step, std::vector<kernels::Batch> batches, O
   }
 }
 
+void StepRunner::train(messages::TrainingWork work, std::function<void(messages::TrainingResult)> on_result) {
+  ++steps_given_;
+  const auto running = std::make_shared<RunningWork>(std::move(work), std::move(on_result), count());
+  for (int index = 0; index < count(); ++index) {
+    ranks_[index].launcher.post([this, index, running] {
+      messages::TrainingResult result = ranks_[index].trainer.run(running->work);
+      if (index == 0 && leads_) running->result = std::move(result);
+      if (--running->ranks_left > 0) return;
+      ++steps_ended_;
+      running->on_result(std::move(running->result));
+    });
+  }
+}
+
 void StepRunner::after_steps(std::function<void()> then) {
   const auto ranks_left = std::make_shared<std::atomic<int>>(count());
   // Always on the first rank's thread, so that two such calls never overlap.
@@ -62,7 +84,7 @@ void StepRunner::after_steps(std::function<void()> then) {
 Progress StepRunner::progress() const {
   const uint64_t ended = steps_ended_;
   if (steps_given_ == ended) return std::nullopt;
-  return ended + ranks_.front().decoder.layers_started();
+  return ended + ranks_.front().decoder.layers_started() + ranks_.front().trainer.progress();
 }
 
 void StepRunner::stop() {

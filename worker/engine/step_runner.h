@@ -6,6 +6,7 @@
 
 #include "messages/steps.gen.h"
 #include "worker/engine/devices.h"
+#include "worker/training/trainer.h"
 #include "worker/watchdog.h"
 
 namespace lorafleet::worker {
@@ -16,13 +17,17 @@ class StepRunner {
   using OnResult = std::function<void(messages::StepResult)>;
 
   // `shards` are loaded.
-  StepRunner(RankDevices& shards, std::chrono::milliseconds step_timeout, const OnFatal& on_fatal);
+  StepRunner(RankDevices& shards, int pool_pages, std::chrono::milliseconds step_timeout,
+             const OnFatal& on_fatal);
 
   int count() const { return static_cast<int>(ranks_.size()); }
 
   // With a batch for each rank. Never blocks. Results come in the order of the steps, on another thread, once
   // every rank here has ended the step. They have runs only on the node with rank 0.
   void run(messages::Step step, std::vector<kernels::Batch> batches, OnResult on_result);
+  // Likewise, in order with the steps. The result has its figures only on the node with rank 0.
+  void train(messages::TrainingWork work, std::function<void(messages::TrainingResult)> on_result);
+  const Trainer& first_trainer() const { return ranks_.front().trainer; }
   // Calls `then`, on a thread that starts steps, once all steps given so far have ended.
   void after_steps(std::function<void()> then);
   // Starts no more steps, and makes no more calls. End the worker first: a rank may be waiting for another.
@@ -31,9 +36,14 @@ class StepRunner {
  private:
   // One thread starts steps on the device, and one waits for them to end.
   struct Rank {
-    Rank(Decoder& own, const OnFatal& on_fatal) : decoder(own), waiter(on_fatal), launcher(on_fatal) {}
+    Rank(const model::ModelSpec& spec, Shard& shard, int pool_pages, const OnFatal& on_fatal)
+        : decoder(shard.decoder.value()),
+          trainer(spec, shard, pool_pages),
+          waiter(on_fatal),
+          launcher(on_fatal) {}
 
     Decoder& decoder;
+    Trainer trainer;
     TaskQueue waiter;
     TaskQueue launcher;
   };

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "messages/frame.h"
+#include "model/training.h"
 #include "worker/group/addresses.h"
 
 namespace lorafleet::worker {
@@ -97,7 +98,7 @@ std::vector<messages::GroupTerm> terms_of(const config::WorkerSettings& settings
           {"--quantize-activations", setup.quantize_activations ? "true" : "false"},
           {"--page-tokens", std::to_string(setup.pages.page_tokens)},
           {"--max-step-rows", std::to_string(setup.limits.max_rows)},
-          {"--max-running-requests", std::to_string(setup.limits.max_slots)},
+          {"--max-running-requests", std::to_string(setup.limits.max_slots - model::kTrainingSlots)},
           {"--max-model-len", std::to_string(setup.limits.max_model_len)},
           {"--max-extra-vocab", std::to_string(setup.max_extra_vocab)},
           {"--group-host", is_loopback_address(address) ? "a loopback address" : "a network's address"}};

@@ -10,6 +10,7 @@ using namespace messages;
 
 Replies::Actions Replies::take(int node, Message message) {
   if (auto* result = std::get_if<StepResult>(&message)) return count(node, std::move(*result));
+  if (auto* trained = std::get_if<TrainingResult>(&message)) return count(node, std::move(*trained));
   if (auto* placed = std::get_if<AdapterPlaced>(&message)) return count(node, std::move(*placed));
   if (auto* merged = std::get_if<AdaptersMerged>(&message)) return count(node, std::move(*merged));
   if (auto* registration = std::get_if<Register>(&message)) return count(node, std::move(*registration));
@@ -42,6 +43,12 @@ Replies::Actions Replies::count(int node, StepResult reply) {
   actions.to_scheduler.emplace_back(std::move(tally.reply));
   steps_.erase(number);
   return actions;
+}
+
+Replies::Actions Replies::count(int node, TrainingResult reply) {
+  if (node == 0) training_.reply = std::move(reply);
+  if (++training_.nodes < nodes_) return {};
+  return {.to_scheduler = {std::exchange(training_, {}).reply}};
 }
 
 Replies::Actions Replies::count(int /*node*/, AdapterPlaced reply) {

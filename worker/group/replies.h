@@ -29,6 +29,7 @@ class Replies {
 
   Actions count(int node, messages::Register reply);
   Actions count(int node, messages::StepResult reply);
+  Actions count(int node, messages::TrainingResult reply);
   Actions count(int node, messages::AdapterPlaced reply);
   Actions count(int node, messages::AdaptersMerged reply);
   Actions count(int node, messages::Leave leave);
@@ -39,6 +40,7 @@ class Replies {
   std::map<uint64_t, Tally<messages::StepResult>> steps_;
   std::map<messages::ResidentId, Tally<messages::AdapterPlaced>> placements_;
   Tally<messages::AdaptersMerged> merge_;
+  Tally<messages::TrainingResult> training_;
 };
 
 }  // namespace lorafleet::worker

@@ -44,32 +44,43 @@ void Decoder::run_layers() {
 
 void Decoder::run_head() {
   backend_.select_rows(*rows_.normed, *rows_.selected);
-  run_linear(0, Linear::kHead, *rows_.selected, kernels::StoreLogits{spec_.logit_multiplier, spec_.logit_cap},
-             rows_.logits.get());
+  project_logits();
   backend_.sample(*rows_.logits);
 }
 
+void Decoder::project_logits() {
+  run_linear(0, Linear::kHead, *rows_.selected, kernels::StoreLogits{spec_.logit_multiplier, spec_.logit_cap},
+             rows_.logits.get());
+}
+
+void Decoder::describe(kernels::Operations& listener) {
+  target_ = &listener;
+  run_layers();
+  project_logits();
+  target_ = &backend_;
+}
+
 void Decoder::embed() {
-  backend_.embed({.tokens = weights_.tokens.get(),
+  target_->embed({.tokens = weights_.tokens.get(),
                   .positions = weights_.positions.get(),
                   .residual = rows_.residual.get(),
                   .norm = norm_before(0),
                   .out = spec_.norms_before ? rows_.normed.get() : nullptr,
                   .multiplier = spec_.embedding_multiplier});
-  if (!spec_.norms_before) backend_.combine({.in = {rows_.residual.get()}, .out = rows_.normed.get()});
+  if (!spec_.norms_before) target_->combine({.in = {rows_.residual.get()}, .out = rows_.normed.get()});
   if (spec_.layer_input > 0) make_layer_inputs();
 }
 
 void Decoder::make_layer_inputs() {
   constexpr float kShare = 1 / std::numbers::sqrt2_v<float>;  // Of each of the two sources.
   kernels::Rows* inputs = rows_.out_of(Linear::kLayerInputs);
-  backend_.embed({.tokens = weights_.layer_inputs.get(),
+  target_->embed({.tokens = weights_.layer_inputs.get(),
                   .residual = rows_.looked_up.get(),
                   .multiplier = std::sqrt(static_cast<float>(spec_.layer_input)),
                   .adapted = false});
-  backend_.combine({.in = {rows_.residual.get()}, .out = rows_.part.get()});
+  target_->combine({.in = {rows_.residual.get()}, .out = rows_.part.get()});
   run_linear(0, Linear::kLayerInputs, *rows_.part, kernels::Store{}, inputs);
-  backend_.combine({.in = {inputs},
+  target_->combine({.in = {inputs},
                     .norm = norm(0, NormSite::kLayerInputs),
                     .norm_cols = spec_.layer_input,
                     .multiplier = kShare,
@@ -120,9 +131,9 @@ void Decoder::run_attention(int layer) {
                                norm(layer, own.wide_heads ? NormSite::kWideKey : NormSite::kKey),
                                cache_places_[layer], own.rotation, rows_.gates.get()});
   const kernels::AttentionArgs attention = attention_of(layer, queries);
-  backend_.attention(attention);
+  target_->attention(attention);
   if (rows_.gates)
-    backend_.combine({.in = {attention.out}, .gate = {rows_.gates.get()}, .out = attention.out});
+    target_->combine({.in = {attention.out}, .gate = {rows_.gates.get()}, .out = attention.out});
 }
 
 void Decoder::run_latent_attention(int layer) {
@@ -133,7 +144,7 @@ void Decoder::run_latent_attention(int layer) {
   kernels::Rows* queries = rows_.out_of(Linear::kQuery);
   run_linear(layer, Linear::kQuery, query_latent != nullptr ? *query_latent : *rows_.normed, kernels::Store{},
              queries);
-  backend_.latent_attention({.layer = layer,
+  target_->latent_attention({.layer = layer,
                              .linear = Linear::kKvUp,
                              .kv_up = weights_.layers[layer].linears.at(Linear::kKvUp).matrix.get(),
                              .attention = attention_of(layer, queries)});
@@ -167,8 +178,8 @@ void Decoder::run_delta_net(int layer) {
     args.writes = {gates.rows, {delta.value_heads * delta.value_dim}};
     args.decays = {project(layer, Linear::kDeltaDecay)};
   }
-  backend_.delta_net(args);
-  backend_.combine({.in = {args.out},
+  target_->delta_net(args);
+  target_->combine({.in = {args.out},
                     .norm = norm(layer, NormSite::kDelta),
                     .norm_cols = delta.value_dim,
                     .gate = gates,
@@ -188,14 +199,14 @@ void Decoder::run_experts(int layer, const PartEnd& end) {
     run_linear(layer, Linear::kSharedDown, *inner, kernels::Store{}, shared);
   }
   if (spec_.experts.weighted_shared)
-    backend_.combine({.in = {shared},
+    target_->combine({.in = {shared},
                       .gate = {project(layer, Linear::kSharedWeight), kernels::kFirstColumnForAll},
                       .out = shared});
   kernels::ExpertsArgs experts = route(layer);
   experts.shared = shared;
   experts.epilogue = add_then(layer, end.next_norm);
   experts.out = rows_.normed.get();
-  backend_.experts(experts);
+  target_->experts(experts);
 }
 
 void Decoder::run_mlp_and_experts(int layer, const PartEnd& end) {
@@ -204,24 +215,24 @@ void Decoder::run_mlp_and_experts(int layer, const PartEnd& end) {
   kernels::Rows* sum = rows_.beside.get();
   const kernels::Rows* inner = project(layer, own.gate_up(), kernels::Activate{spec_.activation});
   run_linear(layer, own.down(), *inner, kernels::Store{.add_up = true}, part);
-  backend_.combine({.in = {part}, .norm = norm(layer, NormSite::kAfterDenseMlp), .out = sum});
+  target_->combine({.in = {part}, .norm = norm(layer, NormSite::kAfterDenseMlp), .out = sum});
 
   const kernels::Norm router_norm = {.weight = weights_.layers[layer].find(LayerTensor::kRouterScale),
                                      .epsilon = spec_.norm_epsilon,
                                      .site = kernels::Norm::kNoSite};
-  backend_.combine({.in = {rows_.residual.get()}, .norm = router_norm, .out = rows_.normed.get()});
+  target_->combine({.in = {rows_.residual.get()}, .norm = router_norm, .out = rows_.normed.get()});
   kernels::ExpertsArgs experts = route(layer);
-  backend_.combine({.in = {rows_.residual.get()},
+  target_->combine({.in = {rows_.residual.get()},
                     .norm = norm(layer, NormSite::kBeforeExperts),
                     .out = rows_.normed.get()});
   experts.out = part;
-  backend_.experts(experts);
-  backend_.combine({.in = {part}, .norm = norm(layer, NormSite::kAfterExperts), .added = sum, .out = sum});
+  target_->experts(experts);
+  target_->combine({.in = {part}, .norm = norm(layer, NormSite::kAfterExperts), .added = sum, .out = sum});
   norm_and_add(layer, *sum, end);
 }
 
 void Decoder::run_layer_input(int layer, const PartEnd& end) {
-  backend_.combine({.in = {rows_.out_of(Linear::kLayerInputs), {layer * spec_.layer_input}},
+  target_->combine({.in = {rows_.out_of(Linear::kLayerInputs), {layer * spec_.layer_input}},
                     .gate = {project(layer, Linear::kLayerInputGate)},
                     .activation = spec_.activation,
                     .out = rows_.gated_input.get()});
@@ -237,7 +248,7 @@ void Decoder::end_part(int layer, Linear linear, const kernels::Rows& in, const 
 }
 
 void Decoder::norm_and_add(int layer, const kernels::Rows& result, const PartEnd& end) {
-  backend_.combine({.in = {&result},
+  target_->combine({.in = {&result},
                     .norm = norm(layer, end.own_norm),
                     .multiplier = end.scale * spec_.layers[layer].residual_multiplier,
                     .added = rows_.residual.get(),
@@ -256,7 +267,7 @@ void Decoder::run_linear(int layer, Linear linear, const kernels::Rows& in, cons
                          kernels::Rows* out) {
   const LinearWeights& weights =
       linear == Linear::kHead ? weights_.head : weights_.layers[layer].linears.at(linear);
-  backend_.linear({.layer = layer,
+  target_->linear({.layer = layer,
                    .linear = linear,
                    .in = &in,
                    .weight = weights.matrix.get(),

@@ -26,6 +26,9 @@ class Decoder {
 
   // Starts a step. The back end must have its pool.
   std::unique_ptr<kernels::PendingStep> run(const kernels::Batch& batch);
+  // Tells `listener` of a step's operations, with the head last, and runs none of them.
+  void describe(kernels::Operations& listener);
+  const Activations& activations() const { return rows_; }
   uint64_t layers_started() const { return layers_started_; }  // From any thread.
 
  private:
@@ -40,6 +43,7 @@ class Decoder {
   void run_layers();
   // Turns those of the logit rows into tokens.
   void run_head();
+  void project_logits();
   void embed();
   void make_layer_inputs();
   void run_layer(int layer);
@@ -72,6 +76,7 @@ class Decoder {
   kernels::AddAndNorm add_then(int layer, const kernels::Norm& next) const;
 
   kernels::Backend& backend_;
+  kernels::Operations* target_ = &backend_;
   model::ModelSpec spec_;
   std::vector<model::CachePlace> cache_places_;  // By layer.
   Weights weights_;

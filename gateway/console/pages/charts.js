@@ -50,7 +50,8 @@ export function legend(items) {
 }
 
 /** `lines` has values by name, the newest last, and null where there is none. `slots` of them fill the width. */
-export function lineChart({ title, unit, lines, slots, ends }) {
+export function lineChart({ title, unit, lines, slots, ends, digits }) {
+  const written = (value) => (digits ? value.toFixed(digits) : count(value));
   const top = roundUp(Math.max(0, ...Object.values(lines).flat()));
   const marks = Object.values(lines).map((values, series) => {
     const xOf = (index) => (SIDE * (slots - values.length + index)) / (slots - 1);
@@ -69,7 +70,7 @@ export function lineChart({ title, unit, lines, slots, ends }) {
   });
   const latest = Object.entries(lines).map(([name, values], series) => {
     const value = values.findLast((one) => one !== null);
-    return [series, `${name}: ${value === undefined ? "none yet" : count(value)}`];
+    return [series, `${name}: ${value === undefined ? "none yet" : written(value)}`];
   });
   return frame(title, `${count(top)} ${unit}`, marks, ends, legend(latest));
 }

@@ -5,6 +5,7 @@ import { chatPage } from "./chat.js";
 import { badge, box, button, element, empty, failure, field, fill, form, muted } from "./dom.js";
 import { fleetPage } from "./fleet.js";
 import { jobsPage } from "./jobs.js";
+import { trainingPage } from "./training.js";
 import { usagePage } from "./usage.js";
 
 const THEME = "lorafleet-theme";
@@ -14,6 +15,7 @@ const PAGES = [
   { id: "adapters", title: "Adapters", build: catalogPage },
   { id: "fleet", title: "Fleet", build: fleetPage, forOperator: true },
   { id: "jobs", title: "Jobs", build: jobsPage },
+  { id: "training", title: "Training", build: trainingPage },
   { id: "usage", title: "Usage", build: usagePage },
 ];
 

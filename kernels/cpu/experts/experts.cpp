@@ -16,6 +16,7 @@ ExpertLayers::ExpertLayers(Context& context, const LinearLayers& layers)
       outer_(allocate_rows(context.setup.limits.max_rows * active_, context.setup.spec.hidden)),
       inner_(allocate_rows(outer_->capacity, context.setup.spec.experts.intermediate)),
       pair_of_(outer_->capacity),
+      unsorted_(outer_->capacity),
       segment_of_(outer_->capacity),
       ends_(context.setup.spec.experts.count),
       input_(context, outer_->capacity, std::max(outer_->cols, inner_->cols)) {}
@@ -32,6 +33,7 @@ void ExpertLayers::sort_pairs() {
     for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
       for (const Choice& choice : layers_.routes().of(row)) {
         *pair = ends_[choice.expert]++;
+        unsorted_[*pair] = static_cast<int>(pair - pair_of_.begin());
         segment_of_[*pair++] = &segment;
       }
     }
@@ -63,6 +65,9 @@ void ExpertLayers::compute_panel(const ExpertMatrix& matrix, const Block& block,
   input_.multiply(block.pairs, outputs,
                   bias != nullptr ? bias + block.expert * weight.out + outputs.col : nullptr, sums);
   lora_.expand(outputs, block.pairs, sums);
+  for (int i = 0; !matrix.kept.empty() && i < block.pairs.count; ++i)
+    std::copy_n(sums + i * kLineCols, outputs.cols,
+                matrix.kept.row(unsorted_[block.pairs.first + i]) + outputs.col);
 }
 
 void ExpertLayers::run_gate_up(const ExpertsArgs& args) {

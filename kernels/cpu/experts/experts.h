@@ -38,6 +38,7 @@ class ExpertLayers {
   std::unique_ptr<CpuRows> outer_;          // [pairs, hidden]: the experts' inputs, and later their outputs.
   std::unique_ptr<CpuRows> inner_;          // [pairs, intermediate]
   std::vector<int> pair_of_;                // [rows, active]
+  std::vector<int> unsorted_;               // [pairs]: its inverse.
   std::vector<const Segment*> segment_of_;  // [pairs]
   std::vector<int> ends_;                   // [experts]: of each one's pairs.
   LayerInput input_;

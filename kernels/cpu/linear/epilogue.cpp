@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/rotation.h"
 #include "model/limits.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -205,11 +206,6 @@ class HeadFinisher {
     rotate(rotation_, pairs_, head);
   }
 
-  float query_factor(int position) const {
-    const int periods = position / rope_.growth_period;
-    return rope_.query_growth == 0 ? 1 : 1 + rope_.query_growth * std::log1p(static_cast<float>(periods));
-  }
-
  private:
   const model::ModelSpec& spec_;
   const model::Rope& rope_;
@@ -236,7 +232,7 @@ void store_kv(const Context& context, const StoreKv& store, const QkvRow& row) {
     if (store.gates != nullptr)
       std::copy_n(next += size, size, unwrap(*store.gates).row(row.row) + head * size);
   }
-  multiply_by(finisher.query_factor(place.position), row.queries, spec.heads * size);
+  multiply_by(query_factor(spec.rope_of(store.rotation), place.position), row.queries, spec.heads * size);
   if (row.modules == 1) return;
 
   if (row.modules == 2) std::copy_n(next, kv_heads * size, next + kv_heads * size);

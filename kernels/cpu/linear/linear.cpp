@@ -171,6 +171,8 @@ void LinearLayers::compute_panel(const LinearArgs& args, int panel, RowRange row
   input_.multiply(rows, outputs, args.bias != nullptr ? values_of(args.bias) + outputs.col : nullptr, sums);
   (traits_of(args.linear).on_logit_rows ? logit_extras_ : extras_).change_panel(args, outputs, rows, sums);
   lora_.expand(outputs, rows, sums);
+  for (int row = 0; !args.kept.empty() && row < rows.count; ++row)
+    std::copy_n(sums + row * kLineCols, outputs.cols, args.kept.row(rows.first + row) + outputs.col);
 }
 
 void LinearLayers::compute_and_store(const LinearArgs& args, int panel, RowRange rows) const {

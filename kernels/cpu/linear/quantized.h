@@ -24,6 +24,8 @@ inline size_t panel_bytes(Coding coding, const InputGroups& groups) {
 InputGroups group_inputs(const TensorView& part);
 // `rows` are the panel's outputs. Its data start as zeros.
 void pack_quantized(const TensorView& rows, const Panel& panel);
+// Writes the weights to `to` [inputs, 32].
+void unpack_quantized(const Panel& panel, float* to);
 
 // sums [in.count, 32] += in × the panel.
 void multiply_quantized(const InputRows& in, const Panel& panel, float* sums);

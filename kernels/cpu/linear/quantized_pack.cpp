@@ -9,14 +9,32 @@
 namespace lorafleet::kernels::cpu {
 namespace {
 
-// `place` counts within the group.
-void put_code(Coding coding, std::byte* codes, int place, int output, uint8_t code) {
-  if (coding == Coding::kFp8) {
-    codes[place * kLineCols + output] = std::byte{code};
-    return;
-  }
+// Where a code lies among its group's. `place` counts within the group.
+struct CodePlace {
+  size_t byte;
+  int shift;
+};
+
+CodePlace code_place(Coding coding, int place, int output) {
+  if (coding == Coding::kFp8) return {static_cast<size_t>(place * kLineCols + output), 0};
   const int bit = place * bits_of(coding);
-  codes[(bit / 32 * kLineCols + output) * sizeof(uint32_t) + bit % 32 / 8] |= std::byte{code} << bit % 8;
+  return {(bit / 32 * kLineCols + output) * sizeof(uint32_t) + bit % 32 / 8, bit % 8};
+}
+
+void put_code(Coding coding, std::byte* codes, int place, int output, uint8_t code) {
+  const auto [byte, shift] = code_place(coding, place, output);
+  codes[byte] |= std::byte{code} << shift;
+}
+
+void unpack_input(Coding coding, const GroupHeader& header, const std::byte* codes, int place, float* to) {
+  for (int output = 0; output < kLineCols; ++output) {
+    const auto [byte, shift] = code_place(coding, place, output);
+    const int code = static_cast<int>(codes[byte] >> shift) & ((1 << bits_of(coding)) - 1);
+    const float value = coding == Coding::kFp8   ? fp8_value(code)
+                        : coding == Coding::kFp4 ? kFp4Values[code]
+                                                 : static_cast<float>(code - header.zeros[output]);
+    to[output] = header.scales[output] * value;
+  }
 }
 
 }  // namespace
@@ -66,6 +84,20 @@ void pack_quantized(const TensorView& rows, const Panel& panel) {
       next += code_bytes(panel.coding, end - begin);
       begin = end;
     }
+  }
+}
+
+void unpack_quantized(const Panel& panel, float* to) {
+  const std::vector<int>& inputs = panel.groups->inputs;
+  const std::byte* next = panel.data;
+  int begin = 0;
+  for (const int end : panel.groups->ends) {
+    const auto& header = *reinterpret_cast<const GroupHeader*>(next);
+    next += sizeof(GroupHeader);
+    for (int place = begin; place < end && (place == begin || inputs[place] != 0); ++place)
+      unpack_input(panel.coding, header, next, place - begin, to + inputs[place] * kLineCols);
+    next += code_bytes(panel.coding, end - begin);
+    begin = end;
   }
 }
 

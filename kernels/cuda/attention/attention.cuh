@@ -94,7 +94,8 @@ __device__ inline void fetch_chunk(uint4* chunk, const KvView& kv, int64_t from,
   const int lane = threadIdx.x % kWarpSize, vector = lane % kVectors;
   if (8 * vector >= kv.head_dim) end = 0;
   from += lane / kVectors * kv.head_dim + 8 * vector;
-#pragma unroll
+  // Unrolled, it would keep addresses in the registers that widening needs.
+#pragma unroll(Fp8&& Dim > 128 ? 1 : kChunkKeys)
   for (int i = 0; i < kChunkKeys; i += kKeysAtOnce) {
     const int key = i + lane / kVectors;
     fetch_from_kv<Fp8>(chunk + tile_index<Dim>(key, vector), kv, from + i * kv.head_dim,

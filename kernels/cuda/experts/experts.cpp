@@ -1,5 +1,6 @@
 // Orders the experts' kernels.
 #include "kernels/cuda/experts/experts.h"
+#include "kernels/cuda/training/copies.h"
 
 #include <algorithm>
 
@@ -45,11 +46,17 @@ uint16_t* Experts::run(const StepView& step, const ExpertsArgs& args) const {
   run_linear(step, *args.gate_up.weight,
              {table_entry(experts.count, args.layer, traits_of(args.gate_up.linear).first), 2,
               rows_of(args.in).numbers(), spec_.hidden, experts.active, experts.intermediate, y_.data()});
+  const auto keep = [&](const ExpertMatrix& matrix) {
+    if (!matrix.kept.empty())
+      keep_pairs(step.queue, choices_.data(), y_.data(), values_of(matrix.bias), matrix.kept);
+  };
+  keep(args.gate_up);
   activate_pairs(step.queue, pairs, args.activation, y_.data(), values_of(args.gate_up.bias),
                  experts.intermediate, inner_.data());
   run_linear(step, *args.down.weight,
              {table_entry(experts.count, args.layer, traits_of(args.down.linear).first), 1, inner_.data(),
               experts.intermediate, 1, spec_.hidden, y_.data()});
+  keep(args.down);
   add_up_pairs(step.queue, pairs, y_.data(), values_of(args.down.bias),
                args.shared != nullptr ? rows_of(args.shared).numbers() : nullptr, spec_.hidden,
                inner_.data());

@@ -43,6 +43,7 @@ class Experts {
   void route(const StepView& step, const LinearResult& logits, const Route& route) const;
   // Returns this rank's share of y, [bucket, hidden].
   uint16_t* run(const StepView& step, const ExpertsArgs& args) const;
+  const ExpertChoice* choices() const { return choices_.data(); }
   void poison(cudaStream_t stream) const;
 
  private:

@@ -57,17 +57,22 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
 }  // namespace
 
+void dequantize_part(const Queue& queue, const PackedPart& part, int begin, int end, int in_cols,
+                     uint16_t* to) {
+  const Stretch stretch = {begin, end, in_cols, to};
+  const Grid grid = {
+      .blocks = dim3(divide_up(part.chunks, kWarps), divide_up(end, kPackedRows) - begin / kPackedRows),
+      .threads = kWarps * kWarpSize};
+  with_type(queue, [&]<class T>(T) { launch(queue, dequantize_chunk<T>, grid, part, stretch); });
+}
+
 void dequantize(const Queue& queue, const PackedMatrix& matrix, int first_out, int outs, uint16_t* to) {
   for (const PackedPart& part : matrix.parts) {
     const int begin = std::max(0, first_out - part.first_out);
     const int end = std::min(part.rows, first_out + outs - part.first_out);
     if (begin >= end) continue;
-    const Stretch stretch = {begin, end, matrix.in_cols,
-                             to + static_cast<int64_t>(part.first_out + begin - first_out) * matrix.in_cols};
-    const Grid grid = {
-        .blocks = dim3(divide_up(part.chunks, kWarps), divide_up(end, kPackedRows) - begin / kPackedRows),
-        .threads = kWarps * kWarpSize};
-    with_type(queue, [&]<class T>(T) { launch(queue, dequantize_chunk<T>, grid, part, stretch); });
+    dequantize_part(queue, part, begin, end, matrix.in_cols,
+                    to + static_cast<int64_t>(part.first_out + begin - first_out) * matrix.in_cols);
   }
 }
 

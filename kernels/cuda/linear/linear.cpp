@@ -7,6 +7,7 @@
 #include "kernels/cuda/attention/latent.h"
 #include "kernels/cuda/linear/heads.h"
 #include "kernels/cuda/tensors.h"
+#include "kernels/cuda/training/copies.h"
 #include "kernels/extras_work.h"
 
 namespace lorafleet::kernels::cuda {
@@ -244,6 +245,10 @@ void Linears::run_epilogue(const StepView& step, const LinearArgs& args, const L
                          .cols = lora.out_cols,
                          .part_ends = {lora.part_starts[1], lora.part_starts[std::min(2, lora.parts)]}};
 
+  if (!args.kept.empty()) {
+    keep_result(step.queue, result, y_type(args.linear, step.queue.dtype) == DType::kFloat32,
+                y_stride(args, lora), args.kept);
+  }
   const bool own_norms = step.extras.reach == Reach::kAll;
   const auto numbers_out = [&] { return args.out != nullptr ? rows_of(args.out).numbers() : nullptr; };
   if (std::holds_alternative<StoreKv>(args.epilogue)) {

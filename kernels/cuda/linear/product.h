@@ -45,5 +45,8 @@ void multiply_packed(const Queue& queue, const PackedMatrix& matrix, const Produ
 // Writes the weights of outputs [first_out, first_out + outs) to `to`, row-major, with the inputs in their
 // own order.
 void dequantize(const Queue& queue, const PackedMatrix& matrix, int first_out, int outs, uint16_t* to);
+// The same for rows [begin, end) of one part.
+void dequantize_part(const Queue& queue, const PackedPart& part, int begin, int end, int in_cols,
+                     uint16_t* to);
 
 }  // namespace lorafleet::kernels::cuda

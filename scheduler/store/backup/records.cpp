@@ -17,9 +17,9 @@ void add_what_jobs_need(const std::filesystem::path& data_dir, const std::filesy
   for (SQLite::Statement rows(jobs, "SELECT digest FROM pinned_digests"); rows.executeStep();)
     snapshot.pinned_digests.insert(rows.getColumn(0).getString());
   std::filesystem::create_directory(folder / kInputsFolder);
-  SQLite::Statement inputs(
-      jobs,
-      "SELECT id, state = 'ready' FROM files WHERE purpose = 'batch' AND state IN ('ready', 'deleted')");
+  SQLite::Statement inputs(jobs,
+                           "SELECT id, state = 'ready' FROM files WHERE purpose != 'batch_output' AND state "
+                           "IN ('ready', 'deleted')");
   while (inputs.executeStep()) {
     const std::string id = inputs.getColumn(0).getString();
     const std::string path = fmt::format("{}/{}", kInputsFolder, id);

@@ -1,8 +1,9 @@
-"""The client of lorafleet: OpenAI's, with adapters, stacks, jobs, usage and the cluster's status."""
+"""The client of lorafleet: OpenAI's, with adapters, stacks, jobs, training, usage and the cluster's status."""
 
 from lorafleet._client import AsyncClient, Client
 from lorafleet._jobs import JobError
 from lorafleet._requests import line, stack
+from lorafleet._training import TrainingError
 from lorafleet.types import Adapter, AdapterVersion, Change, ClusterStatus, Replica, Result, UsageReport
 
 __version__ = "0.1.0"
@@ -16,6 +17,7 @@ __all__ = [
     "JobError",
     "Replica",
     "Result",
+    "TrainingError",
     "UsageReport",
     "line",
     "stack",

@@ -1,7 +1,9 @@
 """The catalog: uploads, versions, canaries and rollbacks."""
 
 import builtins
+import functools
 import itertools
+import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
@@ -155,6 +157,19 @@ class Adapters(Resource[AnyClient]):
         """Who changed what, newest first; up to 1,000. `all_tenants` is for an operator."""
         reply = await self._get("/changes", adapter=name, limit=limit, all=all_tenants or None)
         return [Change.model_validate(row) for row in reply["data"]]
+
+    @operation
+    async def download(self, name: str, folder: str | os.PathLike[str]) -> Path:
+        """Writes the files of NAME or NAME@VERSION into a new or empty folder, and returns that."""
+        target = Path(folder).expanduser()
+        if await self._off_loop(lambda: target.exists() and any(target.iterdir())):
+            raise FileExistsError(f"{target} is not empty")
+        route = "/downloads/" + quote(Adapter.model_validate(await self._get(route_to(name))).pinned, safe="")
+        await self._off_loop(lambda: target.mkdir(parents=True, exist_ok=True))
+        for file in (await self._get(route))["files"]:
+            content = await settle(self._client.get(route, cast_to=bytes, options={"params": {"file": file}}))
+            await self._off_loop(functools.partial((target / Path(file).name).write_bytes, content))
+        return target
 
     @operation
     async def delete(self, name: str, version: int | None = None) -> None:

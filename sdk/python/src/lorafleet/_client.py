@@ -9,6 +9,7 @@ from openai import AsyncOpenAI, OpenAI
 from lorafleet._adapters import Adapters
 from lorafleet._cluster import Cluster, Usage
 from lorafleet._jobs import Jobs
+from lorafleet._training import Training
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 NO_KEY = "none"  # Without one, openai would send OPENAI_API_KEY to this server.
@@ -55,6 +56,10 @@ class Client(OpenAI):
         return Jobs(self)
 
     @cached_property
+    def training(self) -> Training[OpenAI]:
+        return Training(self)
+
+    @cached_property
     def usage(self) -> Usage[OpenAI]:
         return Usage(self)
 
@@ -78,6 +83,10 @@ class AsyncClient(AsyncOpenAI):
     @cached_property
     def jobs(self) -> Jobs[AsyncOpenAI]:
         return Jobs(self)
+
+    @cached_property
+    def training(self) -> Training[AsyncOpenAI]:
+        return Training(self)
 
     @cached_property
     def usage(self) -> Usage[AsyncOpenAI]:
