@@ -40,7 +40,7 @@ def main() -> None:
         return fmean(any(map(str.isdigit, tokenizer.decode([token]))) for token in reply.tokens)
 
     for step in range(options.steps):
-        sampler = trainer.save_weights_and_get_sampling_client()
+        sampler = trainer.save_weights_and_get_sampling_client().result()
         settings = tinker.SamplingParams(max_tokens=REPLY_TOKENS, seed=step)
         groups = [
             sampler.sample(tinker.ModelInput.from_ints(prompt), SAMPLES, settings) for prompt in prompts

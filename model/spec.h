@@ -237,6 +237,7 @@ struct ModelSpec {
   int layer_input = 0;
   float logit_cap = 0;      // As AttentionTraits::cap.
   bool multimodal = false;  // The checkpoint also has towers for images or sound, which are not computed.
+  std::string text_module;  // Then its layers are in model.TEXT_MODULE, in transformers.
 
   int layer_count() const { return static_cast<int>(layers.size()); }
   bool has_mlp() const;  // In any layer.

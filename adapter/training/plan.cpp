@@ -33,6 +33,9 @@ std::vector<StoredLinear> all_linears(const ModelSpec& spec) {
       for (; linear.expert < spec.experts.count; ++linear.expert) linears.push_back(linear);
     }
   }
+  for (StoredLinear& linear : linears) {
+    if (spec.multimodal && linear.path.starts_with("model.")) linear.path.insert(linear.path.find('.'), "." + spec.text_module);
+  }
   return linears;
 }
 

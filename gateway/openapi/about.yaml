@@ -33,7 +33,9 @@ errors:
   401: A missing or wrong key
   403: The key's role or tenant may not do this
   404: There is no such thing, or it is another tenant's
+  408: The result is not ready; ask again
   409: The thing's state does not allow this
+  410: The result is lost; send its call again
   413: The body or the reply is too large
   429: Over a limit; see Retry-After
   431: The headers are too large

@@ -66,6 +66,7 @@ ModelSpec spec_of(const Json& whole, const Json& config, const Wrapper* wrapper)
   ModelSpec spec = family.read(config);
   spec.family = family.model_type;
   spec.multimodal = wrapper != nullptr;
+  if (wrapper != nullptr) spec.text_module = wrapper->text_module;
   for (const BiasSwitch& bias : family.bias_switches) {
     if (config.flag(bias.key)) set_biases(spec, bias.modules());
   }

@@ -19,7 +19,7 @@ const Wrapper* wrapper_named(std::string_view model_type) {
       {"gemma3", "Gemma3ForConditionalGeneration", "gemma3_text", true},
       {"gemma4", "Gemma4ForConditionalGeneration", "gemma4_text", true},
       {"gemma4_unified", "Gemma4UnifiedForConditionalGeneration", "gemma4_unified_text", true},
-      {"idefics3", "Idefics3ForConditionalGeneration", "llama"},
+      {"idefics3", "Idefics3ForConditionalGeneration", "llama", false, "text_model"},
       {"mistral3", "Mistral3ForConditionalGeneration", "mistral", true},
       {"qwen3_5", "Qwen3_5ForConditionalGeneration", "qwen3_5_text"},
       {"qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe_text"},

@@ -33,7 +33,7 @@ def test_a_version_is_trained_and_downloaded(cli, server, data, tmp_path):
 
     cli("adapter", "download", "voice", tmp_path / "again")
     assert (tmp_path / "again" / WEIGHTS_FILE).read_bytes() == (tmp_path / "out" / WEIGHTS_FILE).read_bytes()
-    assert "is in the way" in cli("adapter", "download", "voice", tmp_path / "out", status=1).stderr
+    assert "is in the way" in cli("adapter", "download", "voice", tmp_path / "out", status=2).stderr
 
 
 def test_a_detached_job_is_listed_cancelled_and_waited_for(cli, data):

@@ -249,5 +249,5 @@ def test_an_adapter_is_trained_and_downloaded(client, name, tmp_path):
     assert client.adapters.upload(f"{name} copy", folder).digest == client.adapters.get(name).digest
     with pytest.raises(openai.BadRequestError, match="line 4"):
         client.training.start(name, [*lines, {}])
-    with pytest.raises(lorafleet.TrainingError, match="not finite"):
+    with pytest.raises(lorafleet.TrainingError, match="lower the learning rate"):
         client.training.wait(client.training.start(name, lines, alpha=1e6, learning_rate=1e6, epochs=50))

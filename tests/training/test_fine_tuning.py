@@ -14,6 +14,9 @@ from tests.harness.training import Example, cross_entropy, download
 from tests.jobs.batches import jsonl, ok
 from tests.training.jobs import CHATS, JOBS, chat, create, finish, follow, steps, train, upload, weights
 
+# openai marks fine-tuning so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 TURNS = chat("One?", "The first.", "Two?", "The second.")
 SKIPPED = {"messages": [turn | {"weight": 0} if i == 1 else turn for i, turn in enumerate(TURNS["messages"])]}
 SPLIT = {"prompt": TURNS["messages"][:3], "completion": TURNS["messages"][3:]}
@@ -54,7 +57,7 @@ def test_openais_client_trains_a_version_that_peft_loads(server, llama, tmp_path
             suffix="cafe",
             method={
                 "type": "supervised",
-                "supervised": {"hyperparameters": {"n_epochs": 6, "batch_size": "auto"}},
+                "supervised": {"hyperparameters": {"n_epochs": 6, "batch_size": "auto", "learning_rate_multiplier": 4}},
             },
         )
         finish(server, made.to_dict())

@@ -10,7 +10,7 @@ from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, PATIENCE_S, request, wait_for
 from tests.harness.cluster import Cluster
 from tests.harness.processes import Server
-from tests.harness.training import Run, random_batch, tinker_service
+from tests.harness.training import Example, Run, random_batch, tinker_service
 from tests.jobs.batches import ok
 from tests.tenants.keys import holder, operated, usage, write_keys
 from tests.training.jobs import CHATS, JOBS, create, finish, follow, steps, train, weights
@@ -107,7 +107,8 @@ def test_a_tinker_run_keeps_its_gradient_through_kills(llama, launcher, tmp_path
         assert final_weights(service, "killed", [lose_worker, lose_scheduler, lose_worker]) == calm
 
 
-def test_a_loss_that_is_not_finite_fails_that_run_alone_and_keeps_its_checkpoint(server):
+@pytest.mark.parametrize(("rate", "weight", "reason"), [(0, 3e38, "not finite"), (1e30, 1, "too large")])
+def test_an_overflow_fails_that_run_alone_and_keeps_its_checkpoint(rate, weight, reason, server):
     expected = weights(server, train(server, n_epochs=10))
     batch = random_batch([12])
     with tinker_service(server) as service:
@@ -115,9 +116,9 @@ def test_a_loss_that_is_not_finite_fails_that_run_alone_and_keeps_its_checkpoint
         run.step(batch, learning_rate=0.01)
         run.client.save_state("sound").result(PATIENCE_S)
         beside = ok(create(server, n_epochs=10))
-        sound = run.step(batch, learning_rate=1e30)
-        with pytest.raises(tinker.TinkerError, match="not finite"):
-            run.step(batch)
+        sound = run.step(batch, learning_rate=rate)
+        with pytest.raises(tinker.TinkerError, match=reason):
+            run.step([Example(batch[0].tokens, [weight] * 12)])
         last = service.create_training_client_from_state(f"tinker://{run.client.model_id}/weights/last").result()
         assert Run(server, last).step(batch) == sound
     assert weights(server, finish(server, beside)) == expected

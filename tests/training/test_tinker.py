@@ -24,10 +24,10 @@ def service(server):
 def test_samples_come_from_the_weights_as_they_were_saved(server, service):
     run = Run.start(server, service)
     run.step(BATCH, learning_rate=0.01)
-    sampler = run.client.save_weights_and_get_sampling_client()
+    sampler = run.client.save_weights_and_get_sampling_client().result()
     name = run.publish()[1]
     run.step(BATCH, learning_rate=0.01)
-    run.client.save_weights_and_get_sampling_client()
+    run.client.save_weights_and_get_sampling_client().result()
 
     prompt = tinker.ModelInput.from_ints([10, 11, 12])
     reply = sampler.sample(prompt, 3, tinker.SamplingParams(max_tokens=6, seed=1, stop=[])).result(PATIENCE_S)
@@ -41,7 +41,7 @@ def test_samples_come_from_the_weights_as_they_were_saved(server, service):
 
 
 def test_a_stop_token_ends_a_sample_of_the_base(server, service):
-    sampler = service.create_sampling_client(base_model=BASE)
+    sampler = service.create_sampling_client(base_model=BASE).result()
     tokens = server.complete(request([10, 11], BASE, 3, temperature=0)).tokens
     settings = tinker.SamplingParams(max_tokens=9, temperature=0, stop=[tokens[-1]])
     (sequence,) = (
@@ -59,7 +59,7 @@ def test_a_saved_state_resumes_with_or_without_its_optimizer(server, service):
     losses = [[each.step(BATCH, learning_rate=0.01) for _ in range(2)] for each in (run, whole, bare)]
     assert losses[0] == losses[1] and losses[2][0] == losses[0][0] and losses[2][1] != losses[0][1]
 
-    rest = service.create_rest_client()
+    rest = tinker.RestClient(base_url=server.url, api_key="tml-none")
     (listed,) = rest.list_checkpoints(run.client.model_id).result(PATIENCE_S).checkpoints
     assert listed.tinker_path == path
     rest.delete_checkpoint_from_tinker_path(path).result(PATIENCE_S)

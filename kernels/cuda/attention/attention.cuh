@@ -94,8 +94,7 @@ __device__ inline void fetch_chunk(uint4* chunk, const KvView& kv, int64_t from,
   const int lane = threadIdx.x % kWarpSize, vector = lane % kVectors;
   if (8 * vector >= kv.head_dim) end = 0;
   from += lane / kVectors * kv.head_dim + 8 * vector;
-  // Unrolled, it would keep addresses in the registers that widening needs.
-#pragma unroll(Fp8&& Dim > 128 ? 1 : kChunkKeys)
+#pragma unroll
   for (int i = 0; i < kChunkKeys; i += kKeysAtOnce) {
     const int key = i + lane / kVectors;
     fetch_from_kv<Fp8>(chunk + tile_index<Dim>(key, vector), kv, from + i * kv.head_dim,
@@ -103,14 +102,13 @@ __device__ inline void fetch_chunk(uint4* chunk, const KvView& kv, int64_t from,
   }
 }
 
-// Each thread widens what it fetched.
+// Widens what this warp has fetched.
 template <class T, int Dim>
 __device__ inline void widen_chunk(uint4* chunk) {
-  constexpr int kVectors = Dim / 8, kKeysAtOnce = kWarpSize / kVectors;
-  const int lane = threadIdx.x % kWarpSize;
+  __syncwarp();
+  chunk += threadIdx.x % kWarpSize;
 #pragma unroll 1
-  for (int key = lane / kVectors; key < kChunkKeys; key += kKeysAtOnce)
-    widen_in_place<T>(chunk[tile_index<Dim>(key, lane % kVectors)]);
+  for (int i = 0; i < kChunkKeys * Dim / 8; i += kWarpSize) widen_in_place<T>(chunk[i]);
 }
 
 // Turns products of queries and keys into scores, as exponents of 2.
@@ -226,21 +224,25 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
       }
     }
     weigh_scores(scores, attended);
+    uint4 weights[Chunks];
+#pragma unroll
+    for (int c = 0; c < Chunks; ++c) {
+      const float (&low)[4] = scores[2 * c], (&high)[4] = scores[2 * c + 1];
+      weights[c] = {pack_pair<T>(low[0], low[1]), pack_pair<T>(low[2], low[3]),
+                             pack_pair<T>(high[0], high[1]), pack_pair<T>(high[2], high[3])};
+    }
 
     await_tile((turn + 1) % 3);
     fetch(tile + kTileKeys, page, kv.kv_heads + block.kv_head, turn);
     const uint4* values = ring + (turn + 1) % 3 * kTileVectors + first_key * (Dim / 8);
 #pragma unroll
     for (int c = 0; c < Chunks; ++c) {
-      const float (&low)[4] = scores[2 * c], (&high)[4] = scores[2 * c + 1];
-      const uint4 weights = {pack_pair<T>(low[0], low[1]), pack_pair<T>(low[2], low[3]),
-                             pack_pair<T>(high[0], high[1]), pack_pair<T>(high[2], high[3])};
 #pragma unroll
       for (int i = 0; i < Dim / 16; ++i) {
         const uint4 v = load_fragments_transposed(values + c * kChunkVectors +
                                                   tile_index<Dim>(lane % 16, 2 * i + lane / 16));
-        multiply_16<T>(attended.out[2 * i], weights, v.x, v.y);
-        multiply_16<T>(attended.out[2 * i + 1], weights, v.z, v.w);
+        multiply_16<T>(attended.out[2 * i], weights[c], v.x, v.y);
+        multiply_16<T>(attended.out[2 * i + 1], weights[c], v.z, v.w);
       }
     }
   }

@@ -22,7 +22,7 @@ __device__ inline void store_in_kv(const KvView& kv, int64_t index, const Floats
   }
 }
 
-// As copy_async. FP8 codes fill half of `to`: once they have come, the same thread calls widen_in_place.
+// As copy_async. FP8 codes fill half of `to`: once they have come, call widen_in_place.
 template <bool Fp8>
 __device__ inline void fetch_from_kv(uint4* to, const KvView& kv, int64_t index, bool live) {
   if constexpr (Fp8) {
