@@ -96,8 +96,8 @@ const Family& family_named(std::string_view model_type);
 struct Wrapper {
   std::string_view model_type;
   std::string_view architecture;
-  std::string_view text_type;  // Unless text_config names its own.
-  bool tied_head = false;      // Unless the config says.
+  std::string_view text_type;                       // Unless text_config names its own.
+  bool tied_head = false;                           // Unless the config says.
   std::string_view text_module = "language_model";  // What transformers calls the text half.
 };
 

@@ -34,7 +34,8 @@ std::vector<StoredLinear> all_linears(const ModelSpec& spec) {
     }
   }
   for (StoredLinear& linear : linears) {
-    if (spec.multimodal && linear.path.starts_with("model.")) linear.path.insert(linear.path.find('.'), "." + spec.text_module);
+    if (spec.multimodal && linear.path.starts_with("model."))
+      linear.path.insert(linear.path.find('.'), "." + spec.text_module);
   }
   return linears;
 }

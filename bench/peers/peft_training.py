@@ -89,7 +89,10 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 def start_runs(address: str, model_id: str, count: int) -> list[tinker.TrainingClient]:
     service = tinker.ServiceClient(base_url=f"http://{address}", api_key="tml-none")
-    return [service.create_lora_training_client(model_id, RANK, train_unembed=False).result() for _ in range(count)]
+    return [
+        service.create_lora_training_client(model_id, RANK, train_unembed=False).result()
+        for _ in range(count)
+    ]
 
 
 def compare(address: str, case: str, options: argparse.Namespace) -> dict[str, float]:

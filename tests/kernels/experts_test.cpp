@@ -134,14 +134,14 @@ TEST_P(ExpertsTest, AnAdapterMayChangeOnlySomeExpertsEachAtItsOwnRank) {
 
 TEST_P(ExpertsTest, AnAdapterOnEachModuleMovesTheOutputFarBeyondTheTolerance) {
   Rig rig(GetParam(), like_deepseek(), {.pool_mib = 16});
-  const Table in = rig.random(Buffer::kHidden, 7);
+  const Grid in = rig.random(Buffer::kHidden, 7);
   const auto output_with = [&](const std::vector<WeightedAdapter>& adapters) {
     rig.write(Buffer::kHidden, in);
-    rig.write(Buffer::kResidual, Table(7, rig.spec().hidden));
+    rig.write(Buffer::kResidual, Grid(7, rig.spec().hidden));
     rig.half_layer(batch_of(rig, Linear::kRouter, {{7, adapters}}), 1, Half::kMlp);
     return rig.read(Buffer::kResidual, 7);
   };
-  const Table base = output_with({});
+  const Grid base = output_with({});
   for (const Module module : {Module::kRouter, Module::kSharedGate, Module::kSharedUp, Module::kSharedDown,
                               Module::kExpertGate, Module::kExpertUp, Module::kExpertDown}) {
     EXPECT_NE(difference(output_with({rig.adapter(5, std::array{module})}), base, 5 * GetParam().tolerance()),
@@ -191,12 +191,12 @@ TEST_P(ExpertsTest, WideExpertsAndOtherActivationsMatch) {
 TEST_P(ExpertsTest, ARowOfNanSpoilsOnlyItself) {
   Rig rig(GetParam(), like_deepseek());
   const Batch batch = batch_of(rig, Linear::kRouter, {{3, {}}});
-  const Table in = rig.clearly_routed(batch, 1, 2 * GetParam().tolerance());
+  const Grid in = rig.clearly_routed(batch, 1, 2 * GetParam().tolerance());
   std::vector<float> spoilt = in.floats();
   spoilt.back() = std::nanf("");
   rig.write(Buffer::kHidden, in);
   rig.backend().write_rows(rig.rows(Buffer::kHidden), spoilt);
-  rig.write(Buffer::kResidual, Table(3, rig.spec().hidden));
+  rig.write(Buffer::kResidual, Grid(3, rig.spec().hidden));
   rig.half_layer(batch, 1, Half::kMlp);
   EXPECT_EQ(difference(rig.read(Buffer::kHidden, 2), rig.expected(Buffer::kHidden).slice(0, 2),
                        GetParam().tolerance()),

@@ -103,8 +103,8 @@ TEST_P(LatentTest, MixedRanksAndStacksOnEveryProjectionShareABatchWithTheBase) {
 
 TEST_P(LatentTest, AnAdapterOnKvUpMovesTheOutputFarBeyondTheTolerance) {
   Rig rig(GetParam(), latent_spec());
-  const Table in = rig.random(Buffer::kHidden, 7);
-  std::vector<Table> outputs;
+  const Grid in = rig.random(Buffer::kHidden, 7);
+  std::vector<Grid> outputs;
   for (const auto& adapters : {std::vector<WeightedAdapter>{}, {rig.adapter(5, Linear::kKvUp)}}) {
     rig.write(Buffer::kHidden, in);
     rig.attend(rig.batch({{0, 0, 7, adapters}}), 0);
@@ -180,7 +180,7 @@ TEST_P(LatentTest, RandomMatricesOfKvUpAndOfExpertsGiveOutputsOfTheirSize) {
   const auto down = random(Linear::kExpertDown);
   const auto norm = backend.make_vector(std::vector<float>(spec.hidden, 1));
   Rows* hidden = &rig.rows(Buffer::kHidden);
-  rig.write(Buffer::kResidual, Table(batch.rows, spec.hidden));
+  rig.write(Buffer::kResidual, Grid(batch.rows, spec.hidden));
   backend.begin_step(batch);
   backend.latent_attention({0,
                             Linear::kKvUp,

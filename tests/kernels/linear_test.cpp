@@ -62,9 +62,9 @@ TEST_P(LinearTest, AdaptersMoveTheOutputFarBeyondTheTolerance) {
   Rig rig(GetParam(), spec_of());
   const WeightedAdapter adapter = rig.adapter(5);
   for (const Linear linear : kLinears) {
-    const Table in = rig.random(input_of(linear), 7);
-    const Table residual = rig.random(Buffer::kResidual, 7);
-    std::vector<Table> outputs;
+    const Grid in = rig.random(input_of(linear), 7);
+    const Grid residual = rig.random(Buffer::kResidual, 7);
+    std::vector<Grid> outputs;
     for (const Mix& mix : {Mix{{7, {}}}, Mix{{7, {adapter}}}}) {
       rig.write(input_of(linear), in);
       rig.write(Buffer::kResidual, residual);
@@ -205,7 +205,7 @@ TEST_P(LinearTest, ARandomMatrixIsUniformWithinItsAmplitude) {
   Rig rig(GetParam(), spec_of());
   Backend& backend = rig.backend();
   const auto matrix = backend.make_random_matrix(Linear::kHead, 0.25F, 7);
-  Table identity(64, 64);
+  Grid identity(64, 64);
   for (int row = 0; row < 64; ++row) identity.row(row)[row] = 1;
   rig.write(Buffer::kSelected, identity);
   const Batch batch = batch_of(rig, Linear::kHead, {{64, {}}});
@@ -229,7 +229,7 @@ TEST_P(LinearTest, ARandomMatrixIsUniformWithinItsAmplitude) {
 
 TEST_P(LinearTest, AnAdapterWeightIsRefusedOnlyIfItOverflowsTheType) {
   Rig rig(GetParam(), spec_of());
-  LoraWeights weights{{0, Module::kOutput, 1, 1}, Table(1, 64), Table(64, 1)};
+  LoraWeights weights{{0, Module::kOutput, 1, 1}, Grid(1, 64), Grid(64, 1)};
   weights.b.values[63] = std::numeric_limits<float>::max();
   if (GetParam().dtype == DType::kFloat32) {
     EXPECT_NO_THROW(rig.adapter({weights}));

@@ -53,8 +53,8 @@ TensorView RandomQuantized::part() const {
   return view_of(*this).slice({out - rows_, rows_}, {in - cols_, cols_});
 }
 
-Table RandomQuantized::part_weights() const {
-  Table weights(rows_, cols_);
+Grid RandomQuantized::part_weights() const {
+  Grid weights(rows_, cols_);
   std::vector<uint8_t> codes(in);
   std::vector<float> scales(groups());
   std::vector<uint8_t> zeros(groups());

@@ -21,7 +21,7 @@ class RandomQuantized final : public QuantizedMatrix {
             std::span<uint8_t> zeros) const override;
 
   TensorView part() const;
-  Table part_weights() const;
+  Grid part_weights() const;
 
  private:
   int rows_;

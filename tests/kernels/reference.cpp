@@ -86,11 +86,11 @@ void Reference::begin_step(const Batch& batch) {
   }
 }
 
-void Reference::embed(const Table& tokens, const Table& positions, const NormWeights& norm) {
-  Table residual(batch_.rows, spec_.hidden);
+void Reference::embed(const Grid& tokens, const Grid& positions, const NormWeights& norm) {
+  Grid residual(batch_.rows, spec_.hidden);
   for (const Segment& segment : batch_.segments) {
-    Table own_tokens = tokens;
-    Table own_positions = positions;
+    Grid own_tokens = tokens;
+    Grid own_positions = positions;
     for_each_variant(segment.adapters, [&](const model::Adapter& variant, double strength) {
       adapt(own_tokens, variant.tokens, strength);
       adapt(own_positions, variant.positions, strength);
@@ -108,7 +108,7 @@ void Reference::embed(const Table& tokens, const Table& positions, const NormWei
 }
 
 void Reference::linear(int layer, Linear linear, const LinearWeights& weights) {
-  Table y = project(layer, linear, weights);
+  Grid y = project(layer, linear, weights);
   if (linear == Linear::kQkv) return store_kv(layer, weights, std::move(y));
   if (linear == Linear::kLatents) return store_latents(layer, weights, std::move(y));
   if (linear == Linear::kOutput || linear == Linear::kDown)
@@ -123,8 +123,8 @@ void Reference::linear(int layer, Linear linear, const LinearWeights& weights) {
   buffers_[output_of(linear)] = std::move(y);
 }
 
-void Reference::add_and_norm(int layer, Linear linear, const Table& y, const NormWeights& norm) {
-  Table& residual = buffers_.at(Buffer::kResidual);
+void Reference::add_and_norm(int layer, Linear linear, const Grid& y, const NormWeights& norm) {
+  Grid& residual = buffers_.at(Buffer::kResidual);
   for (size_t i = 0; i < y.values.size(); ++i) residual.values.at(i) += y.values[i];
   buffers_[Buffer::kHidden] = linear == Linear::kOutput ? normalized(residual, norm, layer, NormSite::kMlp)
                               : layer + 1 < spec_.layer_count()
@@ -132,9 +132,9 @@ void Reference::add_and_norm(int layer, Linear linear, const Table& y, const Nor
                                   : normalized(residual, norm, 0, NormSite::kFinal);
 }
 
-ModuleWeights Reference::merged(const Table& base, const Segment& segment,
+ModuleWeights Reference::merged(const Grid& base, const Segment& segment,
                                 std::tuple<int, model::Module, int> place) const {
-  ModuleWeights weights = {base, Table(1, base.rows)};
+  ModuleWeights weights = {base, Grid(1, base.rows)};
   for_each_variant(segment.adapters, [&](const model::Adapter& variant, double strength) {
     adapt(weights, variant, strength, std::get<0>(place), std::get<1>(place));
   });
@@ -147,16 +147,16 @@ ModuleWeights Reference::merged(const Table& base, const Segment& segment,
   return weights;
 }
 
-Table Reference::project(int layer, Linear linear, const LinearWeights& weights) {
-  const Table& in = buffers_.at(input_of(spec_, linear));
+Grid Reference::project(int layer, Linear linear, const LinearWeights& weights) {
+  const Grid& in = buffers_.at(input_of(spec_, linear));
   int cols = linear == Linear::kHead ? max_extra_vocab_ : 0;
-  for (const Table& part : weights.parts) cols += part.rows;
-  Table y(in.rows, cols);
+  for (const Grid& part : weights.parts) cols += part.rows;
+  Grid y(in.rows, cols);
   int first_col = 0;
   for (size_t index = 0; index < weights.parts.size(); ++index) {
-    const Table& part = weights.parts[index];
+    const Grid& part = weights.parts[index];
     const model::Module module = model::modules_of(spec_, linear)[index];
-    ModuleWeights base = {part, Table(1, part.rows)};
+    ModuleWeights base = {part, Grid(1, part.rows)};
     if (weights.bias.rows > 0) std::copy_n(weights.bias.row(0) + first_col, part.rows, base.bias.row(0));
     for (const Segment& segment : linear == Linear::kHead ? batch_.logit_segments : batch_.segments) {
       std::optional<ModuleWeights> adapted;
@@ -175,8 +175,7 @@ Table Reference::project(int layer, Linear linear, const LinearWeights& weights)
   return y;
 }
 
-void Reference::add_adapters(int layer, model::Module module, const Table& in, int first_col,
-                             Table& y) const {
+void Reference::add_adapters(int layer, model::Module module, const Grid& in, int first_col, Grid& y) const {
   for (const Segment& segment : module == model::Module::kHead ? batch_.logit_segments : batch_.segments) {
     for (const auto& [adapter, strength] : segment.adapters) {
       for (const auto& [target, a, b] : adapters_.at(adapter)) {
@@ -193,8 +192,8 @@ void Reference::add_adapters(int layer, model::Module module, const Table& in, i
   }
 }
 
-void Reference::store_kv(int layer, const LinearWeights& weights, Table y) {
-  Table queries(y.rows, spec_.heads * spec_.head_dim);
+void Reference::store_kv(int layer, const LinearWeights& weights, Grid y) {
+  Grid queries(y.rows, spec_.heads * spec_.head_dim);
   for (int row = 0; row < y.rows; ++row) {
     const NormWeights query_norm = norm_of(row, weights.query_norm, layer, NormSite::kQuery);
     const NormWeights key_norm = norm_of(row, weights.key_norm, layer, NormSite::kKey);
@@ -233,8 +232,8 @@ void Reference::rotate(Place place, double* head) const {
   }
 }
 
-Table Reference::activated(const Table& y) const {
-  Table out(y.rows, spec_.gated_mlp ? y.cols / 2 : y.cols);
+Grid Reference::activated(const Grid& y) const {
+  Grid out(y.rows, spec_.gated_mlp ? y.cols / 2 : y.cols);
   for (int row = 0; row < y.rows; ++row) {
     for (int col = 0; col < out.cols; ++col) {
       const double up = spec_.gated_mlp ? y.row(row)[out.cols + col] : 1;
@@ -244,16 +243,16 @@ Table Reference::activated(const Table& y) const {
   return out;
 }
 
-Table Reference::normalized(Table rows, const NormWeights& norm, int layer, NormSite site) const {
+Grid Reference::normalized(Grid rows, const NormWeights& norm, int layer, NormSite site) const {
   for (int row = 0; row < rows.rows; ++row)
     normalize(spec_.norm, spec_.norm_epsilon, norm_of(row, norm, layer, site), rows.row(row));
   return rows;
 }
 
 void Reference::attention(int layer) {
-  const Table& queries = buffers_.at(Buffer::kQueries);
+  const Grid& queries = buffers_.at(Buffer::kQueries);
   const int width = spec_.head_dim;
-  Table out(queries.rows, queries.cols);
+  Grid out(queries.rows, queries.cols);
   for (int row = 0; row < queries.rows; ++row) {
     const int end = places_[row].position + 1;
     const int count = spec_.layers[layer].window == 0 ? end : std::min(end, spec_.layers[layer].window);
@@ -277,7 +276,7 @@ void Reference::attention(int layer) {
 }
 
 void Reference::select_rows() {
-  Table selected(static_cast<int>(batch_.logit_rows.size()), spec_.hidden);
+  Grid selected(static_cast<int>(batch_.logit_rows.size()), spec_.hidden);
   for (int i = 0; i < selected.rows; ++i) {
     std::copy_n(buffers_.at(Buffer::kHidden).row(batch_.logit_rows[i].row), spec_.hidden, selected.row(i));
   }

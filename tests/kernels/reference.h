@@ -30,12 +30,12 @@ Buffer input_of(const model::ModelSpec& spec, model::Linear linear);  // Queries
 Buffer output_of(model::Linear linear);
 
 struct LinearWeights {
-  std::vector<Table> parts;  // [out, in], as model::rank_parts_of lists them.
-  Table bias;
+  std::vector<Grid> parts;  // [out, in], as model::rank_parts_of lists them.
+  Grid bias;
   NormWeights norm;  // For AddAndNorm.
   NormWeights query_norm;
   NormWeights key_norm;
-  Table choice_bias;
+  Grid choice_bias;
 };
 
 struct Routing {
@@ -44,12 +44,12 @@ struct Routing {
   double lead = 0;  // The choice stands while no logit moves by half of this.
 };
 
-Routing route(const model::Experts& experts, std::vector<double> scores, const Table& choice_bias);
+Routing route(const model::Experts& experts, std::vector<double> scores, const Grid& choice_bias);
 
 struct LoraWeights {
   model::LoraTarget target;
-  Table a;
-  Table b;
+  Grid a;
+  Grid b;
 };
 
 class Reference {
@@ -57,14 +57,14 @@ class Reference {
   Reference(model::ModelSpec spec, DType kv_type, int max_extra_vocab)
       : spec_(std::move(spec)), kv_type_(kv_type), max_extra_vocab_(max_extra_vocab) {}
 
-  Table& operator[](Buffer buffer) { return buffers_[buffer]; }
+  Grid& operator[](Buffer buffer) { return buffers_[buffer]; }
   void add_adapter(const ResidentAdapter* adapter, std::vector<LoraWeights> weights);
   void add_variant(const ResidentAdapter* adapter, model::Adapter variant);
   // A row's logits past this many are zeros.
   int vocab_of(std::span<const WeightedAdapter> adapters) const;
 
   void begin_step(const Batch& batch);
-  void embed(const Table& tokens, const Table& positions, const NormWeights& norm);
+  void embed(const Grid& tokens, const Grid& positions, const NormWeights& norm);
   void linear(int layer, model::Linear linear, const LinearWeights& weights);
   void attention(int layer);
   void latent_attention(int layer, const LinearWeights& kv_up);
@@ -84,23 +84,23 @@ class Reference {
   template <class Visit>
   void for_each_variant(std::span<const WeightedAdapter> adapters, const Visit& visit) const;
   NormWeights norm_of(int row, NormWeights base, int layer, model::NormSite site) const;
-  Table project(int layer, model::Linear linear, const LinearWeights& weights);
-  void add_adapters(int layer, model::Module module, const Table& in, int first_col, Table& y) const;
-  void store_kv(int layer, const LinearWeights& weights, Table y);
-  void store_latents(int layer, const LinearWeights& weights, Table y);
+  Grid project(int layer, model::Linear linear, const LinearWeights& weights);
+  void add_adapters(int layer, model::Module module, const Grid& in, int first_col, Grid& y) const;
+  void store_kv(int layer, const LinearWeights& weights, Grid y);
+  void store_latents(int layer, const LinearWeights& weights, Grid y);
   void cache(int layer, Place place, std::vector<double> values);
-  void add_and_norm(int layer, model::Linear linear, const Table& y, const NormWeights& norm);
+  void add_and_norm(int layer, model::Linear linear, const Grid& y, const NormWeights& norm);
   // A module without a bias, as the segment's adapters leave it.
-  ModuleWeights merged(const Table& base, const Segment& segment,
+  ModuleWeights merged(const Grid& base, const Segment& segment,
                        std::tuple<int, model::Module, int> place) const;
   void rotate(Place place, double* head) const;
-  Table activated(const Table& y) const;
-  Table normalized(Table rows, const NormWeights& norm, int layer, model::NormSite site) const;
+  Grid activated(const Grid& y) const;
+  Grid normalized(Grid rows, const NormWeights& norm, int layer, model::NormSite site) const;
 
   model::ModelSpec spec_;
   DType kv_type_;
   int max_extra_vocab_;
-  std::map<Buffer, Table> buffers_;
+  std::map<Buffer, Grid> buffers_;
   std::map<const ResidentAdapter*, std::vector<LoraWeights>> adapters_;
   std::map<const ResidentAdapter*, model::Adapter> variants_;
   std::map<int, SlotOpening> slots_;

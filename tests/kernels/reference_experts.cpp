@@ -23,7 +23,7 @@ double keep_best(std::vector<int>& candidates, const std::vector<double>& merits
 
 }  // namespace
 
-Routing route(const model::Experts& experts, std::vector<double> scores, const Table& choice_bias) {
+Routing route(const model::Experts& experts, std::vector<double> scores, const Grid& choice_bias) {
   const bool sigmoid = experts.scoring == model::Scoring::kSigmoid;
   // A softmax keeps the order of the logits. A sigmoid moves by at most a quarter of what its logit does.
   std::vector<double> merits = scores;
@@ -57,9 +57,8 @@ Routing route(const model::Experts& experts, std::vector<double> scores, const T
 }
 
 void Reference::experts(int layer, const LinearWeights& gate_up, const LinearWeights& down) {
-  const Table& in = buffers_.at(Buffer::kHidden);
-  Table y =
-      spec_.experts.shared_intermediate > 0 ? buffers_.at(Buffer::kShared) : Table(in.rows, spec_.hidden);
+  const Grid& in = buffers_.at(Buffer::kHidden);
+  Grid y = spec_.experts.shared_intermediate > 0 ? buffers_.at(Buffer::kShared) : Grid(in.rows, spec_.hidden);
   for (const Segment& segment : batch_.segments) {
     std::map<int, std::array<ModuleWeights, 3>> mlps;
     for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row) {

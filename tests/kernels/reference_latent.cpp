@@ -8,9 +8,9 @@ namespace lorafleet::kernels {
 
 using model::NormSite;
 
-void Reference::store_latents(int layer, const LinearWeights& weights, Table y) {
+void Reference::store_latents(int layer, const LinearWeights& weights, Grid y) {
   const model::LatentAttention& latent = spec_.latent;
-  Table queries(y.rows, latent.query_rank);
+  Grid queries(y.rows, latent.query_rank);
   for (int row = 0; row < y.rows; ++row) {
     const auto norm = [&](const NormWeights& base, NormSite site, double* values) {
       normalize(model::NormKind::kRms, 1e-6F, norm_of(row, base, layer, site), values);
@@ -26,11 +26,11 @@ void Reference::store_latents(int layer, const LinearWeights& weights, Table y) 
 }
 
 void Reference::latent_attention(int layer, const LinearWeights& kv_up) {
-  Table queries = buffers_.at(Buffer::kQueries);
+  Grid queries = buffers_.at(Buffer::kQueries);
   const int rotary_dim = spec_.rope.rotary_dim;
   const int plain_dim = spec_.head_dim - rotary_dim;
   const int value_dim = spec_.value_dim();
-  Table out(queries.rows, spec_.heads * value_dim);
+  Grid out(queries.rows, spec_.heads * value_dim);
   for (const Segment& segment : batch_.segments) {
     const ModuleWeights up = merged(kv_up.parts[0], segment, {layer, model::Module::kKvUp, 0});
     std::map<int, std::vector<std::vector<double>>> made;  // Slot, position: each head's key and value.

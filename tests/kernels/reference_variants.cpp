@@ -7,22 +7,22 @@
 namespace lorafleet::kernels {
 namespace {
 
-Table table_of(const TensorView& view) {
+Grid table_of(const TensorView& view) {
   std::vector<float> values(view.rows * view.cols);
   for (int64_t row = 0; row < view.rows; ++row) view.read_row(row, &values[row * view.cols], DType::kFloat32);
   return {values, static_cast<int>(view.cols)};
 }
 
-void replace(Table& table, const std::optional<TensorView>& whole, const model::TokenRows& some = {}) {
+void replace(Grid& table, const std::optional<TensorView>& whole, const model::TokenRows& some = {}) {
   if (whole) table = table_of(*whole);
   if (some.tokens.empty()) return;
-  const Table rows = table_of(some.rows);
+  const Grid rows = table_of(some.rows);
   for (int row = 0; row < rows.rows; ++row)
     std::copy_n(rows.row(row), rows.cols, table.row(some.tokens[row]));
 }
 
 // Gives each line of `count` values, `step` apart, its magnitude as its norm.
-void set_norms(Table& table, const Table& magnitudes, int line_step, int count, int step) {
+void set_norms(Grid& table, const Grid& magnitudes, int line_step, int count, int step) {
   for (int line = 0; line < magnitudes.cols; ++line) {
     double* values = table.row(0) + line * line_step;
     double squares = 0;
@@ -33,7 +33,7 @@ void set_norms(Table& table, const Table& magnitudes, int line_step, int count, 
 
 }  // namespace
 
-void add_product(Table& table, double factor, const Table& left, const Table& right) {
+void add_product(Grid& table, double factor, const Grid& left, const Grid& right) {
   for (int row = 0; row < table.rows; ++row) {
     for (int i = 0; i < left.cols; ++i) {
       for (int col = 0; col < table.cols; ++col)
@@ -47,7 +47,7 @@ void adapt(ModuleWeights& weights, const model::Adapter& adapter, double strengt
   const auto is_here = [&](const auto& item) { return item.layer == layer && item.module == module; };
   const auto found = std::ranges::find_if(adapter.modules, is_here);
   const model::ModuleChange change = found == adapter.modules.end() ? model::ModuleChange{} : *found;
-  Table& weight = weights.weight;
+  Grid& weight = weights.weight;
   replace(weight, change.weight, change.rows);
   replace(weights.bias, change.bias);
   weights.bias.values.resize(weight.rows);
@@ -57,7 +57,7 @@ void adapt(ModuleWeights& weights, const model::Adapter& adapter, double strengt
     const double factor = strength * adapter.targets[i].scale;
     add_product(weight, factor, table_of(adapter.matrices[i].b), table_of(adapter.matrices[i].a));
     if (!change.lora_bias) continue;
-    const Table lora_bias = table_of(*change.lora_bias);
+    const Grid lora_bias = table_of(*change.lora_bias);
     for (int out = 0; out < weight.rows; ++out) weights.bias.values[out] += factor * lora_bias.values[out];
   }
   if (change.magnitude) set_norms(weight, table_of(*change.magnitude), weight.cols, weight.cols, 1);
@@ -71,7 +71,7 @@ void adapt(NormWeights& weights, const model::Adapter& adapter, int layer, model
   }
 }
 
-void adapt(Table& embedding, const model::EmbeddingChange& change, double strength) {
+void adapt(Grid& embedding, const model::EmbeddingChange& change, double strength) {
   replace(embedding, change.table, change.rows);
   if (change.lora) {
     add_product(embedding, strength * change.scale, table_of(change.lora->a.transposed()),

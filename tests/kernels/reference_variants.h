@@ -11,22 +11,22 @@ namespace lorafleet::kernels {
 
 // A table with no rows stands for weights that the model lacks.
 struct NormWeights {
-  Table weight;
-  Table bias;
+  Grid weight;
+  Grid bias;
 };
 
 struct ModuleWeights {
-  Table weight;  // [out, in]
-  Table bias;    // [1, out]
+  Grid weight;  // [out, in]
+  Grid bias;    // [1, out]
 };
 
 // table += factor × left right
-void add_product(Table& table, double factor, const Table& left, const Table& right);
+void add_product(Grid& table, double factor, const Grid& left, const Grid& right);
 
 // Each changes `weights` in place, so that a stack's adapters add up.
 void adapt(ModuleWeights& weights, const model::Adapter& adapter, double strength, int layer,
            model::Module module);
 void adapt(NormWeights& weights, const model::Adapter& adapter, int layer, model::NormSite site);
-void adapt(Table& embedding, const model::EmbeddingChange& change, double strength);
+void adapt(Grid& embedding, const model::EmbeddingChange& change, double strength);
 
 }  // namespace lorafleet::kernels

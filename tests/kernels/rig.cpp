@@ -162,14 +162,14 @@ Batch batch_of(Rig& rig, Linear linear, const Mix& mix) {
 
 // ---- Buffers
 
-void Rig::write(Buffer buffer, const Table& values) {
+void Rig::write(Buffer buffer, const Grid& values) {
   backend_->write_rows(rows(buffer), values.floats());
   reference_[buffer] = values;
 }
 
-Table Rig::random(Buffer buffer, int row_count) { return draw(row_count, widths_.at(buffer), 0.25, 1); }
+Grid Rig::random(Buffer buffer, int row_count) { return draw(row_count, widths_.at(buffer), 0.25, 1); }
 
-Table Rig::read(Buffer buffer, int row_count) {
+Grid Rig::read(Buffer buffer, int row_count) {
   return {backend_->read_rows(rows(buffer), row_count), widths_.at(buffer)};
 }
 
@@ -209,7 +209,7 @@ void Rig::linear(const Batch& batch, int layer, Linear linear) {
   begin_step(batch);
   backend_->linear(args);
   if (is_head) {
-    const Table logits = read(Buffer::kLogits, row_count);
+    const Grid logits = read(Buffer::kLogits, row_count);
     backend_->sample(rows(Buffer::kLogits));
     backend_->end_step()->wait();
     backend_->write_rows(rows(Buffer::kLogits), logits.floats());
@@ -270,7 +270,7 @@ void Rig::attend(const Batch& batch, int layer) {
     if (linear != Linear::kKvUp) expect(layer, linear);
   }
   // The softmax magnifies the rounding of the queries, which are checked on their own.
-  Table exact = std::exchange(reference_[Buffer::kQueries], read(Buffer::kQueries, batch.rows));
+  Grid exact = std::exchange(reference_[Buffer::kQueries], read(Buffer::kQueries, batch.rows));
   spec_.latent.used() ? expect(layer, Linear::kKvUp) : reference_.attention(layer);
   reference_[Buffer::kQueries] = std::move(exact);
 }
@@ -296,9 +296,9 @@ void Rig::half_layer(const Batch& batch, int layer, Half half, Launch launch) {
   }
 }
 
-Table Rig::clearly_routed(const Batch& batch, int layer, double lead) {
+Grid Rig::clearly_routed(const Batch& batch, int layer, double lead) {
   reference_.begin_step(batch);
-  Table& in = reference_[Buffer::kHidden] = random(Buffer::kHidden, batch.rows);
+  Grid& in = reference_[Buffer::kHidden] = random(Buffer::kHidden, batch.rows);
   for (int round = 0; round < 1000; ++round) {
     expect(layer, Linear::kRouter);
     bool clear = true;

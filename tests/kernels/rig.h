@@ -87,10 +87,10 @@ class Rig {
   Batch batch(const std::vector<Sequence>& sequences);
 
   // Both sides take the values.
-  void write(Buffer buffer, const Table& values);
-  Table random(Buffer buffer, int row_count);
-  Table read(Buffer buffer, int row_count);
-  const Table& expected(Buffer buffer) { return reference_[buffer]; }
+  void write(Buffer buffer, const Grid& values);
+  Grid random(Buffer buffer, int row_count);
+  Grid read(Buffer buffer, int row_count);
+  const Grid& expected(Buffer buffer) { return reference_[buffer]; }
   testing::AssertionResult matches(Buffer buffer, double tolerance);
 
   // Each of these is one step, on both sides, and fills the buffers that it only writes with NaN first.
@@ -101,7 +101,7 @@ class Rig {
   // From kHidden and kResidual, and back to them. A recording holds the half that it was made with.
   void half_layer(const Batch& batch, int layer, Half half, Launch launch = Launch::kDirect);
   // Random inputs for which the router's choice has at least that lead, so that no rounding changes it.
-  Table clearly_routed(const Batch& batch, int layer, double lead);
+  Grid clearly_routed(const Batch& batch, int layer, double lead);
   // The whole decoder. kLogits does not outlast sampling; the tokens tell what it held.
   std::vector<model::ScoredToken> decode(const Batch& batch, Launch launch);
   // The back end's side of `decode` alone, with no wait.
@@ -118,11 +118,11 @@ class Rig {
     std::vector<int> pages;
   };
 
-  Table draw(int row_count, int cols, double mean, double deviation);
+  Grid draw(int row_count, int cols, double mean, double deviation);
   NormWeights draw_norm(int cols, model::NormKind kind);
-  const Vector* upload(const Table& vector);
-  const Matrix* upload(model::Linear linear, const std::vector<Table>& parts);
-  const Matrix* draw_matrix(model::Linear linear, std::vector<Table>& parts);
+  const Vector* upload(const Grid& vector);
+  const Matrix* upload(model::Linear linear, const std::vector<Grid>& parts);
+  const Matrix* draw_matrix(model::Linear linear, std::vector<Grid>& parts);
   const Layer& layer_at(int layer, model::Linear linear);
   AttentionArgs attention_of(int layer, const Rows* queries, Rows* out) const;
   Epilogue make_epilogue(int layer, model::Linear linear, LinearWeights& weights);
@@ -146,7 +146,7 @@ class Rig {
   std::map<std::pair<int, model::Linear>, Layer> layers_;  // Made at their first use.
   std::map<const ResidentAdapter*, Placed> adapters_;
   EmbedArgs embedding_;
-  Table position_table_;
+  Grid position_table_;
   NormWeights embedding_norm_;
   std::vector<int> free_pages_;
   std::map<int, int> slot_pages_;  // How many each slot has.

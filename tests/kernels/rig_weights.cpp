@@ -16,7 +16,7 @@ using model::Module;
 // Keeps float32 copies of tables, and gives views of them.
 class Views {
  public:
-  TensorView of(const Table& table) {
+  TensorView of(const Grid& table) {
     const auto* data = reinterpret_cast<const std::byte*>(copies_.emplace_back(table.floats()).data());
     return {data, DType::kFloat32, table.rows, table.cols, table.cols};
   }
@@ -29,27 +29,27 @@ class Views {
 
 // ---- Weights
 
-Table Rig::draw(int row_count, int cols, double mean, double deviation) {
+Grid Rig::draw(int row_count, int cols, double mean, double deviation) {
   return random_table(row_count, cols, mean, deviation, pages_.dtype, next_seed_++);
 }
 
 NormWeights Rig::draw_norm(int cols, model::NormKind kind) {
-  return {draw(1, cols, 1, 0.25), kind == model::NormKind::kLayer ? draw(1, cols, 0, 0.25) : Table()};
+  return {draw(1, cols, 1, 0.25), kind == model::NormKind::kLayer ? draw(1, cols, 0, 0.25) : Grid()};
 }
 
-const Vector* Rig::upload(const Table& vector) {
+const Vector* Rig::upload(const Grid& vector) {
   if (vector.rows == 0) return nullptr;
   return static_cast<const Vector*>(handles_.emplace_back(backend_->make_vector(vector.floats())).get());
 }
 
-const Matrix* Rig::upload(Linear linear, const std::vector<Table>& parts) {
+const Matrix* Rig::upload(Linear linear, const std::vector<Grid>& parts) {
   Views views;
   std::vector<TensorView> viewed(parts.size());
-  std::ranges::transform(parts, viewed.begin(), [&](const Table& part) { return views.of(part); });
+  std::ranges::transform(parts, viewed.begin(), [&](const Grid& part) { return views.of(part); });
   return static_cast<const Matrix*>(handles_.emplace_back(backend_->make_matrix(linear, viewed)).get());
 }
 
-const Matrix* Rig::draw_matrix(Linear linear, std::vector<Table>& parts) {
+const Matrix* Rig::draw_matrix(Linear linear, std::vector<Grid>& parts) {
   Views views;
   std::deque<RandomQuantized> quantized;
   std::vector<TensorView> viewed;
@@ -66,7 +66,7 @@ const Matrix* Rig::draw_matrix(Linear linear, std::vector<Table>& parts) {
         continue;
       }
       viewed.push_back(quantized.emplace_back(format, out, in, next_seed_++).part().slice(own.out, own.in));
-      Table& weights = parts.emplace_back(quantized.back().part_weights());
+      Grid& weights = parts.emplace_back(quantized.back().part_weights());
       // It is dequantized as it loads, into the model's type.
       if (module != Module::kKvUp) continue;
       for (double& weight : weights.values) weight = rounded_to(pages_.dtype, weight);
@@ -81,7 +81,7 @@ const Rig::Layer& Rig::layer_at(int layer, Linear linear) {
   if (!is_new) return entry->second;
   const Matrix* matrix = draw_matrix(linear, weights.parts);
   int cols = 0;
-  for (const Table& part : weights.parts) cols += part.rows;
+  for (const Grid& part : weights.parts) cols += part.rows;
   if (spec_.has_bias[static_cast<int>(modules_of(spec_, linear)[0])]) weights.bias = draw(1, cols, 0, 0.5);
   args = {layer,
           linear,

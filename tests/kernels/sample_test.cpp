@@ -24,8 +24,8 @@ constexpr int kFavourites = 24;
 
 Token favourite(int index) { return index * 41 + 3; }
 
-Table random_logits(int rows, int vocab = kVocab, double mean = 0) {
-  Table logits = random_table(rows, vocab, mean, 1.5, DType::kFloat32, 1);
+Grid random_logits(int rows, int vocab = kVocab, double mean = 0) {
+  Grid logits = random_table(rows, vocab, mean, 1.5, DType::kFloat32, 1);
   for (int row = 0; row < rows; ++row) {
     for (int i = 0; i < kFavourites; ++i) {
       double& logit = logits.row(row)[favourite(i)];
@@ -35,9 +35,7 @@ Table random_logits(int rows, int vocab = kVocab, double mean = 0) {
   return logits;
 }
 
-std::span<const double> row_of(const Table& logits, int row) {
-  return {logits.row(row), logits.row(row + 1)};
-}
+std::span<const double> row_of(const Grid& logits, int row) { return {logits.row(row), logits.row(row + 1)}; }
 
 // A slot a row, each with its own seed and history.
 std::vector<SlotOpening> slots_with(const Sampling& sampling, int count = kRows) {
@@ -52,7 +50,7 @@ std::vector<SlotOpening> slots_with(const Sampling& sampling, int count = kRows)
 }
 
 // A step of one row a slot, which samples `logits` and computes nothing.
-std::vector<ScoredToken> run_rows(Rig& rig, const std::vector<SlotOpening>& openings, const Table& logits,
+std::vector<ScoredToken> run_rows(Rig& rig, const std::vector<SlotOpening>& openings, const Grid& logits,
                                   LogitUse use = LogitUse::kSample,
                                   const std::vector<TokenMask>& masks = {}) {
   Batch batch{.openings = openings, .rows = logits.rows};
@@ -76,7 +74,7 @@ std::vector<Token> tokens_of(const std::vector<ScoredToken>& scored) {
   return tokens;
 }
 
-std::vector<Token> expected_tokens(const std::vector<SlotOpening>& slots, const Table& logits) {
+std::vector<Token> expected_tokens(const std::vector<SlotOpening>& slots, const Grid& logits) {
   std::vector<Token> tokens(slots.size());
   for (const SlotOpening& slot : slots) tokens[slot.slot] = expected_token(slot, row_of(logits, slot.slot));
   return tokens;
@@ -119,7 +117,7 @@ class SampleTest : public DeviceTest {
   static Rig make_rig(int vocab = kVocab) { return {GetParam(), spec_of({.vocab = vocab})}; }
 
   // The settings draw what the reference draws, and that is not what `plain` would.
-  static void check(const Sampling& sampling, const Table& logits = random_logits(kRows),
+  static void check(const Sampling& sampling, const Grid& logits = random_logits(kRows),
                     const Sampling& plain = {}) {
     Rig rig = make_rig(logits.cols);
     const auto slots = slots_with(sampling, logits.rows);
@@ -130,7 +128,7 @@ class SampleTest : public DeviceTest {
 };
 
 TEST_P(SampleTest, GreedyTakesTheHighestAndOfEqualsTheLowestId) {
-  Table logits = random_logits(kRows);
+  Grid logits = random_logits(kRows);
   for (const Token token : {700, 701, kVocab - 1}) logits.row(0)[token] = 50;
   logits.row(1)[kVocab - 1] = 50;
   logits.row(2)[0] = 50;
@@ -152,7 +150,7 @@ TEST_P(SampleTest, TopKApplies) {
 }
 
 TEST_P(SampleTest, TopKKeepsTheEqualsOfItsLastToken) {
-  Table logits = random_logits(kRows);
+  Grid logits = random_logits(kRows);
   for (double& logit : logits.values) logit = std::round(logit / 2);
   check({.top_k = 2}, logits);
 }
@@ -176,8 +174,8 @@ TEST_P(SampleTest, EachPenaltyApplies) {
 
 TEST_P(SampleTest, AMaskBarsTokensBeforeTheCutOffsAndLeavesLogProbabilities) {
   Rig rig = make_rig();
-  const Table logits = random_logits(kRows);
-  Table barred = logits;
+  const Grid logits = random_logits(kRows);
+  Grid barred = logits;
   std::vector<std::vector<uint32_t>> words(kRows);
   for (int row = 0; row < kRows; ++row) {
     if (row % 3 == 0) continue;
@@ -228,7 +226,7 @@ TEST_P(SampleTest, AllSettingsApplyInTheirOrder) {
 
 TEST_P(SampleTest, RowsOfOneStepKeepTheirOwnSettings) {
   Rig rig = make_rig();
-  const Table logits = random_logits(kRows);
+  const Grid logits = random_logits(kRows);
   const std::array kinds = {every_setting(), Sampling{.temperature = 0}, Sampling{.top_p = 0.5F}, Sampling{}};
   // The second round reopens each slot with another kind.
   for (int round = 0; round < 2; ++round) {
@@ -241,7 +239,7 @@ TEST_P(SampleTest, RowsOfOneStepKeepTheirOwnSettings) {
 TEST_P(SampleTest, LogProbabilitiesAreTheModelsOwn) {
   for (const int vocab : {kVocab, 50257}) {
     Rig rig = make_rig(vocab);
-    Table logits = random_logits(4, vocab, 30);
+    Grid logits = random_logits(4, vocab, 30);
     for (const Token token : {900, 17, 18}) logits.row(3)[token] = 40;
     auto slots = slots_with(every_setting(), logits.rows);
     const std::array top_counts = {0, 1, model::kMaxTopLogprobs, 2};
@@ -256,7 +254,7 @@ TEST_P(SampleTest, LogProbabilitiesAreTheModelsOwn) {
 
 TEST_P(SampleTest, OnlyAllowedTokensAreDrawnAndNoBarredSequenceIsCompleted) {
   Rig rig = make_rig();
-  const Table logits = random_logits(24);
+  const Grid logits = random_logits(24);
   const auto free_tokens = tokens_of(run_rows(rig, slots_with({}, logits.rows), logits));
   auto slots = slots_with({}, logits.rows);
   for (SlotOpening& slot : slots) {
@@ -274,7 +272,7 @@ TEST_P(SampleTest, OnlyAllowedTokensAreDrawnAndNoBarredSequenceIsCompleted) {
 
 TEST_P(SampleTest, ProcessedLogProbabilitiesAreThoseOfTheDraw) {
   Rig rig = make_rig();
-  const Table logits = random_logits(4);
+  const Grid logits = random_logits(4);
   auto slots = slots_with(every_setting(), logits.rows);
   slots[1].sampling = {.temperature = 0.7F, .top_k = 3};
   slots[2].sampling = {.temperature = 1.5F, .allowed_tokens = {4, 900}};
@@ -296,9 +294,9 @@ TEST_P(SampleTest, ProcessedLogProbabilitiesAreThoseOfTheDraw) {
 
 TEST_P(SampleTest, ScoringReportsTheTokenThatADrawStored) {
   Rig rig = make_rig();
-  const Table logits = random_logits(7);
+  const Grid logits = random_logits(7);
   const auto drawn = tokens_of(run_rows(rig, slots_with({.top_logprobs = 2}, logits.rows), logits));
-  const Table others = random_table(logits.rows, kVocab, 0, 2, DType::kFloat32, 2);
+  const Grid others = random_table(logits.rows, kVocab, 0, 2, DType::kFloat32, 2);
   const auto scored = run_rows(rig, {}, others, LogitUse::kScore);
   for (int row = 0; row < logits.rows; ++row) {
     expect_scores(scored.at(row), expected_score(row_of(others, row), drawn.at(row), 2));
@@ -310,8 +308,8 @@ TEST_P(SampleTest, ScoringReportsTheTokenThatADrawStored) {
 
 TEST_P(SampleTest, ARowThatIsNotFiniteReportsNoTokenAndStoresZero) {
   Rig rig = make_rig();
-  const Table sound = random_logits(4);
-  Table logits = sound;
+  const Grid sound = random_logits(4);
+  Grid logits = sound;
   logits.row(0)[kVocab - 1] = std::nan("");
   logits.row(1)[5] = std::numeric_limits<double>::infinity();
   logits.row(2)[500] = -std::numeric_limits<double>::infinity();
@@ -325,8 +323,8 @@ TEST_P(SampleTest, ARowThatIsNotFiniteReportsNoTokenAndStoresZero) {
 TEST_P(SampleTest, DrawsFollowTheDistribution) {
   constexpr int kRounds = 60;
   Rig rig = make_rig();
-  const Table one_row = random_logits(1);
-  Table logits(kRows, kVocab);
+  const Grid one_row = random_logits(1);
+  Grid logits(kRows, kVocab);
   for (int row = 0; row < kRows; ++row) std::ranges::copy(one_row.values, logits.row(row));
   Sampling sampling{.temperature = 1.5F, .top_k = 21};
   std::vector<int> counts(kVocab);

@@ -22,7 +22,7 @@ std::vector<Batch> changing_steps(Rig& rig) {
 }
 
 struct Outputs {
-  std::vector<Table> hidden;
+  std::vector<Grid> hidden;
   std::vector<std::vector<model::ScoredToken>> tokens;
   bool operator==(const Outputs&) const = default;
 };
@@ -67,7 +67,7 @@ class StepTest : public DeviceTest {
     const auto tokens = rig.decode(batch, Launch::kThroughRunLayers);
     EXPECT_TRUE(rig.matches(Buffer::kHidden, tolerance()));
     ASSERT_EQ(tokens.size(), batch.logit_rows.size());
-    const Table& logits = rig.expected(Buffer::kLogits);
+    const Grid& logits = rig.expected(Buffer::kLogits);
     for (int row = 0; row < logits.rows; ++row) {
       ASSERT_NE(tokens[row].token, model::kNoToken);
       const auto expected = expected_score({logits.row(row), logits.row(row + 1)}, tokens[row].token, 1);
@@ -159,7 +159,7 @@ TEST_P(CpuStepTest, NeitherItsBatchNorItsChunksChangeABitOfARow) {
   const WeightedAdapter adapter = rig.adapter(9);
   const Batch together = rig.batch({{0, 0, kLength, {adapter}}, {1, 0, 7, {rig.adapter(24)}}});
   rig.launch_decoder(together, Launch::kDirect)->wait();
-  const Table expected = rig.read(Buffer::kHidden, kLength);
+  const Grid expected = rig.read(Buffer::kHidden, kLength);
   for (int position = 0; position < kLength; ++position) {
     Batch alone = rig.batch({{0, position, 1, {adapter}}});
     if (position == 0) alone.openings[0] = together.openings[0];

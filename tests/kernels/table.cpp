@@ -19,23 +19,23 @@ void round_all(DType dtype, std::span<float> values) {
 
 }  // namespace
 
-Table::Table(int row_count, int col_count)
+Grid::Grid(int row_count, int col_count)
     : rows(row_count), cols(col_count), values(static_cast<size_t>(row_count) * col_count) {}
 
-Table::Table(std::span<const float> floats, int col_count)
+Grid::Grid(std::span<const float> floats, int col_count)
     : rows(static_cast<int>(floats.size()) / col_count),
       cols(col_count),
       values(floats.begin(), floats.end()) {}
 
-std::vector<float> Table::floats() const { return {values.begin(), values.end()}; }
+std::vector<float> Grid::floats() const { return {values.begin(), values.end()}; }
 
-Table Table::slice(int first_row, int count) const {
-  Table part(count, cols);
+Grid Grid::slice(int first_row, int count) const {
+  Grid part(count, cols);
   std::copy(row(first_row), row(first_row + count), part.row(0));
   return part;
 }
 
-Table random_table(int rows, int cols, double mean, double deviation, DType dtype, uint64_t seed) {
+Grid random_table(int rows, int cols, double mean, double deviation, DType dtype, uint64_t seed) {
   std::vector<float> values(static_cast<size_t>(rows) * cols);
   const uint64_t key = scramble(seed);
   for (int i = 0; i < std::ssize(values); ++i) {
@@ -51,7 +51,7 @@ double rounded_to(DType dtype, double value) {
   return single;
 }
 
-std::string difference(const Table& actual, const Table& expected, double tolerance) {
+std::string difference(const Grid& actual, const Grid& expected, double tolerance) {
   if (expected.values.empty() || actual.rows != expected.rows || actual.cols != expected.cols) {
     return fmt::format("shape {} × {}, expected {} × {}", actual.rows, actual.cols, expected.rows,
                        expected.cols);

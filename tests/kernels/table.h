@@ -9,16 +9,16 @@
 
 namespace lorafleet::kernels {
 
-struct Table {
-  Table() = default;
-  Table(int row_count, int col_count);
-  Table(std::span<const float> floats, int col_count);
+struct Grid {
+  Grid() = default;
+  Grid(int row_count, int col_count);
+  Grid(std::span<const float> floats, int col_count);
 
   double* row(int index) { return values.data() + static_cast<size_t>(index) * cols; }
   const double* row(int index) const { return values.data() + static_cast<size_t>(index) * cols; }
   std::vector<float> floats() const;
-  Table slice(int first_row, int count) const;
-  bool operator==(const Table&) const = default;
+  Grid slice(int first_row, int count) const;
+  bool operator==(const Grid&) const = default;
 
   int rows = 0;
   int cols = 0;
@@ -26,12 +26,12 @@ struct Table {
 };
 
 // Uniform values of that mean and standard deviation, which `dtype` holds exactly.
-Table random_table(int rows, int cols, double mean, double deviation, DType dtype, uint64_t seed);
+Grid random_table(int rows, int cols, double mean, double deviation, DType dtype, uint64_t seed);
 
 double rounded_to(DType dtype, double value);
 
 // Empty if each value is within tolerance × (the expected one's size + its row's root mean square). Otherwise
 // it says where the first is that is not. A NaN is within no tolerance.
-std::string difference(const Table& actual, const Table& expected, double tolerance);
+std::string difference(const Grid& actual, const Grid& expected, double tolerance);
 
 }  // namespace lorafleet::kernels

@@ -77,7 +77,7 @@ class VariantTest : public DeviceTest {
   }
 
   static void check_logits(Rig& rig, const Batch& batch) {
-    Table logits = rig.read(Buffer::kLogits, static_cast<int>(batch.logit_rows.size()));
+    Grid logits = rig.read(Buffer::kLogits, static_cast<int>(batch.logit_rows.size()));
     for (const Segment& segment : batch.logit_segments) {
       for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row)
         std::fill(logits.row(row) + rig.vocab_of(segment.adapters), logits.row(row + 1), 0);
@@ -187,7 +187,7 @@ TEST_P(VariantTest, EachRowDrawsFromItsOwnVocabulary) {
   for (int slot = 0; slot < 24; ++slot) sequences.push_back({slot, 0, 9, stacks[slot / 6], 1});
   Batch batch = rig.batch(sequences);
   // The later tokens are the likelier, so that a row would draw any that it could see.
-  Table logits = random_table(24, base + kExtraVocab, 0, 1, DType::kFloat32, 1);
+  Grid logits = random_table(24, base + kExtraVocab, 0, 1, DType::kFloat32, 1);
   for (int slot = 0; slot < 24; ++slot) {
     for (int token = 0; token < logits.cols; ++token)
       logits.row(slot)[token] = static_cast<float>(logits.row(slot)[token] + token / 16.0);

@@ -57,7 +57,9 @@ def test_openais_client_trains_a_version_that_peft_loads(server, llama, tmp_path
             suffix="cafe",
             method={
                 "type": "supervised",
-                "supervised": {"hyperparameters": {"n_epochs": 6, "batch_size": "auto", "learning_rate_multiplier": 4}},
+                "supervised": {
+                    "hyperparameters": {"n_epochs": 6, "batch_size": "auto", "learning_rate_multiplier": 4}
+                },
             },
         )
         finish(server, made.to_dict())

@@ -119,7 +119,9 @@ def test_an_overflow_fails_that_run_alone_and_keeps_its_checkpoint(rate, weight,
         sound = run.step(batch, learning_rate=rate)
         with pytest.raises(tinker.TinkerError, match=reason):
             run.step([Example(batch[0].tokens, [weight] * 12)])
-        last = service.create_training_client_from_state(f"tinker://{run.client.model_id}/weights/last").result()
+        last = service.create_training_client_from_state(
+            f"tinker://{run.client.model_id}/weights/last"
+        ).result()
         assert Run(server, last).step(batch) == sound
     assert weights(server, finish(server, beside)) == expected
 

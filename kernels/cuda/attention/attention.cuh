@@ -229,7 +229,7 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
     for (int c = 0; c < Chunks; ++c) {
       const float (&low)[4] = scores[2 * c], (&high)[4] = scores[2 * c + 1];
       weights[c] = {pack_pair<T>(low[0], low[1]), pack_pair<T>(low[2], low[3]),
-                             pack_pair<T>(high[0], high[1]), pack_pair<T>(high[2], high[3])};
+                    pack_pair<T>(high[0], high[1]), pack_pair<T>(high[2], high[3])};
     }
 
     await_tile((turn + 1) % 3);
