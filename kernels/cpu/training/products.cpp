@@ -19,7 +19,10 @@ namespace lorafleet::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kStretchTerms = 128;
-constexpr int kPanelFloats = kLineCols * kLineCols;
+
+// The terms that one panel's outputs make.
+template <class Factor>
+constexpr int kPanelTerms = kIsPair<Factor> ? kHalfLine : kLineCols;
 
 struct TableTerms {
   Operand factors;
@@ -36,38 +39,76 @@ struct TableTerms {
   }
 };
 
+template <class Factor>
 struct PanelTerms {
-  const float* weights;  // [panels][inputs][32]
+  static constexpr int kTerms = kPanelTerms<Factor>;
+  const Factor* weights;  // [panels][inputs][terms]
   size_t panel_stride;
-  const float* lines;  // [panels][32][32]
+  const Factor* lines;  // [panels][terms][32]
   int panels;
 
   template <class Block>
   HWY_INLINE void add_to(Block& block, int first_input) const {
     for (int panel = 0; panel < panels; ++panel) {
-      const float* own = weights + panel * panel_stride + first_input * kLineCols;
+      const Factor* own = weights + panel * panel_stride + first_input * kTerms;
 #pragma GCC unroll 4
-      for (int term = 0; term < kLineCols; ++term)
-        block.add(own + term, kLineCols, WholeLine<float>{lines + panel * kPanelFloats + term * kLineCols});
+      for (int term = 0; term < kTerms; ++term)
+        block.add(own + term, kTerms, WholeLine<Factor>{lines + (panel * kTerms + term) * kLineCols});
     }
   }
 };
 
-// Pads `count` rows of `cols` to whole lines.
-void pack_lines(const Operand& from, int count, int cols, float* lines) {
-  if (cols < kLineCols) std::fill_n(lines, count * kLineCols, 0.0F);
-  if (from.col_stride == 1) {
-    for (int term = 0; term < count; ++term) {
-      const float* row = from.data + term * from.row_stride;
-      for (int col = 0; col < cols; col += kLanes)
-        store(load_up_to(row + col, cols - col), lines + term * kLineCols + col);
-    }
-    return;
-  }
-  for (int col = 0; col < cols; ++col) {
-    const float* column = from.data + col * from.col_stride;
+template <class V>
+HWY_INLINE void transpose(V (&square)[kLanes]) {
+  if constexpr (kLanes > 1) {
+    const hn::DFromV<V> lanes;
 #pragma GCC unroll 4
-    for (int term = 0; term < count; ++term) lines[term * kLineCols + col] = column[term * from.row_stride];
+    for (int round = 1; round < kLanes; round *= 2) {
+      V next[kLanes];
+#pragma GCC unroll 8
+      for (int i = 0; i < kLanes / 2; ++i) {
+        next[i] = ConcatEven(lanes, square[2 * i + 1], square[2 * i]);
+        next[kLanes / 2 + i] = ConcatOdd(lanes, square[2 * i + 1], square[2 * i]);
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+    }
+  }
+}
+
+// Calls use(row, col, values) for each vector of the transpose [cols, rows] of `from`, padded with zeros.
+template <class Use>
+HWY_INLINE void for_each_transposed(const float* from, int64_t stride, int rows, int cols, const Use& use) {
+  for (int row = 0; row < rows; row += kLanes) {
+    for (int col = 0; col < cols; col += kLanes) {
+      Vec square[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i)
+        square[i] = row + i < rows ? load_up_to(from + (row + i) * stride + col, cols - col) : splat(0);
+      transpose(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) {
+        if (col + i < cols) use(col + i, row, square[i]);
+      }
+    }
+  }
+}
+
+// Pads `count` rows of `cols` to whole lines. One of the operand's strides is 1.
+void pack_lines(const Operand& from, int count, int cols, float* lines) {
+  for (int term = 0; term < count; ++term) {
+    for (int col = round_up(cols, kLanes); col < kLineCols; col += kLanes)
+      store(splat(0), lines + term * kLineCols + col);
+  }
+  if (from.col_stride != 1) {
+    return for_each_transposed(from.data, from.col_stride, cols, count,
+                               [&](int term, int col, Vec values)
+                                   HWY_ATTR { store(values, lines + term * kLineCols + col); });
+  }
+  for (int term = 0; term < count; ++term) {
+    const float* row = from.data + term * from.row_stride;
+    for (int col = 0; col < cols; col += kLanes)
+      store(load_up_to(row + col, cols - col), lines + term * kLineCols + col);
   }
 }
 
@@ -77,11 +118,75 @@ void unpack_lines(const Element* lines, int inputs, float* to) {
     copy_line(WholeLine<Element>{lines + input * kLineCols}, to + input * kLineCols);
 }
 
-void unpack_paired_lines(const Bfloat16* lines, int inputs, float* to) {
-  for (int input = 0; input < inputs; ++input) {
-    for (int col = 0; col < kLineCols; ++col)
-      to[input * kLineCols + col] = widen(lines[place_in_lines<Bfloat16>(true, input, col)]);
+// From pairs of inputs, a line for each, to pairs of outputs [inputs][16].
+template <class Factor>
+void pair_outputs(const Factor* lines, int inputs, Factor* to) {
+  const hn::ScalableTag<decltype(Factor::bits)> words;
+  const auto upper = hn::Set(words, 0xffff0000U);
+  for (int input = 0; input < inputs; input += 2) {
+    const VecPair line = load_pair(lines + input * kHalfLine, 0);
+    const auto even = ConcatEven(words, BitCast(words, line.high), BitCast(words, line.low));
+    const auto odd = ConcatOdd(words, BitCast(words, line.high), BitCast(words, line.low));
+    const auto first = Or(AndNot(upper, even), hn::ShiftLeft<16>(odd));
+    store(BitCast(Floats(), first), to + input * kHalfLine);
+    store(BitCast(Floats(), OrAnd(hn::ShiftRight<16>(even), odd, upper)), to + (input + 1) * kHalfLine);
   }
+}
+
+template <class Factor>
+void unpack_panel(const CpuMatrix& matrix, const Panel& panel, float* to) {
+  if (panel.coding != Coding::kFloat) {
+    unpack_quantized(panel, to);
+    if constexpr (kIsPair<Factor>) round_all(to, matrix.in * kLineCols, reinterpret_cast<Factor*>(to));
+  } else if constexpr (kIsPair<Factor>) {
+    pair_outputs(reinterpret_cast<const Factor*>(panel.data), matrix.in, reinterpret_cast<Factor*>(to));
+  } else if (matrix.dtype == DType::kFloat32) {
+    unpack_lines(reinterpret_cast<const float*>(panel.data), matrix.in, to);
+  } else {
+    unpack_lines(reinterpret_cast<const Bfloat16*>(panel.data), matrix.in, to);
+  }
+}
+
+// Unpacks a panel to `weights`, and transposes the gradient of its outputs to `lines`, which are
+// [rows / 32][panels][terms][32].
+template <class Factor>
+void prepare_as(const BackProduct& product, int index, float* weights, float* lines) {
+  constexpr int kTerms = kPanelTerms<Factor>;
+  const Panel& panel = product.panels[index];
+  unpack_panel<Factor>(product.matrix, panel,
+                       weights + static_cast<size_t>(index) * product.matrix.in * kLineCols);
+  const Table gradient = product.y_gradient.col_range(panel.col, panel.cols);
+  for (int first = 0; first < gradient.rows; first += kLineCols) {
+    const int rows = std::min(kLineCols, gradient.rows - first);
+    alignas(64) float terms[kLineCols * kLineCols];
+    pack_lines(as_is(gradient.row_range(first, rows)), rows, panel.cols, terms);
+    if constexpr (kIsPair<Factor>) round_all(terms, rows * kLineCols, reinterpret_cast<Factor*>(terms));
+    pack_lines({terms, 1, kTerms}, kTerms, rows,
+               lines + (first / kLineCols * product.panels.size() + index) * kTerms * kLineCols);
+  }
+}
+
+// For some inputs and one line of rows.
+template <class Factor>
+void multiply_as(const BackProduct& product, RowRange inputs, int line, const float* weights,
+                 const float* lines) {
+  constexpr int kTerms = kPanelTerms<Factor>;
+  constexpr int kStretchPanels = kStretchTerms / kTerms;
+  const auto panels = static_cast<int>(product.panels.size());
+  const size_t panel_stride = static_cast<size_t>(product.matrix.in) * kLineCols;
+  alignas(64) PanelSums sums;
+  for (int first = 0; first < panels; first += kStretchPanels) {
+    const PanelTerms<Factor> terms = {
+        reinterpret_cast<const Factor*>(weights) + first * panel_stride + inputs.first * kTerms, panel_stride,
+        reinterpret_cast<const Factor*>(lines) + (line * panels + first) * kTerms * kLineCols,
+        std::min(kStretchPanels, panels - first)};
+    for_each_block(inputs.count, Accumulation<PanelTerms<Factor>>{sums.data(), kLineCols, terms, first == 0});
+  }
+  const int rows = std::min(kLineCols, product.in_gradient.rows - line * kLineCols);
+  for_each_transposed(sums.data(), kLineCols, inputs.count, rows, [&](int row, int input, Vec values) HWY_ATTR {
+    float* to = product.in_gradient.row(line * kLineCols + row) + inputs.first + input;
+    store_up_to(hn::Add(values, load_up_to(to, inputs.count - input)), to, inputs.count - input);
+  });
 }
 
 }  // namespace
@@ -99,10 +204,12 @@ void multiply_tile(const TableProduct& tile) {
     a.data += first * a.col_stride;
     b.data += first * b.row_stride;
     const int count = std::min(kStretchTerms, tile.depth - first);
-    pack_lines(b, count, out.cols, lines);
+    // A copy pays only if many blocks of rows read it.
+    const bool packs = b.col_stride != 1 || out.cols < kLineCols || out.rows > 2 * kTallRows;
+    if (packs) pack_lines(b, count, out.cols, lines);
     for_each_block(out.rows, Accumulation<TableTerms>{in_place ? out.data : sums.data(),
                                                       static_cast<size_t>(in_place ? out.stride : kLineCols),
-                                                      {a, lines, kLineCols, count},
+                                                      {a, packs ? lines : b.data, packs ? kLineCols : b.row_stride, count},
                                                       first == 0 && !tile.adds});
   }
   for (int row = 0; !in_place && row < out.rows; ++row) {
@@ -112,48 +219,15 @@ void multiply_tile(const TableProduct& tile) {
   }
 }
 
-// Unpacks a panel to `weights`, and transposes the gradient of its outputs to `lines` [rows /
-// 32][panels][32][32].
 void prepare_panel(const BackProduct& product, int index, float* weights, float* lines) {
-  const CpuMatrix& matrix = product.matrix;
-  const Panel& panel = product.panels[index];
-  weights += static_cast<size_t>(index) * matrix.in * kLineCols;
-  if (panel.coding != Coding::kFloat) {
-    unpack_quantized(panel, weights);
-  } else if (matrix.paired) {
-    unpack_paired_lines(reinterpret_cast<const Bfloat16*>(panel.data), matrix.in, weights);
-  } else if (matrix.dtype == DType::kFloat32) {
-    unpack_lines(reinterpret_cast<const float*>(panel.data), matrix.in, weights);
-  } else {
-    unpack_lines(reinterpret_cast<const Bfloat16*>(panel.data), matrix.in, weights);
-  }
-  const Table gradient = product.y_gradient.col_range(panel.col, panel.cols);
-  for (int first = 0; first < gradient.rows; first += kLineCols) {
-    float* own = lines + (first / kLineCols * product.panels.size() + index) * kPanelFloats;
-    const int rows = std::min(kLineCols, gradient.rows - first);
-    std::fill(own + panel.cols * kLineCols, own + kPanelFloats, 0.0F);
-    pack_lines(transposed(gradient.row_range(first, rows)), panel.cols, rows, own);
-  }
+  if (!product.matrix.paired) return prepare_as<float>(product, index, weights, lines);
+  if_native([&]<class Factor>(Factor) { prepare_as<Factor>(product, index, weights, lines); });
 }
 
-// For some inputs and one line of rows.
 void multiply_prepared(const BackProduct& product, RowRange inputs, int line, const float* weights,
                        const float* lines) {
-  constexpr int kStretchPanels = kStretchTerms / kLineCols;
-  const auto panels = static_cast<int>(product.panels.size());
-  const size_t panel_stride = static_cast<size_t>(product.matrix.in) * kLineCols;
-  alignas(64) PanelSums sums;
-  for (int first = 0; first < panels; first += kStretchPanels) {
-    const PanelTerms terms = {weights + first * panel_stride + inputs.first * kLineCols, panel_stride,
-                              lines + (line * panels + first) * kPanelFloats,
-                              std::min(kStretchPanels, panels - first)};
-    for_each_block(inputs.count, Accumulation<PanelTerms>{sums.data(), kLineCols, terms, first == 0});
-  }
-  for (int row = 0; row < std::min(kLineCols, product.in_gradient.rows - line * kLineCols); ++row) {
-    float* to = product.in_gradient.row(line * kLineCols + row) + inputs.first;
-#pragma GCC unroll 4
-    for (int input = 0; input < inputs.count; ++input) to[input] += sums[input * kLineCols + row];
-  }
+  if (!product.matrix.paired) return multiply_as<float>(product, inputs, line, weights, lines);
+  if_native([&]<class Factor>(Factor) { multiply_as<Factor>(product, inputs, line, weights, lines); });
 }
 
 }  // namespace lorafleet::kernels::cpu::HWY_NAMESPACE

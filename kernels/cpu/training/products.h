@@ -1,4 +1,4 @@
-// The backward pass's matrix products, in float32.
+// The backward pass's matrix products. They are in float32, but paired weights meet a gradient in bfloat16.
 #pragma once
 
 #include <span>
