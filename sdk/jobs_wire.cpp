@@ -96,7 +96,7 @@ std::string write_training(const std::string& model, const Training& job, const 
   const auto set = [](Json& object, const char* key, const auto& value) {
     if (value) object[key] = *value;
   };
-  set(settings, "rank", options.rank);
+  set(settings, "lora_rank", options.rank);
   set(settings, "alpha", options.alpha);
   set(settings, "n_epochs", options.epochs);
   set(settings, "batch_size", options.batch_size);

@@ -12,7 +12,7 @@ schemas:
       batch_size: {anyOf: [{const: auto}, {type: integer, minimum: 1, maximum: 1024}], default: 4}
       learning_rate: {type: number, minimum: 1.0e-12, maximum: 1000000, default: 0.0004}
       learning_rate_multiplier: {anyOf: [{const: auto}, {type: number, minimum: 0.000001, maximum: 1000000}]}
-      rank: {type: integer, minimum: 1, maximum: 128, default: 16}
+      lora_rank: {type: integer, minimum: 1, maximum: 128, default: 16}
       alpha: {type: number, minimum: 0.001, maximum: 1000000, default: 32}
       targets: {type: array, items: {type: string}, default: [attention, mlp]}
   TrainingMetrics:
@@ -78,6 +78,19 @@ paths:
   /v1/fine_tuning/jobs/{job_id}:
     parameters: *job
     get: {tags: [Training], operationId: show_fine_tuning, summary: Show a job's progress, gives: {is: FineTuningJob}, errors: [404]}
+  /v1/fine_tuning/jobs/{job_id}/checkpoints:
+    parameters: *job
+    get:
+      tags: [Training]
+      operationId: list_fine_tuning_checkpoints
+      summary: "List the version that a job has left, if any"
+      errors: [404]
+      gives:
+        always:
+          - *page
+          - data:
+              type: array
+              items: {always: {id: {type: string}, fine_tuned_model_checkpoint: {type: string}, step_number: {type: integer}, metrics: {type: object}}}
   /v1/fine_tuning/jobs/{job_id}/events:
     parameters: *job
     get:

@@ -41,7 +41,7 @@ Object job_object(const messages::RunRecord& run) {
   if (!run.job) throw ApiError(404, "that run is not a fine-tuning job");
   const messages::SupervisedJob& job = *run.job;
   const Object settings = {{"n_epochs", job.epochs},         {"batch_size", job.batch_size},
-                           {"learning_rate", job.rate},      {"rank", run.start.shape.rank},
+                           {"learning_rate", job.rate},      {"lora_rank", run.start.shape.rank},
                            {"alpha", run.start.shape.alpha}, {"targets", run.start.shape.targets}};
   const Object error = {{"code", "training_failed"}, {"message", run.error}, {"param", nullptr}};
   return {{"id", run.id},
@@ -88,10 +88,28 @@ http::Response page_response(const Object& items, bool more) {
   return object_response({{"object", "list"}, {"data", items}, {"has_more", more}});
 }
 
-void answer_command(const Services& services, const Call& call, RunVerb verb, const std::string& id) {
+// The only one that a client can use is the version that the job has left.
+http::Response checkpoints_response(const messages::RunAnswer& answer) {
+  if (answer.runs.empty() || !answer.runs.front().job) throw ApiError(404, "the job does not exist");
+  const messages::RunRecord& run = answer.runs.front();
+  Object items = Object::array();
+  if (run.version.empty()) return page_response(items, false);
+  const bool is_final = run.status == messages::RunStatus::kSucceeded && !answer.points.empty();
+  items.push_back({{"id", run.version},
+                   {"object", "fine_tuning.job.checkpoint"},
+                   {"created_at", run.used_s},
+                   {"fine_tuning_job_id", run.id},
+                   {"fine_tuned_model_checkpoint", run.version},
+                   {"step_number", is_final ? answer.points.front().step : run.checkpoint_updates},
+                   {"metrics", is_final ? metrics_of(answer.points.front(), *run.job) : Object::object()}});
+  return page_response(items, false);
+}
+
+void answer_command(const Services& services, const Call& call, RunVerb verb, const std::string& id,
+                    http::Response (*response_of)(const messages::RunAnswer&) = fine_tuning_response) {
   ask_training(services, keep_call(call), messages::RunCommand{verb, id},
-               [exchange = call.exchange](const messages::RunAnswer& answer) {
-                 exchange->reply(fine_tuning_response(answer));
+               [response_of, exchange = call.exchange](const messages::RunAnswer& answer) {
+                 exchange->reply(response_of(answer));
                });
 }
 
@@ -117,6 +135,7 @@ void list_fine_tunings(const Services& services, const Call& call) {
 void show_fine_tuning(const Services& services, const Call& call) {
   const auto [id, rest] = split_path(call, kFineTuningPrefix);
   if (rest.empty()) return answer_command(services, call, RunVerb::kShow, id);
+  if (rest == "/checkpoints") return answer_command(services, call, RunVerb::kShow, id, checkpoints_response);
   if (rest != "/events") throw_no_route(call);
   const Query query(call.request);
   const messages::ListPoints list = {

@@ -41,15 +41,15 @@ Field hyperparameters_in(const Field& body) {
     nested.refuse("and hyperparameters cannot both be given");
   const Field settings = nested.present() ? nested : body["hyperparameters"];
   for (const std::string& key : settings.keys())
-    require_known(
-        key,
-        {"n_epochs", "batch_size", "learning_rate_multiplier", "learning_rate", "rank", "alpha", "targets"},
-        "hyperparameter");
+    require_known(key,
+                  {"n_epochs", "batch_size", "learning_rate_multiplier", "learning_rate", "lora_rank",
+                   "alpha", "targets"},
+                  "hyperparameter");
   return settings;
 }
 
 model::LoraShape read_shape(const Field& settings) {
-  model::LoraShape shape = {settings["rank"].integer(1, model::kMaxTrainedRank).value_or(kUsualRank),
+  model::LoraShape shape = {settings["lora_rank"].integer(1, model::kMaxTrainedRank).value_or(kUsualRank),
                             static_cast<float>(settings["alpha"].number(0.001, 1e6).value_or(kUsualAlpha))};
   const Field targets = settings["targets"];
   for (size_t i = 0; i < targets.size(kMostTargets); ++i)
@@ -197,7 +197,7 @@ void create_fine_tuning(const Services& services, const Call& call) {
   with_own_version(
       services, kept, record.job->model,
       [&services, kept, record, settings](const std::optional<messages::AdapterVersion>& from) {
-        for (const char* key : {"rank", "alpha", "targets"}) {
+        for (const char* key : {"lora_rank", "alpha", "targets"}) {
           if (from && settings[key].present())
             settings[key].refuse("cannot be given for a job that goes on from an adapter");
         }

@@ -67,6 +67,9 @@ def test_openais_client_trains_a_version_that_peft_loads(server, llama, tmp_path
         assert (job.status, job.fine_tuned_model) == ("succeeded", "cafe@1")
         assert made.id in [listed.id for listed in client.fine_tuning.jobs.list(limit=2)]
         events = [event.data for event in client.fine_tuning.jobs.list_events(made.id, limit=5)]
+        (checkpoint,) = client.fine_tuning.jobs.checkpoints.list(made.id)
+    assert (checkpoint.fine_tuned_model_checkpoint, checkpoint.step_number) == ("cafe@1", 12)
+    assert checkpoint.metrics.full_valid_loss == events[0]["full_valid_loss"]
     assert [event["step"] for event in events] == list(range(12, 0, -1))
     validated = [event["full_valid_loss"] for event in events[::2]]
     assert validated == sorted(validated) and validated[-1] - validated[0] > 1
@@ -76,7 +79,7 @@ def test_openais_client_trains_a_version_that_peft_loads(server, llama, tmp_path
 
 def test_a_job_goes_on_from_a_version_and_may_stage_its_own(server):
     first = train(
-        server, CHATS, {"suffix": "twice"}, rank=3, alpha=9, targets=["q_proj", "head"], batch_size=6
+        server, CHATS, {"suffix": "twice"}, lora_rank=3, alpha=9, targets=["q_proj", "head"], batch_size=6
     )
     second = train(server, CHATS, {"model": "twice", "suffix": "twice", "activate": False}, batch_size=6)
     assert steps(server, second)[0]["train_loss"] < steps(server, first)[-1]["train_loss"]
@@ -118,7 +121,7 @@ def test_a_bad_line_is_named_before_training_starts(line, reason, server):
 @pytest.mark.parametrize(
     ("fields", "settings", "reason"),
     [
-        ({}, {"rank": 129}, "rank"),
+        ({}, {"lora_rank": 129}, "lora_rank"),
         ({}, {"epochs": 2}, "n_epochs"),
         ({}, {"targets": ["embed_tokens"]}, "embed_tokens"),
         ({"method": {"type": "dpo"}}, {}, "supervised"),
@@ -146,5 +149,5 @@ def test_a_cancelled_job_makes_no_version(server):
 
 
 def test_a_run_that_cannot_fit_is_refused_with_the_sizes(llama, launcher):
-    reply = create(launcher.serve(llama, "--pool-memory", "16MiB"), rank=128)
+    reply = create(launcher.serve(llama, "--pool-memory", "16MiB"), lora_rank=128)
     assert reply.status_code == 400 and reply.json()["error"]["message"].count("MiB") >= 2

@@ -30,8 +30,8 @@ def test_weights_do_not_depend_on_who_shares_the_steps(family, dtype_name, check
     server = cluster.gateway
     server.wait_until_ready()
     cases = [
-        (CHATS, {"rank": 5}),
-        (LONG, {"rank": 16, "n_epochs": 1}),
+        (CHATS, {"lora_rank": 5}),
+        (LONG, {"lora_rank": 16, "n_epochs": 1}),
         (CHATS, {"targets": ["head"], "batch_size": 1}),
     ]
     alone = [weights(server, train(server, lines, **settings)) for lines, settings in cases]

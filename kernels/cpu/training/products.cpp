@@ -183,10 +183,11 @@ void multiply_as(const BackProduct& product, RowRange inputs, int line, const fl
     for_each_block(inputs.count, Accumulation<PanelTerms<Factor>>{sums.data(), kLineCols, terms, first == 0});
   }
   const int rows = std::min(kLineCols, product.in_gradient.rows - line * kLineCols);
-  for_each_transposed(sums.data(), kLineCols, inputs.count, rows, [&](int row, int input, Vec values) HWY_ATTR {
-    float* to = product.in_gradient.row(line * kLineCols + row) + inputs.first + input;
-    store_up_to(hn::Add(values, load_up_to(to, inputs.count - input)), to, inputs.count - input);
-  });
+  for_each_transposed(
+      sums.data(), kLineCols, inputs.count, rows, [&](int row, int input, Vec values) HWY_ATTR {
+        float* to = product.in_gradient.row(line * kLineCols + row) + inputs.first + input;
+        store_up_to(hn::Add(values, load_up_to(to, inputs.count - input)), to, inputs.count - input);
+      });
 }
 
 }  // namespace
@@ -207,10 +208,11 @@ void multiply_tile(const TableProduct& tile) {
     // A copy pays only if many blocks of rows read it.
     const bool packs = b.col_stride != 1 || out.cols < kLineCols || out.rows > 2 * kTallRows;
     if (packs) pack_lines(b, count, out.cols, lines);
-    for_each_block(out.rows, Accumulation<TableTerms>{in_place ? out.data : sums.data(),
-                                                      static_cast<size_t>(in_place ? out.stride : kLineCols),
-                                                      {a, packs ? lines : b.data, packs ? kLineCols : b.row_stride, count},
-                                                      first == 0 && !tile.adds});
+    for_each_block(out.rows, Accumulation<TableTerms>{
+                                 in_place ? out.data : sums.data(),
+                                 static_cast<size_t>(in_place ? out.stride : kLineCols),
+                                 {a, packs ? lines : b.data, packs ? kLineCols : b.row_stride, count},
+                                 first == 0 && !tile.adds});
   }
   for (int row = 0; !in_place && row < out.rows; ++row) {
     for (int col = 0; col < out.cols; col += kLanes)

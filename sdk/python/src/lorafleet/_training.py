@@ -47,7 +47,7 @@ class Training(Resource[AnyClient]):
     ) -> FineTuningJob:
         """Starts a job that makes the next version of `name`, from a file of JSON lines or any iterable of them."""
         settings = {
-            "rank": rank,
+            "lora_rank": rank,
             "alpha": alpha,
             "targets": targets,
             "n_epochs": epochs,
