@@ -39,7 +39,7 @@ TOPICS = [
     for form in ("story", "essay", "letter", "speech")
     for subject in ("a lighthouse", "bread", "learning to swim", "the first snow")
 ]
-FREE = {"temperature": 0.8, "max_tokens": 96}
+FREE: Json = {"temperature": 0.8, "max_tokens": 96}
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -92,7 +92,7 @@ def serving(model: str, flags: Sequence[str]) -> Iterator[str]:
 
 def run(address: str, waves: list[list[Json]]) -> tuple[float, list[str]]:
     """The generated tokens a second, and the texts."""
-    replies = []
+    replies: list[Json] = []
     started = time.perf_counter()
     for wave in waves:
         replies += map(receive, [send(address, "/v1/chat/completions", body) for body in wave])

@@ -154,7 +154,7 @@ def compare(weights: Weights, options: argparse.Namespace) -> Iterator[Json]:
         ours = stack.enter_context(servers.serve_ours(weights, options.threads))
         peers = [
             stack.enter_context(servers.serve_peer(weights, options.threads, variant))
-            for variant in servers.peer_variants(weights)
+            for variant in servers.peer_variants(weights)[: options.peer_variants]
         ]
         yield check(ours, peers, weights)
         for_base = {}  # OpenVINO cannot mix adapters in a batch.
@@ -188,6 +188,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--peer-variants", type=int, choices=range(1, 5), default=4, help="each holds a copy of the weights"
+    )
     options = parser.parse_args()
     if min(options.threads, options.repeats) < 1:
         parser.error("--threads and --repeats must be at least 1")

@@ -212,12 +212,12 @@ std::optional<RunAnswer> TrainingService::answer(const Caller& caller, const mes
     for (int64_t index = first; index < count; ++index)
       records_->put_example(changed.number, call.for_validation ? -index - 1 : index, encoded[index - first]);
   });
-  run->stored() = changed;
+  run->stored() = std::move(changed);
   if (call.last) {
     runs_.push_back(run);
     drafts_.erase(found);
   }
-  return RunAnswer{.runs = {record}};
+  return RunAnswer{.runs = {run->stored().record}};
 }
 
 std::optional<RunAnswer> TrainingService::answer(const Caller& caller, const messages::AddOperation& call) {

@@ -158,7 +158,7 @@ def test_a_wrong_key_is_named_and_the_keyboard_reaches_the_pages_and_the_theme(v
         page.keyboard.press(key)
     expect(page.get_by_role("main")).to_contain_text("No jobs yet")
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    for key in ("Tab", "Tab", "Tab", "Enter"):
+    for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("body")).not_to_have_css("background-color", light)
 

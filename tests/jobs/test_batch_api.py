@@ -149,7 +149,7 @@ def test_a_bad_target_is_refused(server, method, target, status):
 @pytest.mark.parametrize(
     ("form", "status", "words"),
     [
-        ({"data": {"purpose": "fine-tune"}, "files": {"file": b"{}"}}, 400, "fine-tune"),
+        ({"data": {"purpose": "vision"}, "files": {"file": b"{}"}}, 400, "vision"),
         ({"files": {"file": b"{}"}}, 400, "purpose is required"),
         ({"files": {"purpose": (None, "batch")}}, 400, "file is required"),
         ({"files": {"purpose": (None, "batch"), "file": (None, "in.jsonl")}}, 400, "file=@FILE"),

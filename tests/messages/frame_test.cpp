@@ -82,6 +82,9 @@ std::vector<Message> one_of_each() {
       StorageQuotas{{{"tenant", uint64_t{1} << 40}}},
       LiftQuarantine{CallId{1}, "tenant", {"digest"}},
       ReadChanges{CallId{1}, "tenant", true, "name", 2, 3},
+      TrainingWork{
+          {{.run = 1, .write = "bytes", .pieces = {{.sequence = {{2}, {3}, {4}}, .rows = 5}}}}, 6, 7},
+      TrainingResult{{{"error", "bytes", 1, {2, 3}}}},
       Leave{},
       SetDrained{true},
       GroupMessage{std::string("\0\xff", 2)},

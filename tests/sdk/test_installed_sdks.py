@@ -88,16 +88,17 @@ def test_the_installed_python_sdk_is_typed(call):
     assert '"staged"' in error
 
 
-def test_a_version_that_is_no_better_is_not_promoted(server, pair, monkeypatch):
+def test_a_version_that_is_no_better_is_not_promoted(server, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.setattr(
-        sys, "argv", ["promote.py", "first", "--learning-rate", "1", "--epochs", "1", "--url", server.url]
-    )
     import promote
 
-    with pytest.raises(SystemExit, match="first@2 is no better"):
+    command = ["promote.py", "rival", "--epochs", "1", "--url", server.url]
+    monkeypatch.setattr(sys, "argv", command)
+    promote.main()
+    monkeypatch.setattr(sys, "argv", [*command, "--learning-rate", "1e-8"])
+    with pytest.raises(SystemExit, match="rival@2 is no better"):
         promote.main()
-    assert [version["version"] for version in server.adapter("first")["versions"]] == [1]
+    assert [version["version"] for version in server.adapter("rival")["versions"]] == [1]
 
 
 def build_and_tour(call, server, adapter, tmp_path, *options):

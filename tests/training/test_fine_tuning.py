@@ -55,10 +55,11 @@ def test_openais_client_trains_a_version_that_peft_loads(server, llama, tmp_path
             training_file=files[0].id,
             validation_file=files[1].id,
             suffix="cafe",
+            seed=0,
             method={
                 "type": "supervised",
                 "supervised": {
-                    "hyperparameters": {"n_epochs": 6, "batch_size": "auto", "learning_rate_multiplier": 4}
+                    "hyperparameters": {"n_epochs": 6, "batch_size": "auto", "learning_rate_multiplier": 2}
                 },
             },
         )

@@ -1,4 +1,4 @@
-"""The client of lorafleet: OpenAI's, with adapters, stacks, jobs, training, usage and the cluster's status."""
+"""The client of lorafleet: OpenAI's, with adapters, stacks, jobs, training, usage and cluster status."""
 
 from lorafleet._client import AsyncClient, Client
 from lorafleet._jobs import JobError

@@ -26,7 +26,7 @@ class TrainingError(OpenAIError):
 
 
 class Training(Resource[AnyClient]):
-    """A job is an `openai.types.fine_tuning.FineTuningJob`. `client.fine_tuning.jobs` lists and cancels them."""
+    """A job is OpenAI's `FineTuningJob`. `client.fine_tuning.jobs` lists and cancels them."""
 
     @operation
     async def start(
@@ -45,7 +45,7 @@ class Training(Resource[AnyClient]):
         batch_size: int | None = None,
         learning_rate: float | None = None,
     ) -> FineTuningJob:
-        """Starts a job that makes the next version of `name`, from a file of JSON lines or any iterable of them."""
+        """Starts training the next version of `name`, on a file of JSON lines or an iterable of them."""
         settings = {
             "lora_rank": rank,
             "alpha": alpha,
@@ -82,7 +82,7 @@ class Training(Resource[AnyClient]):
 
     @operation
     async def wait(self, job: FineTuningJob | str, *, progress: bool | None = None) -> FineTuningJob:
-        """Returns the job once it has succeeded, or raises TrainingError. It waits for a server that is restarting.
+        """Returns the job once it has succeeded, or raises TrainingError. It outlasts a server's restart.
 
         A bar is shown on a terminal and in a notebook, unless `progress` says otherwise.
         """
