@@ -1,7 +1,7 @@
 # The library `xgrammar`, built from the C++ sources in its PyPI source package.
 set(LORAFLEET_XGRAMMAR_DIR "" CACHE PATH "xgrammar's unpacked source package; pip fetches it if this is empty")
 
-# text/constraints/ knows which keywords this version enforces, and mends two of its faults: check that on an upgrade.
+# text/constraints/ knows which keywords this version enforces, and mends three of its faults: check that on an upgrade.
 set(xgrammar_version 0.2.9)
 set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90)
 
@@ -63,8 +63,7 @@ set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMAND
 file(GLOB xgrammar_alone ${xgrammar_dir}/cpp/converter_ext/minimax_m3.cc)
 set_source_files_properties(${xgrammar_alone} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(xgrammar PRIVATE -w)
-target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)
+target_compile_definitions(xgrammar PUBLIC XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 target_include_directories(xgrammar SYSTEM
-  PUBLIC ${xgrammar_dir}/include ${xgrammar_dir}/3rdparty/dlpack/include
-  PRIVATE ${xgrammar_dir}/3rdparty/picojson)
+  PUBLIC ${xgrammar_dir}/include ${xgrammar_dir}/cpp ${xgrammar_dir}/3rdparty/dlpack/include ${xgrammar_dir}/3rdparty/picojson)
 target_link_libraries(xgrammar PRIVATE Threads::Threads)

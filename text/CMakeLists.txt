@@ -5,3 +5,5 @@ include(${PROJECT_SOURCE_DIR}/cmake/xgrammar.cmake)
 lorafleet_folder(text
   PUBLIC lorafleet_config nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC xgrammar)
+# It includes xgrammar's inner headers, with their macros.
+set_source_files_properties(constraints/grammar_codec.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -162,6 +162,7 @@ def documented_series():
 
 
 def test_promtool_accepts_every_role_and_the_docs_list_what_each_has(fleet, prometheus):
+    settle(lambda: prometheus.value("sum(up)"), len(fleet.targets) - ("serve" not in fleet.targets.values()))
     live = {int(labels["instance"].rpartition(":")[2]) for labels, _ in prometheus.query("up == 1")}
     assert {fleet.targets[port] for port in live} == set(fleet.targets.values())
     for port in live:

@@ -1,4 +1,4 @@
-// The only file that knows xgrammar.
+// Only this file and its codec know xgrammar.
 #include "text/constraints/grammar.h"
 
 #include <fmt/format.h>
@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "text/constraints/grammar_codec.h"
 #include "text/constraints/utf8_masks.h"
 #include "text/constraints/value_rules.h"
 #include "text/tokenizer.h"
@@ -47,13 +48,6 @@ namespace {
 
 constexpr size_t kMaxTokenBytes = 1024;
 constexpr int64_t kRuleCacheBytes = int64_t{32} << 20;
-
-template <class Value, class Errors>
-Value value_of(std::variant<Value, Errors> result) {
-  if (auto* value = std::get_if<Value>(&result)) return std::move(*value);
-  throw InputError(
-      std::visit([](const auto& error) -> std::string { return error.what(); }, std::get<1>(result)));
-}
 
 // Given a parsed grammar, the compiler prints it and reads it again, which joins an escape such as \xdf with
 // a hex digit after it. So it gets the source.
@@ -107,7 +101,7 @@ std::string GrammarCompiler::compile(GrammarKind kind, const std::string& text) 
     const xgrammar::CompiledGrammar compiled = compile_source(parts_->compiler, kind, text);
     if (!xgrammar::last_warning().empty())
       throw InputError("a part of it would not be enforced: " + xgrammar::last_warning());
-    return compiled.SerializeJSON();
+    return encode_grammar(compiled);
   } catch (const std::bad_alloc&) {
     throw InputError("it needs too much memory");
   } catch (const std::exception& error) {
@@ -122,11 +116,11 @@ struct Grammar::Parts {
 
 Grammar::Grammar(const std::string& compiled, const TokenTable& table)
     : parts_(std::make_unique<const Parts>(Parts{
-          value_of(xgrammar::CompiledGrammar::DeserializeJSON(compiled, table.parts_->info)), table})) {}
+          decode_grammar(compiled, table.parts_->info), table})) {}
 
 Grammar::~Grammar() = default;
 
-size_t Grammar::bytes() const { return parts_->compiled.MemorySizeBytes(); }
+size_t Grammar::bytes() const { return memory_of(parts_->compiled); }
 
 struct Matcher::Parts {
   xgrammar::GrammarMatcher matcher;
