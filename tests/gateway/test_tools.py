@@ -188,6 +188,22 @@ def test_hundreds_of_tools_that_are_not_strict_can_each_be_called(client, biased
     assert len(names) > 1 and names <= {tool["function"]["name"] for tool in tools}
 
 
+def test_a_hundred_strict_tools_compile(client, server, biased, folders, tmp_path):
+    # Its template leaves the tools out, since they would not fit the context.
+    folder = shutil.copytree(folders["hermes"], tmp_path / "brief")
+    template = folder / "chat_template.jinja"
+    template.write_text(template.read_text().replace("{{ tool | tojson }}\n", ""))
+    assert server.upload("brief", tar_of(folder)).status_code == 200
+    functions = [
+        {"name": f"tool_{i}", "parameters": closed(**{f"city_{i}": WORD, "days": SMALL}), "strict": True}
+        for i in range(100)
+    ]
+    tools = [{"type": "function", "function": function} for function in functions]
+    body = biased("hermes", tools=tools, tool_choice="required") | {"model": "brief"}
+    (call, *_) = client.chat.completions.create(**body).choices[0].message.tool_calls
+    assert set(json.loads(call.function.arguments)) == {call.function.name.replace("tool", "city"), "days"}
+
+
 def test_only_a_strict_tool_is_refused_for_its_schema(client, server, biased):
     function = {"name": "f", "parameters": record(tags={"$ref": "other.json"})}
     loose = biased("hermes", tools=[{"type": "function", "function": function}], tool_choice="required")

@@ -115,8 +115,7 @@ struct Grammar::Parts {
 };
 
 Grammar::Grammar(const std::string& compiled, const TokenTable& table)
-    : parts_(std::make_unique<const Parts>(Parts{
-          decode_grammar(compiled, table.parts_->info), table})) {}
+    : parts_(std::make_unique<const Parts>(Parts{decode_grammar(compiled, table.parts_->info), table})) {}
 
 Grammar::~Grammar() = default;
 
