@@ -189,7 +189,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
-        "--peer-variants", type=int, choices=range(1, 5), default=4, help="each holds a copy of the weights"
+        "--peer-variants",
+        type=int,
+        choices=range(1, 5),
+        default=4,
+        help="how many settings of llama-server to try; each loads its own copy of the weights",
     )
     options = parser.parse_args()
     if min(options.threads, options.repeats) < 1:

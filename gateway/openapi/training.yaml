@@ -83,7 +83,7 @@ paths:
     get:
       tags: [Training]
       operationId: list_fine_tuning_checkpoints
-      summary: "List the version that a job has left, if any"
+      summary: "List the version that a job has made, if any"
       errors: [404]
       gives:
         always:

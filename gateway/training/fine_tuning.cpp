@@ -88,7 +88,7 @@ http::Response page_response(const Object& items, bool more) {
   return object_response({{"object", "list"}, {"data", items}, {"has_more", more}});
 }
 
-// The only one that a client can use is the version that the job has left.
+// A job lists at most one checkpoint: the catalog version that it made. Clients cannot use the others.
 http::Response checkpoints_response(const messages::RunAnswer& answer) {
   if (answer.runs.empty() || !answer.runs.front().job) throw ApiError(404, "the job does not exist");
   const messages::RunRecord& run = answer.runs.front();

@@ -11,7 +11,7 @@
 namespace lorafleet::text {
 namespace {
 
-// Its edges, its states, its first state, and then its end states. It is empty if the rule has no automaton.
+// A rule's count of edges, count of states, start state and end states. Empty if it has no automaton.
 using RulePlace = std::vector<int32_t>;
 constexpr int kFirstEndState = 3;
 
@@ -33,7 +33,7 @@ std::string encode_grammar(const xgrammar::CompiledGrammar& compiled) {
     place = {rule->GetEdgeNum(), rule->GetNodeNum(), rule->GetFsm().GetStart()};
     place.insert(place.end(), rule->GetFsm().GetEnds().begin(), rule->GetFsm().GetEnds().end());
   }
-  rules->optimized = false;  // Or its reader would miss the rules' automata.
+  rules->optimized = false;  // xgrammar expects an optimized grammar to hold each rule's automaton.
   picojson::array parts;
   parts.push_back(xgrammar::AutoSerializeJSONValue(xgrammar::Grammar(rules)));
   parts.push_back(xgrammar::AutoSerializeJSONValue(places));

@@ -1,4 +1,5 @@
-// The backward pass's matrix products. They are in float32, but paired weights meet a gradient in bfloat16.
+// The backward pass's matrix products, in float32. For weights stored in pairs, the gradient is first rounded
+// to bfloat16.
 #pragma once
 
 #include <span>
