@@ -18,7 +18,7 @@ include(cmake/sanitizers.cmake)
 include(cmake/folders.cmake)
 
 # Lowest first: a folder includes only those before it.
-set(folders base config http text formats model adapter hub monitoring messages kernels gateway scheduler worker sdk cli)
+set(folders base config http text formats images model adapter hub monitoring messages kernels gateway scheduler worker sdk cli)
 foreach(folder ${folders})
   add_subdirectory(${folder})
 endforeach()

@@ -8,7 +8,7 @@ ARGS :=
 CUDA :=
 CUDA_ARCHITECTURES := 80-real;90
 JOBS := $(shell nproc)
-FUZZ := adapter containers requests structured template text
+FUZZ := adapter containers images requests structured template text
 FUZZ_SECONDS := 600
 SANITIZER := asan
 

@@ -12,6 +12,8 @@
 #include "adapter/peft/features.h"
 #include "adapter/peft/loras.h"
 #include "adapter/peft/replacements.h"
+#include "adapter/peft/task.h"
+#include "adapter/peft/tower.h"
 #include "adapter/saved.h"
 
 namespace lorafleet::model {
@@ -88,19 +90,15 @@ std::string reason_to_run_alone(const SavedModule& module, const std::optional<S
 }
 
 void warn_of_names(std::vector<std::string>& warnings, const ModelSpec& spec, const Inventory& inventory,
-                   const Targeting& targeting) {
+                   const Targeting& targeting, bool headless) {
   std::vector<std::string> paths;
   std::vector<std::string> parameters = fused_paths(spec);
   for (const SavedModule& module : inventory.modules) {
     parameters.insert(parameters.end(), module.weight_paths.begin(), module.weight_paths.end());
     if (module.kind != ModuleKind::kNorm) paths.insert(paths.end(), module.paths.begin(), module.paths.end());
   }
-  if (!inventory.of_towers.empty()) {
-    warnings.push_back(
-        fmt::format("{} tensors, such as {}, are for images or sound; they have no effect on text, which is "
-                    "all that is served",
-                    inventory.of_towers.size(), in_quotes(inventory.of_towers.front()->name)));
-  } else if (const auto unused = targeting.targets().names_without(paths); !unused.empty()) {
+  if (const auto unused = targeting.targets().names_without(paths);
+      !unused.empty() && inventory.of_towers.empty()) {
     warnings.push_back(fmt::format(
         "target_modules has {} entries that name no linear layer or embedding of this model, such as {}",
         unused.size(), in_quotes(unused.front())));
@@ -122,7 +120,7 @@ void warn_of_names(std::vector<std::string>& warnings, const ModelSpec& spec, co
     return known_path(names, stored_path(names, spec.multimodal ? unwrapped_path(trained) : trained) +
                                  ".weight") != module.path() + ".weight";
   });
-  if (wrapped != inventory.modules.end()) {
+  if (wrapped != inventory.modules.end() && !headless) {
     warnings.push_back(fmt::format("the tensors were saved from a wrapped model: {} is taken for {}",
                                    in_quotes(wrapped->paths.back()), wrapped->path()));
   }
@@ -156,7 +154,9 @@ void sort_by_place(Adapter& adapter) {
 void read_modules(Adapter& adapter, const ModelSpec& spec, Inventory& inventory, const Json& config,
                   const Targeting& targeting, const Ties& ties, ReplacementReader& replacements) {
   bool has_effect = add_fused_experts(adapter, spec, inventory, config, targeting);
-  bool has_lora = !adapter.targets.empty();
+  const bool changes_more = adapter.tower || adapter.classifier;
+  bool has_lora = !adapter.targets.empty() || changes_more;
+  has_effect |= changes_more;
   for (const SavedModule& module : inventory.modules) {
     if (module.is_expert()) check_expert(module, config);
     const ModuleKind other_end = module.kind == ModuleKind::kHead ? ModuleKind::kTokens : ModuleKind::kHead;
@@ -183,14 +183,18 @@ void read_modules(Adapter& adapter, const ModelSpec& spec, Inventory& inventory,
 }  // namespace
 
 Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, const AdapterBase& base) {
-  const SavedAdapter saved = open_saved_adapter(spec, files);
+  SavedAdapter saved = open_saved_adapter(spec, files);
   const Json& config = saved.config;
   const BaseWeights weights(spec, base);
   Adapter adapter{.warnings = within(saved.config_file,
                                      [&] { return check_features(config, saved.ignore_unknown_keys); })};
   const Targeting targeting =
       within(saved.config_file, [&] { return Targeting(config, family_named(spec.family)); });
-  Inventory inventory = within(saved.weights_file, [&] { return take_inventory(spec, saved.tensors); });
+  read_task(adapter, spec, config, files, saved.tensors);
+  const bool headless = adapter.task.kind == TaskKind::kEmbed;
+  Inventory inventory =
+      within(saved.weights_file, [&] { return take_inventory(spec, saved.tensors, headless); });
+  read_tower_loras(adapter, spec, inventory.of_towers, targeting);
   const Ties ties = within(saved.config_file, [&] {
     return select_modules(family_named(spec.family).names, inventory, config, targeting, weights);
   });
@@ -206,7 +210,12 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, 
   });
   adapter.storage = storage;
 
-  warn_of_names(adapter.warnings, spec, inventory, targeting);
+  // PEFT applies such changes at every position, so the context would not be the base's.
+  if (!adapter.task.invocation.empty() && (!adapter.modules.empty() || !adapter.norms.empty() ||
+                                           !adapter.tokens.empty() || !adapter.positions.empty()))
+    throw InputError("aLoRA (alora_invocation_tokens) is supported only with plain LoRAs on linear layers");
+  if (const std::string_view task = describe_task(adapter.task); !task.empty()) adapter.runs_alone = task;
+  warn_of_names(adapter.warnings, spec, inventory, targeting, headless);
   for (const std::vector<std::string>& more : {replacements.warnings(), saved.warnings})
     adapter.warnings.insert(adapter.warnings.end(), more.begin(), more.end());
   const std::string trained_on = saved.config.text("base_model_name_or_path").value_or("");

@@ -82,6 +82,11 @@ struct Adapter {
   std::string runs_alone;
   std::vector<std::string> warnings;
   std::shared_ptr<const void> storage;
+
+  TaskSpec task;
+  std::optional<TensorView> classifier;  // [classes, hidden]
+  std::shared_ptr<const Adapter> tower;  // Its LoRAs on VisionSpec::tower; or null.
+  std::string why_no_images;             // If it changes the tower in a way that is not computed.
 };
 
 // What an adapter is checked against.

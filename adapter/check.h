@@ -8,7 +8,7 @@ namespace lorafleet::model {
 
 // The catalog stores what a check showed, and checks again when this changes. Raise it with any change to
 // which adapters are accepted, to what is reported of them, or to the tiles that layout_of gives them.
-inline constexpr int kAdapterCheckVersion = 4;
+inline constexpr int kAdapterCheckVersion = 5;
 
 struct CheckedAdapter {
   Adapter adapter;  // Its `runs_alone` covers its text too.

@@ -30,6 +30,19 @@ inline constexpr const char* kUnknownKeysFile = "ignore_unknown_keys";
 inline constexpr const char* kToolTemplatePath = "additional_chat_templates/tool_use.jinja";
 inline constexpr const char* kToolTemplateFile = "tool_use.jinja";
 
+// The same goes for sentence-transformers' pooling.
+inline constexpr const char* kPoolingFolderPath = "1_Pooling/config.json";
+inline constexpr const char* kPoolingFile = "pooling_config.json";
+
+// Each file that lies in a folder, and its name in the content.
+inline constexpr std::array<std::pair<const char*, const char*>, 2> kNestedFiles = {
+    {{kToolTemplatePath, kToolTemplateFile}, {kPoolingFolderPath, kPoolingFile}}};
+
+// A classifier's labels, and how an embedding is made.
+inline constexpr const char* kLabelsFile = "config.json";
+inline constexpr std::array<const char*, 5> kTaskFiles = {
+    kLabelsFile, kPoolingFolderPath, kPoolingFile, "config_sentence_transformers.json", "modules.json"};
+
 // A tokenizer and its chat template, which trainers often save beside an adapter.
 inline constexpr std::array<const char*, 7> kTokenizerFiles = {
     kToolTemplatePath,         "added_tokens.json", "chat_template.jinja",  "chat_template.json",
@@ -66,9 +79,11 @@ inline const FormatFiles* find_format(const HasFile& has_file) {
 inline std::vector<std::string> files_at_hand(const FormatFiles& format, const HasFile& has_file) {
   std::set<std::string> names = {format.weights, format.config, kGenerationConfigFile, kUnknownKeysFile};
   names.insert(kTokenizerFiles.begin(), kTokenizerFiles.end());
+  names.insert(kTaskFiles.begin(), kTaskFiles.end());
   if (format.format == AdapterFormat::kNemo || format.format == AdapterFormat::kNemoExport)
     names.insert(kQkvLayoutFile);
   std::erase_if(names, std::not_fn(has_file));
+  if (names.contains(kPoolingFolderPath)) names.erase(kPoolingFile);
   return {names.begin(), names.end()};
 }
 

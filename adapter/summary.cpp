@@ -22,6 +22,9 @@ AdapterSummary summarize(const ModelSpec& spec, const Adapter& adapter) {
     if (embedding->lora) ranks.insert(static_cast<int>(embedding->lora->a.rows));
   }
 
+  if (adapter.tower) {
+    for (const LoraTarget& target : adapter.tower->targets) ranks.insert(target.lora_rank);
+  }
   AdapterSummary summary{.ranks = {ranks.begin(), ranks.end()}};
   const auto add = [&](std::string_view path) {
     const std::string name(path.substr(path.rfind('.') + 1));
@@ -36,6 +39,8 @@ AdapterSummary summarize(const ModelSpec& spec, const Adapter& adapter) {
   }
   for (const NormSite site : norms) add(norm_name(spec, site));
   if (changes_head) add(kHeadName);
+  if (adapter.classifier) add("score");
+  if (adapter.tower) add("tower");
   return summary;
 }
 

@@ -70,6 +70,7 @@ struct GatewaySettings {
   std::optional<std::filesystem::path> api_keys;
   std::vector<std::string> allowed_hosts;    // The names that a gateway with no keys answers to.
   std::vector<std::string> allowed_origins;  // Whose pages may call the API: SCHEME://HOST[:PORT], or *.
+  std::vector<std::string> allowed_media_domains;
   ToolFormat tool_format = ToolFormat::kAuto;
   ReasoningFormat reasoning_format = ReasoningFormat::kAuto;
   uint64_t max_schema_bytes = uint64_t{64} << 10;

@@ -250,6 +250,8 @@ Table gateway_settings(GatewaySettings& gateway) {
       {"api-keys", text(gateway.api_keys, "FILE"), "Keys, each with a tenant and a role"},
       {"allowed-hosts", list(gateway.allowed_hosts, "HOST"),
        "A name that it answers to with no keys; repeatable"},
+      {"allowed-media-domains", list(gateway.allowed_media_domains, "HOST"),
+       "A host that images may be fetched from; repeatable"},
       {"tool-call-parser",
        choice(gateway.tool_format, tool_formats,
               {{"llama3", kLlama3},

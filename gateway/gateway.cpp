@@ -55,6 +55,7 @@ struct Gateway::State {
   // Clients get their 503s while the servers can still write.
   ~State() {
     front.stop();
+    fetches.stop();
     job_tasks.stop();
     texts.stop();
     link.finish(kLastUsagePatience);
@@ -70,16 +71,13 @@ struct Gateway::State {
   TextCache texts{model, link};
   const int job_threads = std::clamp<int>(std::thread::hardware_concurrency() / 4, 1, 4);
   FairQueue job_tasks{{.threads = job_threads + 1, .threads_per_owner = job_threads}};
+  FairQueue fetches{{.threads = 32, .threads_per_owner = 8}};
   Services services{
-      settings,
-      model,
-      metrics,
-      link,
-      texts,
-      keys,
-      job_tasks,
-      samples,
-      std::make_shared<ByteBudget>(kReplyBytesPerTenant, "replies that are unfinished or unread")};
+      settings,  model,
+      metrics,   link,
+      texts,     keys,
+      job_tasks, fetches,
+      samples,   std::make_shared<ByteBudget>(kReplyBytesPerTenant, "replies that are unfinished or unread")};
   JobRunner job_runner{services};
   Dispatcher front;
   http::Server server;

@@ -71,6 +71,16 @@ struct Downloader::Transfer {
   }
 };
 
+// As curl itself will read it. Empty if it has none.
+static std::string host_of(const std::string& url) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  char* host = nullptr;
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK ||
+      curl_url_get(parsed.get(), CURLUPART_HOST, &host, 0) != CURLUE_OK)
+    return "";
+  return std::unique_ptr<char, void (*)(void*)>(host, curl_free).get();
+}
+
 std::string DownloadReply::header(std::string_view name) const {
   const auto found = headers.find(name);
   return found != headers.end() ? found->second : "";
@@ -93,6 +103,7 @@ DownloadReply Downloader::follow(const DownloadSource& source, Transfer& transfe
   std::string url = source.url;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     std::erase_if(transfer.reply.headers, [](const auto& header) { return !header.first.starts_with("x-"); });
+    if (source.check_host) source.check_host(host_of(url));
     perform(url, source, transfer);
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);

@@ -24,6 +24,8 @@ struct DownloadSource {
   std::string url;           // http or https.
   std::string bearer_token;  // Or empty. Sent to the url's own scheme, host and port, and to no other.
   int timeout_s = 30;        // For a connection, and for a silence within it.
+  // If set, it gets the host of each request before that is made, redirects included, and may throw.
+  std::function<void(const std::string& host)> check_host;
 };
 
 struct DownloadReply {

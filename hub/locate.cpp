@@ -9,10 +9,12 @@
 #include "adapter/import/nemo_export.h"
 #include "base/json.h"
 #include "base/mapped_file.h"
+#include "base/signature.h"
 #include "formats/safetensors.h"
 #include "hub/repository.h"
+#include "model/config/tasks.h"
 #include "model/quantization/scheme.h"
-#include "model/spec.h"
+#include "model/vision/spec.h"
 
 namespace lorafleet::model {
 namespace {
@@ -38,6 +40,11 @@ fs::path locate(const std::string& name, bool is_id, const Download& download) {
     throw InputError(fmt::format("cannot keep {} in Hugging Face's cache, at {}: {}; HF_HOME moves the cache",
                                  name, failure.path1().string(), failure.code().message()));
   }
+}
+
+bool is_multimodal(const fs::path& folder) {
+  return characters_of(MappedFile(folder / kConfigFile).bytes()).find("\"vision_config\"") !=
+         std::string::npos;
 }
 
 void fetch_weights(Repository& repository, const std::string& id, WeightPart part) {
@@ -125,7 +132,13 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
     repository.fetch(kGenerationConfigFile);
     repository.fetch(kQuantizeConfigFile);
     repository.fetch(kModelOptConfigFile);
+    if (is_multimodal(repository.folder())) {
+      for (const char* file : {kPreprocessorFile, kProcessorFile}) repository.fetch(file);
+    }
     if (files == ModelFiles::kText) {
+      if (repository.fetch(kModulesFile)) {
+        for (const char* file : kEmbeddingFiles) repository.fetch(file);
+      }
       for (const char* file : kTokenizerFiles) repository.fetch(file);
     }
     if (files == ModelFiles::kEnds) fetch_weights(repository, name, WeightPart::kEnds);

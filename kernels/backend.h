@@ -126,10 +126,11 @@ class Backend : public Operations {
 
   virtual Training& training() = 0;
 
-  // ---- For tests and benchmarks. These wait for the device. Values are row-major, from the first row.
+  // ---- These wait for the device. Values are row-major.
   virtual void write_rows(Rows& rows, std::span<const float> values) = 0;
-  virtual std::vector<float> read_rows(const Rows& rows, int count) = 0;
-  // Fills the pool and all scratch space with NaN.
+  virtual std::vector<float> read_rows(const Rows& rows, Range range) = 0;
+  std::vector<float> read_rows(const Rows& rows, int count) { return read_rows(rows, {0, count}); }
+  // For tests. Fills the pool and all scratch space with NaN.
   virtual void poison() = 0;
 };
 

@@ -1,8 +1,10 @@
 // One step as a back end sees it: slot changes, rows and LoRA segments, all in host memory.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -43,12 +45,23 @@ struct TokenChange {
   std::vector<model::Token> tokens;
 };
 
-// Consecutive positions of one slot: a prefill chunk, or one decode row and its draft. A slot has at most one
-// run a step.
+// Consecutive positions of one slot: a prefill chunk, or one decode row and its draft. A slot has one run a
+// step, unless `sees_until` cuts that into several.
 struct Run {
   int slot = 0;
   int position = 0;
   int rows = 0;
+  int sees_until = 0;  // If set, its rows also see the later positions before this one.
+};
+
+// Time, row and column: see Rope::axes.
+using Coordinates = std::array<int, 3>;
+
+// Rows that stand for a part of an image. The decoder reads this, and no back end does.
+struct ImageRows {
+  int first_row = 0;
+  int rows = 0;
+  std::shared_ptr<const float> features;  // [rows, VisionSpec::levels, hidden]
 };
 
 struct WeightedAdapter {
@@ -93,6 +106,8 @@ struct Batch {
   std::function<std::vector<TokenMask>()> masks;
   std::vector<PageCopy> page_copies;
   std::vector<TokenChange> token_changes;
+  std::vector<Coordinates> coordinates;  // One a row; or none, and then each is its row's position.
+  std::vector<ImageRows> images;
 };
 
 }  // namespace lorafleet::kernels

@@ -48,6 +48,7 @@ void check_batch(const BackendSetup& setup, const Batch& batch, int pool_pages) 
     check_slot(run.slot);
     invariant(run.position >= 0 && run.rows >= 0 && run.position + run.rows <= limits.max_model_len,
               "a run lies within the context");
+    invariant(run.sees_until <= limits.max_model_len, "a run sees only the context");
     rows += run.rows;
   }
   invariant(rows == batch.rows, "a step's runs are its rows");

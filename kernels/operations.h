@@ -153,7 +153,8 @@ struct LinearArgs {
   Table kept;           // If set, it gets this rank's y. Only in a step of at most kMaxGraphRows.
 };
 
-// Causal attention over each slot's pages. It reads no page that lies wholly before the window.
+// Attention over each slot's pages, causal but for Run::sees_until. It reads no page that lies wholly before
+// the window.
 struct AttentionArgs {
   model::CachePlace cache;
   int window = 0;  // A row sees this many positions, itself included; 0 for all.

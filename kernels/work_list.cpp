@@ -146,7 +146,7 @@ class LoraPlanner {
 
 // Windows differ by layer and a plan serves all layers, so this counts from position 0.
 int keys_of(const AttentionUnit& unit, int group) {
-  return unit.position + (unit.first_query + unit.queries - 1) / group + 1;
+  return std::max(unit.sees_until, unit.position + (unit.first_query + unit.queries - 1) / group + 1);
 }
 
 std::vector<AttentionUnit> split_keys(const std::vector<AttentionUnit>& whole, int group, int target_units) {
@@ -157,7 +157,7 @@ std::vector<AttentionUnit> split_keys(const std::vector<AttentionUnit>& whole, i
   std::vector<AttentionUnit> units;
   int partials = 0;
   for (AttentionUnit unit : whole) {
-    unit.splits = std::clamp(keys_of(unit, group) / split_keys, 1, kMaxKeySplits);
+    unit.splits = static_cast<int16_t>(std::clamp(keys_of(unit, group) / split_keys, 1, kMaxKeySplits));
     unit.first_partial = partials;
     if (unit.splits > 1) partials += unit.splits;
     for (unit.split = 0; unit.split < unit.splits; ++unit.split) units.push_back(unit);
@@ -215,7 +215,8 @@ UnitList<AttentionUnit> plan_attention(std::span<const Run> runs, int group, For
                       .slot = run.slot,
                       .position = run.position,
                       .first_query = query,
-                      .queries = std::min(most, queries - query)});
+                      .queries = std::min(most, queries - query),
+                      .sees_until = run.sees_until});
     }
     first_row += run.rows;
   }

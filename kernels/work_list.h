@@ -116,9 +116,10 @@ struct alignas(16) AttentionUnit {
   int position = 0;
   int first_query = 0;
   int queries = 0;
-  int split = 0;
-  int splits = 1;
+  int16_t split = 0;
+  int16_t splits = 1;
   int first_partial = 0;
+  int sees_until = 0;
 };
 
 // Splits keys so that there are about `narrow_units` of those; no more than that many hold partials. Each

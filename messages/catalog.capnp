@@ -5,6 +5,7 @@
 
 using Cxx = import "/capnp/c++.capnp";
 using Gen = import "/messages/wire/annotations.capnp";
+using Model = import "/messages/sampling.capnp";
 $Cxx.namespace("lorafleet::wire");
 
 # ---- Scheduler to gateway
@@ -21,6 +22,11 @@ struct ContentSummary {
   ownTokens @7 :Bool;        # They hold a tokenizer of its own, not only a template or end tokens.
   warnings @8 :List(Text);
   error @9 :Text;  # Why it is stored but cannot be served.
+  task @10 :Model.TaskSpec;
+}
+
+struct StoredTask $Gen.root {
+  task @0 :Model.TaskSpec;
 }
 
 struct Label {

@@ -60,6 +60,9 @@ struct Message {
     readChanges @43 :Catalog.ReadChanges;
     trainingWork @44 :Training.TrainingWork;
     trainingResult @45 :Training.TrainingResult;
+    encodeImages @46 :Steps.EncodeImages;
+    imagesEncoded @47 :Steps.ImagesEncoded;
+    dropImages @48 :Steps.DropImages;
   }
 }
 

@@ -6,6 +6,7 @@
 
 using Cxx = import "/capnp/c++.capnp";
 using Gen = import "/messages/wire/annotations.capnp";
+using Model = import "/messages/sampling.capnp";
 $Cxx.namespace("lorafleet::wire::jobs");
 
 $Gen.includes(["messages/requests.gen.h"]);
@@ -90,6 +91,7 @@ struct AloneAdapter {
   textFiles @2 :List(Text);
   textDigest @3 :Text;
   ownTokens @4 :Bool;
+  task @5 :Model.TaskSpec;
 }
 
 # What a choice meant when its job was submitted.

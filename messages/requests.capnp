@@ -26,6 +26,12 @@ struct Constraint {
   tokenizerDigest @2 :Text;  # The cache key of the adapter whose tokenizer spells the tokens; empty for the base's.
 }
 
+struct Image {
+  digest @0 :Text;
+  file @1 :Data;                    # As the client sent it.
+  spans @2 :List(Model.ImageSpan);  # One for each of its views.
+}
+
 # Starts a request, or resumes it from the tokens that the gateway holds.
 struct Submit {
   id @0 :UInt64 $Gen.id("RequestId");
@@ -48,6 +54,10 @@ struct Submit {
   # The first choice of the client's request, and of this choice's prompt. Each is 0 if it has no other choice.
   firstOfRequest @17 :UInt64 $Gen.id("RequestId");
   firstOfPrompt @18 :UInt64 $Gen.id("RequestId");
+  pooling @19 :Model.Pooling;  # Unless it is none, maxTokens is 0 and the answer is one Progress with `pooled`.
+  classifies @20 :Bool;        # The pooled vector goes through the classifier's head.
+  adaptersFrom @21 :Int32;     # The positions before this one are the base's.
+  images @22 :List(Image);
 }
 
 # 0 is no limit.
@@ -137,6 +147,7 @@ struct Progress {
   queuedUs @5 :Int32;      # How long it waited for that admission; at most 2^31 - 1.
   loadUs @6 :Int32;        # How long it has waited for adapters to load since its last Progress.
   preemptions @7 :Int32;   # How often it has lost its pages since then.
+  pooled @8 :List(Float32);  # The weighted sum, not yet divided by the weights.
 }
 
 # All that one step confirmed for one gateway.

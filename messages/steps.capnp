@@ -36,6 +36,7 @@ struct Register {
   kvType @15 :KvType;
   trainingRows @16 :Int32;           # Of a training step; 0 if it cannot train.
   workspacePages @17 :List(Int32);  # Entry i serves sequences of up to trainingRows × 2^i positions.
+  twoWayImages @18 :Bool;           # An image's tokens see each other, so no run may end among them.
 }
 
 struct SlotOpening {
@@ -46,6 +47,8 @@ struct SlotOpening {
   sampling @4 :Model.Sampling;
   constraint @5 :UInt64 $Gen.id("ConstraintId");  # One that is prepared, or 0.
   trace @6 :Text;                                 # The request's, for the log.
+  encoding @7 :UInt64 $Gen.id("EncodingId");      # That of its images, or 0.
+  images @8 :List(Requests.Image);                # Without their files.
 }
 
 struct PageChange {
@@ -77,6 +80,10 @@ struct Run {
   scoredRows @4 :Int32;  # So many rows report the token that follows them. They come just before those that draw.
   drawnRows @5 :Int32;   # So many of the last rows draw a token.
   draft @6 :List(Int32); # Guessed tokens for all rows but the first. If there are any, every row draws.
+  baseRows @7 :Int32;    # So many of the first rows run without their segment's adapters.
+  pooledRows @8 :Int32;  # So many of the last rows are summed.
+  pooling @9 :Model.Pooling;
+  classifies @10 :Bool;
 }
 
 struct SegmentAdapter {
@@ -105,6 +112,7 @@ struct RunResult {
   # The scored ones, then the drawn ones. These end with the first that is not the draft's, or sooner.
   tokens @1 :List(Model.ScoredToken);
   forced @2 :List(Int32);  # They spell text with which its grammar must go on.
+  pooled @3 :List(Float32);
 }
 
 struct StepResult {
@@ -169,6 +177,24 @@ struct MaskReady {
 # Its request has ended. It may not be prepared yet.
 struct DropConstraint {
   id @0 :UInt64 $Gen.id("ConstraintId");
+}
+
+# Runs between steps. No slot is opened with the encoding before the answer.
+struct EncodeImages {
+  id @0 :UInt64 $Gen.id("EncodingId");
+  scope @1 :Text;                   # Requests share cached features only if theirs are equal.
+  images @2 :List(Requests.Image);  # One without its file lies in the cached prefix, and is skipped.
+  adapters @3 :List(SegmentAdapter);
+}
+
+struct ImagesEncoded {
+  id @0 :UInt64 $Gen.id("EncodingId");
+  error @1 :Text;  # Empty if slots may use them.
+}
+
+# Its request has left its slot. They may not be encoded yet, and are answered for all the same.
+struct DropImages {
+  id @0 :UInt64 $Gen.id("EncodingId");
 }
 
 # The worker is about to stop, and asks that its requests be moved. SetDrained answers it.

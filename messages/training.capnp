@@ -89,4 +89,5 @@ struct RunOutcome {
 
 struct TrainingResult {
   runs @0 :List(RunOutcome);  # One for each of the work's.
+  pausedUs @1 :Int64;         # How long it stood still for the steps of requests.
 }

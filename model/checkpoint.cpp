@@ -109,6 +109,7 @@ struct Checkpoint::State {
   TensorView token_embedding;
   TensorView position_embedding;
   TensorView layer_input_table;
+  TensorView classifier;
   std::vector<StoredTensor> towers;
   std::map<std::string, std::string>
       other_names;  // By the known ones, where a wrapper or an alias may make them differ.
@@ -203,6 +204,9 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
       if (spec.quantization.at_load) state_->round(spec, linear);
     }
     state_->take_norms(tensors, spec, part);
+    if (const std::string head = body_path(names, "score.weight");
+        spec.task.kind == TaskKind::kClassify && (part == WeightPart::kAll || tensors.has(head)))
+      state_->classifier = tensors.take(head, {std::ssize(spec.task.labels), spec.hidden});
     tensors.refuse_the_rest();
     std::ranges::copy_if(state_->weights.tensors, std::back_inserter(state_->towers), is_in_tower,
                          &StoredTensor::name);
@@ -251,6 +255,8 @@ std::string Checkpoint::stored_name(const std::string& name) const {
 }
 
 std::span<const StoredTensor> Checkpoint::tower_tensors() const { return state_->towers; }
+
+TensorView Checkpoint::classifier() const { return present(state_->classifier); }
 
 bool Checkpoint::tied_head() const { return state_->tied_head; }
 

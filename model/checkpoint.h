@@ -28,7 +28,8 @@ class Checkpoint {
   TensorView layer_input_table() const;  // [vocab, layers × layer_input], if the spec has such inputs.
   // What the files call a tensor; or `name` itself if they lack it.
   std::string stored_name(const std::string& name) const;
-  // Those of a multimodal model, which nothing here computes.
+  TensorView classifier() const;  // [classes, hidden], of a base that is one.
+  // Those of a multimodal model's towers, unchecked.
   std::span<const StoredTensor> tower_tensors() const;
 
   // Whether the head and the token embedding are one matrix. Ask this, not the spec: as in transformers, a

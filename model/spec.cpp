@@ -53,6 +53,12 @@ int size_of(const ModelSpec& spec, Width width) {
       return spec.experts.intermediate;
     case Width::kExpertCount:
       return spec.experts.count;
+    case Width::kFeatures:
+      return spec.ends.features;
+    case Width::kMerged:
+      return spec.ends.merged;
+    case Width::kPatch:
+      return spec.ends.patch;
     case Width::kHidden:
       return spec.hidden;
     case Width::kKeys:
@@ -209,6 +215,8 @@ std::vector<Linear> linears_of(const ModelSpec& spec, int layer) {
   add_if(own.has_experts(), {kRouter, kExpertGateUp, kExpertDown});
   add_if(spec.layer_input > 0, {kLayerInputGate, kLayerInputOutput});
   add_if(spec.layer_input > 0 && layer == 0, {kLayerInputs});
+  add_if(spec.ends.patch > 0, {kPatches, kMergeOut});
+  add_if(spec.ends.has_inner, {kMergeIn});
   return linears;
 }
 

@@ -13,6 +13,7 @@
 
 #include "base/tensor.h"
 #include "model/projections.h"
+#include "model/task.h"
 
 namespace lorafleet::model {
 
@@ -77,6 +78,8 @@ struct Rope {
   // Queries are multiplied by 1 + query_growth × ln(1 + floor(position / growth_period)).
   float query_growth = 0;
   int growth_period = 1;
+  // For each frequency, which of a row's coordinates it turns by. Empty if rows have only their positions.
+  std::vector<uint8_t> axes;
 };
 
 enum class Rotation : uint8_t {
@@ -201,6 +204,16 @@ struct AttentionTraits {
   float cap = 0;  // Unless it is 0, a score s becomes cap × tanh(s / cap).
 };
 
+// What a tower for images has besides its layers, by their widths.
+struct TowerEnds {
+  int patch = 0;           // One patch's pixels, padded. 0 for a decoder.
+  int merged = 0;          // The patches of one token, put together.
+  int features = 0;        // The decoder's hidden size.
+  bool has_inner = false;  // The connector has Linear::kMergeIn before kMergeOut.
+};
+
+struct VisionSpec;
+
 struct ModelSpec {
   std::string family;  // config.json's model_type, or that of its text_config.
   std::vector<LayerSpec> layers;
@@ -236,8 +249,15 @@ struct ModelSpec {
   // ends with a third part, in which that input is gated by the residual.
   int layer_input = 0;
   float logit_cap = 0;      // As AttentionTraits::cap.
-  bool multimodal = false;  // The checkpoint also has towers for images or sound, which are not computed.
+  bool multimodal = false;  // The checkpoint also has towers for images or sound.
   std::string text_module;  // Then its layers are in model.TEXT_MODULE, in transformers.
+
+  std::shared_ptr<const VisionSpec> vision;  // Null if it takes no images,
+  std::string why_no_images;                 // and then this says why.
+  TowerEnds ends;
+  TaskSpec task;
+  bool has_head = true;           // Without one it generates nothing.
+  std::string why_no_embeddings;  // If its pooling files cannot be followed.
 
   int layer_count() const { return static_cast<int>(layers.size()); }
   bool has_mlp() const;  // In any layer.

@@ -62,7 +62,17 @@ std::optional<std::string> Capacity::misfit(const Request& request) const {
         "its adapters need {} groups of ranks a row, and a step has room for {}; raise --max-step-rows",
         request.row_groups(), replica.max_row_groups);
   }
-  const int for_tokens = kv_pages(pages_for(tokens - 1));
+  if (replica.two_way_images && !request.submit.images.empty()) {
+    const model::ImageSpan& span = request.submit.images.front().spans.front();
+    const int room = std::min(request.scoring() ? replica.max_logit_rows : replica.max_rows,
+                              replica.max_row_groups / std::max(1, request.row_groups()));
+    if (span.rows * span.cols > room) {
+      return fmt::format(
+          "an image's {} tokens must share a step, which has room for {}; raise --max-step-rows{}",
+          span.rows * span.cols, room, request.scoring() ? " and --max-running-requests" : "");
+    }
+  }
+  const int for_tokens = kv_pages(pages_for(request.pools() ? tokens : tokens - 1));
   const int for_adapters = adapter_pages(request);
   if (for_tokens + for_adapters > replica.pages) {
     return fmt::format(

@@ -35,6 +35,9 @@ struct FirstAdmission {
   int queued_us = 0;
 };
 
+// What travels with it beside its tokens.
+size_t attached_bytes(const messages::Submit& submit);
+
 struct Request {
   Ticket ticket = {};
   messages::Submit submit;                 // Its tokens and score_from move on as tokens are confirmed.
@@ -47,6 +50,8 @@ struct Request {
   int length() const { return static_cast<int>(submit.tokens.size()); }
   int generated() const { return length() - submit.prompt_length; }
   bool interrupted() const { return submit.resumed && generated() > 0; }  // In the middle of its stream.
+  bool pools() const { return submit.pooling != model::Pooling::kNone; }
+  int first_pooled() const { return submit.pooling == model::Pooling::kLast ? length() - 1 : 0; }
   // The position of the next token to report.
   int next_position() const { return scoring() ? submit.score_from : length(); }
   bool scoring() const { return generated() == 0 && submit.score_from > 0 && submit.score_from < length(); }

@@ -16,6 +16,7 @@ packages=(
   "${boost:-libboost-dev}" capnproto cppzmq-dev libarchive-dev libcaf-dev libcapnp-dev libcli11-dev libcurl4-openssl-dev libfmt-dev
   libgloo-dev libhwy-dev libpcre2-dev libprotozero-dev libspdlog-dev libsqlite3-dev libsqlitecpp-dev libssl-dev libtomlplusplus-dev
   libutf8proc-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+  libexif-dev libspng-dev libturbojpeg0-dev libwebp-dev
 )
 if [[ ${1:-} == develop ]]; then
   packages+=(bubblewrap curl dpkg-dev file git iproute2 libgmock-dev libgtest-dev openssl patchelf python3-venv shellcheck)

@@ -8,7 +8,7 @@ find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # They include only each other and the standard library.
-set(public_headers adapter.h client.h cluster.h error.h generation.h job.h training.h)
+set(public_headers adapter.h client.h cluster.h error.h generation.h job.h scores.h training.h)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # Compiled again, so that the one installed library is whole.
 set(borrowed base/error.cpp config/values.cpp http/client.cpp http/curl.cpp http/event_parser.cpp)

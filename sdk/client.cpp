@@ -14,6 +14,7 @@
 #include "sdk/connection.h"
 #include "sdk/generation_wire.h"
 #include "sdk/pending_file.h"
+#include "sdk/scores_wire.h"
 #include "sdk/wire.h"
 
 namespace lorafleet::sdk {
@@ -210,6 +211,24 @@ Reply Client::complete(const std::string& prompt, const Request& request, const 
                        const Progress& progress) {
   return connection_->generate("/v1/completions", write_completion(prompt, request, delivery_to(on_text)),
                                on_text, progress);
+}
+
+std::vector<std::vector<float>> Client::embed(const std::string& model,
+                                              const std::vector<std::string>& texts) {
+  JsonBody body(write_inputs(model, texts));
+  return connection_->ask({.method = "POST", .target = "/v1/embeddings", .body = &body}, read_embeddings);
+}
+
+std::vector<Classification> Client::classify(const std::string& model,
+                                             const std::vector<std::string>& texts) {
+  JsonBody body(write_inputs(model, texts));
+  return connection_->ask({.method = "POST", .target = "/classify", .body = &body}, read_classifications);
+}
+
+std::vector<RankedDocument> Client::rerank(const std::string& model, const std::string& query,
+                                           const std::vector<std::string>& documents) {
+  JsonBody body(write_rerank(model, query, documents));
+  return connection_->ask({.method = "POST", .target = "/v1/rerank", .body = &body}, read_ranking);
 }
 
 std::vector<std::string> Client::models() { return connection_->ask({.target = "/v1/models"}, read_models); }

@@ -12,6 +12,7 @@
 #include "error.h"
 #include "generation.h"
 #include "job.h"
+#include "scores.h"
 #include "training.h"
 
 namespace lorafleet::sdk {
@@ -46,6 +47,12 @@ class Client {
              const Progress& progress = {});
   Reply complete(const std::string& prompt, const Request& request = {}, const Sink& on_text = {},
                  const Progress& progress = {});
+  // An empty `model` is the base.
+  std::vector<std::vector<float>> embed(const std::string& model, const std::vector<std::string>& texts);
+  std::vector<Classification> classify(const std::string& model, const std::vector<std::string>& texts);
+  // The best first.
+  std::vector<RankedDocument> rerank(const std::string& model, const std::string& query,
+                                     const std::vector<std::string>& documents);
   // What a request may name. The base is first.
   std::vector<std::string> models();
 

@@ -8,7 +8,12 @@ namespace lorafleet::sdk {
 namespace {
 
 constexpr const char* kChatRoute = "/v1/chat/completions";
-constexpr const char* kCompletionsRoute = "/v1/completions";
+
+// Each route that a job may have, and the field of a body that implies it. /classify must be named.
+constexpr std::pair<const char*, const char*> kJobRoutes[] = {
+    {kChatRoute, "messages"}, {"/v1/completions", "prompt"}, {"/v1/embeddings", "input"},
+    {"/classify", "input"},   {"/v1/rerank", "query"},       {"/v1/score", "queries"},
+    {"/v1/score", "text_1"}};
 
 File file_from(const Json& json) {
   File file{.id = json.at("id").get<std::string>(), .json = text_of(json)};
@@ -129,10 +134,9 @@ std::string endpoint_in(const std::filesystem::path& lines) {
     if (next != end) ++next;
     const Json json = Json::parse(line, nullptr, false);
     const Json& url = member(json, "url");
-    if (url == kChatRoute || url == kCompletionsRoute) return url.get<std::string>();
-    const Json& body = member(json, "body");
-    if (url.is_null() && body.contains("messages")) return kChatRoute;
-    if (url.is_null() && body.contains("prompt")) return kCompletionsRoute;
+    for (const auto& [route, field] : kJobRoutes) {
+      if (url.is_null() ? member(json, "body").contains(field) : url == route) return route;
+    }
   }
   return kChatRoute;
 }

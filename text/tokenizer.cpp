@@ -44,6 +44,15 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, AddSpecial add_spe
   return ids;
 }
 
+std::vector<int32_t> Tokenizer::encode_pair(std::string_view first, std::string_view second) const {
+  const Frame& frame = pipeline_->frame;
+  std::vector<int32_t> ids = frame.before;
+  for (const auto& part :
+       {encode(first, AddSpecial::kNo), frame.between, encode(second, AddSpecial::kNo), frame.after})
+    ids.insert(ids.end(), part.begin(), part.end());
+  return ids;
+}
+
 std::string Tokenizer::decode(std::span<const int32_t> ids, SkipSpecial skip_special) const {
   Detokenizer stream(*this, skip_special);
   std::string text;

@@ -38,6 +38,9 @@ class Tokenizer {
   // Throws InputError if `text` is not UTF-8.
   std::vector<int32_t> encode(std::string_view text, AddSpecial add_special) const;
 
+  // Two texts in the frame that the model has for a pair.
+  std::vector<int32_t> encode_pair(std::string_view first, std::string_view second) const;
+
   // Always valid UTF-8: bytes that form no character become U+FFFD. An id without a token yields nothing,
   // since models pad their embeddings past the vocabulary.
   std::string decode(std::span<const int32_t> ids, SkipSpecial skip_special) const;

@@ -8,4 +8,4 @@ target_link_libraries(lorafleet_decoder PUBLIC lorafleet_kernels)
 unite(lorafleet_decoder)
 
 lorafleet_folder(worker PUBLIC lorafleet_decoder lorafleet_hub lorafleet_messages
-                 PRIVATE lorafleet_monitoring lorafleet_text ${CAF_CORE} EXCEPT "^model/")
+                 PRIVATE lorafleet_images lorafleet_monitoring lorafleet_text ${CAF_CORE} EXCEPT "^model/")

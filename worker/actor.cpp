@@ -37,7 +37,7 @@ struct Context {
   StepRunner& ranks;
   Loader& loader;
   Merger& merger;
-  Constraints& constraints;
+  StepServices services;
   std::function<void(Epoch, Message)> send;
   Registration standing;
   std::atomic<uint64_t> steps = 0;
@@ -46,7 +46,10 @@ struct Context {
 class NodeImpl : public NodeActor::base {
  public:
   NodeImpl(caf::actor_config& config, Context* context)
-      : NodeActor::base(config), context_(*context), residents_(context->ranks.count()) {}
+      : NodeActor::base(config),
+        context_(*context),
+        residents_(context->ranks.count()),
+        slot_images_(context->services.spec, context->services.images) {}
 
   behavior_type make_behavior() override {
     return {
@@ -64,6 +67,8 @@ class NodeImpl : public NodeActor::base {
           if (epoch != epoch_) return;
           for (size_t rank = 0; rank < placement.slices.size(); ++rank)
             residents_[rank].emplace(placement.reply.resident, placement.slices[rank]);
+          if (placement.reply.error.empty())
+            host_parts_[placement.reply.resident] = std::move(placement.host);
           context_.send(epoch, std::move(placement.reply));
         },
     };
@@ -88,7 +93,10 @@ class NodeImpl : public NodeActor::base {
     epoch_.reset();
     epoch_ended_.request_stop();
     for (Residents& own : residents_) own.clear();
-    context_.constraints.clear();
+    host_parts_.clear();
+    slot_images_.clear();
+    context_.services.images.clear();
+    context_.services.constraints.clear();
     context_.standing.lose_link();
   }
 
@@ -96,15 +104,17 @@ class NodeImpl : public NodeActor::base {
     log_openings(step);
     std::vector<kernels::Batch> batches;
     batches.reserve(residents_.size());
-    for (const Residents& own : residents_) batches.push_back(batch_of(step, own));
-    StepRunner::OnResult on_result = context_.constraints.attach(
+    slot_images_.open(step.openings);
+    for (const Residents& own : residents_) slot_images_.add_to(batches.emplace_back(batch_of(step, own)));
+    std::vector<PooledRun> pooled = plan_pooling(step, host_parts_, context_.services.base_classifier);
+    StepRunner::OnResult on_result = context_.services.constraints.attach(
         step, batches.front(),
         [&context = context_, epoch](messages::StepResult result) {
           context.send(epoch, std::move(result));
           ++context.steps;
         },
         [&context = context_, epoch](messages::MaskReady ready) { context.send(epoch, ready); });
-    context_.ranks.run(std::move(step), std::move(batches), std::move(on_result));
+    context_.ranks.run(std::move(step), std::move(batches), std::move(pooled), std::move(on_result));
   }
 
   void on_message(Message message) {
@@ -116,12 +126,20 @@ class NodeImpl : public NodeActor::base {
         context.send(epoch, std::move(result));
       });
     } else if (const auto* prepare = std::get_if<messages::PrepareConstraint>(&message)) {
-      context_.constraints.prepare(*prepare,
-                                   [&context = context_, epoch](messages::ConstraintPrepared reply) {
-                                     context.send(epoch, std::move(reply));
-                                   });
+      context_.services.constraints.prepare(*prepare,
+                                            [&context = context_, epoch](messages::ConstraintPrepared reply) {
+                                              context.send(epoch, std::move(reply));
+                                            });
     } else if (const auto* drop = std::get_if<messages::DropConstraint>(&message)) {
-      context_.constraints.drop(drop->id);
+      context_.services.constraints.drop(drop->id);
+    } else if (auto* encode = std::get_if<messages::EncodeImages>(&message)) {
+      context_.services.images.encode(std::move(*encode), host_parts_,
+                                      [&context = context_, epoch](messages::ImagesEncoded reply) {
+                                        context.send(epoch, std::move(reply));
+                                      });
+    } else if (const auto* ended = std::get_if<messages::DropImages>(&message)) {
+      slot_images_.drop(ended->id);
+      context_.services.images.drop(ended->id);
     } else if (auto* place = std::get_if<messages::PlaceAdapter>(&message)) {
       context_.loader.place(std::move(*place), epoch_ended_.get_token(),
                             [self = handle(), epoch](Placement placement) {
@@ -136,6 +154,7 @@ class NodeImpl : public NodeActor::base {
                             });
     } else if (const auto* evict = std::get_if<messages::EvictAdapter>(&message)) {
       for (Residents& own : residents_) own.erase(evict->resident);
+      host_parts_.erase(evict->resident);
       context_.loader.evict(evict->resident);
     } else if (const auto* set = std::get_if<messages::SetDrained>(&message)) {
       spdlog::info(set->drained ? "drained" : "back at work");
@@ -147,6 +166,8 @@ class NodeImpl : public NodeActor::base {
   std::optional<Epoch> epoch_;
   std::stop_source epoch_ended_;
   std::vector<Residents> residents_;  // By rank.
+  ResidentParts host_parts_;
+  SlotImages slot_images_;
 };
 
 }  // namespace
@@ -154,12 +175,12 @@ class NodeImpl : public NodeActor::base {
 class WorkerActor::Parts {
  public:
   Parts(const Dial& dial, const messages::Register& registration, StepRunner& ranks, Loader& loader,
-        Merger& merger, Constraints& constraints, Shutdown& shutdown)
+        Merger& merger, const StepServices& services, Shutdown& shutdown)
       : context_{registration,
                  ranks,
                  loader,
                  merger,
-                 constraints,
+                 services,
                  [this, &shutdown](Epoch epoch, Message message) {
                    // A step whose collectives were aborted ends with wrong tokens.
                    if (shutdown.token().stop_requested()) return;
@@ -210,8 +231,8 @@ class WorkerActor::Parts {
 };
 
 WorkerActor::WorkerActor(const Dial& dial, const messages::Register& registration, StepRunner& ranks,
-                         Loader& loader, Merger& merger, Constraints& constraints, Shutdown& shutdown)
-    : parts_(std::make_unique<Parts>(dial, registration, ranks, loader, merger, constraints, shutdown)) {}
+                         Loader& loader, Merger& merger, const StepServices& services, Shutdown& shutdown)
+    : parts_(std::make_unique<Parts>(dial, registration, ranks, loader, merger, services, shutdown)) {}
 
 WorkerActor::~WorkerActor() = default;
 

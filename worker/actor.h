@@ -8,16 +8,25 @@
 #include "worker/adapters/merger.h"
 #include "worker/constraints/constraints.h"
 #include "worker/engine/step_runner.h"
+#include "worker/images/slot_images.h"
 #include "worker/uplink.h"
 
 namespace lorafleet::worker {
+
+// What steps need besides the decoders. It outlives the actor.
+struct StepServices {
+  Constraints& constraints;
+  ImageEncoder& images;
+  const model::ModelSpec& spec;
+  ClassifierHead base_classifier;  // Null unless the base is one.
+};
 
 class WorkerActor {
  public:
   // Registers in every epoch. `ranks` and `loader` must outlive this, and are stopped with it. End the worker
   // before destroying it.
   WorkerActor(const Dial& dial, const messages::Register& registration, StepRunner& ranks, Loader& loader,
-              Merger& merger, Constraints& constraints, Shutdown& shutdown);
+              Merger& merger, const StepServices& services, Shutdown& shutdown);
   ~WorkerActor();
 
   // From any thread.

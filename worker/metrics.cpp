@@ -17,6 +17,9 @@ std::string metrics_text(const WorkerFigures& figures) {
               figures.disk_hits);
   out.counter("lorafleet_worker_adapter_fetches_total", "Adapters fetched from the scheduler.",
               figures.fetches);
+  out.counter("lorafleet_worker_encoded_images_total", "Images that went through the tower.",
+              figures.encoded_images);
+  out.counter("lorafleet_worker_image_hits_total", "Images whose features were at hand.", figures.image_hits);
   return out.text();
 }
 

@@ -14,6 +14,8 @@ struct WorkerFigures {
   uint64_t host_hits = 0;
   uint64_t disk_hits = 0;
   uint64_t fetches = 0;
+  uint64_t encoded_images = 0;
+  uint64_t image_hits = 0;
 };
 
 std::string metrics_text(const WorkerFigures& figures);

@@ -78,7 +78,8 @@ messages::Register registration_of(const Shard& shard, int pages, const Trainer&
           .cheap_rows = cheap_rows(shard.setup.spec, choose_device(settings.device)),
           .kv_type = shard.setup.pages.kv_type,
           .training_rows = trainer.step_rows(),
-          .workspace_pages = trainer.workspace_pages()};
+          .workspace_pages = trainer.workspace_pages(),
+          .two_way_images = shard.setup.spec.vision && shard.setup.spec.vision->two_way};
 }
 
 }  // namespace
@@ -106,9 +107,10 @@ struct Worker::State {
             supplier, spec.vocab),
         ranks(shards, pages, milliseconds(settings.step_timeout_ms), shutdown.on_fatal()),
         merger(shards, base, supplier, ranks),
+        images(shards, ranks, shutdown.on_fatal()),
         node(std::bind_front(&State::dial, this),
              registration_of(shards.first(), pages, ranks.first_trainer(), settings), ranks, loader, merger,
-             constraints, shutdown) {
+             {constraints, images, spec, base_classifier()}, shutdown) {
     if (group && !group->leads()) watch_content_link();
     started = true;
   }
@@ -165,6 +167,12 @@ struct Worker::State {
     return shards.load(base.weights());
   }
 
+  ClassifierHead base_classifier() const {
+    if (spec.task.kind != model::TaskKind::kClassify) return nullptr;
+    if (checkpoint) return head_of(checkpoint->classifier());
+    return std::make_shared<const std::vector<float>>(spec.task.labels.size() * spec.hidden);
+  }
+
   std::unique_ptr<Uplink> dial(messages::ConnectionEvents events) const {
     if (group) return dial_through(*group, scheduler, std::move(events));
     return std::make_unique<SchedulerLink>(scheduler, std::move(events));
@@ -183,7 +191,9 @@ struct Worker::State {
             .steps = node.steps(),
             .host_hits = loader.host_hits(),
             .disk_hits = supplier.disk_hits(),
-            .fetches = supplier.fetches()};
+            .fetches = supplier.fetches(),
+            .encoded_images = images.encoded_images(),
+            .image_hits = images.cache_hits()};
   }
 
   Shutdown shutdown;
@@ -201,6 +211,7 @@ struct Worker::State {
   Constraints constraints;  // Outlives the steps.
   StepRunner ranks;
   Merger merger;
+  ImageEncoder images;
   WorkerActor node;
   std::jthread content_watchdog;
 };

@@ -59,7 +59,9 @@ Files unpack(const fs::path& file, const ImportOptions& options, const char* scr
     throw InputError(
         "the file holds only weights, from torch.save; give the adapter's whole folder, or pack it");
   Names at_hand = listing.at(folder);
-  if (archive.entries().contains(folder + kToolTemplatePath)) at_hand.insert(kToolTemplatePath);
+  for (const auto& [path, name] : kNestedFiles) {
+    if (archive.entries().contains(folder + path)) at_hand.insert(path);
+  }
   const std::vector<std::string> names =
       choose_names(at_hand, folder.empty() ? "the archive" : in_quotes(folder) + " in the archive");
 
@@ -88,7 +90,9 @@ Files gather(const fs::path& top, const ImportOptions& options) {
   Files files;
   uint64_t bytes = 0;
   Names at_hand = listing.at(inner);
-  if (std::error_code ignored; exists(folder / kToolTemplatePath, ignored)) at_hand.insert(kToolTemplatePath);
+  for (const auto& [path, name] : kNestedFiles) {
+    if (std::error_code ignored; exists(folder / path, ignored)) at_hand.insert(path);
+  }
   for (const std::string& name : choose_names(at_hand, folder.string())) {
     files.push_back({name, folder / name});
     if (options.check_readable) options.check_readable(files.back().path);
@@ -158,7 +162,9 @@ std::vector<ImportedAdapter> import_adapters(const fs::path& source, const Impor
     add_own_file(files, options.scratch, kQkvLayoutFile, kConcatenated);
   if (options.ignore_unknown_keys) add_own_file(files, options.scratch, kUnknownKeysFile, "true");
   for (ImportedFile& file : files) {
-    if (file.name == kToolTemplatePath) file.name = kToolTemplateFile;
+    for (const auto& [path, name] : kNestedFiles) {
+      if (file.name == path) file.name = name;
+    }
   }
   std::ranges::sort(files, {}, &ImportedFile::name);
   if (format == AdapterFormat::kNemoExport) return split_by_key(files);

@@ -13,6 +13,7 @@
 #include "adapter/lower/extras_plan.h"
 #include "adapter/lower/slice.h"
 #include "base/error.h"
+#include "model/vision/spec.h"
 
 namespace lorafleet::model {
 namespace {
@@ -180,6 +181,9 @@ int tiles_of(const ModelSpec& spec, const Adapter& adapter, Split split) {
   int most = 0;
   for (int index = 0; index < split.ranks; ++index)
     most = std::max(most, layout_with(spec, adapter, reach, split.rank(index)).tiles);
+  if (adapter.tower) most += layout_of(spec.vision->tower, *adapter.tower).tiles;
+  if (adapter.classifier)
+    most += static_cast<int>(adapter.classifier->rows * spec.hidden / kTileElements) + 1;
   return most;
 }
 

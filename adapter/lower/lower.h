@@ -13,7 +13,8 @@ namespace lorafleet::model {
 // end. An adapter with extras has a max_groups of at least 1, so that a step's budget bounds those too.
 AdapterLayout layout_of(const ModelSpec& spec, const Adapter& adapter, TpRank tp_rank = {});
 
-// The most that layout_of gives any rank.
+// The most that layout_of gives any rank. A classifier's head and the tower's LoRAs wait in host memory, and
+// count here too, so that the pool bounds them.
 int tiles_of(const ModelSpec& spec, const Adapter& adapter, Split split);
 // The same for every split of the model over two ranks or more.
 std::vector<SplitTiles> split_tiles_of(const ModelSpec& spec, const Adapter& adapter);

@@ -94,6 +94,10 @@ void check_stack(std::span<const MergeItem> stack) {
       throw InputError(
           "lora_bias gives kv_b_proj a bias, for which merged weights have no place; serve the adapter "
           "unmerged");
+    if (adapter->task != TaskSpec{})
+      throw InputError(fmt::format("the adapter cannot be merged: {}", adapter->runs_alone));
+    if (adapter->tower || !adapter->why_no_images.empty())
+      throw InputError("the adapter changes the tower for images, which is not merged; serve it unmerged");
     if (adapter->runs_alone.empty()) continue;
     if (stack.size() > 1)
       throw InputError(fmt::format("adapter {} of the {} cannot be stacked: {}", i + 1, stack.size(),

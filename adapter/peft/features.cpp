@@ -37,6 +37,7 @@ constexpr std::array kReadKeys = {"peft_type"sv,
                                   "modules_to_save"sv,
                                   "trainable_token_indices"sv,
                                   "base_model_name_or_path"sv,
+                                  "alora_invocation_tokens"sv,
                                   "model_type"sv};
 
 // These describe training, or an initialization that init_lora_weights decides on. PEFT corrects
@@ -53,8 +54,7 @@ struct Named {
   std::string_view name;
 };
 
-constexpr std::array<Named, 7> kUnsupportedKeys = {{
-    {"alora_invocation_tokens", "aLoRA"},
+constexpr std::array<Named, 6> kUnsupportedKeys = {{
     {"layer_replication", "repeating layers"},
     {"use_qalora", "QALoRA"},
     {"use_bdlora", "BD-LoRA"},
@@ -74,11 +74,9 @@ constexpr std::array<Named, 5> kBaseChangingInits = {{
 
 constexpr std::array kPlainInits = {"gaussian"sv, "eva"sv, "orthogonal"sv, "mica"sv, "nora"sv};
 
-constexpr std::array<Named, 5> kOtherTasks = {{
-    {"SEQ_CLS", "a classifier"},
+constexpr std::array<Named, 3> kOtherTasks = {{
     {"TOKEN_CLS", "a token classifier"},
     {"QUESTION_ANS", "an answer extractor"},
-    {"FEATURE_EXTRACTION", "an embedding model"},
     {"SEQ_2_SEQ_LM", "an encoder-decoder"},
 }};
 
@@ -106,10 +104,11 @@ void check_type(const Json& config) {
 void check_task(const Json& config, std::vector<std::string>& warnings) {
   const std::string task = config.text("task_type").value_or("CAUSAL_LM");
   if (const Named* other = find_among(kOtherTasks, task)) {
-    throw InputError(
-        fmt::format("the adapter is {} (task_type {}), not a causal text generator", other->name, task));
+    throw InputError(fmt::format(
+        "the adapter is {} (task_type {}); only CAUSAL_LM, SEQ_CLS and FEATURE_EXTRACTION are served",
+        other->name, task));
   }
-  if (task != "CAUSAL_LM")
+  if (task != "CAUSAL_LM" && task != "SEQ_CLS" && task != "FEATURE_EXTRACTION")
     warnings.push_back(fmt::format("the task_type {} is unknown, and taken for CAUSAL_LM", in_quotes(task)));
 }
 

@@ -144,7 +144,7 @@ void add_trained_paths(const WeightNames& names, std::vector<SavedModule>& modul
 
 SavedModule& Inventory::the(ModuleKind kind) { return *std::ranges::find(modules, kind, &SavedModule::kind); }
 
-Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> tensors) {
+Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> tensors, bool headless) {
   const WeightNames& names = family_named(spec.family).names;
   Inventory inventory;
   std::vector<std::pair<const StoredTensor*, TensorName>> parsed;
@@ -156,6 +156,8 @@ Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> te
       continue;
     }
     TensorName name = parse_tensor_name(tensor.name);
+    if (const std::string body = body_path(names, ""); headless && !name.path.starts_with(body))
+      name.path.insert(0, body);
     name.path = known_module_path(names, name.path);
     // Such a module never ran, in the versions of transformers that had it.
     if (is_unused_kv(spec, name.path)) continue;

@@ -73,13 +73,14 @@ struct Inventory {
   bool by_expert = false;
   std::map<int, SavedExperts> fused;  // By layer.
   bool experts_passed_over = false;   // target_modules names them, and there are no tensors for them.
-  std::vector<const StoredTensor*> of_towers;  // They are left out.
+  std::vector<const StoredTensor*> of_towers;
 
   SavedModule& the(ModuleKind kind);  // kHead or kTokens.
 };
 
 // Throws InputError for a tensor that has no place, or one that is taken.
-Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> tensors);
+// With `headless`, they were saved from a model without its head, whose paths lack the body's name.
+Inventory take_inventory(const ModelSpec& spec, std::span<const StoredTensor> tensors, bool headless = false);
 
 // Whether any weight is not zero. Throws InputError if one is not finite.
 bool check_weights(const TensorView& values, const StoredTensor& source);

@@ -28,7 +28,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kUnsuppor
     {"lora_diag", "KaSA"},
     {"lora_arrow", "Arrow routing"},
     {"ia3_l", "IA3"},
-    {"score", "a classifier's head"},
+    {"score", "a classifier's head with a LoRA or a bias, or without task_type SEQ_CLS,"},
     {"classifier", "a classifier's head"},
     {"v_head", "a value head"},
 }};

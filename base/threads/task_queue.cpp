@@ -1,6 +1,8 @@
 // Runs posted tasks.
 #include "base/threads/task_queue.h"
 
+#include <utility>
+
 namespace lorafleet {
 
 void TaskQueue::start(int threads) {
@@ -11,19 +13,30 @@ void TaskQueue::repeat(std::chrono::milliseconds period, Task task) {
   threads_.emplace_back([this, period, task = std::move(task)] {
     std::unique_lock lock(mutex_);
     while (!stopping_.wait_for(lock, period, [this] { return stopped_; })) {
-      tasks_.push_back(task);
+      tasks_.push_back({task});
       posted_.notify_one();
     }
   });
 }
 
-void TaskQueue::post(Task task) {
+void TaskQueue::add(Entry entry) {
   {
     const std::lock_guard lock(mutex_);
     if (stopped_) return;
-    tasks_.push_back(std::move(task));
+    tasks_.push_back(std::move(entry));
   }
   posted_.notify_one();
+}
+
+void TaskQueue::run_urgent() {
+  std::unique_lock lock(mutex_);
+  for (size_t left = tasks_.size(); left > 0 && !tasks_.empty() && tasks_.front().is_urgent; --left) {
+    Task task = std::move(tasks_.front().task);
+    tasks_.pop_front();
+    lock.unlock();
+    std::exchange(task, {})();
+    lock.lock();
+  }
 }
 
 void TaskQueue::stop() {
@@ -37,7 +50,7 @@ void TaskQueue::stop() {
 }
 
 void TaskQueue::abandon() {
-  std::deque<Task> dropped;
+  std::deque<Entry> dropped;
   {
     const std::lock_guard lock(mutex_);
     stopped_ = true;
@@ -51,7 +64,7 @@ void TaskQueue::work() {
     std::unique_lock lock(mutex_);
     posted_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
     if (tasks_.empty()) return;
-    const Task task = std::move(tasks_.front());
+    const Task task = std::move(tasks_.front().task);
     tasks_.pop_front();
     lock.unlock();
     try {

@@ -29,20 +29,31 @@ class TaskQueue {
   // Also posts `task` every `period` from now on.
   void repeat(std::chrono::milliseconds period, Task task);
   // From any thread. After stop(), the task is dropped.
-  void post(Task task);
+  void post(Task task) { add({std::move(task)}); }
+  // The same, but it may also run within an earlier task that calls run_urgent().
+  void post_urgent(Task task) { add({std::move(task), true}); }
+  // For a long task on a queue with one thread. Runs the tasks that wait now, up to the first that is not
+  // urgent.
+  void run_urgent();
   // Runs what is queued, and joins the threads.
   void stop();
   // The same, but it waits only for the tasks in hand.
   void abandon();
 
  private:
+  struct Entry {
+    Task task;
+    bool is_urgent = false;
+  };
+
+  void add(Entry entry);
   void work();
 
   OnFatal on_fatal_;
   std::mutex mutex_;
   std::condition_variable posted_;
   std::condition_variable stopping_;
-  std::deque<Task> tasks_;
+  std::deque<Entry> tasks_;
   bool stopped_ = false;
   std::vector<std::jthread> threads_;
 };

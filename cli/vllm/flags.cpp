@@ -83,8 +83,10 @@ constexpr Rule kRules[] = {
     {"language-model-only limit-mm-per-prompt mm-* media-io-kwargs interleave-mm-strings skip-mm-profiling "
      "video-* "
      "disable-chunked-mm-input disable-mm-preprocessor-cache encoder-cache-size allowed-local-media-path "
-     "allowed-media-domains trust-request-mm-kwargs",
-     kNeedless, "only text is served, and an image gets a 400"},
+     "trust-request-mm-kwargs",
+     kNeedless, "images have fixed limits and the model's own sizes, and other media get a 400"},
+    {"enable-tower-connector-lora max-lora-cls-labels", kNeedless,
+     "adapters may always change the tower, or classify"},
     {"runner=auto runner=generate task=auto task=generate convert=auto convert=none response-role=assistant",
      kNeedless, "that is what is served"},
     {"guided-decoding-backend structured-outputs-config chat-template-content-format enable-reasoning",
@@ -135,10 +137,10 @@ constexpr Rule kRules[] = {
      "tokens-only "
      "model-share-config",
      kRefused, "drop it: each replica both reads prompts and decodes, and the scheduler routes by prefix"},
-    {"runner task convert pooler-config override-pooler-config max-lora-cls-labels diffusion-config "
-     "engram-config "
-     "enable-mm-embeds enable-prompt-embeds default-mm-loras enable-tower-connector-lora",
-     kRefused, "only the generation of text from text is served"},
+    {"runner task convert pooler-config override-pooler-config", kRefused,
+     "drop it: the files of the model and of each adapter say whether it generates, classifies or embeds"},
+    {"diffusion-config engram-config enable-mm-embeds enable-prompt-embeds default-mm-loras", kRefused,
+     "prompts are text and images, and each request names its own adapter"},
     {"weight-transfer-config enable-sleep-mode sleep-* enable-nccl-comm-suspend "
      "checkpoint-prepare-on-startup",
      kRefused,

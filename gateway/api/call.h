@@ -27,6 +27,7 @@ struct Services {
   TextCache& texts;
   const Keyring& keys;
   FairQueue& job_tasks;  // Reads the files and lines of jobs, so that they delay no other request.
+  FairQueue& fetches;    // Of images.
   SampleFutures& samples;
   std::shared_ptr<ByteBudget> replies;   // Those that are being gathered, or wait for their readers.
   std::atomic<bool> is_private = false;  // The gateway listens on loopback and has no key.

@@ -12,8 +12,8 @@
 
 namespace lorafleet::gateway {
 
-inline constexpr std::string_view kChatEndpoint = "/v1/chat/completions";
-inline constexpr std::string_view kTextEndpoint = "/v1/completions";
+inline constexpr std::array<std::string_view, 6> kJobEndpoints = {
+    "/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/classify", "/v1/score", "/v1/rerank"};
 
 bool is_blank(std::string_view line);
 // `text` is the start of a line of `length` bytes. Throws ApiError.

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "gateway/jobs/lines.h"
-#include "gateway/routes/generate.h"
+#include "gateway/routes/table.h"
 #include "gateway/tenants/keyring.h"
 
 namespace lorafleet::gateway {
@@ -19,7 +19,8 @@ std::optional<messages::AdapterVersion> version_of(const std::optional<messages:
            .summary = {.vocab = alone->vocab,
                        .text_files = alone->text_files,
                        .text_digest = alone->text_digest,
-                       .own_tokens = alone->own_tokens}}};
+                       .own_tokens = alone->own_tokens,
+                       .task = alone->task}}};
 }
 
 namespace jobs = messages::jobs;
@@ -68,7 +69,9 @@ void serve(const Services& services, jobs::LeasedLine line, const std::shared_pt
       return ResolvedAdapters{
           .adapters = pin.adapters, .versions = pin.versions, .alone = version_of(pin.alone)};
     };
-    (line.endpoint == kChatEndpoint ? complete_chat : complete_text)(services, call);
+    const auto route = std::ranges::find(api_routes(), line.endpoint, &Route::path);
+    if (route == api_routes().end()) throw ApiError(503, "this gateway lacks the job's endpoint");
+    route->serve(services, call);
   });
 }
 

@@ -73,11 +73,13 @@ void ChoiceWindow::on_choice_ended(const Generation& generation, int choice) {
   if (choice > 0 && entries_.contains(&generation)) count(generation, choice, -1);
 }
 
-// A constraint travels with each choice, so its bytes count as a token's do.
+// A constraint and images travel with each choice, so their bytes count as a token's do.
 void ChoiceWindow::count(const Generation& generation, int choice, int sign) {
   const GenerationRequest& request = generation.request();
-  const auto tokens = static_cast<int64_t>(request.prompts[choice / request.n].tokens.size() +
-                                           request.structure.constraint.text.size() / sizeof(model::Token));
+  const Prompt& prompt = request.prompts[choice / request.n];
+  size_t bytes = request.structure.constraint.text.size();
+  for (const messages::Image& image : prompt.images) bytes += image.file.size();
+  const auto tokens = static_cast<int64_t>(prompt.tokens.size() + bytes / sizeof(model::Token));
   for (Size* sent : {&entries_.at(&generation).sent, &windows_.at(owner_of(generation)).sent}) {
     sent->choices += sign;
     sent->tokens += sign * tokens;

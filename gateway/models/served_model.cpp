@@ -186,6 +186,12 @@ ServedModel load_served_model(const config::RoleSettings& role, const config::Ga
   model.splits_thinking = settings.reasoning_format != config::ReasoningFormat::kNone;
   model.thinking_format = thinking_format_of(model, settings.reasoning_format);
   model.max_schema_bytes = settings.max_schema_bytes;
+  model.hidden = spec.hidden;
+  model.task = spec.task;
+  model.has_head = spec.has_head;
+  model.why_no_embeddings = spec.why_no_embeddings;
+  model.vision = spec.vision;
+  model.why_no_images = spec.why_no_images;
   return with_vocab(std::move(model), spec.vocab);
 }
 

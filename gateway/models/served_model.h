@@ -8,13 +8,15 @@
 
 #include "config/settings.h"
 #include "model/sampling.h"
+#include "model/task.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 #include "text/tools/call_format.h"
 
 namespace lorafleet::model {
 struct AdapterText;
-}
+struct VisionSpec;
+}  // namespace lorafleet::model
 
 namespace lorafleet::gateway {
 
@@ -43,6 +45,14 @@ struct ServedModel {
   std::optional<text::ThinkingFormat> thinking_format;
   bool splits_thinking = true;  // False with --reasoning-parser none, for every adapter too.
   size_t max_schema_bytes = 0;
+
+  // These are the base's, whatever the adapter.
+  int hidden = 0;
+  model::TaskSpec task;
+  bool has_head = true;
+  std::string why_no_embeddings;
+  std::shared_ptr<const model::VisionSpec> vision;
+  std::string why_no_images;
 
   // A request's `model`, with the base's own name in place of an alias.
   std::string without_alias(const std::string& model) const;

@@ -17,6 +17,7 @@ anchors:
     targets: *names
     vocab_size: {type: integer}
     own_tokenizer: {type: boolean}
+    task: {type: string, enum: [generate, classify, embed]}
     runs_alone: {type: [string, "null"], description: Why it can be neither stacked nor given a strength.}
     warnings: *names
     resident: {type: [array, "null"], items: {type: string}, description: "For an operator, the replicas that hold it."}

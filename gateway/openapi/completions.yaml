@@ -108,8 +108,12 @@ schemas:
           - {type: string}
           - type: array
             items:
-              always: {type: {type: string, enum: [text, input_text, output_text, refusal, thinking]}}
-              maybe: {text: {type: string}, refusal: {type: string}, thinking: {type: string}}
+              always: {type: {type: string, enum: [text, input_text, output_text, refusal, thinking, image_url]}}
+              maybe:
+                text: {type: string}
+                refusal: {type: string}
+                thinking: {type: string}
+                image_url: {anyOf: [{type: string}, {always: {url: {type: string}}}], description: A data URL or an address on an allowed host.}
       reasoning: {type: string, description: What the assistant thought. Also read as reasoning_content.}
       name: {type: string}
       tool_call_id: {type: string}
@@ -205,6 +209,81 @@ paths:
         200:
           description: "With `stream`, each event is a ChatChunk or an Error, and the last is [DONE]."
           content: {text/event-stream: {}}
+      errors: [404, 504]
+  /v1/embeddings:
+    post:
+      tags: [Models]
+      operationId: create_embeddings
+      summary: Embed each input, or a chat
+      takes:
+        maybe:
+          - &inputs
+            input: {anyOf: [{type: string}, {type: array}], description: "A text or token ids, or a list of either."}
+            messages: *messages
+            add_special_tokens: {type: boolean}
+          - &pooling
+            use_activation: {type: boolean, default: true, description: "With false, scores are raw and embeddings are not normalized."}
+            truncate_prompt_tokens: {type: integer, minimum: -1}
+            truncation_side: {type: string, enum: [left, right]}
+            priority: {type: integer}
+            cache_salt: {type: string}
+          - dimensions: {type: integer, minimum: 1}
+            encoding_format: {type: string, enum: [float, base64]}
+          - *model
+          - *template
+        examples: [{input: Hello}]
+      gives:
+        always:
+          - &pooled {id: {type: string}, model: {type: string}, usage: {type: object}}
+          - data: {type: array, items: {always: {index: {type: integer}, embedding: {anyOf: [{type: string}, {type: array, items: {type: number}}]}}}}
+      errors: [404, 504]
+  /classify:
+    post:
+      tags: [Models]
+      operationId: classify
+      summary: Classify each input, or a chat
+      takes:
+        maybe: [*inputs, *pooling, *model, *template]
+        examples: [{input: Hello}]
+      gives:
+        always:
+          - *pooled
+          - data:
+              type: array
+              items: {always: {index: {type: integer}, label: {type: string}, probs: {type: array, items: {type: number}}, num_classes: {type: integer}}}
+      errors: [404, 504]
+  /v1/score:
+    post:
+      tags: [Models]
+      operationId: score
+      summary: Score pairs of texts
+      takes:
+        maybe:
+          - text_1: &texts {anyOf: [{type: string}, {type: array, minItems: 1, items: {type: string}}]}
+            text_2: *texts
+            queries: *texts
+            documents: *texts
+          - *pooling
+          - *model
+        examples: [{text_1: Hello, text_2: [Hi, Goodbye]}]
+      gives:
+        always:
+          - *pooled
+          - data: {type: array, items: {always: {index: {type: integer}, score: {type: number}}}}
+      errors: [404, 504]
+  /v1/rerank:
+    post:
+      tags: [Models]
+      operationId: rerank
+      summary: Order documents by their scores against a query
+      takes:
+        always: {query: {type: string}, documents: *texts}
+        maybe: [{top_n: {type: integer, minimum: 0}}, *pooling, *model]
+        examples: [{query: Hello, documents: [Hi, Goodbye]}]
+      gives:
+        always:
+          - *pooled
+          - results: {type: array, items: {always: {index: {type: integer}, relevance_score: {type: number}, document: {always: {text: {type: string}}}}}}
       errors: [404, 504]
   /tokenize:
     post:

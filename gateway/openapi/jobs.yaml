@@ -2,7 +2,7 @@
 anchors:
   - &moment {type: [integer, "null"]}
   - &id {type: [string, "null"]}
-  - &endpoint {type: string, enum: [/v1/chat/completions, /v1/completions]}
+  - &endpoint {type: string, enum: [/v1/chat/completions, /v1/completions, /v1/embeddings, /classify, /v1/score, /v1/rerank]}
   - &lifetime {type: integer, minimum: 3600, maximum: 2592000}
   - &tenant {type: [string, "null"], description: Whose it is. Null where the server has no keys.}
   - &all {type: boolean, description: "Every tenant's, for an admin key."}

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "gateway/api/error.h"
@@ -32,6 +33,7 @@ Choice::Choice(const GenerationRequest& request, const ServedModel& model, int i
       text_(prompt_.echo),
       delivered_(text_.size()),
       characters_(count_characters(prompt_.echo)) {
+  if (request.pooling) return;
   if (model.tokenizer) {
     const std::span context(prompt_.tokens.data(), request.text.continues_prompt ? prompt_.tokens.size() : 0);
     detokenizer_.emplace(*model.tokenizer, request.text.skip_special, context);
@@ -56,7 +58,13 @@ messages::Submit Choice::submit() const {
                           .open_ended = request_.open_ended,
                           .sampling = request_.sampling,
                           .cache_salt = request_.cache_salt,
-                          .constraint = request_.structure.constraint};
+                          .constraint = request_.structure.constraint,
+                          .adapters_from = prompt_.adapters_from,
+                          .images = prompt_.images};
+  if (request_.pooling) {
+    submit.pooling = request_.pooling->task.pooling;
+    submit.classifies = request_.pooling->task.kind == model::TaskKind::kClassify;
+  }
   submit.tokens.insert(submit.tokens.end(), generated_.begin(), generated_.end());
   submit.sampling.seed = seed_;
   submit.sampling.choice = index_ % request_.n;
@@ -65,6 +73,9 @@ messages::Submit Choice::submit() const {
 
 // The choice finds its end from the tokens themselves, so it never resumes a request that has none left.
 void Choice::accept(const messages::Progress& progress) {
+  if (!std::ranges::all_of(progress.pooled, [](float value) { return std::isfinite(value); }))
+    throw ApiError(400, "the result is not finite: the model or its adapter overflows the number type");
+  if (!finished()) pooled_ = progress.pooled;
   if (progress.position > next_position_ && !progress.tokens.empty()) {
     throw ApiError(
         500, fmt::format("the scheduler sent position {} before {}", progress.position, next_position_));

@@ -33,9 +33,12 @@ class Choice {
   // them in each choice, and a chat once, beside its choices.
   std::string take_prompt_members();
   MessageNews take_news();  // What is new, for a BlockWriter.
+  std::vector<float> take_pooled() { return std::move(pooled_); }
   ReplyEnd how_it_ended() const;
   size_t untaken_bytes() const {
-    return text_.size() + logprobs_.bytes() + prompt_ids_.size() + prompt_scores_.size();
+    constexpr size_t kBytesPerNumber = 12;
+    return kBytesPerNumber * pooled_.size() + text_.size() + logprobs_.bytes() + prompt_ids_.size() +
+           prompt_scores_.size();
   }
   // Nothing is sent before the first token, not even an echoed prompt.
   bool has_news() const { return finished() || taken_tokens_ < generated_.size(); }
@@ -64,6 +67,7 @@ class Choice {
 
   int next_position_;
   std::vector<model::Token> generated_;
+  std::vector<float> pooled_;
   messages::Finish finish_ = messages::Finish::kNone;
   std::string stop_reason_ = "null";  // As JSON.
 

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "gateway/api/json_text.h"
+#include "gateway/reply/pooled.h"
 #include "messages/cache_key.h"
 
 namespace lorafleet::gateway {
@@ -16,6 +17,7 @@ namespace {
 constexpr size_t kMaxHeldBytes = size_t{256} << 20;
 
 std::string_view object_of(const GenerationRequest& request) {
+  if (request.pooling) return "list";
   if (request.api == Api::kCompletions) return "text_completion";
   return request.reply.stream ? "chat.completion.chunk" : "chat.completion";
 }
@@ -50,7 +52,9 @@ Generation::Generation(GenerationRequest request, std::shared_ptr<const ServedMo
 }
 
 void Generation::begin() {
-  const std::string id = (request_.api == Api::kChat ? "chatcmpl-" : "cmpl-") +
+  const std::string id = (request_.pooling             ? "pool-"
+                          : request_.api == Api::kChat ? "chatcmpl-"
+                                                       : "cmpl-") +
                          request_.id.value_or(fmt::format("{:016x}", first_id_));
   const std::string weights = fmt::format(R"("model":{},"adapter_versions":{})", json_string(request_.model),
                                           json_strings(adapters_.versions));
@@ -77,7 +81,7 @@ messages::RequestId Generation::id_of(int choice) const { return messages::Reque
 messages::Submit Generation::submit(int choice) const {
   messages::Submit submit = choices_[choice].submit();
   submit.id = id_of(choice);
-  submit.adapters = adapters_.adapters;
+  if (request_.prompts[choice / request_.n].is_adapted) submit.adapters = adapters_.adapters;
   if (choice_count() > 1) submit.first_of_request = id_of(0);
   if (request_.n > 1) submit.first_of_prompt = id_of(choice - choice % request_.n);
   if (submit.constraint.kind != messages::Constraint::Kind::kNone && adapters_.alone &&
@@ -99,7 +103,8 @@ void Generation::accept(int index, const messages::Progress& progress, Time now)
   generated_tokens_ += added;
   meter_.on_progress(index, progress, added, now);
   // A prompt counts once, however many choices it has.
-  if (before == 0 && added > 0 && index % request_.n == 0) cached_tokens_ += progress.cached_tokens;
+  if (before == 0 && (added > 0 || request_.pooling) && index % request_.n == 0)
+    cached_tokens_ += progress.cached_tokens;
   if (!request_.reply.stream) held_bytes_ += choice.untaken_bytes() - held_before;
   count_held_bytes();
   publish(choice, now);
@@ -140,6 +145,7 @@ void Generation::complete(Time now) {
     exchange_->finish();
     return;
   }
+  if (request_.pooling) return exchange_->reply(json_response(pooled_reply()));
   std::string choices;
   for (Choice& choice : choices_) append_item(choices, choice.take_json());
   exchange_->reply(json_response(envelope(choices, true)));
@@ -182,14 +188,23 @@ void Generation::send(std::string events) {
                            .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
 }
 
+std::string Generation::usage_member() const {
+  return fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                     R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+                     prompt_tokens_, generated_tokens_, prompt_tokens_ + generated_tokens_, cached_tokens_);
+}
+
+std::string Generation::pooled_reply() {
+  std::vector<std::vector<float>> sums;
+  sums.reserve(choices_.size());
+  for (Choice& choice : choices_) sums.push_back(choice.take_pooled());
+  return fmt::format("{{{},{}{}}}", heading_, pooled_members(request_, std::move(sums)), usage_member());
+}
+
 std::string Generation::envelope(const std::string& choices, bool with_usage) {
-  std::string usage = request_.reply.final_usage ? R"(,"usage":null)" : "";
-  if (with_usage) {
-    usage =
-        fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
-                    R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
-                    prompt_tokens_, generated_tokens_, prompt_tokens_ + generated_tokens_, cached_tokens_);
-  }
+  const std::string usage = with_usage                   ? usage_member()
+                            : request_.reply.final_usage ? R"(,"usage":null)"
+                                                         : "";
   const std::string prompt = request_.api == Api::kChat ? choices_.front().take_prompt_members() : "";
   return fmt::format(R"({{{},"choices":[{}]{}{}}})", heading_, choices, prompt, usage);
 }

@@ -60,6 +60,8 @@ class Generation {
   void send_event(const std::string& json) { send("data: " + json + "\n\n"); }
   void send(std::string events);
   void end_blocks();
+  std::string usage_member() const;
+  std::string pooled_reply();
   std::string envelope(const std::string& choices, bool with_usage);
 
   const GenerationRequest request_;

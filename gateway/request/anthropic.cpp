@@ -38,6 +38,8 @@ void add_blocks(const Field& message, Json& messages) {
     if (type == "text" || (type == "thinking" && role == "assistant")) {
       const std::string key(type);
       current()["content"].push_back({{"type", key}, {key, *block[key].required().text()}});
+    } else if (type == "image" && role == "user") {
+      current()["content"].push_back(image_part(block));
     } else if (type == "tool_use" && role == "assistant") {
       current()["tool_calls"].push_back(function_call(block["id"], block["name"], block["input"]));
     } else if (type == "tool_result" && role == "user") {
@@ -45,7 +47,7 @@ void add_blocks(const Field& message, Json& messages) {
       is_open = false;
     } else {
       block["type"].expected(role == "assistant" ? "text, thinking or tool_use"
-                                                 : "text or tool_result, since the model takes text alone");
+                                                 : "text, image or tool_result");
     }
   }
 }

@@ -10,6 +10,7 @@
 
 #include "gateway/api/error.h"
 #include "gateway/api/json_text.h"
+#include "gateway/request/images.h"
 #include "gateway/request/messages.h"
 #include "gateway/request/tools.h"
 
@@ -184,6 +185,7 @@ Conversation render_conversation(const Field& body, const ServedModel& model) {
     throw ApiError(400, clipped(error.what(), 1000), "messages");
   }
 
+  conversation.images = expand_images(body, model, conversation.prompt);
   const int budget = body["thinking_token_budget"].integer(-1, INT_MAX).value_or(-1);
   if (!model.thinking_format) return conversation;
   conversation.thinking =

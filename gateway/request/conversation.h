@@ -5,6 +5,7 @@
 
 #include "gateway/api/field.h"
 #include "gateway/models/served_model.h"
+#include "messages/requests.gen.h"
 #include "text/tools/thinking.h"
 
 namespace lorafleet::gateway {
@@ -12,6 +13,7 @@ namespace lorafleet::gateway {
 struct Conversation {
   std::string prompt;
   std::optional<text::Thinking> thinking;  // If the reply may hold any.
+  std::vector<messages::Image> images;     // See expand_images.
 };
 
 // Reads messages, tools, documents, chat_template_kwargs, add_generation_prompt, continue_final_message,

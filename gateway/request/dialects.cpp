@@ -20,6 +20,16 @@ nlohmann::ordered_json members_except(const Field& body, std::initializer_list<s
   return kept;
 }
 
+nlohmann::ordered_json image_part(const Field& part) {
+  const Field source = part["source"];
+  const std::string url = part["type"].text() == "input_image"
+                              ? std::string(*part["image_url"].required().text())
+                          : source.required()["type"].text() == "url"
+                              ? std::string(*source["url"].required().text())
+                              : "data:;base64," + std::string(*source["data"].required().text());
+  return {{"type", "image_url"}, {"image_url", url}};
+}
+
 nlohmann::ordered_json text_content(const Field& field) {
   if (field.required().is_string()) return field.json();
   if (!field.is_list()) field.expected("a string or a list of parts");
@@ -27,8 +37,12 @@ nlohmann::ordered_json text_content(const Field& field) {
   for (size_t i = 0; i < field.size(kMaxListedItems); ++i) {
     const Field part = field.item(i);
     const std::string_view type = *part["type"].required().text();
+    if (type == "image" || type == "input_image") {
+      parts.push_back(image_part(part));
+      continue;
+    }
     if (type != "text" && type != "input_text" && type != "output_text" && type != "refusal")
-      part["type"].expected("a kind of text, since the model takes text alone");
+      part["type"].expected("a kind of text or an image");
     parts.push_back(
         {{"type", "text"}, {"text", *part[type == "refusal" ? "refusal" : "text"].required().text()}});
   }

@@ -21,7 +21,8 @@ std::string responses_settings(const Field& body);
 
 // For the two translations.
 nlohmann::ordered_json members_except(const Field& body, std::initializer_list<std::string_view> names);
-// A string as it is, or parts that are all text. `field` must be present.
+nlohmann::ordered_json image_part(const Field& part);
+// A string as it is, or parts of text and images. `field` must be present.
 nlohmann::ordered_json text_content(const Field& field);
 nlohmann::ordered_json function_tool(const Field& tool, const Field& parameters);
 nlohmann::ordered_json function_call(const Field& id, const Field& name, const Field& arguments);

@@ -6,6 +6,7 @@
 
 #include "base/utf8.h"
 #include "gateway/api/error.h"
+#include "gateway/request/images.h"
 
 namespace lorafleet::gateway {
 namespace {
@@ -70,7 +71,7 @@ Json read_tool_calls(const Field& field, const ServedModel& model) {
 Json text_part(std::string_view text) { return {{"type", "text"}, {"text", text}}; }
 
 // Thinking is added to `thought`, and is no part of the result.
-Json read_parts(const Field& content, bool of_assistant, std::string& thought) {
+Json read_parts(const Field& content, bool of_assistant, const ServedModel& model, std::string& thought) {
   if (!content.is_list()) content.expected("a string or a list of parts");
   Json parts = Json::array();
   for (size_t i = 0; i < content.size(kMaxMessages); ++i) {
@@ -83,7 +84,9 @@ Json read_parts(const Field& content, bool of_assistant, std::string& thought) {
     } else if (of_assistant && type == "thinking") {
       thought += *part["thinking"].required().text();
     } else {
-      part["type"].expected(R"("text", since the model takes text alone)");
+      require_vision(part["type"], model);
+      if (type != "image_url") part["type"].expected(R"("text" or "image_url")");
+      parts.push_back({{"type", "image"}});
     }
   }
   return parts;
@@ -117,7 +120,7 @@ Json read_message(const Field& message, const ServedModel& model) {
   members.reserve(message.json().size() + kMostAddedMembers);
   if (content.present() || !of_assistant)
     copy["content"] =
-        content.required().is_string() ? content.json() : read_parts(content, of_assistant, thought);
+        content.required().is_string() ? content.json() : read_parts(content, of_assistant, model, thought);
   // Clients send replies back with their unused members null, and templates test whether those exist.
   for (const auto& [key, value] : message.json().items()) {
     if (key == "content" ? !copy.contains(key) : key != "role" && !value.is_null())

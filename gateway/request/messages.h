@@ -9,8 +9,8 @@
 namespace lorafleet::gateway {
 
 // As transformers takes them. Each call's arguments are an object if they can be, and all parts are of the
-// type "text", or "thinking" for a template that knows those. The model has a chat template. Pass them
-// through reshaped() before a template sees them.
+// type "text" or "image", or "thinking" for a template that knows those. The model has a chat template. Pass
+// them through reshaped() before a template sees them.
 nlohmann::ordered_json read_messages(const Field& field, const ServedModel& model);
 
 // Templates differ in what they can take. The default changes nothing.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "gateway/api/json_text.h"
+#include "gateway/request/images.h"
 #include "text/detokenizer.h"
 
 namespace lorafleet::gateway {
@@ -26,19 +27,24 @@ class PromptReader {
     keep_start_ = side == "right";
   }
 
-  Prompt read(const Field& field) const {
+  Prompt read(const Field& field, const std::string& prefix) const {
+    if (field.is_string() && !prefix.empty()) return from_text(prefix + std::string(*field.text()), field);
     if (field.is_string()) return from_text(*field.text(), field);
     if (!field.is_list()) field.expected("a string or a list of token ids");
     return finish({.tokens = field.tokens(model_.vocab)}, field);
   }
 
-  Prompt from_text(std::string_view text, const Field& field) const {
+  Prompt from_text(std::string_view text, const Field& field,
+                   std::optional<std::string_view> second = {}) const {
     const text::Tokenizer& tokenizer = model_.tokenizer_for(field.name());
     // Spares the seconds that megabytes would take to tokenize.
-    if (!keep_ && text.size() > model_.longest_token_bytes * model_.context_length) {
+    if (!keep_ &&
+        text.size() + second.value_or("").size() > model_.longest_token_bytes * model_.context_length) {
       refuse_length(model_, field.name(), fmt::format("{} has {} bytes of text", field.name(), text.size()));
     }
-    Prompt prompt{.tokens = tokenizer.encode(text, add_special_), .echo = std::string(echo_ ? text : "")};
+    Prompt prompt{
+        .tokens = second ? tokenizer.encode_pair(text, *second) : tokenizer.encode(text, add_special_),
+        .echo = std::string(echo_ ? text : "")};
     const auto unknown =
         std::ranges::find_if(prompt.tokens, [&](model::Token id) { return id >= model_.vocab; });
     if (unknown != prompt.tokens.end()) {
@@ -74,16 +80,17 @@ class PromptReader {
 
 }  // namespace
 
-std::vector<Prompt> read_prompts(const Field& body, const ServedModel& model) {
+std::vector<Prompt> read_prompts(const Field& field, const Field& body, const ServedModel& model,
+                                 const std::string& prefix) {
   const PromptReader reader(Api::kCompletions, body, model);
-  const Field field = body["prompt"].required();
+  field.required();
   const bool several =
       field.is_list() && field.size(SIZE_MAX) > 0 && (field.item(0).is_string() || field.item(0).is_list());
-  if (!several) return {reader.read(field)};
+  if (!several) return {reader.read(field, prefix)};
   std::vector<Prompt> prompts(field.size(kMaxChoices));
   int64_t tokens = 0;
   for (size_t i = 0; i < prompts.size(); ++i) {
-    prompts[i] = reader.read(field.item(i));
+    prompts[i] = reader.read(field.item(i), prefix);
     tokens += std::ssize(prompts[i].tokens);
     if (tokens > kMaxSubmittedTokens)
       field.refuse(fmt::format("has more tokens than the limit of {}", kMaxSubmittedTokens));
@@ -91,8 +98,16 @@ std::vector<Prompt> read_prompts(const Field& body, const ServedModel& model) {
   return prompts;
 }
 
-Prompt chat_prompt(std::string_view rendered, const Field& body, const ServedModel& model) {
-  return PromptReader(Api::kChat, body, model).from_text(rendered, body["messages"]);
+Prompt pair_prompt(const Field& first, const Field& second, const Field& body, const ServedModel& model) {
+  return PromptReader(Api::kCompletions, body, model)
+      .from_text(*first.required().text(), second, second.required().text());
+}
+
+Prompt chat_prompt(Conversation conversation, const Field& body, const ServedModel& model) {
+  Prompt prompt = PromptReader(Api::kChat, body, model).from_text(conversation.prompt, body["messages"]);
+  prompt.images = std::move(conversation.images);
+  place_images(prompt.images, prompt.tokens, model);
+  return prompt;
 }
 
 text::AddSpecial read_add_special(Api api, const Field& body) {

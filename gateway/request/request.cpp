@@ -176,7 +176,7 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
   request.sampling.top_logprobs = std::max(request.reply.logprobs, request.reply.prompt_logprobs);
   if (api != Api::kChat && body["thinking_token_budget"].integer(-1, INT_MAX).value_or(-1) >= 0)
     body["thinking_token_budget"].refuse("is for chat");
-  const Conversation conversation = api == Api::kChat ? render_conversation(body, model) : Conversation{};
+  Conversation conversation = api == Api::kChat ? render_conversation(body, model) : Conversation{};
   request.structure = read_structure(api, body, model, request.sampling.stop_tokens, conversation.thinking);
   if (request.structure.exact_text) request.text.continues_prompt = true;
   const bool echo = body["echo"].flag().value_or(false);
@@ -185,9 +185,9 @@ GenerationRequest read_request(Api api, const Field& body, const ServedModel& mo
 
   if (api == Api::kChat) {
     if (echo) body["echo"].refuse("is not supported in chat");
-    request.prompts.push_back(chat_prompt(conversation.prompt, body, model));
+    request.prompts.push_back(chat_prompt(std::move(conversation), body, model));
   } else {
-    request.prompts = read_prompts(body, model);
+    request.prompts = read_prompts(body["prompt"], body, model);
   }
   check_fan_out(request);
   for (Prompt& prompt : request.prompts) {

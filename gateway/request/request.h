@@ -9,6 +9,7 @@
 #include "gateway/models/catalog_mirror.h"
 #include "gateway/models/served_model.h"
 #include "gateway/request/tools.h"
+#include "messages/requests.gen.h"
 
 namespace lorafleet::gateway {
 
@@ -26,6 +27,22 @@ struct Prompt {
   int max_tokens = 0;
   std::string echo;          // The text that the reply starts with.
   std::vector<int> offsets;  // Of each token in `echo`, in characters, if `logprobs` covers those.
+  std::vector<messages::Image> images;
+  int adapters_from = 0;   // See messages::Submit.
+  bool is_adapted = true;  // False if it never invokes its activated LoRA.
+};
+
+enum class PoolingRoute : uint8_t { kClassify, kEmbeddings, kRerank, kScore };
+
+// Of a request whose prompts each make one vector.
+struct PoolingOptions {
+  PoolingRoute route = PoolingRoute::kEmbeddings;
+  model::TaskSpec task;
+  int dimensions = 0;
+  bool base64 = false;
+  int queries = 0;  // If embeddings are compared, so many prompts come before the documents'.
+  std::vector<std::string> documents;  // For a reranking to repeat.
+  int top_n = 0;
 };
 
 struct ReplyOptions {
@@ -63,6 +80,7 @@ struct GenerationRequest {
   Structure structure;
   ReplyOptions reply;
   std::string cache_salt;
+  std::optional<PoolingOptions> pooling;
 };
 
 ModelChoice read_model_choice(const Field& body, const std::string& base_name);

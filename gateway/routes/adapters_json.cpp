@@ -20,13 +20,16 @@ std::string members_of(const NamedVersion& named, const Residency& residency) {
   return fmt::format(
       R"("version":{},"digest":"{}","created":{},"source":{},"bytes":{},"ranks":[{}],"targets":{},)"
       R"("vocab_size":{},"own_tokenizer":{},"runs_alone":{},"warnings":{},"resident":{},"error":{},"served":{},)"
-      R"("replaced":{},"note":{},"labels":{{{}}})",
+      R"("replaced":{},"note":{},"labels":{{{}}},"task":"{}")",
       version.number, version.digest, version.created_s,
       json_string(source_of(named, residency.is_for_operator())), summary.bytes,
       fmt::join(summary.ranks, ","), json_strings(summary.targets), summary.vocab,
       !summary.text_digest.empty(), text_or_null(summary.runs_alone), json_strings(summary.warnings),
       residency.json_of(version.digest), text_or_null(summary.error), version.served,
-      number_or_null(version.replaced), text_or_null(version.remarks.note), labels);
+      number_or_null(version.replaced), text_or_null(version.remarks.note), labels,
+      summary.task.kind == model::TaskKind::kClassify ? "classify"
+      : summary.task.kind == model::TaskKind::kEmbed  ? "embed"
+                                                      : "generate");
 }
 
 }  // namespace

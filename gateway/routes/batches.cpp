@@ -1,5 +1,6 @@
 // A batch is answered once every name in its file has been pinned to what it means now.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 
@@ -16,7 +17,8 @@ std::optional<messages::jobs::AloneAdapter> pinned_form_of(
     const std::optional<messages::AdapterVersion>& alone) {
   if (!alone) return std::nullopt;
   const messages::ContentSummary& summary = alone->summary;
-  return {{alone->digest, summary.vocab, summary.text_files, summary.text_digest, summary.own_tokens}};
+  return {{alone->digest, summary.vocab, summary.text_files, summary.text_digest, summary.own_tokens,
+           summary.task}};
 }
 
 namespace jobs = messages::jobs;
@@ -53,8 +55,8 @@ jobs::Terms read_terms(const Field& body) {
                     .window = std::string(body["completion_window"].text(kMaxIdBytes).value_or("24h")),
                     .metadata = read_metadata(body["metadata"]),
                     .output_lifetime_s = read_lifetime(body["output_expires_after"])};
-  if (terms.endpoint != kChatEndpoint && terms.endpoint != kTextEndpoint)
-    body["endpoint"].expected(fmt::format("{} or {}", kChatEndpoint, kTextEndpoint));
+  if (std::ranges::count(kJobEndpoints, terms.endpoint) == 0)
+    body["endpoint"].expected(fmt::format("one of {}", fmt::join(kJobEndpoints, ", ")));
   terms.window_s = seconds_in(terms.window);
   if (terms.window_s < 1 || terms.window_s > kMaxWindowS)
     body["completion_window"].expected(R"(from "1s" to "30d", in s, m, h or d)");

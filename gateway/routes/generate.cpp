@@ -4,6 +4,8 @@
 
 #include "gateway/link/text_cache.h"
 #include "gateway/request/dialects.h"
+#include "gateway/request/tasks.h"
+#include "gateway/routes/fetch_images.h"
 #include "gateway/routes/misspelt.h"
 #include "gateway/routes/tokenize.h"
 
@@ -69,32 +71,63 @@ void start(RelayThread& link, http::Exchange& exchange, const std::shared_ptr<Ge
   link.post([generation](Relay& relay, Time now) { relay.start(generation, now); });
 }
 
-void generate(Api api, Dialect dialect, const Services& services, const Call& call) {
+using ReadRequest =
+    std::function<GenerationRequest(const Field&, const ServedModel&, const ResolvedAdapters&)>;
+
+// `prepare` may restate the body, and returns its reader.
+void run_on_model(const Services& services, const Call& call,
+                  const std::function<ReadRequest(Field&)>& prepare) {
   try {
-    Field body = body_of(services, call);
-    refuse_misspelt_fields(body);
-    std::string settings;
-    if (dialect == Dialect::kResponses) settings = responses_settings(body);
-    if (dialect != Dialect::kChat)
-      body = dialect == Dialect::kResponses ? chat_of_responses(body) : chat_of_anthropic(body);
-    Origin origin = read_origin(call, body);
+    Field given = body_of(services, call);
+    refuse_misspelt_fields(given);
+    const ReadRequest read = prepare(given);
+    Origin origin = read_origin(call, given);
     origin.replies = services.replies;
-    with_model(
-        services, call, read_model_choice(body, services.model->name), Purpose::kGenerate,
-        [api, dialect, settings = std::move(settings), body, origin, &services, exchange = call.exchange,
-         arrival = call.arrival](const TextCache::Model& model, const ResolvedAdapters& adapters) {
-          GenerationRequest request = read_request(api, body, *model, dialect);
-          request.reply.settings = settings;
-          fit_to_token_limit(request, origin.caller);
-          start(services.link, *exchange,
-                std::make_shared<Generation>(std::move(request), model, adapters, exchange, services.metrics,
-                                             arrival, origin));
-        },
-        origin.deadline);
+    const ModelChoice choice = read_model_choice(given, services.model->name);
+    Call kept = {.exchange = call.exchange,
+                 .arrival = call.arrival,
+                 .resume = call.resume,
+                 .caller = call.caller,
+                 .background = call.background,
+                 .pinned = call.pinned};
+    with_fetched_images(
+        services, call, given, [&services, kept = std::move(kept), choice, origin, read](const Field& body) {
+          const Use use = [&services, exchange = kept.exchange, arrival = kept.arrival, origin, read, body](
+                              const TextCache::Model& model, const ResolvedAdapters& adapters) {
+            GenerationRequest request = read(body, *model, adapters);
+            fit_to_token_limit(request, origin.caller);
+            start(services.link, *exchange,
+                  std::make_shared<Generation>(std::move(request), model, adapters, exchange,
+                                               services.metrics, arrival, origin));
+          };
+          with_model(services, kept, choice, Purpose::kGenerate, use, origin.deadline);
+        });
   } catch (const std::exception& error) {
     if (!call.background) services.metrics.count_request(ApiError::from(error).status(), call.caller.tenant);
     throw;
   }
+}
+
+void generate(Api api, Dialect dialect, const Services& services, const Call& call) {
+  run_on_model(services, call, [api, dialect](Field& given) -> ReadRequest {
+    std::string settings;
+    if (dialect == Dialect::kResponses) settings = responses_settings(given);
+    if (dialect != Dialect::kChat)
+      given = dialect == Dialect::kResponses ? chat_of_responses(given) : chat_of_anthropic(given);
+    return [api, dialect, settings](const Field& body, const ServedModel& model,
+                                    const ResolvedAdapters& adapters) {
+      require_generation(model, adapters);
+      GenerationRequest request = read_request(api, body, model, dialect);
+      request.reply.settings = settings;
+      find_invocations(request, adapters);
+      return request;
+    };
+  });
+}
+
+void pool_prompts(PoolingRoute route, const Services& services, const Call& call) {
+  run_on_model(services, call,
+               [route](Field&) -> ReadRequest { return std::bind_front(read_pooling_request, route); });
 }
 
 void use_tokenizer(std::string (*json_of)(const Field&, const ServedModel&), const Services& services,
@@ -122,6 +155,22 @@ void create_response(const Services& services, const Call& call) {
 
 void create_message(const Services& services, const Call& call) {
   generate(Api::kChat, Dialect::kAnthropic, services, call);
+}
+
+void classify(const Services& services, const Call& call) {
+  pool_prompts(PoolingRoute::kClassify, services, call);
+}
+
+void create_embeddings(const Services& services, const Call& call) {
+  pool_prompts(PoolingRoute::kEmbeddings, services, call);
+}
+
+void rerank(const Services& services, const Call& call) {
+  pool_prompts(PoolingRoute::kRerank, services, call);
+}
+
+void score_pairs(const Services& services, const Call& call) {
+  pool_prompts(PoolingRoute::kScore, services, call);
 }
 
 void count_message_tokens(const Services& services, const Call& call) {

@@ -117,8 +117,9 @@ class Chat {
     nlohmann::ordered_json body = settings_;
     body["messages"] = nlohmann::ordered_json(messages_.begin(), messages_.begin() + count);
     body["add_generation_prompt"] = to_be_answered;
-    const std::string prompt = render_conversation(Field::of(std::move(body)), model_).prompt;
-    return model_.tokenizer_for("training_file").encode(prompt, text::AddSpecial::kNo);
+    const Conversation conversation = render_conversation(Field::of(std::move(body)), model_);
+    if (!conversation.images.empty()) throw InputError("training on images is not supported");
+    return model_.tokenizer_for("training_file").encode(conversation.prompt, text::AddSpecial::kNo);
   }
 
   nlohmann::ordered_json messages_;

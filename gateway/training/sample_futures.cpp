@@ -28,7 +28,7 @@ nlohmann::ordered_json completion_of(const Field& body, const ServedModel& model
   const Field chunks = body["prompt"]["chunks"];
   for (size_t i = 0; i < chunks.size(model.context_length); ++i) {
     if (!chunks.item(i)["tokens"].present())
-      chunks.item(i).refuse("is not text, and the model takes text alone");
+      chunks.item(i).refuse("is not text, and this API takes text alone");
     std::ranges::copy(chunks.item(i)["tokens"].tokens(model.vocab), std::back_inserter(prompt));
   }
   const Field settings = body["sampling_params"];

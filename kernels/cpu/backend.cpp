@@ -170,11 +170,12 @@ class CpuBackend final : public Backend {
       std::copy_n(&values[static_cast<size_t>(row) * to.cols], to.cols, to.row(row));
   }
 
-  std::vector<float> read_rows(const Rows& rows, int count) override {
+  std::vector<float> read_rows(const Rows& rows, Range range) override {
     const CpuRows& from = unwrap(rows);
-    invariant(count <= from.capacity, "the rows to read exist");
+    const auto end = static_cast<int>(range.begin + range.size);
+    invariant(end <= from.capacity, "the rows to read exist");
     std::vector<float> values;
-    for (int row = 0; row < count; ++row)
+    for (auto row = static_cast<int>(range.begin); row < end; ++row)
       values.insert(values.end(), from.row(row), from.row(row) + from.cols);
     return values;
   }

@@ -30,7 +30,8 @@ void Step::begin(const Batch& batch) {
     slots_[change.slot].page_tables[change.group * setup_.table_pages() + change.index] = change.page;
   int row = 0;
   for (const Run& run : batch.runs) {
-    for (int i = 0; i < run.rows; ++i) place_row(row++, slots_[run.slot], run.position + i);
+    for (int i = 0; i < run.rows; ++i)
+      place_row(row++, {&slots_[run.slot], run.position + i, run.sees_until});
   }
 }
 
@@ -42,10 +43,12 @@ void Step::open(const SlotOpening& opening) {
   slot.sampling = opening.sampling;
 }
 
-void Step::place_row(int row, const Slot& slot, int position) {
-  places_[row] = {&slot, position};
+void Step::place_row(int row, const RowPlace& place) {
+  places_[row] = place;
+  const Coordinates* coordinates = batch_->coordinates.empty() ? nullptr : &batch_->coordinates[row];
   for (const model::Rotation which : {model::Rotation::kFirst, model::Rotation::kSecond})
-    write_rotation(setup_.spec.rope_of(which), slot.long_rope, position, rotation(row, which));
+    write_rotation(setup_.spec.rope_of(which), place.slot->long_rope, place.position, rotation(row, which),
+                   coordinates);
 }
 
 }  // namespace lorafleet::kernels::cpu

@@ -19,6 +19,7 @@ struct Slot {
 struct RowPlace {
   const Slot* slot = nullptr;
   int position = 0;
+  int sees_until = 0;
 };
 
 class Step {
@@ -42,7 +43,7 @@ class Step {
 
  private:
   void open(const SlotOpening& opening);
-  void place_row(int row, const Slot& slot, int position);
+  void place_row(int row, const RowPlace& place);
 
   const BackendSetup& setup_;
   int pages_per_slot_;

@@ -183,8 +183,9 @@ class CudaBackend final : public Backend {
     sampler_.stage(batch, upload_);
     if (gathering_) gathering_->stage(batch, upload_);
     for (const PageCopy& copy : batch.page_copies) pool_->copy(copy, step_.queue.stream);
+    const RopeView first_rope = rotations_.stage(batch.coordinates, upload_);
     upload_.send();
-    for (const RopeView& rope : {step_.rope, step_.second_rope}) {
+    for (const RopeView& rope : {first_rope, step_.second_rope}) {
       if (rope.rotary_dim > 0) compute_turns(step_.queue, step_.slots, step_.bucket, rope);
     }
   }
@@ -252,11 +253,13 @@ class CudaBackend final : public Backend {
   Training& training() override { return training_; }
 
   void write_rows(Rows& rows, std::span<const float> values) override {
+    use_device(setup_.gpu);
     rows_of(&rows).write(values, stream_.get());
   }
 
-  std::vector<float> read_rows(const Rows& rows, int count) override {
-    return rows_of(&rows).read(count, stream_.get());
+  std::vector<float> read_rows(const Rows& rows, Range range) override {
+    use_device(setup_.gpu);
+    return rows_of(&rows).read(range, stream_.get());
   }
 
   void poison() override {

@@ -47,10 +47,12 @@ void CudaRows::write(std::span<const float> values, cudaStream_t stream) const {
   wait_for(stream);
 }
 
-std::vector<float> CudaRows::read(int count, cudaStream_t stream) const {
+std::vector<float> CudaRows::read(Range range, cudaStream_t stream) const {
+  const auto count = static_cast<int>(range.size);
+  const size_t start = range.begin * row_bytes();
   std::vector<std::byte> bytes(count * row_bytes());
-  invariant(bytes.size() <= bytes_.size(), "the rows read exist");
-  check(cudaMemcpyAsync(bytes.data(), bytes_.data(), bytes.size(), cudaMemcpyDeviceToHost, stream),
+  invariant(start + bytes.size() <= bytes_.size(), "the rows read exist");
+  check(cudaMemcpyAsync(bytes.data(), bytes_.data() + start, bytes.size(), cudaMemcpyDeviceToHost, stream),
         "reading rows");
   wait_for(stream);
   std::vector<float> values(static_cast<size_t>(count) * cols_);

@@ -39,7 +39,7 @@ class CudaRows final : public Rows {
 
   // These two wait for `stream`.
   void write(std::span<const float> values, cudaStream_t stream) const;
-  std::vector<float> read(int count, cudaStream_t stream) const;
+  std::vector<float> read(Range range, cudaStream_t stream) const;
 
  private:
   size_t row_bytes() const { return padded(cols_) * size_of(dtype_); }

@@ -6,14 +6,19 @@
 
 #include "base/json.h"
 #include "base/mapped_file.h"
+#include "base/signature.h"
 #include "base/suggest.h"
 #include "model/config/parts.h"
+#include "model/config/tasks.h"
 #include "model/family.h"
 #include "model/quantization/scheme.h"
 #include "model/spec.h"
+#include "model/vision/spec.h"
 
 namespace lorafleet::model {
 namespace {
+
+constexpr std::string_view kClassifierEnding = "ForSequenceClassification";
 
 // `whole` is the config, and `text` its part for the decoder, which may be all of it.
 const Family& family_of(const Json& whole, const Json& text, const Wrapper* wrapper) {
@@ -28,6 +33,7 @@ const Family& family_of(const Json& whole, const Json& text, const Wrapper* wrap
       return strcasecmp(architecture.as_text().c_str(), std::string(name).c_str()) == 0;
     };
     if (is(family.architecture) || is(family.headless_architecture)) continue;
+    if (architecture.as_text().ends_with(kClassifierEnding)) continue;
     if (wrapper != nullptr && is(wrapper->architecture)) continue;
     throw InputError(fmt::format("the architecture {} is not supported; a {} model must be a {}",
                                  architecture.shown(), whole.at("model_type").as_text(),
@@ -60,6 +66,37 @@ DType stored_dtype_of(const Json& config) {
   return DType::kFloat32;
 }
 
+void read_task(const Json& whole, const Json& config, const Family& family, ModelSpec& spec) {
+  const std::string architecture =
+      whole.is_set("architectures") ? whole.at("architectures").as_one_or_list().front().as_text() : "";
+  if (architecture.ends_with(kClassifierEnding)) {
+    spec.task = read_classifier(&whole, 0);
+    spec.has_head = false;
+  } else if (architecture == family.headless_architecture) {
+    spec.task.kind = TaskKind::kEmbed;
+    spec.has_head = spec.tied_head;
+  }
+  if (!spec.has_head) spec.tied_head = true;  // So that none is looked for.
+  if (const Json* pad = config.get("pad_token_id"); pad != nullptr && pad->kind() == Json::Kind::kInteger)
+    spec.task.pad_token = static_cast<int32_t>(pad->as_integer(INT32_MIN, INT32_MAX));
+}
+
+void read_pooling(const std::filesystem::path& folder, ModelSpec& spec) {
+  const auto read = [&](const char* name) -> std::optional<Json> {
+    std::error_code ignored;
+    if (!exists(folder / name, ignored)) return std::nullopt;
+    return within(name, [&] { return Json::parse_any(characters_of(MappedFile(folder / name).bytes())); });
+  };
+  try {
+    std::optional<TaskSpec> task = read_embedder(read);
+    if (!task) return;
+    task->pad_token = spec.task.pad_token;
+    spec.task = std::move(*task);
+  } catch (const InputError& error) {
+    spec.why_no_embeddings = error.what();  // It may still generate.
+  }
+}
+
 ModelSpec spec_of(const Json& whole, const Json& config, const Wrapper* wrapper) {
   const Family& family = family_of(whole, config, wrapper);
   refuse_unsupported_settings(config, family);
@@ -71,6 +108,7 @@ ModelSpec spec_of(const Json& whole, const Json& config, const Wrapper* wrapper)
     if (config.flag(bias.key)) set_biases(spec, bias.modules());
   }
   check_layer_types(config, spec);
+  read_task(whole, config, family, spec);
   // A window as long as the context hides nothing.
   for (LayerSpec& layer : spec.layers) {
     if (layer.window >= spec.max_positions) layer.window = 0;
@@ -135,11 +173,14 @@ Json text_config_of(const Json& whole, const Wrapper& wrapper) {
   return text;
 }
 
-ModelSpec spec_of(const Json& whole, std::string_view overrides) {
+ModelSpec spec_of(const std::filesystem::path& folder, const Json& whole, std::string_view overrides) {
   const Wrapper* wrapper = wrapper_named(whole.text("model_type").value_or(""));
   Json config = wrapper != nullptr ? text_config_of(whole, *wrapper) : whole;
   if (!overrides.empty()) override_members(config, Json::parse(std::as_bytes(std::span(overrides))));
-  return spec_of(wrapper != nullptr ? whole : config, config, wrapper);
+  ModelSpec spec = spec_of(wrapper != nullptr ? whole : config, config, wrapper);
+  if (wrapper != nullptr) read_vision(folder, whole, config, spec);
+  if (spec.task.kind != TaskKind::kClassify) read_pooling(folder, spec);
+  return spec;
 }
 
 }  // namespace
@@ -153,7 +194,8 @@ ModelSpec read_spec(const std::filesystem::path& folder, std::string_view overri
                     folder.string(), folder.string()));
   }
   const MappedFile file(path);
-  ModelSpec spec = within(path.string(), [&] { return spec_of(Json::parse(file.bytes()), overrides); });
+  ModelSpec spec =
+      within(path.string(), [&] { return spec_of(folder, Json::parse(file.bytes()), overrides); });
   if (!spec.quantization.scheme && exists(folder / kModelOptConfigFile, ignored)) {
     throw InputError(
         fmt::format("{} has {}: ModelOpt's quantized checkpoints are not supported; use an FP8, GPTQ, AWQ or "

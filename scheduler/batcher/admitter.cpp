@@ -56,7 +56,9 @@ Waiter& Admitter::enqueue(Lane& lane, const Place& place, Request request, Time 
                    .merged = merged_,
                    .tenant = request.submit.tenant,
                    .salt = salt,
-                   .long_rope = capacity_.needs_long_rope(request.length())},
+                   .long_rope = capacity_.needs_long_rope(request.length()),
+                   .adapters_from = request.submit.adapters_from,
+                   .images = request.submit.images},
                   capacity_.replica.page_tokens);
   return lane.waiting.emplace(place, Waiter{std::move(request), since, std::move(keys)}).first->second;
 }
@@ -112,7 +114,9 @@ bool Admitter::find_room(const Admission& asker, Time now) {
 
 int Admitter::runnable_rows(const Admission& admission) const {
   const auto placed = [this](messages::ResidentId id) { return pool_.placed(id); };
-  if (must_start_over(admission) || !std::ranges::all_of(admission.reservation.residents, placed)) return 0;
+  if (admission.awaits_images() || must_start_over(admission) ||
+      !std::ranges::all_of(admission.reservation.residents, placed))
+    return 0;
   // A slot is opened again only once no step uses it.
   if (!admission.opened &&
       (admission.mask_found != admission.sat_out || admission.reservation.last_step > last_ended_step_))
@@ -164,6 +168,7 @@ void Admitter::on_step_ended(uint64_t step) {
 void Admitter::on_computed(Lane& lane, Admission& admission, int positions) {
   publish_snapshots(admission, positions, capacity_, pool_);
   shared_prompts_.on_computed(admission, positions, pool_);
+  shared_contexts_.on_computed(admission, positions);
   if (Reservation& reservation = admission.reservation;
       !reservation.backup.empty() && !admission.must_restore && reservation.backup_step <= last_ended_step_) {
     lane.pages -= std::ssize(reservation.backup);
@@ -197,6 +202,9 @@ void Admitter::sit_out(Admission& admission) {
 
 Request Admitter::give_up(Lane& lane, Lane::Running::iterator running) {
   shared_prompts_.on_left(running->second);
+  shared_contexts_.on_left(running->second);
+  if (running->second.encoding != messages::EncodingId{})
+    ended_encodings_.push_back(running->second.encoding);
   auto node = lane.running.extract(running);
   lane.pages -= node.mapped().reservation.size();
   given_up_.push_back(std::move(node.mapped().reservation));
@@ -259,6 +267,8 @@ Admitter::Attempt Admitter::try_to_admit(Lane& lane, Lane::Waiting::iterator pla
   const int spare_pages = leaves_room ? capacity_.replica.pages / kHeadroom : 0;
   while (true) {
     PrefixMatch cached = cached_prefix_of(waiter);
+    if (shared_contexts_.must_wait(request, waiter.keys, cached.tables.front().end()))
+      return Attempt::kAwaitsPrompt;
     int lacking_slots = 1 + spare_slots - static_cast<int>(free_slots_.size());
     int lacking_pages = pages_to_add(request, cached) + spare_pages + running() / kRequestsPerSparePage -
                         pool_.room_beside(request, cached.pages());
@@ -331,7 +341,8 @@ Lane* Admitter::victim_for(const Lane& asker, const Waiter& waiter, Time now) co
 // A row that goes through the head must be computed, so the pages end before the first such row.
 PrefixMatch Admitter::cached_prefix_of(Waiter& waiter) const {
   const Request& request = waiter.request;
-  const int most = uses_cache(request) ? (request.next_position() - 1) / capacity_.replica.page_tokens : 0;
+  const int first_needed = request.pools() ? request.first_pooled() : request.next_position() - 1;
+  const int most = uses_cache(request) ? first_needed / capacity_.replica.page_tokens : 0;
   PrefixMatch cached = match_prefix(pool_, capacity_, waiter.keys, request.submit.tokens, most);
   // The whole pool may be too small for a state and its copy.
   const int alone =
@@ -389,6 +400,7 @@ void Admitter::start(Lane& lane, const Place& place, Waiter waiter, PrefixMatch 
   lane.pages += reservation.size();
   if (admission.open_rows() > 1) lane.prompt_rows += admission.open_rows();
   shared_prompts_.on_admitted(admission);
+  if (policy_.prefix_cache) shared_contexts_.on_admitted(admission);
   lane.running.emplace(place, std::move(admission));
 }
 
@@ -417,6 +429,29 @@ void Admitter::prefetch(std::vector<messages::Message>& to_worker, std::vector<T
         to_worker.emplace_back(messages::PrefetchAdapter{choice.digest});
         touches.push_back({waiter.request.ticket, true});
       }
+    }
+  }
+}
+
+void Admitter::order_images(std::vector<messages::Message>& to_worker) {
+  for (const messages::EncodingId id : std::exchange(ended_encodings_, {}))
+    to_worker.emplace_back(messages::DropImages{id});
+  const auto placed = [this](messages::ResidentId id) { return pool_.placed(id); };
+  for (Lane* lane : fair_share_.in_order()) {
+    for (auto& [place, admission] : lane->running) {
+      const std::vector<messages::ResidentId>& residents = admission.reservation.residents;
+      if (!admission.awaits_images() || admission.encoding != messages::EncodingId{} ||
+          !std::ranges::all_of(residents, placed))
+        continue;
+      const messages::Submit& submit = admission.request.submit;
+      admission.encoding = messages::EncodingId{admission.incarnation};
+      messages::EncodeImages order{.id = admission.encoding,
+                                   .scope = submit.tenant + " " + submit.cache_salt};
+      for (const messages::Image& image : submit.images)
+        order.images.push_back(image.spans.back().end() > admission.scheduled ? image : messages::Image{});
+      for (size_t i = 0; i < residents.size(); ++i)
+        order.adapters.push_back({residents[i], submit.adapters[i].strength});
+      to_worker.emplace_back(std::move(order));
     }
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scheduler/batcher/fair_share.h"
+#include "scheduler/batcher/shared_contexts.h"
 #include "scheduler/batcher/shared_prompts.h"
 #include "scheduler/capacity.h"
 #include "scheduler/memory/pool.h"
@@ -51,6 +52,8 @@ class Admitter {
 
   // Orders the adapters of the first waiting requests into the worker's host cache.
   void prefetch(std::vector<messages::Message>& to_worker, std::vector<Touch>& touches);
+  // Drops the images of requests that have left, and orders those of requests whose adapters have come.
+  void order_images(std::vector<messages::Message>& to_worker);
   std::vector<StageChange> take_stage_changes() { return std::exchange(stage_changes_, {}); }
   void describe(messages::ReplicaStatus& status) const;
 
@@ -88,6 +91,8 @@ class Admitter {
   Pool pool_;
   FairShare fair_share_;
   SharedPrompts shared_prompts_{capacity_.replica.page_tokens};
+  SharedContexts shared_contexts_{capacity_.replica.page_tokens};
+  std::vector<messages::EncodingId> ended_encodings_;
   std::vector<messages::AdapterChoice> merged_;
   std::vector<int> free_slots_;
   std::vector<Reservation> given_up_;  // A step in flight still reads these.

@@ -61,6 +61,8 @@ void Batcher::receive(messages::Message message, Time now) {
     on_prepared(*prepared, now);
   } else if (const auto* ready = std::get_if<messages::MaskReady>(&message)) {
     on_mask_ready(*ready);
+  } else if (const auto* encoded = std::get_if<messages::ImagesEncoded>(&message)) {
+    on_encoded(*encoded);
   } else if (auto* merged = std::get_if<messages::AdaptersMerged>(&message)) {
     on_merged(std::move(*merged));
   } else if (std::holds_alternative<messages::Leave>(message)) {
@@ -109,6 +111,17 @@ void Batcher::on_mask_ready(const messages::MaskReady& ready) {
     admission.mask_found = ready.incarnation;
 }
 
+void Batcher::on_encoded(const messages::ImagesEncoded& reply) {
+  for (Lane* lane : admitter_.lanes().in_order()) {
+    for (auto running = lane->running.begin(); running != lane->running.end(); ++running) {
+      if (running->second.encoding != reply.id) continue;
+      running->second.encoded = true;
+      if (!reply.error.empty()) fail(*lane, running, 400, "cannot read the images: " + reply.error);
+      return;
+    }
+  }
+}
+
 void Batcher::drop_constraint(const Request& request) {
   if (request.constraint != messages::ConstraintId{})
     to_worker_.emplace_back(messages::DropConstraint{request.constraint});
@@ -140,6 +153,7 @@ bool Batcher::send_step(Time now) {
   // Admission does not wait for a free place in the pipeline, so that adapters are copied while steps run.
   admitter_.review(now);
   std::ranges::move(admitter_.pool().take_orders(), std::back_inserter(to_worker_));
+  admitter_.order_images(to_worker_);
   if (std::ssize(in_flight_) >= steps_in_flight_) return false;
   // A request with a draft cannot go on before the result. A step without it would split the batch in two.
   if (!in_flight_.empty() && in_flight_.back().has_drafts()) return false;
@@ -221,7 +235,8 @@ void Batcher::on_run_ended(Lane& lane, Lane::Running::iterator running, const St
   if (fail_on_bad_token(lane, running, tokens)) return;
 
   const int length = admission.request.length();
-  const bool finished = !tokens.empty() && confirm(admission, std::move(tokens));
+  const bool finished = admission.request.pools() ? add_pooled(admission, std::move(result.pooled), run.end)
+                                                  : !tokens.empty() && confirm(admission, std::move(tokens));
   const int drawn = admission.request.length() - length;
   admission.forced = std::move(result.forced);
   int computed = run.end - (sat_out ? 1 : 0);
@@ -272,6 +287,22 @@ bool Batcher::confirm(Admission& admission, std::vector<model::ScoredToken> toke
                                .cached_tokens = request.first_admission->cached_tokens,
                                .queued_us = request.first_admission->queued_us}});
   return request.finish() != messages::Finish::kNone;
+}
+
+// Returns whether the request has finished.
+bool Batcher::add_pooled(Admission& admission, std::vector<float> sum, int end) {
+  for (size_t i = 0; i < std::min(sum.size(), admission.pooled.size()); ++i) sum[i] += admission.pooled[i];
+  admission.pooled = std::move(sum);
+  const Request& request = admission.request;
+  if (end < request.length()) return false;
+  report_.progress.push_back({request.ticket,
+                              {.id = request.submit.id,
+                               .position = end,
+                               .finish = messages::Finish::kStop,
+                               .cached_tokens = request.first_admission->cached_tokens,
+                               .queued_us = request.first_admission->queued_us,
+                               .pooled = std::move(admission.pooled)}});
+  return true;
 }
 
 void Batcher::on_placed(const messages::AdapterPlaced& reply) {

@@ -54,6 +54,7 @@ class Batcher {
   void join_line(Request request, Time now);
   void on_prepared(const messages::ConstraintPrepared& reply, Time now);
   void on_mask_ready(const messages::MaskReady& ready);
+  void on_encoded(const messages::ImagesEncoded& reply);
   void drop_constraint(const Request& request);
   bool send_step(Time now);
   void probe(Time now);
@@ -64,6 +65,7 @@ class Batcher {
   bool fail_on_bad_token(Lane& lane, Lane::Running::iterator running,
                          std::span<const model::ScoredToken> tokens);
   bool confirm(Admission& admission, std::vector<model::ScoredToken> tokens);
+  bool add_pooled(Admission& admission, std::vector<float> sum, int end);
   void fail(Lane& lane, Lane::Running::iterator running, int status, std::string message);
   void remove(Lane& lane, Lane::Running::iterator running);
 

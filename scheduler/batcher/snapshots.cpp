@@ -1,5 +1,6 @@
-// There are two places: where the prompt parts from an earlier one, as after a system prompt; and near its
-// end, for the next turn, the other choices, and the request itself if it is preempted.
+// There are two places: where the prompt parts from an earlier one, as after a system prompt or before an
+// invocation; and near its end, for the next turn, the other choices, and the request itself if it is
+// preempted.
 #include "scheduler/batcher/snapshots.h"
 
 #include "scheduler/memory/prefix_match.h"
@@ -18,7 +19,8 @@ void plan_snapshots(Admission& admission, int kv_end, const Capacity& capacity, 
   const int page_tokens = capacity.replica.page_tokens;
   const int last = (admission.request.length() - kUnsettledTokens) / page_tokens * page_tokens;
   int before = admission.scheduled;
-  for (const int position : {std::min(kv_end * page_tokens, last), last}) {
+  const int context_end = admission.request.submit.adapters_from / page_tokens;
+  for (const int position : {std::min((context_end > 0 ? context_end : kv_end) * page_tokens, last), last}) {
     if (position - before < kLeastSavedTokens || pool.room() < capacity.state_pages + spare_pages) continue;
     std::vector<int> pages(capacity.state_pages);
     for (int& page : pages) page = pool.take_kv_page();

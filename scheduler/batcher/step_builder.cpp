@@ -22,11 +22,26 @@ StepBuilder::StepBuilder(uint64_t number, const messages::Register& limits)
       logit_rows_left_(limits.max_logit_rows),
       row_groups_left_(limits.max_row_groups) {}
 
+// A run that would end within an image ends before it. If it starts with that image, it takes all of it, or
+// a lane with short turns would never get past it.
+int StepBuilder::end_outside_images(const Admission& admission, int end, int most_end) const {
+  for (const PageTable& table : admission.reservation.tables)
+    most_end = std::min(most_end, table.end() * limits_.page_tokens);
+  for (const messages::Image& image : admission.request.submit.images) {
+    for (const model::ImageSpan& span : image.spans) {
+      if (end <= std::max(span.position, admission.scheduled) || end >= span.end()) continue;
+      if (span.position > admission.scheduled) return span.position;
+      return span.end() <= most_end ? span.end() : admission.scheduled;
+    }
+  }
+  return end;
+}
+
 messages::Run StepBuilder::fit_run(const Admission& admission, int most) const {
   const Request& request = admission.request;
   const int begin = admission.scheduled;
   const int groups = request.row_groups();
-  int rows = std::min({admission.open_rows(), rows_left_, most});
+  int rows = std::min(admission.open_rows(), rows_left_);
   for (const Snapshot& snapshot : admission.reservation.snapshots) {
     if (snapshot.position > begin) rows = std::min(rows, snapshot.position - begin);
   }
@@ -34,14 +49,20 @@ messages::Run StepBuilder::fit_run(const Admission& admission, int most) const {
 
   const HeadRows head = head_rows(request, admission.unconfirmed);
   const int first_logit = std::max(begin, head.first_scored);
-  const int end = std::min(begin + rows, first_logit + logit_rows_left_);
+  const int most_end = std::min(begin + rows, first_logit + logit_rows_left_);
+  int end = begin + std::min(most_end - begin, most);
+  if (limits_.two_way_images) end = end_outside_images(admission, end, most_end);
   const int drawn = std::max(0, end - head.first_drawn);
   return {.slot = admission.reservation.slot,
           .incarnation = admission.incarnation,
           .position = begin,
           .rows = end - begin,
           .scored_rows = std::max(0, end - first_logit) - drawn,
-          .drawn_rows = drawn};
+          .drawn_rows = drawn,
+          .base_rows = std::clamp(request.submit.adapters_from - begin, 0, end - begin),
+          .pooled_rows = request.pools() ? std::max(0, end - std::max(begin, request.first_pooled())) : 0,
+          .pooling = request.submit.pooling,
+          .classifies = request.submit.classifies};
 }
 
 int StepBuilder::add(Admission& admission, int most) {
@@ -120,7 +141,10 @@ void StepBuilder::send_changes(Admission& admission) {
                               .long_rope = admission.long_rope,
                               .sampling = submit.sampling,
                               .constraint = admission.request.constraint,
-                              .trace = submit.trace});
+                              .trace = submit.trace,
+                              .encoding = admission.encoding});
+    for (const messages::Image& image : submit.images)
+      step_.openings.back().images.push_back({.spans = image.spans});
     open_pages(admission);
   } else if (admission.last_token_unsent) {
     step_.token_changes.push_back({reservation.slot, admission.request.length() - 1, submit.tokens.back()});

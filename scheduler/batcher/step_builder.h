@@ -59,6 +59,12 @@ struct Admission {
   bool last_token_unsent = false;    // A run with a draft drew it, so its slot lacks it.
   bool must_restore = false;         // Its state from the backup.
 
+  std::vector<float> pooled;              // The sum of the runs that have ended.
+  std::vector<std::string> context_keys;  // Of the base's pages that activated LoRAs wait for it to compute.
+  messages::EncodingId encoding = {};     // Of its images, once that is ordered.
+  bool encoded = false;
+
+  bool awaits_images() const { return !request.submit.images.empty() && !encoded; }
   // Rows that could be scheduled now, given their pages.
   int open_rows() const;
 };
@@ -101,6 +107,7 @@ class StepBuilder {
     Ticket ticket = {};
   };
 
+  int end_outside_images(const Admission& admission, int end, int most_end) const;
   messages::Run fit_run(const Admission& admission, int most) const;
   void send_changes(Admission& admission);
   void send_pages(Reservation& reservation);

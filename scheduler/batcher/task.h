@@ -8,6 +8,7 @@ namespace lorafleet::scheduler {
 enum class Task : uint8_t {
   kGenerate,  // It may score its prompt first.
   kScore,     // It only reports the log-probabilities of its prompt.
+  kPool,      // It only reports a sum of its prompt's final hidden states.
 };
 
 Task task_of(const Request& request);

@@ -24,7 +24,7 @@ void TrainingGate::take(TrainingOrder order) {
 
 void TrainingGate::on_result(messages::TrainingResult result, Time now) {
   if (!sent_) return;
-  took_ = now - *std::exchange(sent_, std::nullopt);
+  took_ = now - *std::exchange(sent_, std::nullopt) - std::chrono::microseconds(result.paused_us);
   ended_ = now;
   news().result = std::move(result);
 }

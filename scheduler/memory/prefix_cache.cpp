@@ -24,7 +24,15 @@ void add_stack(Sha& sha, std::string_view tag, std::span<const messages::Adapter
 
 PrefixKeys::PrefixKeys(const PrefixScope& scope, int page_tokens) : page_tokens_(page_tokens) {
   Sha sha(Sha::Kind::kSha256);
-  add_stack(sha, "adapter", scope.adapters);
+  if (scope.adapters_from == 0) {
+    add_stack(sha, "adapter", scope.adapters);
+  } else {
+    Sha stack(Sha::Kind::kSha256);
+    add_stack(stack, "adapter", scope.adapters);
+    marks_.emplace(scope.adapters_from, stack.finish());
+  }
+  for (const messages::Image& image : scope.images)
+    marks_.emplace(image.spans.front().position, image.digest);
   add_stack(sha, "merged", scope.merged);
   add_field(sha, "tenant", scope.tenant);
   add_field(sha, "salt", scope.salt);
@@ -34,8 +42,8 @@ PrefixKeys::PrefixKeys(const PrefixScope& scope, int page_tokens) : page_tokens_
 
 std::string PrefixKeys::of_page(int index, int cache_group, std::span<const model::Token> tokens) {
   while (std::ssize(chain_) <= index + 1) {
-    const auto page = tokens.subspan((chain_.size() - 1) * page_tokens_, page_tokens_);
-    chain_.push_back(Sha(Sha::Kind::kSha256).add(chain_.back()).add(std::as_bytes(page)).finish());
+    const int position = static_cast<int>(chain_.size() - 1) * page_tokens_;
+    chain_.push_back(key_after(chain_.back(), position, tokens.subspan(position, page_tokens_)));
   }
   return chain_[index + 1] + std::to_string(cache_group);
 }
@@ -44,7 +52,17 @@ std::string PrefixKeys::of_last_page(int cache_group, std::span<const model::Tok
   const int full_pages = static_cast<int>(prompt.size()) / page_tokens_;
   const std::span<const model::Token> rest = prompt.subspan(static_cast<size_t>(full_pages) * page_tokens_);
   const std::string before = of_page(full_pages - 1, cache_group, prompt);
-  return rest.empty() ? before : Sha(Sha::Kind::kSha256).add(before).add(std::as_bytes(rest)).finish();
+  return rest.empty() ? before : key_after(before, full_pages * page_tokens_, rest);
+}
+
+std::string PrefixKeys::key_after(const std::string& before, int position,
+                                  std::span<const model::Token> tokens) const {
+  Sha sha(Sha::Kind::kSha256);
+  sha.add(before).add(std::as_bytes(tokens));
+  for (auto mark = marks_.lower_bound(position);
+       mark != marks_.end() && mark->first < position + page_tokens_; ++mark)
+    add_field(sha, std::to_string(mark->first), mark->second);
+  return sha.finish();
 }
 
 std::optional<int> PrefixCache::find(const std::string& key) const {

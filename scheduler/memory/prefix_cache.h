@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,6 +21,8 @@ struct PrefixScope {
   std::string_view tenant;
   std::string_view salt;
   bool long_rope = false;
+  int adapters_from = 0;
+  std::span<const messages::Image> images;
 };
 
 // One sequence's keys. A page's key is SHA-256 over the key before it and its own tokens.
@@ -34,8 +37,11 @@ class PrefixKeys {
   std::string of_last_page(int cache_group, std::span<const model::Token> prompt);
 
  private:
+  std::string key_after(const std::string& before, int position, std::span<const model::Token> tokens) const;
+
   int page_tokens_ = 0;
-  std::vector<std::string> chain_;  // The scope's, then one a page.
+  std::multimap<int, std::string> marks_;  // What else KV depends on from a position on.
+  std::vector<std::string> chain_;         // The scope's, then one a page.
 };
 
 // A page here is read-only. It has readers, or else it is idle and may be taken for something else.

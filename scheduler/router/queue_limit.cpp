@@ -8,7 +8,7 @@ namespace {
 
 int places_taken_by(const messages::Submit& submit) {
   constexpr size_t kBytesPerPlace = 2048 * sizeof(model::Token);
-  return 1 + static_cast<int>((submit.prompt_length * sizeof(model::Token) + submit.constraint.text.size()) /
+  return 1 + static_cast<int>((submit.prompt_length * sizeof(model::Token) + attached_bytes(submit)) /
                               kBytesPerPlace);
 }
 

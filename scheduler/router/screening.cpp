@@ -9,11 +9,26 @@
 namespace lorafleet::scheduler {
 namespace {
 
+bool images_lie_in_prompt(const messages::Submit& submit) {
+  int64_t end = 0;
+  for (const messages::Image& image : submit.images) {
+    if (image.spans.empty() || image.file.empty()) return false;
+    for (const model::ImageSpan& span : image.spans) {
+      if (span.position < end || span.rows < 1 || span.cols < 1) return false;
+      end = span.position + int64_t{span.rows} * span.cols;
+    }
+  }
+  return end <= submit.prompt_length;
+}
+
 // Gateways check all this for their clients. It is checked again because it indexes a device's memory.
 bool well_formed(const messages::Submit& submit, int vocab) {
   const auto known = [vocab](model::Token token) { return token >= 0 && token < vocab; };
   const model::Sampling& sampling = submit.sampling;
   return submit.prompt_length > 0 && submit.prompt_length <= std::ssize(submit.tokens) &&
+         images_lie_in_prompt(submit) && submit.adapters_from >= 0 &&
+         submit.adapters_from < submit.prompt_length &&
+         (submit.pooling == model::Pooling::kNone || (submit.max_tokens == 0 && submit.score_from == 0)) &&
          submit.max_tokens >= 0 && submit.score_from >= 0 && std::isnormal(submit.share) &&
          submit.share > 0 && sampling.top_logprobs <= model::kMaxTopLogprobs &&
          std::ssize(sampling.logit_bias) <= model::kMaxLogitBiases &&

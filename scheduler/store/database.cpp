@@ -95,6 +95,8 @@ std::vector<CheckedContent> content_of(SQLite::Statement& rows) {
                                      .own_tokens = rows.getColumn(11).getInt() != 0,
                                      .warnings = unpacked(rows.getColumn(12))};
     for (const std::string& rank : unpacked(rows.getColumn(5))) summary.ranks.push_back(std::stoi(rank));
+    if (const std::string task = rows.getColumn("task").getString(); !task.empty())
+      summary.task = messages::decode<messages::StoredTask>(task).task;
     const AdapterSize size{.tiles = rows.getColumn(2).getInt(),
                            .max_groups = rows.getColumn(3).getInt(),
                            .vocab = summary.vocab,
@@ -259,11 +261,12 @@ void Database::put_content(const CheckedContent& content) {
   const messages::ContentSummary& summary = content.summary;
   bound({*sqlite_,
          "INSERT OR REPLACE INTO content VALUES (?, ?, ?, ?, ?, CAST(? AS BLOB), CAST(? AS BLOB), ?, ?, "
-         "CAST(? AS BLOB), ?, ?, CAST(? AS BLOB), CAST(? AS BLOB))"},
+         "CAST(? AS BLOB), ?, ?, CAST(? AS BLOB), CAST(? AS BLOB), CAST(? AS BLOB))"},
         content.digest, content.checked_with, content.size.tiles, content.size.max_groups,
         static_cast<int64_t>(summary.bytes), packed(summary.ranks), packed(summary.targets), summary.vocab,
         summary.runs_alone, packed(summary.text_files), summary.text_digest, int{summary.own_tokens},
-        packed(summary.warnings), packed(content.size.split_tiles))
+        packed(summary.warnings), packed(content.size.split_tiles),
+        summary.task == model::TaskSpec{} ? "" : encode(messages::StoredTask{summary.task}))
       .exec();
 }
 

@@ -13,7 +13,8 @@ namespace lorafleet::scheduler {
 
 Inspector::Inspector(const BaseModel& base)
     : spec_(base.spec),
-      conditions_(fmt::format("{} {} {} {}@{};", model::kAdapterCheckVersion, fingerprint_of(base.spec),
+      conditions_(fmt::format("{}{} {} {} {}@{};", model::kAdapterCheckVersion,
+                              base.spec.vision ? " images" : "", fingerprint_of(base.spec),
                               base.adapters.max_extra_vocab, base.adapters.name, base.revision)),
       checker_(std::make_unique<model::AdapterChecker>(base.spec, base.adapters, base.text_folder)) {}
 
@@ -28,7 +29,7 @@ CheckedContent Inspector::check(std::span<const model::AdapterFile> files) {
   const bool has_text = std::ranges::any_of(files, model::is_text_file);
   return {.digest = model::digest_of(files),
           .checked_with = has_text ? conditions_ + checker_->base_text_digest() : conditions_,
-          .size = {.tiles = layout.tiles,
+          .size = {.tiles = model::tiles_of(spec_, adapter, {}),
                    .max_groups = layout.max_groups,
                    .vocab = adapter.vocab,
                    .runs_alone = !adapter.runs_alone.empty(),
@@ -41,7 +42,8 @@ CheckedContent Inspector::check(std::span<const model::AdapterFile> files) {
                       .text_files = text.files,
                       .text_digest = text.digest,
                       .own_tokens = text.own_tokens,
-                      .warnings = adapter.warnings}};
+                      .warnings = adapter.warnings,
+                      .task = adapter.task}};
 }
 
 bool Inspector::is_current(const CheckedContent& checked) {

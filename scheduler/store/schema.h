@@ -7,7 +7,7 @@ namespace lorafleet::scheduler {
 
 // Step i leads from version i to i + 1, so a new file takes them all. The empty tenant is the operator, whose
 // names everyone shares.
-inline constexpr std::array<const char*, 4> kSchemaSteps = {
+inline constexpr std::array<const char*, 5> kSchemaSteps = {
     R"(
   CREATE TABLE starts (count INTEGER NOT NULL);
   INSERT INTO starts VALUES (0);
@@ -79,6 +79,9 @@ inline constexpr std::array<const char*, 4> kSchemaSteps = {
     made_by TEXT NOT NULL,
     what TEXT NOT NULL,
     UNIQUE (tenant, id));
+)",
+    R"(
+  ALTER TABLE content ADD COLUMN task BLOB NOT NULL DEFAULT '';  -- A StoredTask of messages/catalog.capnp, or empty.
 )"};
 
 }  // namespace lorafleet::scheduler

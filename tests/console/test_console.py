@@ -6,7 +6,9 @@ from playwright.sync_api import expect
 from tests.gateway.calls import CHAT, choice, reply
 from tests.harness.archives import tar_of
 from tests.harness.client import wait_for
+from tests.harness.processes import adapter_flags
 from tests.harness.scripted import save_script
+from tests.harness.tasks import save_task_adapter
 from tests.tenants.keys import OPERATOR, holder, usage
 from tests.training.jobs import CHATS, train, upload
 
@@ -158,9 +160,31 @@ def test_a_wrong_key_is_named_and_the_keyboard_reaches_the_pages_and_the_theme(v
         page.keyboard.press(key)
     expect(page.get_by_role("main")).to_contain_text("No jobs yet")
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
+    for key in (*6 * ["Tab"], "Enter"):
         page.keyboard.press(key)
     expect(page.locator("body")).not_to_have_css("background-color", light)
+
+
+def test_texts_are_classified_embedded_and_ranked(visit, launcher, llama, tmp_path):
+    folders = [save_task_adapter(name, llama, tmp_path) for name in ("tastes", "last")]
+    server = launcher.serve(llama, *adapter_flags(*folders))
+    texts = ["The user asks", MARKUP]
+    page = visit(server, "scores")
+    page.get_by_label("Texts, one a line").fill("\n".join(texts))
+    page.get_by_label("Query, to rerank").fill(MARKUP)
+
+    def run(model, task):
+        page.get_by_label("Model").select_option(model)
+        page.get_by_label("Task").select_option(task)
+        press(page, "Run")
+        return page.get_by_role("row").nth(1)
+
+    first = server.http.post("/classify", json={"model": "tastes", "input": texts}).json()["data"][0]
+    expect(run("tastes", "Classify")).to_contain_text(f"{first['label']}{first['probs'][0]:.4f}")
+    expect(run("last", "Embed")).to_contain_text(" in all)")
+    expect(run("last", "Rerank")).to_have_text(f"{MARKUP}1.0000")
+    run("last", "Classify")
+    expect(page.get_by_role("alert")).to_contain_text("/v1/embeddings")
 
 
 def test_a_jobs_loss_is_drawn(visit, server):

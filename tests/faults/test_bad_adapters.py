@@ -58,7 +58,7 @@ DAMAGE = {
     "unknown-prefix": (renaming("model.layers", "decoder.blocks"), "matches no module"),
     "touches-nothing": (touch_nothing, "would change nothing"),
     "dora-without-magnitudes": (config_edit(use_dora=True), "lora_magnitude_vector"),
-    "alora": (config_edit(alora_invocation_tokens=[5, 6]), "aLoRA"),
+    "qalora": (config_edit(use_qalora=True), "QALoRA"),
     "not-lora": (config_edit(peft_type="IA3"), "IA3"),
 }
 

@@ -124,10 +124,10 @@ def test_a_catalog_of_schema_1_is_migrated(launcher, llama, a, b, oracle, tmp_pa
 
     with contextlib.closing(sqlite3.connect(tmp_path / "catalog.sqlite")) as database:
         assert database.execute("SELECT user_version, count FROM pragma_user_version, starts").fetchall() == [
-            (4, 8)
+            (5, 8)
         ]
-        database.execute("PRAGMA user_version = 5")
-    assert "schema version 5" in launcher.start("serve", llama, "--data-dir", tmp_path).wait_for_refusal()
+        database.execute("PRAGMA user_version = 6")
+    assert "schema version 6" in launcher.start("serve", llama, "--data-dir", tmp_path).wait_for_refusal()
 
 
 def test_what_cannot_be_served_any_more_is_kept_and_says_why(

@@ -72,6 +72,12 @@ def container_seeds():
     return map(joined, containers())
 
 
+def image_seeds():
+    from tests.gateway.test_image_files import FORMS
+
+    return FORMS.values()
+
+
 def request_seeds():
     versions = [{"version": n, "digest": f"{n}" * 64, "source": "upload", "created": 1} for n in (1, 3)]
     settings = {"active_version": 1, "canary_version": 3, "canary_share": 0.25, "disabled": False}
@@ -98,6 +104,7 @@ def structured_seeds():
 SEEDS = {
     "adapter": adapter_seeds,
     "containers": container_seeds,
+    "images": image_seeds,
     "requests": request_seeds,
     "structured": structured_seeds,
     "template": template_seeds,

@@ -111,7 +111,7 @@ def test_a_pinned_adapter_brings_its_own_tokenizer(server, llama, adapters):
     [
         ({"input_file_id": "file-none"}, 404, "file-none"),
         ({"input_file_id": None}, 400, "input_file_id is required"),
-        ({"endpoint": "/v1/embeddings"}, 400, "/v1/embeddings"),
+        ({"endpoint": "/v1/moderations"}, 400, "/v1/moderations"),
         *(
             ({"completion_window": text}, 400, "completion_window")
             for text in ("", "h", "-1h", "31d", "9" * 30, 24)

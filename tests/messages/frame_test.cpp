@@ -85,6 +85,9 @@ std::vector<Message> one_of_each() {
       TrainingWork{
           {{.run = 1, .write = "bytes", .pieces = {{.sequence = {{2}, {3}, {4}}, .rows = 5}}}}, 6, 7},
       TrainingResult{{{"error", "bytes", 1, {2, 3}}}},
+      EncodeImages{EncodingId{1}, "scope", {{"digest", "file", {{2, 3, 4}}}}, {{ResidentId{5}, 2}}},
+      ImagesEncoded{EncodingId{1}, "error"},
+      DropImages{EncodingId{1}},
       Leave{},
       SetDrained{true},
       GroupMessage{std::string("\0\xff", 2)},

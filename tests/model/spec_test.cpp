@@ -25,7 +25,7 @@ TEST(Spec, RefusesByNameWhatItCannotCompute) {
       {"qwen3_5_text", R"("output_gate_type": "sigmoid")", "output_gate_type"},
       {"qwen3_5", "", "text_config"},
       {"mamba", "", R"("mamba" is not supported; these are: llama)"},
-      {"llama", R"("architectures": ["LlamaForSequenceClassification"])", "LlamaForSequenceClassification"},
+      {"llama", R"("architectures": ["LlamaForTokenClassification"])", "LlamaForTokenClassification"},
       {"llama", R"("quantization_config": {"quant_method": "hqq"})", "hqq"},
       {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "dynamic"},
       {"qwen2", R"("rope_scaling": {"type": "mrope"})", "mrope"},

@@ -30,7 +30,8 @@ OUTCOMES = {
     "refuse: AdaLoRA": ["AdaLoRA"],
     "refuse: IA3": ["IA3"],
     "refuse: KaSA": ["KaSA"],
-    "refuse: a classifier, not a text generator": ["a classifier", "not a causal text generator"],
+    # Classifiers are served, but the test gives this config no tensors.
+    "refuse: a classifier, not a text generator": ["score.weight is missing"],
     "refuse: changed its base; say how to convert": [
         "changed the base",
         "path_initial_model_for_weight_conversion",

@@ -1,6 +1,9 @@
 """Gradients and losses equal those of PEFT's autograd and torch's AdamW, from the same weights."""
 
 import contextlib
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
 import pytest
@@ -133,18 +136,32 @@ def peft_losses(model, batches):
     return torch.tensor(losses)
 
 
+def with_all_experts_active(checkpoint, folder):
+    """In 16 bits a router's near-tie falls either way, in PEFT too, and two runs then part for good."""
+    shutil.copytree(checkpoint, folder)
+    whole = json.loads((folder / "config.json").read_text())
+    config = whole.get("text_config", whole)
+    if experts := config.get("num_experts") or config.get("num_local_experts"):
+        config["num_experts_per_tok"] = experts
+    (folder / "config.json").write_text(json.dumps(whole))
+    return folder
+
+
 @pytest.mark.parametrize(("family", "ranks"), [(family, ranks) for family in KINDS for ranks in (1, 2)])
-def test_20_steps_have_pefts_losses(family, ranks, checkpoints, begin, finest):
-    first, service, start = begin(checkpoints(family), finest, ranks=ranks)
+def test_20_steps_have_pefts_losses(family, ranks, checkpoints, begin, finest, tmp_path):
+    checkpoint = checkpoints(family)
+    if finest != "float32":
+        checkpoint = with_all_experts_active(checkpoint, tmp_path / "all")
+    first, service, start = begin(checkpoint, finest, ranks=ranks)
     run = Run(first.server, service.create_training_client_from_state(first.publish()[0]).result())
     batches = [random_batch([13, 6], step % 3) for step in range(20)]
     served = torch.tensor([run.step(batch, grad_clip_norm=CLIP_NORM, **ADAM) for batch in batches])
-    expected = peft_losses(trainable(checkpoints(family), start), batches)
+    expected = peft_losses(trainable(checkpoint, start), batches)
     assert expected[0] - expected[18] > 1
     if finest == "float32":
         assert (served - expected).abs().max() <= FLOAT32_TOLERANCE
     else:
-        theirs = peft_losses(trainable(checkpoints(family), start, finest), batches)
+        theirs = peft_losses(trainable(checkpoint, start, finest), batches)
         assert (served - expected).abs().mean() <= HALF_ERROR_RATIO * (theirs - expected).abs().mean()
 
 
@@ -208,6 +225,21 @@ def test_on_the_cpu_the_trainers_logprobs_are_the_samplers(family, on_cpu_in, ch
         for call in (run.client.forward, run.client.forward_backward):
             (output,) = call([example.datum()], "cross_entropy").result(PATIENCE_S).loss_fn_outputs
             assert torch.equal(output["logprobs"].to_torch(), torch.tensor(sampled.logprobs))
+
+
+@pytest.mark.parametrize("family", KINDS)
+def test_requests_within_a_backward_pass_change_neither_side(family, checkpoints, begin, finest):
+    run, service, _ = begin(checkpoints(family), finest)
+    other = Run.start(run.server, service)
+    other.step(random_batch([24], 1), learning_rate=FIRST_RATE)
+    batch, body = random_batch([200]), request(range(20, 40), max_tokens=400)
+    expected = [other.step(batch, learning_rate=FIRST_RATE) for _ in range(3)]
+    reply = run.server.complete(body)
+    with ThreadPoolExecutor(1) as pool:
+        losses = pool.submit(lambda: [run.step(batch, learning_rate=FIRST_RATE) for _ in range(3)])
+        while not losses.done():
+            assert run.server.complete(body).tokens == reply.tokens
+    assert losses.result() == expected
 
 
 @pytest.mark.parametrize("family", REFUSED)

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.archives import tar_of
+from tests.harness.tasks import save_task_adapter
+
 ROOT = Path(__file__).resolve().parents[2]
 # The environment has the dependencies, so no index is needed.
 OFFLINE = ("--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir")
@@ -143,6 +146,8 @@ def test_the_cpp_sdk_builds_from_a_git_url_without_the_servers_libraries(
     assert SERVERS_LIBRARIES.findall(looked_for + included) == []
 
 
-def test_the_cpp_sdks_calls_work_against_a_server(call):
+def test_the_cpp_sdks_calls_work_against_a_server(call, server, llama, tmp_path):
+    for name in ("tastes", "last"):
+        assert server.upload(name, tar_of(save_task_adapter(name, llama, tmp_path))).status_code == 200
     programs = Path(os.environ.get("LORAFLEET_BIN_DIR", ROOT / "build/bin")).resolve()
     assert "[  PASSED  ]" in call(programs / "sdk_live_tests")

@@ -13,6 +13,7 @@ LAYERS = (
     ("http",),
     ("text",),
     ("formats",),
+    ("images",),
     ("model",),
     ("adapter",),
     ("hub",),

@@ -18,6 +18,14 @@ Frame parse_template(const JsonNode& node) {
       (texts == 0 ? frame.before : frame.after).push_back(id.index());
   }
   if (texts != 1) node["single"].fail("a template that does not hold the text exactly once is not supported");
+  if (!node.has("pair")) return frame;
+  texts = 0;
+  for (const JsonNode& piece : node["pair"].elements()) {
+    if (piece.has("Sequence")) ++texts;
+    if (piece.has("Sequence") || texts != 1) continue;
+    for (const JsonNode& id : node["special_tokens"][piece["SpecialToken"]["id"].string()]["ids"].elements())
+      frame.between.push_back(id.index());
+  }
   return frame;
 }
 
@@ -31,7 +39,10 @@ Frame parse_frame(const JsonNode& node) {
   const std::string& type = node["type"].string();
   if (type == "ByteLevel") return {};  // It only adjusts offsets.
   if (type == "TemplateProcessing") return parse_template(node);
-  if (type == "RobertaProcessing") return {{id_of_pair(node["cls"])}, {id_of_pair(node["sep"])}};
+  if (type == "RobertaProcessing") {
+    const int32_t separator = id_of_pair(node["sep"]);
+    return {{id_of_pair(node["cls"])}, {separator}, {separator, separator}};
+  }
   node["type"].refuse("post-processor");
 }
 
@@ -43,6 +54,7 @@ Frame Frame::parse(const JsonNode& post_processor) {
     const Frame outer = parse_frame(node);
     frame.before.insert(frame.before.begin(), outer.before.begin(), outer.before.end());
     frame.after.insert(frame.after.end(), outer.after.begin(), outer.after.end());
+    if (!outer.between.empty()) frame.between = outer.between;
   }
   return frame;
 }

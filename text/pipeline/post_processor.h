@@ -13,6 +13,7 @@ struct Frame {
 
   std::vector<int32_t> before;
   std::vector<int32_t> after;
+  std::vector<int32_t> between;  // The two texts of a pair.
 };
 
 }  // namespace lorafleet::text

@@ -65,6 +65,7 @@ void Loader::on_supply(const std::string& digest, const Supply& supply) {
   const std::string error = !supply.error.empty() ? supply.error : refusal_of([&] {
     const model::Adapter adapter = read_adapter(shards_.spec(), supply.contents.front().files, base_);
     packing = pack(shards_, adapter, base_.weights());
+    packing.host.digest = digest;
     cache_.insert(digest, packing, packing.bytes);
   });
   for (const Order& order : orders) fulfil(order, packing, supply.tier, error);
@@ -73,7 +74,7 @@ void Loader::on_supply(const std::string& digest, const Supply& supply) {
 void Loader::fulfil(const Order& order, const Packing& packing, messages::Tier tier,
                     const std::string& error) {
   if (order.stop.stop_requested()) return;
-  Placement placement{.reply = {.resident = order.place.resident, .tier = tier}};
+  Placement placement{.reply = {.resident = order.place.resident, .tier = tier}, .host = packing.host};
   std::vector<std::unique_ptr<kernels::ResidentAdapter>> slices(shards_.count());
   placement.reply.error = refusal_of([&] {
     if (!error.empty()) throw InputError(error);

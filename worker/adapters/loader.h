@@ -13,6 +13,7 @@ struct Placement {
   messages::AdapterPlaced reply;
   // One for each of this node's ranks, valid until evicted; none on an error.
   std::vector<const kernels::ResidentAdapter*> slices;
+  HostParts host;
 };
 
 // No call blocks. An adapter in the host cache never waits for one that is being fetched.

@@ -2,6 +2,7 @@
 #include "worker/adapters/packer.h"
 
 #include "adapter/lower/lower.h"
+#include "worker/engine/pooling.h"
 
 namespace lorafleet::worker {
 namespace {
@@ -32,6 +33,15 @@ Packing pack(RankDevices& shards, const model::Adapter& adapter, const model::Ch
     packing.slices[index] = shard.backend->pack_adapter(lowered.layout, lowered.matrices, lowered.extras);
     bytes += lowered.layout.tiles * shard.setup.pages.tile_bytes();
   });
+  packing.host.why_no_images = adapter.why_no_images;
+  if (adapter.classifier) {
+    packing.host.classifier = head_of(*adapter.classifier);
+    bytes += packing.host.classifier->size() * sizeof(float);
+  }
+  if (adapter.tower && shards.tower() != nullptr) {
+    packing.host.tower = shards.tower()->pack(*adapter.tower);
+    bytes += packing.host.tower->pages * shards.tower()->page_bytes();
+  }
   packing.bytes = bytes;
   return packing;
 }

@@ -22,6 +22,23 @@ void add_run(kernels::Batch& batch, const messages::Run& run) {
   batch.rows += run.rows;
 }
 
+// The rows, and the logit rows, that have their segments.
+struct Covered {
+  int rows = 0;
+  int logit_rows = 0;
+};
+
+void cover(kernels::Batch& batch, Covered& covered, int end,
+           const std::vector<kernels::WeightedAdapter>& adapters) {
+  const auto logit_end =
+      static_cast<int>(std::ranges::lower_bound(batch.logit_rows, end, {}, &kernels::LogitRow::row) -
+                       batch.logit_rows.begin());
+  if (end > covered.rows) batch.segments.push_back({covered.rows, end - covered.rows, adapters});
+  if (logit_end > covered.logit_rows)
+    batch.logit_segments.push_back({covered.logit_rows, logit_end - covered.logit_rows, adapters});
+  covered = {end, logit_end};
+}
+
 // A row counts only if the draft was right up to it. A later row that drew no token is left for the next step
 // to fail on, so that the tokens before it reach the user.
 void drop_void_draws(std::span<const model::Token> draft, std::vector<model::ScoredToken>& drawn) {
@@ -53,13 +70,16 @@ kernels::Batch batch_of(const messages::Step& step, const Residents& residents) 
       invariant(resident != residents.end(), "a step names only adapters that lie in the pool");
       adapters.push_back({resident->second, adapter.strength});
     }
-    const int first_row = batch.rows;
-    const int first_logit_row = static_cast<int>(batch.logit_rows.size());
-    for (int i = 0; i < segment.runs; ++i) add_run(batch, step.runs.at(batch.runs.size()));
-    if (const int rows = static_cast<int>(batch.logit_rows.size()) - first_logit_row; rows > 0) {
-      batch.logit_segments.push_back({first_logit_row, rows, adapters});
+    Covered covered = {batch.rows, static_cast<int>(batch.logit_rows.size())};
+    for (int i = 0; i < segment.runs; ++i) {
+      const messages::Run& run = step.runs.at(batch.runs.size());
+      const int first_row = batch.rows;
+      add_run(batch, run);
+      if (run.base_rows == 0) continue;
+      cover(batch, covered, first_row, adapters);
+      cover(batch, covered, first_row + run.base_rows, {});
     }
-    batch.segments.push_back({first_row, batch.rows - first_row, std::move(adapters)});
+    cover(batch, covered, batch.rows, adapters);
   }
   invariant(batch.runs.size() == step.runs.size(), "segments cover a step's runs");
   return batch;

@@ -79,6 +79,7 @@ int RankDevices::load(const model::Checkpoint* checkpoint) {
     shard.decoder->replace_weights(
         [&] { return load_weights(*shard.backend, spec_, checkpoint, {}, shard.setup.tp_rank); });
   });
+  if (spec_.vision) load_tower(checkpoint);
 
   // What kernels and graphs take is known only after steps have run, and steps need a pool. So a GPU runs
   // them in a small one first. Graphs hold the pool's address, so they are recorded again for the real one.
@@ -92,6 +93,19 @@ int RankDevices::load(const model::Checkpoint* checkpoint) {
   const int pages = make_pools(trial_pages * setup.pages.page_bytes());
   if (device_ == config::Device::kCuda) warm_up(pages, WarmUp::Steps::kRecorded);
   return pages;
+}
+
+// Text is served even if the tower cannot be.
+void RankDevices::load_tower(const model::Checkpoint* checkpoint) {
+  try {
+    if (checkpoint == nullptr) throw InputError("a worker with --load-format dummy has no tower");
+    const kernels::BackendSetup setup = Tower::setup_beside(first().setup);
+    tower_ = std::make_unique<Tower>(spec_.vision, *checkpoint, setup, make_backend(setup, device_));
+    checkpoint->release_pages();
+  } catch (const InputError& error) {
+    why_no_tower_ = error.what();
+    spdlog::warn("images will be refused: {}", why_no_tower_);
+  }
 }
 
 void RankDevices::warm_up(int pages, WarmUp::Steps steps) {

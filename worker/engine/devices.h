@@ -7,6 +7,7 @@
 
 #include "config/settings.h"
 #include "worker/engine/warm_up.h"
+#include "worker/images/tower.h"
 #include "worker/model/decoder.h"
 #include "worker/shutdown.h"
 
@@ -36,8 +37,12 @@ class RankDevices {
   int count() const { return static_cast<int>(shards_.size()); }
   Shard& operator[](int index) { return shards_[index]; }
   const Shard& first() const { return shards_.front(); }
+  // Each node has the whole tower, on its first rank's device. If it is null, the second says why.
+  Tower* tower() const { return tower_.get(); }
+  const std::string& why_no_tower() const { return why_no_tower_; }
 
  private:
+  void load_tower(const model::Checkpoint* checkpoint);
   // Returns the pools' pages.
   int make_pools(uint64_t replaced_bytes);
   void warm_up(int pages, WarmUp::Steps steps);
@@ -49,6 +54,8 @@ class RankDevices {
   kernels::GroupSetup group_;
   std::vector<std::unique_ptr<kernels::Collectives>> collectives_;  // Empty with one rank.
   std::vector<Shard> shards_;
+  std::unique_ptr<Tower> tower_;
+  std::string why_no_tower_ = "the worker's copy of the model takes text alone";
   Shutdown::Callback abort_;
 };
 

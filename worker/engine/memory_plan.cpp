@@ -109,7 +109,8 @@ std::string describe_layers(const model::ModelSpec& spec) {
                         std::ranges::count(spec.layers, model::Mixer::kDeltaNet, &model::LayerSpec::mixer),
                         spec.layer_count());
   }
-  if (spec.multimodal) text += "inputs      text only: the towers for images and sound are not loaded\n";
+  if (spec.vision) text += "inputs      text and images; the tower takes its memory before the pool does\n";
+  if (spec.multimodal && !spec.vision) text += fmt::format("inputs      text only: {}\n", spec.why_no_images);
   if (spec.latent.used())
     text += fmt::format("attention   latent: a token's KV is {} numbers a layer\n", spec.kv_elements());
   return text;

@@ -12,7 +12,15 @@ struct RunningStep {
   messages::Step step;
   StepRunner::OnResult on_result;
   std::atomic<int> ranks_left;
-  std::vector<model::ScoredToken> tokens;  // The first rank's.
+  std::vector<PooledRun> pooled_runs;
+  std::vector<model::ScoredToken> tokens;  // The first rank's, as is the next.
+  std::vector<std::vector<float>> pooled;
+
+  messages::StepResult take_result() {
+    messages::StepResult result = result_of(step, std::move(tokens));
+    for (size_t i = 0; i < pooled.size(); ++i) result.runs[pooled_runs[i].run].pooled = std::move(pooled[i]);
+    return result;
+  }
 };
 
 struct RunningWork {
@@ -26,7 +34,7 @@ struct RunningWork {
 
 StepRunner::StepRunner(RankDevices& shards, int pool_pages, std::chrono::milliseconds step_timeout,
                        const OnFatal& on_fatal)
-    : leads_(shards.first().setup.tp_rank.leads()) {
+    : leads_(shards.first().setup.tp_rank.leads()), is_alone_(shards.first().setup.tp_rank.count == 1) {
   for (int index = 0; index < shards.count(); ++index)
     ranks_.emplace_back(shards.spec(), shards[index], pool_pages, on_fatal);
   watchdog_ = watch(
@@ -38,19 +46,25 @@ StepRunner::StepRunner(RankDevices& shards, int pool_pages, std::chrono::millise
       });
 }
 
-void StepRunner::run(messages::Step step, std::vector<kernels::Batch> batches, OnResult on_result) {
+void StepRunner::run(messages::Step step, std::vector<kernels::Batch> batches, std::vector<PooledRun> pooled,
+                     OnResult on_result) {
   ++steps_given_;
-  const auto running = std::make_shared<RunningStep>(std::move(step), std::move(on_result), count());
+  const auto running =
+      std::make_shared<RunningStep>(std::move(step), std::move(on_result), count(), std::move(pooled));
   for (int index = 0; index < count(); ++index) {
     Rank& rank = ranks_[index];
-    rank.launcher.post([this, &rank, index, running, batch = std::move(batches[index])] {
+    rank.launcher.post_urgent([this, &rank, index, running, batch = std::move(batches[index])] {
       const std::shared_ptr<kernels::PendingStep> pending = rank.decoder.run(batch);
+      if (index == 0 && leads_) {
+        for (const PooledRun& run : running->pooled_runs)
+          running->pooled.push_back(pool_run(rank.decoder, run));
+      }
       rank.waiter.post([this, index, running, pending] {
         std::vector<model::ScoredToken> tokens = pending->wait();
         if (index == 0) running->tokens = std::move(tokens);
         if (--running->ranks_left > 0) return;
         ++steps_ended_;
-        running->on_result(leads_ ? result_of(running->step, std::move(running->tokens))
+        running->on_result(leads_ ? running->take_result()
                                   : messages::StepResult{.number = running->step.number});
       });
     });
@@ -62,7 +76,14 @@ void StepRunner::train(messages::TrainingWork work, std::function<void(messages:
   const auto running = std::make_shared<RunningWork>(std::move(work), std::move(on_result), count());
   for (int index = 0; index < count(); ++index) {
     ranks_[index].launcher.post([this, index, running] {
-      messages::TrainingResult result = ranks_[index].trainer.run(running->work);
+      std::chrono::steady_clock::duration paused = {};
+      // Several ranks would pause at different places, and their collectives would no longer match.
+      messages::TrainingResult result = ranks_[index].trainer.run(running->work, [&] {
+        const auto start = std::chrono::steady_clock::now();
+        if (is_alone_) ranks_[index].launcher.run_urgent();
+        paused += std::chrono::steady_clock::now() - start;
+      });
+      result.paused_us = std::chrono::duration_cast<std::chrono::microseconds>(paused).count();
       if (index == 0 && leads_) running->result = std::move(result);
       if (--running->ranks_left > 0) return;
       ++steps_ended_;

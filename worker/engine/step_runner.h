@@ -6,6 +6,7 @@
 
 #include "messages/steps.gen.h"
 #include "worker/engine/devices.h"
+#include "worker/engine/pooling.h"
 #include "worker/training/trainer.h"
 #include "worker/watchdog.h"
 
@@ -24,8 +25,15 @@ class StepRunner {
 
   // With a batch for each rank. Never blocks. Results come in the order of the steps, on another thread, once
   // every rank here has ended the step. They have runs only on the node with rank 0.
-  void run(messages::Step step, std::vector<kernels::Batch> batches, OnResult on_result);
-  // Likewise, in order with the steps. The result has its figures only on the node with rank 0.
+  void run(messages::Step step, std::vector<kernels::Batch> batches, std::vector<PooledRun> pooled,
+           OnResult on_result);
+  // From any thread. The task runs on the thread that starts the first rank's steps, after those given so
+  // far.
+  void post_between_steps(std::function<void()> task) {
+    ranks_.front().launcher.post_urgent(std::move(task));
+  }
+  // Like run(), and it starts in order with the steps. With one rank, later steps run in the pauses of its
+  // backward pass. The result has its figures only on the node with rank 0.
   void train(messages::TrainingWork work, std::function<void(messages::TrainingResult)> on_result);
   const Trainer& first_trainer() const { return ranks_.front().trainer; }
   // Calls `then`, on a thread that starts steps, once all steps given so far have ended.
@@ -51,6 +59,7 @@ class StepRunner {
   Progress progress() const;
 
   bool leads_;
+  bool is_alone_;  // The replica has one rank.
   std::atomic<uint64_t> steps_given_ = 0;
   std::atomic<uint64_t> steps_ended_ = 0;
   std::deque<Rank> ranks_;

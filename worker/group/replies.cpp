@@ -12,6 +12,7 @@ Replies::Actions Replies::take(int node, Message message) {
   if (auto* result = std::get_if<StepResult>(&message)) return count(node, std::move(*result));
   if (auto* trained = std::get_if<TrainingResult>(&message)) return count(node, std::move(*trained));
   if (auto* placed = std::get_if<AdapterPlaced>(&message)) return count(node, std::move(*placed));
+  if (auto* encoded = std::get_if<ImagesEncoded>(&message)) return count(node, std::move(*encoded));
   if (auto* merged = std::get_if<AdaptersMerged>(&message)) return count(node, std::move(*merged));
   if (auto* registration = std::get_if<Register>(&message)) return count(node, std::move(*registration));
   if (std::holds_alternative<Leave>(message)) return count(node, Leave{});
@@ -61,6 +62,14 @@ Replies::Actions Replies::count(int /*node*/, AdapterPlaced reply) {
   if (!tally.reply.error.empty()) actions.to_nodes.emplace_back(EvictAdapter{reply.resident});
   placements_.erase(reply.resident);
   return actions;
+}
+
+Replies::Actions Replies::count(int /*node*/, ImagesEncoded reply) {
+  const EncodingId id = reply.id;
+  Tally<ImagesEncoded>& tally = encodings_[id];
+  if (tally.reply.error.empty()) tally.reply = std::move(reply);
+  if (++tally.nodes < nodes_) return {};
+  return {.to_scheduler = {encodings_.extract(id).mapped().reply}};
 }
 
 // After an error the scheduler assumes unmerged weights, so a second round unmerges on every node.

@@ -32,6 +32,7 @@ class Replies {
   Actions count(int node, messages::TrainingResult reply);
   Actions count(int node, messages::AdapterPlaced reply);
   Actions count(int node, messages::AdaptersMerged reply);
+  Actions count(int node, messages::ImagesEncoded reply);
   Actions count(int node, messages::Leave leave);
 
   int nodes_;
@@ -39,6 +40,7 @@ class Replies {
   bool leaving_ = false;
   std::map<uint64_t, Tally<messages::StepResult>> steps_;
   std::map<messages::ResidentId, Tally<messages::AdapterPlaced>> placements_;
+  std::map<messages::EncodingId, Tally<messages::ImagesEncoded>> encodings_;
   Tally<messages::AdaptersMerged> merge_;
   Tally<messages::TrainingResult> training_;
 };

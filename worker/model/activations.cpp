@@ -50,6 +50,8 @@ Activations::Activations(kernels::Backend& backend, const model::ModelSpec& spec
   gates = rows_if(spec.attention.gated, spec.heads * spec.head_dim);
   looked_up = rows_if(true, spec.layer_count() * spec.layer_input, kResidual);
   gated_input = rows_if(true, spec.layer_input);
+  features = rows_if(spec.vision != nullptr, spec.hidden, kResidual);
+  is_text = rows_if(spec.vision != nullptr, 1, kResidual);
   selected = backend.make_rows(kSelected, spec.hidden);
   logits = backend.make_rows(kLogits, backend.max_vocab());
   for (const model::Linear linear : linears_of(spec))

@@ -30,6 +30,8 @@ class Activations {
   Rows gates;        // Of attention.
   Rows looked_up;    // [rows, layers × layer_input]
   Rows gated_input;  // [rows, layer_input]
+  Rows features;     // [rows, hidden]: what images add to the residual.
+  Rows is_text;      // [rows, 1]
   Rows selected;     // [logit rows, hidden]
   Rows logits;       // [logit rows, max_vocab]
 

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "model/vision/spec.h"
 
 namespace lorafleet::worker {
 
@@ -29,17 +30,42 @@ void Decoder::replace_weights(const std::function<Weights()>& load) {
 std::unique_ptr<kernels::PendingStep> Decoder::run(const kernels::Batch& batch) {
   invariant(weights_.tokens != nullptr, "a step runs only with weights");
   backend_.begin_step(batch);
-  backend_.run_layers([this] { run_layers(); });
+  // A recording cannot hold the copies of images' features.
+  batch.images.empty() ? backend_.run_layers([this] { run_layers(); }) : run_layers(&batch);
   if (!batch.logit_rows.empty()) run_head();
   return backend_.end_step();
 }
 
-void Decoder::run_layers() {
+void Decoder::run_layers(const kernels::Batch* with_images) {
   embed();
+  if (with_images != nullptr) add_images(*with_images, 0);
   for (int layer = 0; layer < spec_.layer_count(); ++layer) {
     layers_started_.fetch_add(1, std::memory_order_relaxed);
     run_layer(layer);
+    if (with_images != nullptr && layer + 1 < spec_.vision->levels()) add_images(*with_images, layer + 1);
   }
+}
+
+void Decoder::add_images(const kernels::Batch& batch, int level) {
+  const size_t hidden = spec_.hidden;
+  std::vector<float> features(batch.rows * hidden);
+  std::vector<float> is_text(batch.rows, 1);
+  for (const kernels::ImageRows& image : batch.images) {
+    for (int row = 0; row < image.rows; ++row) {
+      std::copy_n(image.features.get() + (row * spec_.vision->levels() + level) * hidden, hidden,
+                  &features[(image.first_row + row) * hidden]);
+      is_text[image.first_row + row] = 0;
+    }
+  }
+  backend_.write_rows(*rows_.features, features);
+  if (level == 0) backend_.write_rows(*rows_.is_text, is_text);
+  target_->combine({.in = {rows_.residual.get()},
+                    .gate = {level == 0 ? rows_.is_text.get() : nullptr, kernels::kFirstColumnForAll},
+                    .activation = model::Activation::kRelu,
+                    .added = rows_.features.get(),
+                    .out = rows_.residual.get(),
+                    .next_norm = norm_before(level),
+                    .normed = rows_.normed.get()});
 }
 
 void Decoder::run_head() {

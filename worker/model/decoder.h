@@ -26,6 +26,8 @@ class Decoder {
 
   // Starts a step. The back end must have its pool.
   std::unique_ptr<kernels::PendingStep> run(const kernels::Batch& batch);
+  // Some rows of the last step, after the final norm. It waits for the device.
+  std::vector<float> final_states(Range rows) const { return backend_.read_rows(*rows_.normed, rows); }
   // Tells `listener` of a step's operations, with the head last, and runs none of them.
   void describe(kernels::Operations& listener);
   const Activations& activations() const { return rows_; }
@@ -40,7 +42,9 @@ class Decoder {
   };
 
   // Leaves each row's final hidden state in `normed`.
-  void run_layers();
+  void run_layers(const kernels::Batch* with_images = nullptr);
+  // Level 0 takes the place of the embeddings of image tokens, and level i is added before layer i.
+  void add_images(const kernels::Batch& batch, int level);
   // Turns those of the logit rows into tokens.
   void run_head();
   void project_logits();

@@ -33,7 +33,8 @@ int Trainer::longest_for(int workspace) const {
   return std::min(step_rows_ << workspace, shard_.setup.limits.max_model_len);
 }
 
-messages::TrainingResult Trainer::run(const messages::TrainingWork& work) {
+messages::TrainingResult Trainer::run(const messages::TrainingWork& work,
+                                      const std::function<void()>& pause) {
   std::erase_if(runs_, [&](const auto& held) {
     return std::ranges::count(work.runs, held.first, &messages::RunWork::run) == 0;
   });
@@ -41,9 +42,10 @@ messages::TrainingResult Trainer::run(const messages::TrainingWork& work) {
   for (const messages::RunWork& own : work.runs) {
     result.runs.push_back(change(own));
     ++progress_;
+    pause();
   }
   if (!std::ranges::all_of(work.runs, [](const messages::RunWork& own) { return own.pieces.empty(); }))
-    run_pieces(work, result);
+    run_pieces(work, result, pause);
   // The scheduler may give the pages away once it has the result, so this waits for the device.
   std::byte first{};
   kernels::Training& device = shard_.backend->training();
@@ -70,7 +72,8 @@ messages::RunOutcome Trainer::change(const messages::RunWork& work) {
   return outcome;
 }
 
-void Trainer::run_pieces(const messages::TrainingWork& work, messages::TrainingResult& result) {
+void Trainer::run_pieces(const messages::TrainingWork& work, messages::TrainingResult& result,
+                         const std::function<void()>& pause) {
   Workspace space(shard_, step_rows_, longest_for(work.workspace), work.first_page);
   TrainingStep step(shard_, space, step_rows_);
   for (const bool learning : {true, false}) {
@@ -81,7 +84,7 @@ void Trainer::run_pieces(const messages::TrainingWork& work, messages::TrainingR
         step.add(runs_.at(own.run), own, result.runs[i].logprobs);
     }
   }
-  step.run(progress_);
+  step.run(progress_, pause);
 }
 
 }  // namespace lorafleet::worker

@@ -18,13 +18,15 @@ class Trainer {
   const std::vector<int>& workspace_pages() const { return workspace_pages_; }
 
   // For the thread that starts steps. It returns once the device has done the work.
-  messages::TrainingResult run(const messages::TrainingWork& work);
+  // It calls `pause` wherever the back end is free to run a step of requests.
+  messages::TrainingResult run(const messages::TrainingWork& work, const std::function<void()>& pause);
   uint64_t progress() const { return progress_; }  // From any thread.
 
  private:
   int longest_for(int workspace) const;
   messages::RunOutcome change(const messages::RunWork& work);
-  void run_pieces(const messages::TrainingWork& work, messages::TrainingResult& result);
+  void run_pieces(const messages::TrainingWork& work, messages::TrainingResult& result,
+                  const std::function<void()>& pause);
 
   const model::ModelSpec& spec_;
   Shard& shard_;

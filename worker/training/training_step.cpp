@@ -103,7 +103,7 @@ void TrainingStep::add_targets(int first_row, const messages::TrainingPiece& pie
   }
 }
 
-void TrainingStep::run(std::atomic<uint64_t>& progress) {
+void TrainingStep::run(std::atomic<uint64_t>& progress, const std::function<void()>& pause) {
   if (batch_.rows == 0) return;
   kernels::Backend& backend = *shard_.backend;
   const Activations& rows = shard_.decoder->activations();
@@ -123,7 +123,7 @@ void TrainingStep::run(std::atomic<uint64_t>& progress) {
   const std::vector<model::ScoredToken> tokens = backend.end_step()->wait();
   for (size_t i = 0; i < tokens.size(); ++i)
     (*scored_[i].logprobs)[scored_[i].index] = tokens[i].token == model::kNoToken ? NAN : tokens[i].logprob;
-  if (pass_.rows > 0) run_backward(progress);
+  if (pass_.rows > 0) run_backward(progress, pause);
 }
 
 void TrainingStep::run_forward(Taped& taped) {
@@ -163,12 +163,13 @@ void TrainingStep::upload_turns() {
   }
 }
 
-void TrainingStep::run_backward(std::atomic<uint64_t>& progress) {
+void TrainingStep::run_backward(std::atomic<uint64_t>& progress, const std::function<void()>& pause) {
   kernels::Training& device = pass_.device;
   const Workspace& space = pass_.space;
   const auto undo_one = [&](const Taped& taped) {
     std::visit([&](const auto& args) { undo(pass_, taped, args); }, taped.operation);
     ++progress;
+    pause();
   };
   upload_turns();
   for (const auto& [rows, gradient] : space.gradients)

@@ -15,7 +15,8 @@ class TrainingStep {
   // Add the runs that learn first. Their log-probabilities will be appended to `logprobs`, on rank 0.
   void add(TrainedRun& run, const messages::RunWork& work, std::vector<float>& logprobs);
   // It waits for the device, and counts its operations in `progress`.
-  void run(std::atomic<uint64_t>& progress);
+  // It calls `pause` between those of the backward pass, which use only the workspace.
+  void run(std::atomic<uint64_t>& progress, const std::function<void()>& pause);
 
  private:
   struct Scored {
@@ -28,7 +29,7 @@ class TrainingStep {
   void add_targets(int first_row, const messages::TrainingPiece& piece, const model::Loss& loss,
                    std::vector<float>& logprobs);
   void run_forward(Taped& taped);
-  void run_backward(std::atomic<uint64_t>& progress);
+  void run_backward(std::atomic<uint64_t>& progress, const std::function<void()>& pause);
   void upload_turns();
 
   Shard& shard_;

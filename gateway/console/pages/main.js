@@ -5,6 +5,7 @@ import { chatPage } from "./chat.js";
 import { badge, box, button, element, empty, failure, field, fill, form, muted } from "./dom.js";
 import { fleetPage } from "./fleet.js";
 import { jobsPage } from "./jobs.js";
+import { scoresPage } from "./scores.js";
 import { trainingPage } from "./training.js";
 import { usagePage } from "./usage.js";
 
@@ -16,6 +17,7 @@ const PAGES = [
   { id: "fleet", title: "Fleet", build: fleetPage, forOperator: true },
   { id: "jobs", title: "Jobs", build: jobsPage },
   { id: "training", title: "Training", build: trainingPage },
+  { id: "scores", title: "Scores", build: scoresPage },
   { id: "usage", title: "Usage", build: usagePage },
 ];
 

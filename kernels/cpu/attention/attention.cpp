@@ -209,7 +209,7 @@ class AttentionTask {
   Positions seen_by(int query) const {
     const int end = first_.position + query / group_ + 1;
     const int window = args_.window;
-    return {window == 0 ? 0 : std::max(0, end - window), end};
+    return {window == 0 ? 0 : std::max(0, end - window), std::max(end, first_.sees_until)};
   }
 
   Positions seen_by(RowRange queries) const {

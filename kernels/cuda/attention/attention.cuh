@@ -46,6 +46,7 @@ struct AttentionBlock {
   __device__ int position_of(int query) const {
     return unit.position + (unit.first_query + min(query, unit.queries - 1)) / group();
   }
+  __device__ int end_of_keys(int query) const { return max(position_of(query) + 1, unit.sees_until); }
   __device__ int first_key_of(int position) const {
     return call.window > 0 ? max(0, position + 1 - call.window) : 0;
   }
@@ -187,11 +188,14 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
 #pragma unroll
     for (int i = 0; i < Dim / 8; ++i) queries[i][h] = 8 * i < live_cols ? from[4 * i] : 0;
   }
-  const int positions[2] = {block.position_of(first_query + g), block.position_of(first_query + g + 8)};
-  const unsigned window = call.window > 0 ? call.window : INT32_MAX;
+  // A query that sees ahead counts as one so many positions on, with a window that is as much wider.
+  const int ahead = block.unit.sees_until;
+  const int positions[2] = {block.position_of(first_query + g) + ahead,
+                            block.position_of(first_query + g + 8) + ahead};
+  const unsigned window = call.window > 0 ? call.window + ahead : INT32_MAX;
   // All the warp's queries see keys [plain_begin, plain_end).
   const int plain_begin = max(begin, block.first_key_of(block.position_of(first_query + 15)));
-  const int plain_end = min(end, block.position_of(first_query) + 1);
+  const int plain_end = min(end, block.end_of_keys(first_query));
   const int first_key = Chunks == 1 ? own_key : 0;
 
   for (int tile = first_tile, turn = 0; tile < end; tile += kTileKeys, turn = (turn + 2) % 3) {

@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
   const int first_query = threadIdx.x / kWarpSize * 16, lane = threadIdx.x % kWarpSize;
   Attended<Dim> attended;
   attend<T, Dim, Fp8, kAttentionWarps>(block, first_query, block.first_key_of(block.position_of(0)),
-                                       block.position_of(kWideQueries - 1) + 1, ring, attended);
+                                       block.end_of_keys(kWideQueries - 1), ring, attended);
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     const int query = first_query + lane / 4 + 8 * h;

@@ -11,11 +11,14 @@ class Rotations {
   Rotations(const BackendSetup& setup, model::Rotation rotation, Copier& copier);
 
   const RopeView& view() const { return view_; }
+  // Returns the view for compute_turns.
+  RopeView stage(const std::vector<Coordinates>& coordinates, Upload& upload) const;
   void poison(cudaStream_t stream) const { turns_.poison(stream); }
 
  private:
   CudaVector frequencies_;
   DeviceArray<float> turns_;
+  DeviceArray<Coordinates> coordinates_;
   RopeView view_;
 };
 

@@ -16,7 +16,12 @@ __global__ void turn_row(const SlotsView slots, const RopeView rope) {
   float sine = 0, cosine = 1;
   if (element < rope.rotary_dim) {
     const float frequency = rope.frequencies[slots.settings[place.slot].long_rope * half + element % half];
-    sincosf(static_cast<float>(place.position) * frequency, &sine, &cosine);
+    const int position =
+        rope.coordinates == nullptr
+            ? place.position
+            : rope.coordinates[3 * blockIdx.x +
+                               static_cast<int>(rope.frequencies[2 * half + element % half])];
+    sincosf(static_cast<float>(position) * frequency, &sine, &cosine);
     sine *= element < half ? -rope.factor : rope.factor;
     cosine *= rope.factor;
   }

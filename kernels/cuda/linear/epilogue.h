@@ -39,6 +39,8 @@ struct RopeView {
   int head_dim = 0;
   float factor = 1;
   float* turns = nullptr;  // [rows, 2, head_dim]: what multiplies an element, and what its partner.
+  const int* coordinates =
+      nullptr;  // [rows, 3], or null. With them, each frequency's axis follows `frequencies`.
 };
 
 struct StoreKvArgs {

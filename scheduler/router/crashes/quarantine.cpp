@@ -16,6 +16,7 @@ std::string hash_of(const messages::Submit& submit) {
   sha.add(fmt::format("{} {} ", submit.prompt_length, submit.adapters.size()));
   sha.add(std::as_bytes(std::span(submit.tokens).first(submit.prompt_length)));
   for (const messages::AdapterChoice& choice : submit.adapters) sha.add(choice.digest);
+  for (const messages::Image& image : submit.images) sha.add(image.digest);
   return sha.add(submit.constraint.text).finish();
 }
 

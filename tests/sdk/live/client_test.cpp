@@ -1,9 +1,11 @@
-// The calls that the command line does not make, against the server of LORAFLEET_URL, which has `first`.
+// The calls that the command line does not make, against the server of LORAFLEET_URL, which has `first`, and
+// the adapters of tests/harness/tasks.py.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <lorafleet/client.h>
 
 #include <fstream>
+#include <numeric>
 
 namespace lorafleet::sdk {
 namespace {
@@ -63,6 +65,18 @@ TEST_F(Live, AToolIsCalledAndAnswered) {
     const Message answer{.role = "tool", .content = "done", .tool_call_id = call.id};
     EXPECT_EQ(client.chat({{"user", "Light!"}, reply.message(), answer}, request).completion_tokens, 12);
   }
+}
+
+TEST_F(Live, TextsAreClassifiedEmbeddedAndRanked) {
+  const std::vector<std::string> texts = {"The user asks", "one batch"};
+  const Classification second = client.classify("tastes", texts).at(1);
+  EXPECT_THAT(second.label, AnyOf("sour", "sweet", "bitter"));
+  EXPECT_EQ(second.probabilities.size(), 3U);
+  const std::vector<std::vector<float>> vectors = client.embed("last", texts);
+  const std::vector<RankedDocument> ranked = client.rerank("last", texts[1], texts);
+  EXPECT_THAT(ranked, ElementsAre(Field(&RankedDocument::index, 1), Field(&RankedDocument::index, 0)));
+  EXPECT_NEAR(ranked[1].score,
+              std::inner_product(vectors[0].begin(), vectors[0].end(), vectors[1].begin(), 0.0), 1e-4);
 }
 
 TEST_F(Live, AFileIsListedReadAndRemoved) {

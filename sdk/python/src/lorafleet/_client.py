@@ -9,6 +9,7 @@ from openai import AsyncOpenAI, OpenAI
 from lorafleet._adapters import Adapters
 from lorafleet._cluster import Cluster, Usage
 from lorafleet._jobs import Jobs
+from lorafleet._scores import Scores
 from lorafleet._training import Training
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -56,6 +57,10 @@ class Client(OpenAI):
         return Jobs(self)
 
     @cached_property
+    def scores(self) -> Scores[OpenAI]:
+        return Scores(self)
+
+    @cached_property
     def training(self) -> Training[OpenAI]:
         return Training(self)
 
@@ -83,6 +88,10 @@ class AsyncClient(AsyncOpenAI):
     @cached_property
     def jobs(self) -> Jobs[AsyncOpenAI]:
         return Jobs(self)
+
+    @cached_property
+    def scores(self) -> Scores[AsyncOpenAI]:
+        return Scores(self)
 
     @cached_property
     def training(self) -> Training[AsyncOpenAI]:

@@ -21,12 +21,11 @@ from openai import (
 from openai.types import Batch
 from tqdm.auto import tqdm
 
-from lorafleet._requests import route_of
+from lorafleet._requests import CHAT_ROUTE, ROUTES, route_of
 from lorafleet._resource import AnyClient, Resource, iteration, operation, settle
 from lorafleet.types import Result
 
 ENDED = ("completed", "failed", "cancelled", "expired")
-ROUTES = ("/v1/chat/completions", "/v1/completions")
 FIRST_POLL_S = 0.05
 SLOWEST_POLL_S = 1.0
 PATIENCE_S = 600  # For a server that is away, as during a restart.
@@ -71,7 +70,7 @@ def endpoint_in(file: IO[bytes]) -> str:
                 line = json.loads(text)
                 if (route := line.get("url") or route_of(line["body"])) in ROUTES:
                     return str(route)
-        return ROUTES[0]
+        return CHAT_ROUTE
     finally:
         file.seek(0)
 

@@ -3,6 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
+CHAT_ROUTE = "/v1/chat/completions"
+ROUTE_BY_FIELD = {
+    "prompt": "/v1/completions",
+    "input": "/v1/embeddings",
+    "query": "/v1/rerank",
+    "queries": "/v1/score",
+    "text_1": "/v1/score",
+}
+ROUTES = (CHAT_ROUTE, "/classify", *ROUTE_BY_FIELD.values())
+
 
 class StackArguments(TypedDict):
     model: str
@@ -21,11 +31,13 @@ def stack(adapters: Mapping[str, float] | Iterable[str], **extra_body: Any) -> S
     return {"model": "", "extra_body": {"model": None, "adapters": items, **extra_body}}
 
 
-def line(custom_id: str | int, *, extra_body: Mapping[str, Any] | None = None, **body: Any) -> dict[str, Any]:
-    """A line of a job, from the arguments of `chat.completions.create` or `completions.create`."""
+def line(
+    custom_id: str | int, *, url: str | None = None, extra_body: Mapping[str, Any] | None = None, **body: Any
+) -> dict[str, Any]:
+    """A line of a job, from the fields of a request. They imply its `url`, unless that is /classify."""
     fields = {**body, **(extra_body or {})}
-    return {"custom_id": str(custom_id), "method": "POST", "url": route_of(fields), "body": fields}
+    return {"custom_id": str(custom_id), "method": "POST", "url": url or route_of(fields), "body": fields}
 
 
 def route_of(body: Mapping[str, Any]) -> str:
-    return "/v1/completions" if "prompt" in body else "/v1/chat/completions"
+    return next((route for field, route in ROUTE_BY_FIELD.items() if field in body), CHAT_ROUTE)

@@ -14,12 +14,17 @@ CONFIGS = ("adapter_config.json", "model_config.yaml", NEMO_EXPORT)
 # The server reads the first of these that is there.
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapters.safetensors", "model_weights.ckpt")
 BESIDE_THEM = (
+    "1_Pooling/config.json",
     "added_tokens.json",
     "additional_chat_templates/tool_use.jinja",
     "chat_template.jinja",
     "chat_template.json",
+    "config.json",
+    "config_sentence_transformers.json",
     "generation_config.json",
     "ignore_unknown_keys",
+    "modules.json",
+    "pooling_config.json",
     "qkv_layout",
     "special_tokens_map.json",
     "tokenizer.json",

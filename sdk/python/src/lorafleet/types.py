@@ -16,6 +16,8 @@ class AdapterVersion(BaseModel):
     targets: list[str]
     vocab_size: int
     own_tokenizer: bool
+    task: str = "generate"
+    """Or "classify", or "embed"."""
     runs_alone: str | None = None
     """Why it can be neither stacked nor given a strength."""
     warnings: list[str] = []
@@ -85,8 +87,8 @@ class Result(BaseModel):
 
     @property
     def text(self) -> str | None:
-        """The first choice's; None if the line failed."""
-        if self.error or not self.response:
+        """The first choice's; None if the line failed, or its route writes no text."""
+        if self.error or not self.response or "choices" not in self.response.body:
             return None
         choice = self.response.body["choices"][0]
         text: str | None = choice["message"]["content"] if "message" in choice else choice["text"]
@@ -154,3 +156,14 @@ class UsageRow(UsageCounts):
 class UsageReport(BaseModel):
     data: list[UsageRow]
     total: UsageCounts
+
+
+class Classification(BaseModel):
+    label: str
+    probs: list[float]
+
+
+class RankedDocument(BaseModel):
+    index: int
+    """Among those that were given."""
+    relevance_score: float
