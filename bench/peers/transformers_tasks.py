@@ -54,7 +54,7 @@ def tower_flops(config: Any, views: int) -> float:
 
 def image_case(repeats: int) -> dict[str, float]:
     model = AutoModelForImageTextToText.from_pretrained(SEEING_MODEL, dtype=torch.bfloat16)
-    processor = Idefics3ImageProcessorPil.from_pretrained(SEEING_MODEL)
+    processor: Any = Idefics3ImageProcessorPil.from_pretrained(SEEING_MODEL)
     file = io.BytesIO()
     Image.frombytes("RGB", (16, 12), random.randbytes(576)).resize((1024, 768)).save(file, "JPEG")
     url = "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

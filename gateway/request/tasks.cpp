@@ -49,6 +49,7 @@ std::vector<Field> texts_in(const Field& field) {
   if (!field.required().is_list()) return {field};
   if (field.size(kMaxChoices) == 0) field.expected("a string or a list of at least one");
   std::vector<Field> texts;
+  texts.reserve(field.size(kMaxChoices));
   for (size_t i = 0; i < field.size(kMaxChoices); ++i) texts.push_back(field.item(i));
   return texts;
 }
@@ -66,8 +67,8 @@ void read_pairs(const Field& body, const ServedModel& model, GenerationRequest& 
     query_field.refuse(fmt::format("must have one text, or as many as {}", document_field.name()));
   int64_t tokens = 0;
   const auto add = [&](Prompt prompt) {
-    if ((tokens += std::ssize(prompt.tokens)) > kMaxSubmittedTokens ||
-        std::ssize(request.prompts) == kMaxChoices)
+    tokens += std::ssize(prompt.tokens);
+    if (tokens > kMaxSubmittedTokens || std::ssize(request.prompts) == kMaxChoices)
       document_field.refuse(
           fmt::format("is over the limit of {} texts or {} tokens", kMaxChoices, kMaxSubmittedTokens));
     request.prompts.push_back(std::move(prompt));

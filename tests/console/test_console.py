@@ -119,7 +119,7 @@ def test_markup_stays_text_and_only_its_tenant_sees_it(visit, server, marked_up,
     expect(other.get_by_role("main")).not_to_contain_text("Loading")
     assert "bold" not in other.content()
     expect(other.get_by_role("navigation").get_by_role("link")).to_have_text(
-        ["Chat", "Adapters", "Jobs", "Training", "Usage"]
+        ["Chat", "Adapters", "Jobs", "Training", "Scores", "Usage"]
     )
 
 
@@ -160,7 +160,7 @@ def test_a_wrong_key_is_named_and_the_keyboard_reaches_the_pages_and_the_theme(v
         page.keyboard.press(key)
     expect(page.get_by_role("main")).to_contain_text("No jobs yet")
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    for key in (*6 * ["Tab"], "Enter"):
+    for key in (*5 * ["Tab"], "Enter"):
         page.keyboard.press(key)
     expect(page.locator("body")).not_to_have_css("background-color", light)
 

@@ -169,7 +169,11 @@ TEST_P(ExpertsTest, EachExpertsModulesHaveFormatsOfTheirOwn) {
                                               {{kInt4, 32}, true, 2},
                                               {{kFp8, 64}}}};
   RigOptions options = {.format_of = [&](Module module, int expert) {
-    return formats[(3 * expert + place_of(module)) % formats.size()];
+    const int first =
+        module == Module::kExpertGate || module == Module::kExpertUp || module == Module::kExpertDown
+            ? place_of(Module::kExpertGate)
+            : 0;
+    return formats[(3 * expert + place_of(module) - first) % formats.size()];
   }};
   // On a GPU, the inputs in act-order are then multiplied in several rounds.
   options.limits.max_rows = 136;

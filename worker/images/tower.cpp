@@ -236,7 +236,7 @@ void Tower::connect(int layer, int level, int first_token, const kernels::Batch&
   const size_t width = setup_.spec.ends.features;
   size_t row = 0;
   for (const kernels::Run& run : batch.runs) {
-    for (size_t token = run.position; token < static_cast<size_t>(run.position + run.rows); ++token, ++row)
+    for (size_t token = run.position; token < static_cast<size_t>(run.position) + run.rows; ++token, ++row)
       std::copy_n(&features[row * width], width,
                   inputs_[run.slot].features + (token * vision_->levels() + level) * width);
   }

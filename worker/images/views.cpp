@@ -38,6 +38,7 @@ std::vector<View> views_of(const model::VisionSpec& vision, const messages::Imag
             .rows = span.rows * vision.merge,
             .cols = span.cols * vision.merge};
   std::vector<View> views;
+  views.reserve(plan.views());
   for (int tile = 0; tile < plan.views() - 1; ++tile) {
     views.push_back({view.picture, tile % plan.tile_cols * plan.view.width,
                      tile / plan.tile_cols * plan.view.height, view.rows, view.cols});

@@ -88,7 +88,7 @@ __device__ void attend_own_columns(const AttentionBlock& block, int kv_rank,
   const AttentionCall& call = block.call;
   const int lane = threadIdx.x % kWarpSize, g = lane / 4, t = lane % 4;
   auto& ring = shared.ring[threadIdx.x / kWarpSize];
-  const KeyRange keys = keys_of_split(block);
+  const KeyRange keys = keys_of_split(block, block.position_of(kNarrowQueries - 1) + 1);
   const int first_key = keys.begin / kChunkKeys * kChunkKeys;
 #pragma unroll
   for (int stage = 0; stage < kStages - 1; ++stage)

@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 4 : 2)
   const AttentionBlock block = {call, call.units[index], static_cast<int>(blockIdx.x % call.kv.kv_heads)};
   if (index >= *call.unit_count) return;
 
-  const KeyRange keys = keys_of_split(block);
+  const KeyRange keys = keys_of_split(block, block.end_of_keys(kNarrowQueries - 1));
   Attended<Dim> attended;
   attend<T, Dim, Fp8, 1>(block, 0, keys.begin, keys.end, ring, attended);
 

@@ -12,8 +12,8 @@ struct KeyRange {
 };
 
 // Splits are equal runs of chunks. Under a short window, some are empty.
-__device__ inline KeyRange keys_of_split(const AttentionBlock& block) {
-  const int begin = block.first_key_of(block.position_of(0)), end = block.end_of_keys(kNarrowQueries - 1);
+__device__ inline KeyRange keys_of_split(const AttentionBlock& block, int end) {
+  const int begin = block.first_key_of(block.position_of(0));
   const int first_chunk = begin / kChunkKeys, chunks = (end - 1) / kChunkKeys + 1 - first_chunk;
   const auto edge = [&](int split) {
     return (first_chunk + chunks * split / block.unit.splits) * kChunkKeys;

@@ -12,7 +12,7 @@ class Scores(Resource[AnyClient]):
 
     @operation
     async def classify(
-        self, texts: str | Sequence[str], model: str | None = None, **fields: object
+        self, /, texts: str | Sequence[str], model: str | None = None, **fields: object
     ) -> list[Classification]:
         reply = await self._post("../classify", input=texts, model=model, **fields)
         return [Classification.model_validate(item) for item in reply["data"]]
@@ -20,6 +20,7 @@ class Scores(Resource[AnyClient]):
     @operation
     async def score(
         self,
+        /,
         queries: str | Sequence[str],
         documents: Sequence[str],
         model: str | None = None,
@@ -31,7 +32,7 @@ class Scores(Resource[AnyClient]):
 
     @operation
     async def rerank(
-        self, query: str, documents: Sequence[str], model: str | None = None, **fields: object
+        self, /, query: str, documents: Sequence[str], model: str | None = None, **fields: object
     ) -> list[RankedDocument]:
         """The best first."""
         reply = await self._post("rerank", query=query, documents=documents, model=model, **fields)

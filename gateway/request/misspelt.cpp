@@ -1,5 +1,5 @@
 // The fields are those that the OpenAPI document lists for the routes that generate.
-#include "gateway/routes/misspelt.h"
+#include "gateway/request/misspelt.h"
 
 #include <fmt/format.h>
 
