@@ -209,6 +209,8 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, 
     read_modules(adapter, spec, inventory, config, targeting, ties, replacements);
   });
   adapter.storage = storage;
+  if (spec.quantization.changes_inputs && config.flag("use_dora"))
+    throw InputError("DoRA is not supported on a checkpoint that may shift its layers' inputs");
 
   // PEFT applies such changes at every position, so the context would not be the base's.
   if (!adapter.task.invocation.empty() && (!adapter.modules.empty() || !adapter.norms.empty() ||

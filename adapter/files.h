@@ -20,6 +20,7 @@ inline constexpr const char* kMlxWeightsFile = "adapters.safetensors";
 inline constexpr const char* kNemoConfigFile = "model_config.yaml";
 inline constexpr const char* kNemoWeightsFile = "model_weights.ckpt";
 inline constexpr const char* kNemoExportFile = "lora_weights.json";  // Its tensors have a file each.
+inline constexpr const char* kGgufAdapterFile = "adapter.gguf";      // Whatever it was called.
 // Ours: it holds "concatenated" for a NeMo adapter that was added so. Being content, it changes the digest.
 inline constexpr const char* kQkvLayoutFile = "qkv_layout";
 inline constexpr const char* kGenerationConfigFile = "generation_config.json";
@@ -48,7 +49,7 @@ inline constexpr std::array<const char*, 7> kTokenizerFiles = {
     kToolTemplatePath,         "added_tokens.json", "chat_template.jinja",  "chat_template.json",
     "special_tokens_map.json", "tokenizer.json",    "tokenizer_config.json"};
 
-enum class AdapterFormat : uint8_t { kPeft, kPeftTorch, kMlx, kNemo, kNemoExport };
+enum class AdapterFormat : uint8_t { kPeft, kPeftTorch, kMlx, kNemo, kNemoExport, kGguf };
 
 struct FormatFiles {
   AdapterFormat format;
@@ -57,12 +58,13 @@ struct FormatFiles {
 };
 
 // If a place has the weights of several, the first wins, as safetensors does in PEFT.
-inline constexpr std::array<FormatFiles, 5> kFormats = {{
+inline constexpr std::array<FormatFiles, 6> kFormats = {{
     {AdapterFormat::kPeft, kAdapterWeightsFile, kAdapterConfigFile},
     {AdapterFormat::kPeftTorch, kTorchWeightsFile, kAdapterConfigFile},
     {AdapterFormat::kMlx, kMlxWeightsFile, kAdapterConfigFile},
     {AdapterFormat::kNemo, kNemoWeightsFile, kNemoConfigFile},
     {AdapterFormat::kNemoExport, kNemoExportFile, kNemoExportFile},
+    {AdapterFormat::kGguf, kGgufAdapterFile, kGgufAdapterFile},
 }};
 
 const FormatFiles& files_of(AdapterFormat format);

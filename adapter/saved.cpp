@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "adapter/files.h"
+#include "adapter/import/gguf.h"
 #include "adapter/import/mlx.h"
 #include "adapter/import/nemo.h"
 #include "adapter/import/tinker.h"
@@ -85,10 +86,11 @@ SavedAdapter open_saved_adapter(const ModelSpec& spec, SavedFiles files) {
   const AdapterFormat format = adapter_format(has_file).value_or(AdapterFormat::kPeft);
   const FormatFiles& names = files_of(format);
 
-  SavedAdapter saved = format == AdapterFormat::kNemo ? open_nemo(spec, files, *buffers)
-                       : format == AdapterFormat::kNemoExport
-                           ? open_nemo_export(spec, files, *buffers)
-                           : open_peft_or_mlx(spec, files, names.weights, *buffers);
+  SavedAdapter saved =
+      format == AdapterFormat::kGguf ? translate_gguf(spec, find_file(files, names.weights)->bytes, *buffers)
+      : format == AdapterFormat::kNemo       ? open_nemo(spec, files, *buffers)
+      : format == AdapterFormat::kNemoExport ? open_nemo_export(spec, files, *buffers)
+                                             : open_peft_or_mlx(spec, files, names.weights, *buffers);
   saved.ignore_unknown_keys = has_file(kUnknownKeysFile);
   translate_tinker(spec, saved);
   saved.config_file = names.config;

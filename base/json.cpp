@@ -10,7 +10,7 @@
 #include <unordered_map>
 
 #include "base/signature.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet {
 namespace {

@@ -5,7 +5,7 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <unistd.h>
 
-#include "base/printable.h"
+#include "base/strings/printable.h"
 
 namespace lorafleet {
 namespace {

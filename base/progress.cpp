@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/printable.h"
+#include "base/strings/printable.h"
 
 namespace lorafleet {
 namespace {

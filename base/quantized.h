@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 namespace lorafleet {
 
@@ -16,25 +17,84 @@ enum class Coding : uint8_t {
   kInt8,   // weight = scale × (code - zero)
   kInt4,   // The same.
   kFp4,    // weight = scale × kFp4Values[code]
+  // The rest come only in block formats.
+  kInt5,    // In groups of 32.
+  kInt6,    // In groups of 16.
+  kNf4,     // These three have tables, as kFp4 has. This is bitsandbytes' NormalFloat,
+  kBnbFp4,  // this its 4-bit float,
+  kIq4,     // and this GGUF's IQ4.
 };
 
 inline constexpr std::array<float, 16> kFp4Values = {0, 0.5F,  1,  1.5F,  2,  3,  4,  6,
                                                      0, -0.5F, -1, -1.5F, -2, -3, -4, -6};
 
-constexpr int bits_of(Coding coding) { return coding == Coding::kInt4 || coding == Coding::kFp4 ? 4 : 8; }
+constexpr int bits_of(Coding coding) {
+  if (coding == Coding::kInt5 || coding == Coding::kInt6) return coding == Coding::kInt5 ? 5 : 6;
+  return coding == Coding::kFloat || coding == Coding::kFp8 || coding == Coding::kInt8 ? 8 : 4;
+}
 
-// What --quantize-activations rounds the inputs of such weights to; kFloat if it leaves them.
-constexpr Coding input_coding_for(Coding weights) {
-  if (weights == Coding::kInt4) return Coding::kInt8;
-  return weights == Coding::kFp4 ? Coding::kFloat : weights;
+// The zero point of symmetric integers, and 0 for other codings.
+constexpr uint8_t middle_of(Coding coding) {
+  const bool is_integer = coding == Coding::kInt4 || coding == Coding::kInt5 || coding == Coding::kInt6 ||
+                          coding == Coding::kInt8;
+  return is_integer ? 1 << (bits_of(coding) - 1) : 0;
+}
+
+// A block format has codes of 4 to 6 bits in small groups, so back ends keep its scales as compact as its
+// files do. A group's size is a power of two, up to kMaxBlockInputs.
+enum class BlockScales : uint8_t {
+  kNone,  // It is no block format.
+  kFloat32,
+  kFloat16,
+  kBfloat16,
+  kSteps,  // A signed byte times a float32 unit.
+};
+inline constexpr int kMaxBlockInputs = 128;
+
+constexpr size_t size_of(BlockScales type) {
+  return type == BlockScales::kSteps ? 1 : type == BlockScales::kFloat32 ? 4 : 2;
 }
 
 struct WeightFormat {
   Coding coding = Coding::kFloat;
   int group = 0;  // So many inputs of a row share a scale; the last group may have fewer. 0 for all of them.
+  BlockScales blocks = BlockScales::kNone;
+  bool has_offsets = false;  // A block format's: each group has a number that is subtracted from its weights.
+  int unit_inputs = 0;       // With BlockScales::kSteps, so many inputs share their units. A power of two.
 
   bool quantized() const { return coding != Coding::kFloat; }
+  bool in_blocks() const { return blocks != BlockScales::kNone; }
   bool operator==(const WeightFormat&) const = default;
+};
+
+// The one zero point of a block format.
+constexpr uint8_t zero_of(const WeightFormat& format) {
+  return format.has_offsets ? 0 : middle_of(format.coding);
+}
+
+// What --quantize-activations rounds the inputs of such weights to; kFloat if it leaves them.
+inline Coding input_coding_for(const WeightFormat& weights) {
+  if (weights.in_blocks() || weights.coding == Coding::kFp4) return Coding::kFloat;
+  return weights.coding == Coding::kInt4 ? Coding::kInt8 : weights.coding;
+}
+
+// A weight but for its scale and offset.
+float value_of(Coding coding, uint8_t code, uint8_t zero);
+std::array<float, 16> nibble_values_of(const WeightFormat& format);
+// What a back end holds of one row.
+size_t row_bytes_of(const WeightFormat& format, int64_t inputs);
+
+struct BlockTerms {
+  float offset = 0;
+  float scale_unit = 0;
+  float offset_unit = 0;
+};
+
+// What a checkpoint says of a layer's input x. The codes multiply (x + shifts) × smoothing.
+struct InputTerms {
+  std::vector<float> shifts;  // Both are [in], or empty.
+  std::vector<float> smoothing;
+  float scale = 0;  // The step that --quantize-activations rounds to; 0 to fit each row.
 };
 
 // W [out, in]. Any thread may read it.
@@ -57,10 +117,37 @@ class QuantizedMatrix {
   // group.
   virtual void read(int64_t row, std::span<uint8_t> codes, std::span<float> scales,
                     std::span<uint8_t> zeros) const = 0;
+  // For each group, if the format has offsets or units.
+  virtual void read_terms(int64_t /*row*/, std::span<BlockTerms> /*terms*/) const {}
 
   const WeightFormat format;
   const int64_t out;
   const int64_t in;
+  InputTerms input;
+};
+
+// Room for all of one row.
+class QuantizedRow {
+ public:
+  explicit QuantizedRow(const QuantizedMatrix& matrix)
+      : codes(matrix.in),
+        scales(matrix.groups()),
+        zeros(matrix.groups()),
+        terms(matrix.groups()),
+        matrix_(matrix) {}
+
+  void read(int64_t row) {
+    matrix_.read(row, codes, scales, zeros);
+    matrix_.read_terms(row, terms);
+  }
+
+  std::vector<uint8_t> codes;
+  std::vector<float> scales;
+  std::vector<uint8_t> zeros;
+  std::vector<BlockTerms> terms;
+
+ private:
+  const QuantizedMatrix& matrix_;
 };
 
 inline constexpr float kLargestFp8 = 448;

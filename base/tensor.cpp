@@ -86,18 +86,15 @@ bool lies_within(Range range, int64_t size) {
 
 void read_dequantized(const TensorView& view, int64_t row, void* to, DType to_type) {
   const QuantizedMatrix& matrix = *view.quantized;
-  std::vector<uint8_t> codes(matrix.in);
-  std::vector<float> scales(matrix.groups());
-  std::vector<uint8_t> zeros(matrix.groups());
-  matrix.read(view.first_row + row, codes, scales, zeros);
+  QuantizedRow own(matrix);
+  own.read(view.first_row + row);
   std::vector<float> values(view.cols);
   for (int64_t col = 0; col < view.cols; ++col) {
-    const uint8_t code = codes[view.first_col + col];
-    const int group = matrix.group_of(view.first_col + col);
-    const Coding coding = matrix.format.coding;
-    values[col] = scales[group] * (coding == Coding::kFp8   ? fp8_value(code)
-                                   : coding == Coding::kFp4 ? kFp4Values[code]
-                                                            : static_cast<float>(code - zeros[group]));
+    const int64_t input = view.first_col + col;
+    const int group = matrix.group_of(input);
+    values[col] = own.scales[group] * value_of(matrix.format.coding, own.codes[input], own.zeros[group]) -
+                  own.terms[group].offset;
+    if (!matrix.input.smoothing.empty()) values[col] *= matrix.input.smoothing[input];
   }
   convert(values.data(), DType::kFloat32, to, to_type, values.size());
 }
@@ -145,19 +142,23 @@ TensorView TensorView::slice(Range row_range, Range col_range) const {
             .first_row = first_row + row_range.begin,
             .first_col = first_col + col_range.begin};
   }
-  const int64_t first = row_range.begin * row_stride + col_range.begin * col_stride;
-  return {data + first * size_of(dtype), dtype, row_range.size, col_range.size, row_stride, col_stride};
+  const int64_t first =
+      (row_order != nullptr ? 0 : row_range.begin * row_stride) + col_range.begin * col_stride;
+  TensorView part = {
+      data + first * size_of(dtype), dtype, row_range.size, col_range.size, row_stride, col_stride};
+  if (row_order != nullptr) part.row_order = row_order + row_range.begin;
+  return part;
 }
 
 TensorView TensorView::transposed() const {
-  invariant(quantized == nullptr, "a quantized matrix is not transposed");
+  invariant(quantized == nullptr && row_order == nullptr, "only a plain matrix is transposed");
   return {data, dtype, cols, rows, col_stride, row_stride};
 }
 
 void TensorView::read_row(int64_t row, void* to, DType to_type) const {
   invariant(row >= 0 && row < rows, "a row lies within its tensor");
   if (quantized != nullptr) return read_dequantized(*this, row, to, to_type);
-  const std::byte* from = data + row * row_stride * size_of(dtype);
+  const std::byte* from = data + (row_order != nullptr ? row_order[row] : row) * row_stride * size_of(dtype);
   if (col_stride == 1) return convert(from, dtype, to, to_type, cols);
 
   constexpr int64_t kChunk = 512;

@@ -12,6 +12,12 @@ namespace lorafleet {
 enum class DType : uint8_t { kFloat32, kBfloat16, kFloat16 };
 
 constexpr size_t size_of(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; }
+// Of any but BlockScales::kSteps.
+constexpr DType float_type_of(BlockScales type) {
+  return type == BlockScales::kFloat16    ? DType::kFloat16
+         : type == BlockScales::kBfloat16 ? DType::kBfloat16
+                                          : DType::kFloat32;
+}
 std::string_view name_of(DType dtype);  // "float32", "bfloat16", "float16"
 
 // Converts `count` elements, rounding to nearest even. Neither side need be aligned.
@@ -32,10 +38,12 @@ struct TensorView {
   int64_t row_stride = 0;
   int64_t col_stride = 1;
   // If set, the view shows this matrix from `first_row` and `first_col` on. It has no `data` and no
-  // transpose, and its rows read as the dequantized weights.
+  // transpose, and its rows read as the dequantized weights, smoothing included.
   const QuantizedMatrix* quantized = nullptr;
   int64_t first_row = 0;
   int64_t first_col = 0;
+  const int32_t* row_order =
+      nullptr;  // If set, row i of `data` is its row_order[i]. There is no transpose then.
 
   TensorView slice(Range row_range, Range col_range) const;
   TensorView transposed() const;

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/logging.h"
-#include "base/suggest.h"
+#include "base/strings/suggest.h"
 #include "cli/bench/command.h"
 #include "cli/client/command.h"
 #include "cli/keys.h"
@@ -79,17 +79,6 @@ std::string describe(Command command) {
   return command == Command::kBench ? bench::help_text() : config::help_text(command);
 }
 
-config::Environment current_environment() {
-  config::Environment environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (const size_t equals = text.find('='); equals != std::string_view::npos) {
-      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
-    }
-  }
-  return environment;
-}
-
 // Every stream is a socket, and the usual soft limit is 1,024.
 void raise_open_files_limit() {
   rlimit limit{};
@@ -148,7 +137,7 @@ int dispatch(std::vector<std::string> arguments) {
   }
   if (client::is_command(arguments.front())) {
     raise_open_files_limit();
-    return client::run(arguments, current_environment());
+    return client::run(arguments, config::current_environment());
   }
   const std::string first = arguments.front();
   arguments.erase(arguments.begin());
@@ -166,7 +155,7 @@ int dispatch(std::vector<std::string> arguments) {
     fmt::print("{}", describe(command));
     return 0;
   }
-  const config::Environment environment = current_environment();
+  const config::Environment environment = config::current_environment();
   if (command == Command::kBench) {
     raise_open_files_limit();
     return bench::run(bench::read_options(arguments, environment)) ? 0 : kFailed;

@@ -11,7 +11,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "config/text_file.h"
 #include "config/values.h"
 

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "base/suggest.h"
+#include "base/strings/suggest.h"
 #include "config/sources.h"
 #include "config/text_file.h"
 #include "config/values.h"

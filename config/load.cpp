@@ -2,6 +2,7 @@
 #include "config/load.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cctype>
@@ -127,14 +128,6 @@ fs::path default_data_dir(const std::string& model, const Environment& environme
   return data_home / "lorafleet" / data_folder_name(model);
 }
 
-// Empty without a home.
-fs::path cache_folder(const Environment& environment, const char* name) {
-  const fs::path cache_home = variable(environment, "XDG_CACHE_HOME");
-  if (cache_home.is_absolute()) return cache_home / "lorafleet" / name;
-  const fs::path home = variable(environment, "HOME");
-  return home.empty() ? home : home / ".cache/lorafleet" / name;
-}
-
 void complete(Settings& settings, Command command, const Environment& environment) {
   const auto require = [&](const std::string& value, std::string_view what) {
     if (value.empty()) throw InputError(fmt::format("`lorafleet {}` needs {}", command_name(command), what));
@@ -162,6 +155,24 @@ void complete(Settings& settings, Command command, const Environment& environmen
 }
 
 }  // namespace
+
+Environment current_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const size_t equals = text.find('='); equals != std::string_view::npos) {
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+fs::path cache_folder(const Environment& environment, const char* name) {
+  const fs::path cache_home = variable(environment, "XDG_CACHE_HOME");
+  if (cache_home.is_absolute()) return cache_home / "lorafleet" / name;
+  const fs::path home = variable(environment, "HOME");
+  return home.empty() ? home : home / ".cache/lorafleet" / name;
+}
 
 Settings load_settings(Command command, const std::vector<std::string>& arguments,
                        const Environment& environment) {

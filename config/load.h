@@ -1,6 +1,7 @@
 // Gathers a command's settings: a flag wins over a variable, and a variable over the file.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,10 @@
 #include "config/sources.h"
 
 namespace lorafleet::config {
+
+Environment current_environment();
+// One of lorafleet's own caches. Empty without a home.
+std::filesystem::path cache_folder(const Environment& environment, const char* name);
 
 // `arguments` are those after the command. Throws InputError, naming the setting and where it was given.
 Settings load_settings(Command command, const std::vector<std::string>& arguments,

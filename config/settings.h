@@ -132,6 +132,8 @@ struct WorkerSettings {
   int max_running_requests = 256;
   int tp = 1;  // The ranks of the whole replica.
   bool fully_sharded = false;
+  bool expert_parallel = false;
+  uint64_t offload_bytes = 0;
   std::string group;  // Nodes with the same one form a replica.
   int nodes = 1;
   int node_rank = 0;

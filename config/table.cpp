@@ -47,6 +47,11 @@ Binding fraction(double& field) {
           [&field](const std::string& value) { field = parse_fraction(value); }};
 }
 
+Binding gibibytes(uint64_t& field) {
+  return {ValueKind::kNumber, "GIB", "0",
+          [&field](const std::string& value) { field = parse_size(value + "GiB", 0); }};
+}
+
 Binding toggle(bool& field) {
   return {ValueKind::kSwitch, "", "", [&field](const std::string& value) { field = parse_switch(value); }};
 }
@@ -350,11 +355,13 @@ Table worker_settings(WorkerSettings& worker) {
        "tensor-parallel-size"},
       {"fully-sharded", toggle(worker.fully_sharded), "Split both matrices of a LoRA over the ranks",
        "fully-sharded-loras"},
+      {"enable-expert-parallel", toggle(worker.expert_parallel), "Give each rank whole experts"},
       {"step-timeout-ms", integer(worker.step_timeout_ms, 50, kDayMs),
        "A step that makes no progress this long ends the worker"},
       {"pool-memory", size(worker.pool_bytes, 1024), "The pool of pages for KV and adapters"},
       {"gpu-memory-utilization", fraction(worker.gpu_memory_utilization),
        "This worker's share of the GPU, without --pool-memory"},
+      {"cpu-offload-gb", gibibytes(worker.offload_bytes), "Weights that each GPU keeps in host memory"},
       {"host-cache", size(worker.host_cache_bytes, 0), "Host memory for packed adapters"},
       {"disk-cache", size(worker.disk_cache_bytes, 0), "Disk space for adapters' files; 0 for none"},
       {"disk-cache-dir", text(worker.disk_cache_dir, "DIR"),

@@ -116,7 +116,8 @@ TensorView StoredTensor::view(const Shape& expected) const {
   }
   int64_t rows = 1;
   for (size_t i = 0; i + 1 < shape.size(); ++i) rows *= shape[i];
-  return {bytes.data(), *type, rows, shape.back(), shape.back()};
+  const int64_t cols = shape.empty() ? 1 : shape.back();
+  return {bytes.data(), *type, rows, cols, cols};
 }
 
 std::vector<StoredTensor> read_safetensors(std::span<const std::byte> file) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "formats/gguf/file.h"
 
 namespace lorafleet::model {
 namespace {
@@ -45,7 +46,7 @@ WeightFiles map_shards(const fs::path& index_path, WeightPart part) {
         "PyTorch's .bin and .pt weights are not supported; load them with transformers and call "
         "save_pretrained";
   } else if (extensions.contains(".gguf")) {
-    found = "GGUF weights are not supported";
+    found = "for GGUF, give the .gguf file itself";
   }
   throw InputError(
       fmt::format("{} has neither {} nor {}: {}", folder.string(), kWeightsFile, kWeightsIndexFile, found));
@@ -53,9 +54,18 @@ WeightFiles map_shards(const fs::path& index_path, WeightPart part) {
 
 }  // namespace
 
+std::string gguf_link_name(size_t index) { return fmt::format("linked-{}.gguf", index + 1); }
+
 WeightFiles map_weight_files(const fs::path& folder, WeightPart part) {
   std::error_code ignored;
   WeightFiles weights;
+  for (fs::path link; is_symlink(link = folder / gguf_link_name(weights.files.size()), ignored);) {
+    const MappedFile& file = weights.files.emplace_back(read_symlink(link));
+    std::ranges::move(within(link.string(), [&] { return read_gguf(file.bytes()); }).tensors,
+                      std::back_inserter(weights.tensors));
+    weights.are_gguf = true;
+  }
+  if (weights.are_gguf) return weights;
   if (exists(folder / kWeightsFile, ignored)) {
     weights.tensors = map_file(folder / kWeightsFile, weights.files);
   } else {

@@ -10,7 +10,8 @@
 #include "base/json.h"
 #include "base/mapped_file.h"
 #include "base/signature.h"
-#include "formats/safetensors.h"
+#include "formats/gguf/file.h"
+#include "hub/gguf_folder.h"
 #include "hub/repository.h"
 #include "model/config/tasks.h"
 #include "model/quantization/scheme.h"
@@ -31,7 +32,7 @@ fs::path locate(const std::string& name, bool is_id, const Download& download) {
   if (error == std::errc::permission_denied)
     throw InputError(fmt::format("cannot read {}: {}", name, error.message()));
   if (!is_id) {
-    throw NotFoundError(fmt::format("{} is neither a folder that exists nor a Hugging Face id",
+    throw NotFoundError(fmt::format("{} is neither a path that exists nor a Hugging Face id",
                                     name.size() > 4096 ? in_quotes(name) : name));
   }
   try {
@@ -119,9 +120,28 @@ std::vector<std::string> adapter_files_in(Repository& repository, const std::str
   return files;
 }
 
+// A file, or ID:FILE on the hub.
+fs::path locate_gguf(const std::string& name, const std::string& revision, uint64_t max_bytes = UINT64_MAX) {
+  const std::string id = name.substr(0, name.find(':'));
+  const std::string file = name.substr(std::min(id.size() + 1, name.size()));
+  // A revision's rules also keep a file inside the snapshot.
+  return locate(name, is_repository_id(id) && is_revision(file), [&](HubSettings settings) {
+    Repository repository(std::move(settings), id, revision, file, max_bytes);
+    for (const std::string& shard : gguf_shard_names(file)) repository.require(shard);
+    return repository.folder() / file;
+  });
+}
+
+bool names_gguf(const std::string& name) {
+  std::error_code ignored;
+  return (name.ends_with(".gguf") && !fs::is_directory(name, ignored)) ||
+         (fs::is_regular_file(name, ignored) && is_gguf(MappedFile(name).bytes()));
+}
+
 }  // namespace
 
 fs::path locate_model(const std::string& name, const std::string& revision, ModelFiles files) {
+  if (names_gguf(name)) return folder_for_gguf(locate_gguf(name, revision));
   fs::path folder = locate(name, is_repository_id(name), [&](HubSettings settings) {
     Repository repository(std::move(settings), name, revision, kConfigFile);
     if (!repository.has(kConfigFile) && repository.has(kAdapterConfigFile)) {
@@ -152,6 +172,7 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
 }
 
 fs::path locate_adapter(const std::string& name, uint64_t max_bytes) {
+  if (name.ends_with(".gguf")) return locate_gguf(name, "main", max_bytes);
   const std::optional<AdapterId> id = parse_adapter_id(name);
   return locate(name, id.has_value(), [&](HubSettings settings) {
     const auto& [repository_id, revision, subfolder] = *id;

@@ -45,6 +45,7 @@ struct BackendSetup {
   // In bfloat16 a CPU may round the factors of its products to that type too, where that is faster.
   bool may_narrow_inputs = true;
   bool quantize_activations = false;
+  std::vector<int> offloaded_layers;  // Those whose matrices a GPU keeps in host memory.
 
   // The columns of the logits.
   int max_vocab() const { return spec.vocab + max_extra_vocab; }
@@ -87,11 +88,13 @@ class Backend : public Operations {
   virtual int max_vocab() const = 0;  // The setup's.
 
   // ---- Loading. `parts` are as model::rank_parts_of lists them, each [out, in]. Quantized ones stay packed,
-  // and each part may have a format and an act-order of its own. An embedding is never quantized.
+  // and each part may have a format and an act-order of its own.
   virtual std::unique_ptr<Matrix> make_matrix(model::Linear linear, std::span<const TensorView> parts) = 0;
   // Uniform in ±amplitude, in the shape that the spec gives `linear`.
   virtual std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude,
                                                      uint64_t seed) = 0;
+  // Moves the matrices of offloaded_layers[place] to host memory. They work as before.
+  virtual void offload(int /*place*/, std::span<Matrix* const> /*matrices*/) {}
   virtual std::unique_ptr<Vector> make_vector(std::span<const float> values) = 0;
   virtual std::unique_ptr<Rows> make_rows(RowsKind kind, int cols) = 0;
   // Before any step. It replaces an earlier pool, in which no adapter may lie and no step may run. Pages may

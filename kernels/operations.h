@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <variant>
 
@@ -23,15 +24,22 @@ class Handle {
   virtual ~Handle() = default;
 };
 
+class Vector : public Handle {};  // A bias or a norm's weights.
+
 // Base weights [out, in], in the model's type or quantized.
 class Matrix : public Handle {
  public:
   // Unless it is kFloat, each row of the input is scaled to span this coding's numbers, and rounded to them,
   // before it meets these weights. Adapters get the input as it was.
   Coding input_coding = Coding::kFloat;
+  float input_scale = 0;  // If set, it is every row's scale, and what it cannot span is clamped.
+  // Null, or [2, in]: shifts that are first added to the input, and smoothing that then multiplies it.
+  std::unique_ptr<Vector> input_change;
+  int offloaded_place = -1;  // Its layer's, after Backend::offload.
+
+  bool changes_input() const { return input_coding != Coding::kFloat || input_change != nullptr; }
 };
 
-class Vector : public Handle {};         // A bias or a norm's weights.
 class Rows : public Handle {};           // Activations [rows, cols].
 class PackedAdapter : public Handle {};  // An adapter's tiles in host memory.
 
@@ -180,8 +188,9 @@ struct LatentAttentionArgs {
 struct ExpertMatrix {
   model::Linear linear = {};
   const Matrix* weight = nullptr;
-  const Vector* bias = nullptr;  // [experts, modules, out], or null. Only one rank has down's.
-  Table kept;  // If set, it gets the outputs, with their bias: row by row, and choice by choice.
+  const Vector* bias =
+      nullptr;  // [experts, modules, out], or null. Of ranks that share an expert, only one has down's.
+  Table kept;   // If set, it gets the outputs, with their bias: row by row, and choice by choice.
 };
 
 // y = shared + the sum, over the experts that Route chose for the row, of weight × down(activation(gate(in))

@@ -37,6 +37,7 @@ struct Register {
   trainingRows @16 :Int32;           # Of a training step; 0 if it cannot train.
   workspacePages @17 :List(Int32);  # Entry i serves sequences of up to trainingRows × 2^i positions.
   twoWayImages @18 :Bool;           # An image's tokens see each other, so no run may end among them.
+  wholeExperts @19 :Bool;           # --enable-expert-parallel
 }
 
 struct SlotOpening {

@@ -11,7 +11,9 @@
 #include "base/json.h"
 #include "formats/weight_files.h"
 #include "model/family.h"
-#include "model/fused_experts.h"
+#include "model/gguf/weights.h"
+#include "model/layouts/fused_experts.h"
+#include "model/layouts/paddle.h"
 #include "model/quantization/claim.h"
 #include "model/quantization/rounding.h"
 #include "model/quantization/scheme.h"
@@ -30,7 +32,8 @@ bool is_leftover_buffer(std::string_view name) {
 // A model saved without its head has no body prefix, as GPT-2's own files show.
 std::string full_name(const WeightNames& names, const std::string& stored) {
   const std::string body = body_path(names, "");
-  const std::string name = unwrapped_path(stored);
+  const std::string name =
+      stored.starts_with(kPaddleBody) ? stored.substr(kPaddleBody.size()) : unwrapped_path(stored);
   return known_path(
       names, stored_path(names, name.starts_with(body) || name.starts_with(kHeadName) ? name : body + name));
 }
@@ -63,17 +66,11 @@ Unclaimed by_stored_name(const std::vector<StoredTensor>& stored, const ModelSpe
   for (const StoredTensor& tensor : stored) {
     if (spec.multimodal && is_in_tower(tensor.name)) continue;
     const std::string name = full_name(names, tensor.name);
-    const bool unused = (spec.quantization.scheme && quantizes_activations(name)) || is_unused_kv(spec, name);
-    if (!is_leftover_buffer(name) && !guesses_tokens(spec, name) && !unused) tensors.add(name, tensor);
+    if (!is_leftover_buffer(name) && !guesses_tokens(spec, name) && !is_unused_kv(spec, name))
+      tensors.add(name, tensor);
   }
   return tensors;
 }
-
-struct Parameters {
-  TensorView weight;
-  TensorView bias;
-  std::shared_ptr<const CheckedMatrix> quantized;  // What `weight` shows a part of, unless it is float.
-};
 
 // Null if the layer is stored as floats, whatever the config says of it.
 std::unique_ptr<CheckedMatrix> take_quantized(Unclaimed& tensors, const ModelSpec& spec,
@@ -81,7 +78,8 @@ std::unique_ptr<CheckedMatrix> take_quantized(Unclaimed& tensors, const ModelSpe
   if (!is_stored_quantized(tensors, linear.path)) return nullptr;
   const Storage storage =
       spec.quantization.scheme ? spec.quantization.scheme->stored(linear.path) : Storage{};
-  if (storage.packing == Packing::kNone || storage.packing == Packing::kMxBlocks) {
+  if (storage.packing == Packing::kNone || storage.packing == Packing::kGguf ||
+      storage.packing == Packing::kMxBlocks) {
     throw InputError(
         fmt::format("{} is stored quantized, and config.json has no quantization_config that says how",
                     in_quotes(linear.path)));
@@ -94,43 +92,43 @@ std::unique_ptr<CheckedMatrix> take_quantized(Unclaimed& tensors, const ModelSpe
 }
 
 TensorView present(const TensorView& view) {
-  invariant(view.data != nullptr, "the spec has the tensor that is asked for");
+  invariant(view.data != nullptr || view.quantized != nullptr, "the spec has the tensor that is asked for");
   return view;
+}
+
+TensorView checked_weight(const Parameters& parameters) {
+  if (parameters.quantized) parameters.quantized->check();
+  return present(parameters.weight);
 }
 
 }  // namespace
 
-struct Checkpoint::State {
+struct Checkpoint::State : CheckpointTensors {
   WeightFiles weights;
-  std::vector<std::vector<std::span<const std::byte>>> layer_bytes;
-  std::map<std::tuple<int, Module, int>, Parameters> linears;  // By layer, module and expert.
-  std::map<std::pair<int, LayerTensor>, TensorView> layer_tensors;
-  std::map<std::pair<int, NormSite>, Parameters> norms;
-  TensorView token_embedding;
-  TensorView position_embedding;
-  TensorView layer_input_table;
   TensorView classifier;
   std::vector<StoredTensor> towers;
   std::map<std::string, std::string>
       other_names;  // By the known ones, where a wrapper or an alias may make them differ.
-  bool tied_head = false;
+  bool is_paddle = false;
 
   void take_ends(Unclaimed& tensors, const ModelSpec& spec, const WeightNames& names) {
     const std::string embedding_name = body_path(names, names.token_embedding) + ".weight";
     const std::string head_name = std::string(kHeadName) + ".weight";
     const Shape shape = {spec.vocab, spec.hidden};
+    TensorView& embedding = token_embedding.weight;
     TensorView head;
     if (is_stored_quantized(tensors, std::string(kHeadName))) {
-      token_embedding = tensors.take(embedding_name, shape);  // take_linear takes such a head.
+      embedding = tensors.take(embedding_name, shape);  // take_linear takes such a head.
     } else if (!spec.tied_head || (tensors.has(embedding_name) && tensors.has(head_name))) {
-      token_embedding = tensors.take(embedding_name, shape);
-      head = tensors.take(head_name, shape);
-      tied_head = spec.tied_head && same_values(head, token_embedding);
+      embedding = tensors.take(embedding_name, shape);
+      head = is_paddle ? tensors.take(head_name, {spec.hidden, spec.vocab}).transposed()
+                       : tensors.take(head_name, shape);
+      tied_head = spec.tied_head && same_values(head, embedding);
     } else {
-      token_embedding = tensors.take(tensors.has(head_name) ? head_name : embedding_name, shape);
+      embedding = tensors.take(tensors.has(head_name) ? head_name : embedding_name, shape);
       tied_head = true;
     }
-    if (tied_head) head = token_embedding;
+    if (tied_head) head = embedding;
     if (head.data != nullptr) linears[{0, Module::kHead, 0}].weight = head;
     if (spec.rope.rotary_dim == 0) {
       position_embedding = tensors.take(body_path(names, names.position_embedding) + ".weight",
@@ -142,9 +140,10 @@ struct Checkpoint::State {
                    const StoredLinear& linear) {
     const std::string name = linear.path + ".weight";
     const std::shared_ptr<const CheckedMatrix> quantized = take_quantized(tensors, spec, names, linear);
-    const TensorView weight = quantized          ? view_of(*quantized)
-                              : names.transposed ? tensors.take(name, {linear.in, linear.out}).transposed()
-                                                 : tensors.take(name, {linear.out, linear.in});
+    const TensorView weight = quantized ? view_of(*quantized)
+                              : names.transposed || is_paddle
+                                  ? tensors.take(name, {linear.in, linear.out}).transposed()
+                                  : tensors.take(name, {linear.out, linear.in});
     const bool has_bias = spec.has_bias[static_cast<size_t>(linear.parts.front().module)];
     const TensorView bias = has_bias ? tensors.take(linear.path + ".bias", {linear.out}) : TensorView{};
     if (quantized && !has_bias) drop_zero_bias(tensors, linear);
@@ -182,39 +181,54 @@ struct Checkpoint::State {
       if (spec.norm == NormKind::kLayer) norm.bias = tensors.take(path + ".bias", {size});
     }
   }
+
+  void take_safetensors(const ModelSpec& spec, WeightPart part) {
+    const WeightNames& names = family_named(spec.family).names;
+    is_paddle =
+        spec.family == "ernie4_5" && std::ranges::any_of(weights.tensors, [](const StoredTensor& tensor) {
+          return tensor.name.starts_with(kPaddleBody);
+        });
+    Unclaimed tensors = by_stored_name(weights.tensors, spec);
+    take_ends(tensors, spec, names);
+    if (spec.layer_input > 0) {
+      layer_input_table.weight = tensors.take(body_path(names, kLayerInputTableName) + ".weight",
+                                              {spec.vocab, shape_of(spec, Module::kLayerInputs).out});
+    }
+    for (int layer = 0; layer < spec.layer_count() && part == WeightPart::kAll; ++layer)
+      take_layer(tensors, spec, layer);
+    for (const StoredLinear& linear :
+         is_paddle ? fused_as_in_paddle(stored_linears(spec)) : stored_linears(spec)) {
+      if (is_in(part, linear.path) &&
+          !linears.contains({linear.layer, linear.parts.front().module, linear.expert}))
+        take_linear(tensors, spec, names, linear);
+    }
+    take_norms(tensors, spec, part);
+    if (const std::string head = body_path(names, "score.weight");
+        spec.task.kind == TaskKind::kClassify && (part == WeightPart::kAll || tensors.has(head)))
+      classifier = tensors.take(head, {std::ssize(spec.task.labels), spec.hidden});
+    if (spec.quantization.scheme) tensors.drop_if(quantizes_activations);
+    tensors.refuse_the_rest();
+    std::ranges::copy_if(weights.tensors, std::back_inserter(towers), is_in_tower, &StoredTensor::name);
+    for (const StoredTensor& tensor : weights.tensors) {
+      if (spec.multimodal || !names.aliases.empty()) other_names[full_name(names, tensor.name)] = tensor.name;
+    }
+    layer_bytes = bytes_by_layer(weights.tensors, spec);
+  }
 };
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spec, WeightPart part)
     : state_(std::make_unique<State>()) {
   state_->weights = map_weight_files(folder, part);
   within(folder.string(), [&] {
-    const WeightNames& names = family_named(spec.family).names;
-    Unclaimed tensors = by_stored_name(state_->weights.tensors, spec);
-    state_->take_ends(tensors, spec, names);
-    if (spec.layer_input > 0) {
-      state_->layer_input_table = tensors.take(body_path(names, kLayerInputTableName) + ".weight",
-                                               {spec.vocab, shape_of(spec, Module::kLayerInputs).out});
+    if (state_->weights.are_gguf) {
+      static_cast<CheckpointTensors&>(*state_) = take_gguf_weights(state_->weights.tensors, spec, part);
+    } else {
+      state_->take_safetensors(spec, part);
     }
-    for (int layer = 0; layer < spec.layer_count() && part == WeightPart::kAll; ++layer)
-      state_->take_layer(tensors, spec, layer);
-    for (const StoredLinear& linear : stored_linears(spec)) {
-      if (!is_in(part, linear.path)) continue;
-      if (!state_->linears.contains({linear.layer, linear.parts.front().module, linear.expert}))
-        state_->take_linear(tensors, spec, names, linear);
-      if (spec.quantization.at_load) state_->round(spec, linear);
+    for (const StoredLinear& linear :
+         spec.quantization.at_load ? stored_linears(spec) : std::vector<StoredLinear>()) {
+      if (is_in(part, linear.path)) state_->round(spec, linear);
     }
-    state_->take_norms(tensors, spec, part);
-    if (const std::string head = body_path(names, "score.weight");
-        spec.task.kind == TaskKind::kClassify && (part == WeightPart::kAll || tensors.has(head)))
-      state_->classifier = tensors.take(head, {std::ssize(spec.task.labels), spec.hidden});
-    tensors.refuse_the_rest();
-    std::ranges::copy_if(state_->weights.tensors, std::back_inserter(state_->towers), is_in_tower,
-                         &StoredTensor::name);
-    for (const StoredTensor& tensor : state_->weights.tensors) {
-      if (spec.multimodal || !names.aliases.empty())
-        state_->other_names[full_name(names, tensor.name)] = tensor.name;
-    }
-    state_->layer_bytes = bytes_by_layer(state_->weights.tensors, spec);
   });
   release_pages();
 }
@@ -222,9 +236,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, const ModelSpec& spe
 Checkpoint::~Checkpoint() = default;
 
 TensorView Checkpoint::weight(int layer, Module module, int expert) const {
-  const Parameters& linear = state_->linears.at({layer, module, expert});
-  if (linear.quantized) linear.quantized->check();
-  return linear.weight;
+  return checked_weight(state_->linears.at({layer, module, expert}));
 }
 
 TensorView Checkpoint::tensor(int layer, LayerTensor tensor) const {
@@ -243,11 +255,11 @@ TensorView Checkpoint::norm_bias(int layer, NormSite site) const {
   return present(state_->norms.at({layer, site}).bias);
 }
 
-TensorView Checkpoint::token_embedding() const { return state_->token_embedding; }
+TensorView Checkpoint::token_embedding() const { return checked_weight(state_->token_embedding); }
 
 TensorView Checkpoint::position_embedding() const { return present(state_->position_embedding); }
 
-TensorView Checkpoint::layer_input_table() const { return present(state_->layer_input_table); }
+TensorView Checkpoint::layer_input_table() const { return checked_weight(state_->layer_input_table); }
 
 std::string Checkpoint::stored_name(const std::string& name) const {
   const auto found = state_->other_names.find(name);

@@ -1,4 +1,4 @@
-// A base model's safetensors files, checked against its spec and addressed by role instead of by name.
+// A base model's weight files, checked against its spec and addressed by role instead of by name.
 #pragma once
 
 #include <filesystem>

@@ -64,7 +64,7 @@ AdapterLayout adapter_layout(const ModelSpec& spec, std::span<const LoraTarget> 
   AdapterLayout layout;
   layout.targets.reserve(targets.size());
   for (const LoraTarget& target : targets) {
-    const Slice slice = lora_slice_of(spec, target.module, tp_rank);
+    const Slice slice = lora_slice_of(spec, target.module, tp_rank, target.expert);
     const TargetTiles tiles{target, groups_of(target.lora_rank), strips_of(slice.in.size),
                             strips_of(slice.out.size), layout.tiles};
     const int64_t end = tiles.first + int64_t{tiles.groups} * (tiles.a_strips + tiles.b_strips);

@@ -54,6 +54,10 @@ Range kv_part_of(int64_t width, int kv_heads, TpRank tp_rank) {
 
 }  // namespace
 
+Range experts_of(const ModelSpec& spec, TpRank tp_rank) {
+  return part_of(spec.experts.count, tp_rank.whole_experts ? tp_rank : TpRank{});
+}
+
 bool divides(const ModelSpec& spec, int tp_ranks) { return !find_indivisible(spec, tp_ranks); }
 
 void check_divides(const ModelSpec& spec, int tp_ranks) {
@@ -71,6 +75,7 @@ Slice slice_of(const ModelSpec& spec, Module module, TpRank tp_rank) {
   invariant(tp_rank.index >= 0 && tp_rank.index < tp_rank.count, "a rank lies within its group");
   check_divides(spec, tp_rank.count);
   const auto [in, out] = shape_of(spec, module);
+  if (is_expert(module) && tp_rank.whole_experts) return {{0, out}, {0, in}};
   switch (projection_of(module).sharding) {
     case Sharding::kInputs:
       return {{0, out}, part_of(in, tp_rank)};
@@ -102,7 +107,10 @@ TpRank lora_sharding(const ModelSpec& spec, Module module, TpRank tp_rank) {
   return tp_rank;
 }
 
-Slice lora_slice_of(const ModelSpec& spec, Module module, TpRank tp_rank) {
+Slice lora_slice_of(const ModelSpec& spec, Module module, TpRank tp_rank, int expert) {
+  if (const Range held = experts_of(spec, tp_rank);
+      is_expert(module) && (expert < held.begin || expert >= held.begin + held.size))
+    return {};
   Slice slice = slice_of(spec, module, tp_rank);
   if (lora_sharding(spec, module, tp_rank).fully_sharded)
     (is_row_parallel(module) ? slice.out : slice.in) = lora_window(spec.hidden, tp_rank);
@@ -129,7 +137,11 @@ ModelSpec rank_spec(const ModelSpec& spec, TpRank tp_rank) {
   own.delta.key_heads /= tp_rank.count;
   own.delta.value_heads /= tp_rank.count;
   own.intermediate = static_cast<int>(slice_of(spec, Module::kUp, tp_rank).out.size);
-  own.experts.intermediate /= tp_rank.count;
+  if (tp_rank.whole_experts) {
+    own.experts.own = experts_of(spec, tp_rank);
+  } else {
+    own.experts.intermediate /= tp_rank.count;
+  }
   own.experts.shared_intermediate /= tp_rank.count;
   return own;
 }

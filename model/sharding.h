@@ -11,6 +11,7 @@ struct TpRank {
   int index = 0;
   int count = 1;
   bool fully_sharded = false;  // Both matrices of a LoRA are split.
+  bool whole_experts = false;  // A rank holds some experts whole, and not a slice of each.
 
   bool leads() const { return index == 0; }
   bool is_last() const { return index == count - 1; }
@@ -22,10 +23,15 @@ struct TpRank {
 struct Split {
   int ranks = 1;
   bool fully_sharded = false;
+  bool whole_experts = false;
 
-  TpRank rank(int index) const { return {index, ranks, fully_sharded}; }
+  TpRank rank(int index) const { return {index, ranks, fully_sharded, whole_experts}; }
   auto operator<=>(const Split&) const = default;
 };
+
+constexpr Split split_of(TpRank tp_rank) {
+  return {tp_rank.count, tp_rank.fully_sharded, tp_rank.whole_experts};
+}
 
 inline constexpr int kMaxTpRanks = 256;
 
@@ -39,6 +45,8 @@ struct Slice {
 // latent are never fully sharded.
 TpRank lora_sharding(const ModelSpec& spec, Module module, TpRank tp_rank);
 
+Range experts_of(const ModelSpec& spec, TpRank tp_rank);  // Those of which it holds anything.
+
 bool divides(const ModelSpec& spec, int tp_ranks);
 // Throws InputError, naming what does not divide and the numbers of ranks that would do.
 void check_divides(const ModelSpec& spec, int tp_ranks);
@@ -50,7 +58,8 @@ Range slice_of(const ModelSpec& spec, NormSite site, TpRank tp_rank);
 
 // A LoRA's A takes `in`, and its B `out`. That is W's slice, unless the LoRA is fully sharded: then the side
 // on which W is whole, which always has ModelSpec::hidden columns, is cut down to the rank's lora_window.
-Slice lora_slice_of(const ModelSpec& spec, Module module, TpRank tp_rank);
+// It is empty for an expert that the rank does not hold.
+Slice lora_slice_of(const ModelSpec& spec, Module module, TpRank tp_rank, int expert = 0);
 
 // It starts at a multiple of 32 columns, so it may be empty in a tiny model. Whole unless fully sharded.
 Range lora_window(int hidden, TpRank tp_rank);

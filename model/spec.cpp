@@ -240,7 +240,9 @@ std::vector<Module> modules_in(const ModelSpec& spec, Product product) {
   return modules;
 }
 
-int copies_of(const ModelSpec& spec, Module module) { return is_expert(module) ? spec.experts.count : 1; }
+int copies_of(const ModelSpec& spec, Module module) {
+  return is_expert(module) ? static_cast<int>(spec.experts.held().size) : 1;
+}
 
 uint64_t parameter_count(const ModelSpec& spec) {
   const uint64_t hidden = spec.hidden;

@@ -142,6 +142,9 @@ struct Experts {
   float scale = 1;               // and then multiplied by this.
   bool weighted_shared = false;  // There is a Module::kSharedWeight.
   bool biased = false;           // There are LayerTensor::kGateUpBiases and kDownBiases.
+  Range own;                     // In a rank's spec under expert parallelism, the ones that it holds.
+
+  Range held() const { return own.size > 0 ? own : Range{0, count}; }
 };
 
 class QuantizationScheme;
@@ -151,6 +154,8 @@ struct Quantization {
   bool at_load = false;     // The checkpoint's are floats, and --quantization rounds them.
   // [layers], or empty. The config's word on each module; for experts, on the first.
   std::vector<std::array<WeightFormat, kModuleCount>> formats;
+  WeightFormat embedding;                            // Only GGUF quantizes it.
+  bool changes_inputs = false;                       // Layers may have InputTerms::shifts and smoothing.
   std::shared_ptr<const QuantizationScheme> scheme;  // What a Checkpoint needs to read the tensors.
 
   WeightFormat format_of(int layer, Module module) const {
@@ -296,7 +301,7 @@ std::vector<Linear> linears_of(const ModelSpec& spec, int layer);          // Wi
 std::vector<Linear> linears_of(const ModelSpec& spec);  // Those of any layer, and the head last.
 std::vector<Module> modules_in(const ModelSpec& spec,
                                Product product);      // Of all the linear layers that it runs.
-int copies_of(const ModelSpec& spec, Module module);  // In a layer that has it: 1, or the experts.
+int copies_of(const ModelSpec& spec, Module module);  // In a layer that has it: 1, or the experts held.
 uint64_t parameter_count(const ModelSpec& spec);      // A tied head counts once.
 
 // Reads config.json. Throws InputError, naming the architecture or setting that cannot be computed.

@@ -18,6 +18,10 @@ const StoredTensor& Unclaimed::take(const std::string& name) {
   return *node.mapped();
 }
 
+void Unclaimed::drop_if(bool (*is_needless)(std::string_view name)) {
+  std::erase_if(tensors_, [&](const auto& entry) { return is_needless(entry.first); });
+}
+
 void Unclaimed::refuse_the_rest() const {
   if (tensors_.empty()) return;
   throw InputError(

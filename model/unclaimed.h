@@ -19,6 +19,7 @@ class Unclaimed {
   const StoredTensor& take(const std::string& name);
   TensorView take(const std::string& name, const Shape& shape) { return take(name).view(shape); }
 
+  void drop_if(bool (*is_needless)(std::string_view name));
   void refuse_the_rest() const;
 
  private:

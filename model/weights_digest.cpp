@@ -23,9 +23,9 @@ std::string stamp_of_weight_files(const std::filesystem::path& folder) {
   std::set<std::string> stamps;
   for (const std::filesystem::directory_entry& file : std::filesystem::directory_iterator(folder)) {
     struct stat status = {};
-    if (file.path().filename().string().find(".safetensors") == std::string::npos ||
-        stat(file.path().c_str(), &status) != 0)
-      continue;
+    const bool has_weights = file.path().filename().string().find(".safetensors") != std::string::npos ||
+                             file.path().extension() == ".gguf";
+    if (!has_weights || stat(file.path().c_str(), &status) != 0) continue;
     stamps.insert(fmt::format("{} {} {} {}.{} {}.{}", std::filesystem::absolute(file.path()).string(),
                               status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
                               status.st_ctim.tv_sec, status.st_ctim.tv_nsec));

@@ -8,7 +8,7 @@
 #include <limits>
 #include <utility>
 
-#include "base/printable.h"
+#include "base/strings/printable.h"
 
 namespace lorafleet::monitoring {
 namespace {

@@ -16,7 +16,7 @@ struct Capacity {
   std::vector<int> windows = {0};  // Of each cache group: see model/cache.h.
   int state_pages = 0;  // PageLayout::state_pages. They are the cache group after the last of `windows`.
 
-  model::Split split() const { return {replica.tp, replica.fully_sharded}; }
+  model::Split split() const { return {replica.tp, replica.fully_sharded, replica.whole_experts}; }
   int pages_of(const AdapterSize& size) const { return size.pages(tiles_per_page, split()); }
   int adapter_pages(const Request& request) const;
   int pages_for(int positions) const { return (positions + replica.page_tokens - 1) / replica.page_tokens; }

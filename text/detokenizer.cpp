@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/pipeline/pipeline.h"
 
 namespace lorafleet::text {

@@ -2,7 +2,7 @@
 #include "text/files.h"
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::text {
 

@@ -1,7 +1,7 @@
 // Runs a text through the tokenizer's stages.
 #include "text/tokenizer.h"
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/detokenizer.h"
 #include "text/pipeline/pipeline.h"
 

@@ -26,7 +26,7 @@ constexpr int kUnlinkedTimeouts = 3;
 void check_has_rounded_inputs(const model::ModelSpec& spec) {
   for (const auto& formats : spec.quantization.formats) {
     for (const WeightFormat format : formats) {
-      if (input_coding_for(format.coding) != Coding::kFloat) return;
+      if (input_coding_for(format) != Coding::kFloat) return;
     }
   }
   throw InputError(
@@ -79,7 +79,8 @@ messages::Register registration_of(const Shard& shard, int pages, const Trainer&
           .kv_type = shard.setup.pages.kv_type,
           .training_rows = trainer.step_rows(),
           .workspace_pages = trainer.workspace_pages(),
-          .two_way_images = shard.setup.spec.vision && shard.setup.spec.vision->two_way};
+          .two_way_images = shard.setup.spec.vision && shard.setup.spec.vision->two_way,
+          .whole_experts = shard.setup.tp_rank.whole_experts};
 }
 
 }  // namespace

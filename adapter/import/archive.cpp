@@ -60,8 +60,6 @@ class Reader {
     if (archive_read_open_memory(handle_.get(), bytes.data(), bytes.size()) == ARCHIVE_OK) return;
     const std::string_view text = characters_of(bytes);
     if (text.starts_with("PK")) throw InputError("the zip archive is cut short: its directory is missing");
-    if (text.starts_with("GGUF"))
-      throw InputError("GGUF adapters are not supported; use the PEFT adapter that it was made from");
     if (!reason().starts_with("Unrecognized")) fail();
     throw InputError(
         "the file is neither a tar nor a zip archive; give the adapter's whole folder, or pack it");

@@ -24,21 +24,17 @@ bool has(const Files& files, std::string_view name) {
   return std::ranges::find(files, name, &ImportedFile::name) != files.end();
 }
 
-// Either a single .nemo file, or the content.
+// Either a single .nemo or .gguf file, or the content.
 std::vector<std::string> choose_names(const Names& names, const std::string& place) {
   std::vector<std::string> chosen;
   if (!has_weights(names)) {
     for (const std::string& name : names) {
-      if (name.ends_with(".nemo")) chosen.push_back(name);
+      if (is_whole_adapter(name)) chosen.push_back(name);
     }
     if (chosen.size() == 1) return chosen;
     if (chosen.size() > 1) {
-      throw InputError(fmt::format("{} holds {} .nemo files, such as {} and {}; give one of them", place,
+      throw InputError(fmt::format("{} holds {} adapter files, such as {} and {}; give one of them", place,
                                    chosen.size(), in_quotes(chosen[0]), in_quotes(chosen[1])));
-    }
-    if (std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".gguf"); })) {
-      throw InputError(fmt::format(
-          "{}: GGUF adapters are not supported; use the PEFT adapter that it was made from", place));
     }
   }
   const auto has_file = [&](const std::string& name) { return names.contains(name); };
@@ -49,6 +45,14 @@ std::vector<std::string> choose_names(const Names& names, const std::string& pla
 }
 
 Files unpack(const fs::path& file, const ImportOptions& options, const char* scratch_name) {
+  if (const MappedFile mapped(file); is_gguf(mapped.bytes())) {
+    if (mapped.bytes().size() > options.max_bytes)
+      throw AdapterTooLargeError(fmt::format("it holds {} bytes, over the limit of {} (--max-adapter-bytes)",
+                                             mapped.bytes().size(), options.max_bytes));
+    // As with an archive, the caller may then remove the file.
+    copy_file(file, options.scratch / kGgufAdapterFile);
+    return {{kGgufAdapterFile, options.scratch / kGgufAdapterFile}};
+  }
   const Archive archive(file, options.max_bytes);
   const Listing listing = list_archive(archive);
   const std::string folder = choose_folder(listing, "the archive");
@@ -139,7 +143,9 @@ std::vector<ImportedAdapter> split_by_key(const Files& files) {
   return adapters;
 }
 
-bool is_one_archive(const Files& files) { return files.front().name.ends_with(".nemo"); }
+bool is_one_archive(const Files& files) {
+  return files.front().name != kGgufAdapterFile && is_whole_adapter(files.front().name);
+}
 
 }  // namespace
 

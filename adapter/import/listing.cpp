@@ -25,8 +25,7 @@ bool is_litter(std::string_view name) {
 }
 
 bool holds_adapter(const Names& names) {
-  return has_weights(names) ||
-         std::ranges::any_of(names, [](const auto& name) { return name.ends_with(".nemo"); });
+  return has_weights(names) || std::ranges::any_of(names, is_whole_adapter);
 }
 
 bool holds_config(const Names& names) {

@@ -25,4 +25,9 @@ bool has_weights(const Names& names);  // A .nemo file does not count.
 // closest, for the message. Throws InputError, naming them, if there are several.
 std::string choose_folder(const Listing& listing, std::string_view place);
 
+// Whether a file of that name is an adapter by itself.
+inline bool is_whole_adapter(const std::string& name) {
+  return name.ends_with(".nemo") || name.ends_with(".gguf");
+}
+
 }  // namespace lorafleet::model

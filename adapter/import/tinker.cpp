@@ -11,8 +11,8 @@
 
 #include "adapter/peft/features.h"
 #include "adapter/peft/tensor_name.h"
-#include "base/printable.h"
-#include "base/utf8.h"
+#include "base/strings/printable.h"
+#include "base/strings/utf8.h"
 #include "model/family.h"
 
 namespace lorafleet::model {

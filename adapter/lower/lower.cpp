@@ -191,8 +191,11 @@ std::vector<SplitTiles> split_tiles_of(const ModelSpec& spec, const Adapter& ada
   std::vector<SplitTiles> listed;
   for (int ranks = 2; ranks <= kMaxTpRanks; ++ranks) {
     if (!divides(spec, ranks)) continue;
-    for (const Split split : {Split{ranks, false}, Split{ranks, true}})
-      listed.push_back({split, tiles_of(spec, adapter, split)});
+    for (const Split split :
+         {Split{ranks, false}, Split{ranks, true}, Split{ranks, false, true}, Split{ranks, true, true}}) {
+      if (!split.whole_experts || spec.experts.count >= ranks)
+        listed.push_back({split, tiles_of(spec, adapter, split)});
+    }
   }
   return listed;
 }

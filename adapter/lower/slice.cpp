@@ -60,7 +60,8 @@ Adapter slice_adapter(const ModelSpec& spec, const Adapter& adapter, TpRank tp_r
   const std::vector<bool> folded = folded_targets(spec, adapter);
   for (size_t i = 0; i < own.targets.size(); ++i) {
     const Module module = own.targets[i].module;
-    const Slice slice = folded[i] ? weight_slice(module) : lora_slice_of(spec, module, tp_rank);
+    const Slice slice =
+        folded[i] ? weight_slice(module) : lora_slice_of(spec, module, tp_rank, own.targets[i].expert);
     cut_cols(own.matrices[i].a, slice.in);
     cut_rows(own.matrices[i].b, slice.out);
   }

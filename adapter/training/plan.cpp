@@ -81,8 +81,9 @@ std::string why_untrainable(const ModelSpec& spec) {
                      : spec.layer_input > 0            ? "inputs for each layer"
                      : shares_kv || spec.attention.norms_values
                          ? "layers with shared, wider or normed keys and values"
-                     : has_both ? "an MLP beside experts"
-                                : nullptr;
+                     : has_both                         ? "an MLP beside experts"
+                     : spec.quantization.changes_inputs ? "shifted or smoothed inputs"
+                                                        : nullptr;
   if (part == nullptr) return "";
   return fmt::format("adapters cannot be trained on this {} model: there is no backward pass for {}",
                      spec.family, part);

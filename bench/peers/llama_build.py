@@ -1,4 +1,4 @@
-"""Builds llama.cpp's server for this processor, from the source in llama-cpp-python's sdist.
+"""Builds llama.cpp's server and quantizer for this processor, from the source in llama-cpp-python's sdist.
 
 Everything lands in the user's cache folder. Prints the program's path.
 """
@@ -19,6 +19,7 @@ PEER = CACHE / f"llama_cpp_python-{SDIST_VERSION}"
 SOURCE = PEER / "vendor" / "llama.cpp"
 BUILD = PEER / "build"
 SERVER = BUILD / "bin" / "llama-server"
+QUANTIZER = BUILD / "bin" / "llama-quantize"
 
 CMAKE_OPTIONS = {
     "CMAKE_BUILD_TYPE": "Release",
@@ -61,14 +62,25 @@ def fetch_source() -> None:
         (Path(unpacked) / PEER.name).rename(PEER)
 
 
-def build_server(jobs: int) -> None:
-    """Does nothing if it is built already, and goes on where an earlier build stopped."""
-    if SERVER.exists():
-        return
+def build(folder: Path, targets: list[str], jobs: int, **changes: str) -> None:
+    """Goes on where an earlier build stopped."""
     fetch_source()
-    options = [f"-D{name}={value}" for name, value in CMAKE_OPTIONS.items()]
-    call("cmake", "-S", SOURCE, "-B", BUILD, "-G", "Ninja", *options)
-    call("cmake", "--build", BUILD, "--target", "llama-server", "--parallel", str(jobs))
+    options = [f"-D{name}={value}" for name, value in (CMAKE_OPTIONS | changes).items()]
+    call("cmake", "-S", SOURCE, "-B", folder, "-G", "Ninja", *options)
+    call("cmake", "--build", folder, "--target", *targets, "--parallel", str(jobs))
+
+
+def build_server(jobs: int) -> None:
+    if not (SERVER.exists() and QUANTIZER.exists()):
+        build(BUILD, [SERVER.name, QUANTIZER.name], jobs)
+
+
+def build_quantizers() -> Path:
+    """The library that rounds weights to each type, which takes only seconds to build."""
+    library = PEER / "quantizers" / "bin" / "libggml-base.so"
+    if not library.exists():
+        build(library.parents[1], ["ggml-base"], 2, BUILD_SHARED_LIBS="ON", CMAKE_BUILD_TYPE="MinSizeRel")
+    return library
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from typing import Any
 import llama_servers as servers
 from llama_build import build_server
 from llama_check import check_agreement, check_greedy, decode, decode_on_openvino
-from llama_convert import ADAPTERS, GGUF_TYPES, LORA_RANK, MODELS, Weights, prepare_weights
+from llama_convert import ADAPTERS, GGUF_TYPES, LORA_RANK, MODELS, SHARED_TYPES, Weights, prepare_weights
 from llama_servers import Server
 
 Json = dict[str, Any]
@@ -124,7 +124,10 @@ def greedy_tokens(peer: str, prompt: list[int]) -> list[int]:
 
 def check(ours: Server, peers: Sequence[Server], weights: Weights) -> Json:
     """The first variant of the peer under every adapter, and the others under one."""
-    if weights.dtype == "int8":  # The two round differently, so their log-probabilities differ.
+    if weights.dtype in (
+        "int8",
+        *SHARED_TYPES,
+    ):  # The two round differently, so their log-probabilities differ.
         results = [
             check_greedy(ours.address, servers.BASE, partial(greedy_tokens, peer.address)) for peer in peers
         ]
@@ -177,7 +180,9 @@ def describe_processor() -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dtype", choices=GGUF_TYPES, action="append", help="repeatable; all by default")
+    parser.add_argument(
+        "--dtype", choices=[*GGUF_TYPES, *SHARED_TYPES], action="append", help="repeatable; all by default"
+    )
     parser.add_argument("--model", choices=MODELS, default="smollm2-135m")
     parser.add_argument("--adapters", type=int, nargs="+", default=ADAPTER_COUNTS, help="counts to measure")
     parser.add_argument(
@@ -206,7 +211,9 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     options = parse_arguments()
     build_server(options.threads)
-    for weights in [prepare_weights(options.model, dtype) for dtype in options.dtype or GGUF_TYPES]:
+    for weights in [
+        prepare_weights(options.model, dtype) for dtype in options.dtype or [*GGUF_TYPES, *SHARED_TYPES]
+    ]:
         setup = {
             "device": "cpu",
             "hardware": describe_processor(),

@@ -16,7 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import synthetic
-from llama_build import PEER, SOURCE, call, fetch_source
+from llama_build import PEER, QUANTIZER, SOURCE, call, fetch_source
 
 # The name of each one's shapes, with its place on the hub and its revision.
 MODELS = {
@@ -27,9 +27,9 @@ ADAPTERS = 16
 LORA_RANK = 16
 # For each of our weight types, the peers'. OpenVINO reads no bfloat16 GGUF, and no float32 one.
 GGUF_TYPES = {"float32": "f32", "bfloat16": "bf16", "int8": "q8_0"}
+# Both servers read the same file of these types.
+SHARED_TYPES = ("Q8_0", "Q4_K_M")
 OPENVINO_TYPES = {"bfloat16": "f16", "int8": "q8_0"}
-# The one package that the converters need beyond this project's requirements.
-CONVERTER_PACKAGE = "sentencepiece==0.2.1"
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Weights:
     openvino_gguf: Path | None
 
     def model_bytes(self) -> int:
+        if self.dtype in SHARED_TYPES:
+            return self.model_gguf.stat().st_size
         with (self.model / "model.safetensors").open("rb") as file:
             header = json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))
         header.pop("__metadata__", None)
@@ -76,12 +78,8 @@ def write_adapter(folder: Path, shapes: synthetic.Shapes, seed: int) -> Path:
 
 
 def prepare_converters() -> None:
-    packages = PEER / "converter-packages"
-    if str(packages) in sys.path:
-        return
-    if not packages.exists():
-        call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", packages, CONVERTER_PACKAGE)
-    sys.path += [str(SOURCE), str(packages)]
+    if str(SOURCE) not in sys.path:
+        sys.path.append(str(SOURCE))
     logging.basicConfig(level=logging.WARNING)  # Comes before the converters' own, which logs every tensor.
 
 
@@ -114,6 +112,13 @@ def prepare_weights(name: str, dtype: str) -> Weights:
     def convert_model(gguf_type: str) -> Path:
         return convert("convert_hf_to_gguf.py", models / f"{gguf_type}.gguf", gguf_type, model)
 
+    def quantize_model() -> Path:
+        file = models / f"shared-{dtype}.gguf"
+        if not file.exists():
+            call(QUANTIZER, convert_model("bf16"), file.with_suffix(".partial"), dtype)
+            file.with_suffix(".partial").rename(file)
+        return file
+
     def convert_adapter(adapter: Path) -> Path:
         gguf_type = "f32" if dtype == "float32" else "bf16"
         gguf = folder / f"{adapter.name}-{gguf_type}.gguf"
@@ -125,7 +130,7 @@ def prepare_weights(name: str, dtype: str) -> Weights:
         shapes,
         model,
         adapters,
-        convert_model(GGUF_TYPES[dtype]),
+        quantize_model() if dtype in SHARED_TYPES else convert_model(GGUF_TYPES[dtype]),
         [convert_adapter(adapter) for adapter in adapters],
         convert_model(OPENVINO_TYPES[dtype]) if dtype in OPENVINO_TYPES else None,
     )

@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from concurrency import BIN_DIR, TIMEOUT_S, send, wait_until_ready
 from llama_build import CACHE, SDIST_VERSION, SERVER, call
-from llama_convert import ADAPTERS, LORA_RANK, Weights
+from llama_convert import ADAPTERS, LORA_RANK, SHARED_TYPES, Weights
 
 LORAFLEET = BIN_DIR / "lorafleet"
 BASE = "base"
@@ -73,8 +73,11 @@ def serve_ours(weights: Weights, threads: int) -> Iterator[Server]:
     flags = ["--device", "cpu", "--threads", str(threads)]
     if weights.dtype == "int8":
         flags += ["--dtype", "bfloat16", "--quantization", "int8", "--quantize-activations"]
+    elif weights.dtype in SHARED_TYPES:
+        flags += ["--quantize-activations"]  # As llama.cpp always does.
     else:
         flags += ["--dtype", weights.dtype]
+    model = weights.model_gguf if weights.dtype in SHARED_TYPES else weights.model
     flags += ["--speculation", "off"]  # Replies to random prompts are loops, which are easy to guess.
     flags += ["--pool-memory", f"{pool_bytes(weights) // MIB}MiB"]
     flags += ["--host-cache", f"{host_cache_bytes(weights) // MIB}MiB"]
@@ -82,13 +85,13 @@ def serve_ours(weights: Weights, threads: int) -> Iterator[Server]:
     adapters = [f"--adapter={folder.name}={folder}" for folder in weights.adapters]
     with tempfile.TemporaryDirectory() as data:
         placement = ["--port", "0", "--data-dir", data, "--served-model-name", BASE]
-        with running([LORAFLEET, "serve", weights.model, *placement, *adapters, *flags]) as (process, log):
+        with running([LORAFLEET, "serve", model, *placement, *adapters, *flags]) as (process, log):
             yield Server(wait_until_ready(process, log), process.pid, flags, "model")
 
 
 def peer_variants(weights: Weights) -> list[list[str]]:
     """Which is fastest depends on the load. Flash attention is written for float16 KV, its default."""
-    kv_type = {"float32": "f32", "bfloat16": "bf16", "int8": "f16"}[weights.dtype]
+    kv_type = {"float32": "f32", "bfloat16": "bf16"}.get(weights.dtype, "f16")
     plain = ["--flash-attn", "off", "--cache-type-k", kv_type, "--cache-type-v", kv_type]
     attentions = (["--flash-attn", "on"], plain)
     return [[*attention, cache] for attention in attentions for cache in ("--kv-unified", "--no-kv-unified")]

@@ -11,7 +11,7 @@
 #include <iterator>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "cli/client/actions.h"
 #include "cli/client/terminal.h"
 #include "cli/startup_report.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/suggest.h"
+#include "base/strings/suggest.h"
 #include "cli/client/actions.h"
 #include "cli/client/terminal.h"
 #include "cli/startup_report.h"

@@ -11,8 +11,8 @@
 #include <cerrno>
 
 #include "base/error.h"
-#include "base/printable.h"
-#include "base/utf8.h"
+#include "base/strings/printable.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::cli::client {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/suggest.h"
+#include "base/strings/suggest.h"
 
 namespace lorafleet::cli::vllm {
 namespace {
@@ -39,7 +39,9 @@ constexpr Rule kRules[] = {
     {"quantization=awq quantization=awq_marlin quantization=auto_awq quantization=gptq "
      "quantization=gptq_marlin "
      "quantization=auto_gptq quantization=compressed-tensors quantization=fbgemm_fp8 quantization=moe_wna16 "
-     "quantization=auto-round quantization=mxfp4 quantization=inc allow-deprecated-quantization",
+     "quantization=auto-round quantization=mxfp4 quantization=inc quantization=bitsandbytes "
+     "quantization=gguf quantization=modelopt load-format=bitsandbytes load-format=gguf "
+     "allow-deprecated-quantization",
      kNeedless, "a quantized checkpoint says so itself; a float one is quantized by int8, int4 or fp8"},
     {"load-format=safetensors load-format=fastsafetensors load-format=runai_streamer load-format=hf "
      "load-format=mistral "
@@ -59,7 +61,7 @@ constexpr Rule kRules[] = {
     {"swap-space kv-offloading-* prefix-caching-hash-algo prefix-cache-retention-interval prefix-match-unit "
      "disable-hybrid-kv-cache-manager enable-extensible-kv-cache kv-cache-dtype=bfloat16 "
      "kv-cache-dtype=float16 kv-sharing-fast-prefill swa-bounded-replay "
-     "enable-cumem-allocator cpu-offload-gb=0",
+     "enable-cumem-allocator",
      kNeedless, "the KV stays in the pool, in the type of --dtype"},
     {"compilation-config optimization-level cudagraph-* max-cudagraph-capture-size cuda-graph-sizes "
      "max-seq-len-to-capture attention-backend attention-config kernel-config ir-op-priority moe-backend "
@@ -76,10 +78,10 @@ constexpr Rule kRules[] = {
      "pipeline-parallel-size=1 decode-context-parallel-size=1 prefill-context-parallel-size=1 nnodes=1 "
      "enable-fault-tolerance fault-tolerance-config watchdog-config",
      kNeedless, "lorafleet starts and supervises its own workers"},
-    {"enable-expert-parallel enable-ep-weight-filter all2all-* enable-eplb eplb-config "
+    {"enable-ep-weight-filter all2all-* enable-eplb eplb-config "
      "expert-placement-strategy "
      "enable-dbo dbo-* ubatch-size",
-     kNeedless, "--tensor-parallel-size splits each expert over the ranks"},
+     kNeedless, "every rank sees all rows, and its experts are fixed"},
     {"language-model-only limit-mm-per-prompt mm-* media-io-kwargs interleave-mm-strings skip-mm-profiling "
      "video-* "
      "disable-chunked-mm-input disable-mm-preprocessor-cache encoder-cache-size allowed-local-media-path "
@@ -122,11 +124,9 @@ constexpr Rule kRules[] = {
     {"kv-cache-dtype=fp8_e5m2 kv-cache-dtype=fp8_inc kv-cache-dtype=fp8_ds_mla kv-cache-dtype-skip-layers "
      "calculate-kv-scales",
      kRefused, "--kv-cache-dtype is auto or fp8, which is E4M3 with no scales in every layer"},
-    {"cpu-offload-* offload-*", kRefused,
-     "the weights must fit the device; use --quantization or --tensor-parallel-size"},
-    {"quantization=bitsandbytes quantization=gguf quantization=modelopt quantization=modelopt_fp4 "
-     "quantization=torchao quantization=quark quantization-config load-format=bitsandbytes load-format=gguf",
-     kRefused, "use a float, FP8, GPTQ, AWQ or compressed-tensors checkpoint"},
+    {"cpu-offload-params offload-*", kRefused, "--cpu-offload-gb chooses whole layers"},
+    {"quantization=modelopt_fp4 quantization=torchao quantization=quark quantization-config", kRefused,
+     "use a float, FP8, GPTQ, AWQ, compressed-tensors, bitsandbytes or GGUF checkpoint"},
     {"pipeline-parallel-size pp-* decode-context-parallel-size prefill-context-parallel-size dcp-* cp-*",
      kRefused, "split the model with --tensor-parallel-size alone"},
     {"nnodes master-addr master-port headless*", kRefused,

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::gateway {
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/suggest.h"
+#include "base/strings/suggest.h"
 #include "gateway/api/error.h"
 #include "gateway/api/json_text.h"
 

@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "gateway/api/json_text.h"
 #include "gateway/api/query.h"
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/base64.h"
+#include "base/strings/base64.h"
 #include "gateway/api/json_text.h"
 
 namespace lorafleet::gateway {

@@ -3,8 +3,8 @@
 
 #include <fmt/format.h>
 
-#include "base/base64.h"
 #include "base/sha.h"
+#include "base/strings/base64.h"
 #include "gateway/api/error.h"
 #include "gateway/request/request.h"
 #include "images/decode.h"

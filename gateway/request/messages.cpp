@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "gateway/api/error.h"
 #include "gateway/request/images.h"
 

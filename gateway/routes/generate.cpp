@@ -4,9 +4,9 @@
 
 #include "gateway/link/text_cache.h"
 #include "gateway/request/dialects.h"
-#include "gateway/request/misspelt.h"
+#include "gateway/request/fetch_images.h"
 #include "gateway/request/tasks.h"
-#include "gateway/routes/fetch_images.h"
+#include "gateway/routes/misspelt.h"
 #include "gateway/routes/tokenize.h"
 
 namespace lorafleet::gateway {

@@ -7,8 +7,8 @@
 #include <ctime>
 #include <set>
 
-#include "base/printable.h"
 #include "base/sha.h"
+#include "base/strings/printable.h"
 #include "gateway/api/json_text.h"
 #include "gateway/reply/generation.h"
 #include "gateway/tenants/request_log.h"

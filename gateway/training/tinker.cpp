@@ -8,7 +8,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "gateway/api/json_text.h"
 #include "gateway/jobs/client.h"
 #include "gateway/training/calls.h"

@@ -19,6 +19,7 @@
 #include "kernels/cpu/lora/tiles.h"
 #include "kernels/cpu/sample/sample.h"
 #include "kernels/cpu/training/training.h"
+#include "kernels/input_coding.h"
 
 namespace lorafleet::kernels {
 namespace cpu {
@@ -71,7 +72,10 @@ class CpuBackend final : public Backend {
   int max_vocab() const override { return context_.setup.max_vocab(); }
 
   std::unique_ptr<Matrix> make_matrix(model::Linear linear, std::span<const TensorView> parts) override {
-    return packer_.pack(linear, parts);
+    std::unique_ptr<Matrix> matrix = packer_.pack(linear, parts);
+    if (traits_of(linear).product != model::Product::kLatentAttention)
+      set_input_handling(*this, context_.setup, parts, *matrix);
+    return matrix;
   }
 
   std::unique_ptr<Matrix> make_random_matrix(model::Linear linear, float amplitude, uint64_t seed) override {

@@ -99,12 +99,15 @@ inline constexpr int kMaxModulesPerLinear = 3;
 struct InputGroups {
   static constexpr int kInputsAtOnce = 8;
 
+  WeightFormat format;  // Only a block format's, as is the next.
+  std::array<float, 16> nibble_values = {};
   std::vector<int> inputs;
   std::vector<int> ends;  // Of each group, in `inputs`.
   bool in_order = false;  // Each input is at its own place, and only the last group is padded.
 };
 
-// Up to 32 outputs of one module. Float weights are one line an input; for others see cpu/quantized.h.
+// Up to 32 outputs of one module. Float weights are one line an input; for others see quantized.h and
+// blocks.h.
 struct Panel {
   int part = 0;      // The module's place in its linear layer.
   int part_col = 0;  // The first output, counted within the module.

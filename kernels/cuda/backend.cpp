@@ -18,6 +18,7 @@
 #include "kernels/cuda/device/graphs.h"
 #include "kernels/cuda/linear/combine.h"
 #include "kernels/cuda/linear/linear.h"
+#include "kernels/cuda/offload.h"
 #include "kernels/cuda/sample/sample.h"
 #include "kernels/cuda/tensors.h"
 #include "kernels/cuda/training/training.h"
@@ -53,7 +54,7 @@ class CudaBackend final : public Backend {
         second_rotations_(setup_, model::Rotation::kSecond, loader_.copier()),
         extras_(setup_, setup.limits.max_rows),
         logit_extras_(setup_, setup.limits.max_logit_rows),
-        products_(setup_),
+        products_(setup_, device_),
         experts_(setup.spec.experts.count > 0 ? std::make_unique<Experts>(setup_, products_) : nullptr),
         linears_(setup_, device_, products_, experts_.get()),
         attention_(setup_, {setup.spec.kv_heads, setup.spec.head_dim}, device_, stream_.get()),
@@ -96,7 +97,11 @@ class CudaBackend final : public Backend {
       return load_matrix(parts, setup_.pages.dtype, loader_);
     const auto parts_per_row = static_cast<int>(modules.size());
     auto matrix = pack_matrix(parts, {parts_per_row}, setup_.pages.dtype, loader_);
-    matrix->input_coding = input_coding_of(setup_, parts);
+    set_input_handling(*this, setup_, parts, *matrix);
+    // It may be an embedding.
+    if (const size_t size = static_cast<size_t>(setup_.limits.max_rows) * matrix->in_cols;
+        traits_of(linear).on_logit_rows && looked_up_.size() < size)
+      looked_up_ = DeviceArray<uint16_t>(size);
     products_.admit(*matrix, parts_per_row);
     return matrix;
   }
@@ -113,8 +118,14 @@ class CudaBackend final : public Backend {
     model::ModuleShape whole;
     for (const model::ModuleShape& part : parts) whole = {.in = part.in, .out = whole.out + part.out};
     auto matrix = std::make_unique<CudaMatrix>(whole.out, whole.in, stream_.get());
-    fill_random(step_.queue, matrix->values.data(), int64_t{whole.out} * whole.in, amplitude, seed);
+    fill_random(step_.queue, matrix->values(), int64_t{whole.out} * whole.in, amplitude, seed);
     return matrix;
+  }
+
+  void offload(int place, std::span<Matrix* const> matrices) override {
+    use_device(setup_.gpu);
+    offload_.take(place, matrices, stream_.get());
+    if (place + 1 == std::ssize(setup_.offloaded_layers)) offload_.settle(loader_.copier());
   }
 
   std::unique_ptr<Vector> make_vector(std::span<const float> values) override {
@@ -199,7 +210,15 @@ class CudaBackend final : public Backend {
   }
 
   void embed(const EmbedArgs& args) override {
-    const EmbeddingTables tables = {values_of(args.tokens), values_of(args.positions), setup_.rank_vocab()};
+    offload_.begin_pass(step_.queue.stream);
+    const auto* packed = dynamic_cast<const PackedMatrix*>(args.tokens);
+    if (packed != nullptr) {
+      const Range own = vocab_slice(setup_.spec.vocab, setup_.spec.vocab, setup_.tp_rank);
+      dequantize_tokens(step_.queue, step_.slots, step_.bucket, *packed, static_cast<int>(own.begin),
+                        looked_up_.data());
+    }
+    const EmbeddingTables tables = {packed != nullptr ? looked_up_.data() : values_of(args.tokens),
+                                    values_of(args.positions), setup_.rank_vocab(), packed != nullptr};
     const NormedResidual to = normed_residual(args.residual, args.multiplier, args.norm, args.out);
     if (setup_.parallel() || args.out == nullptr) return embed_then_norm(args, tables, to);
     embed_rows(step_.queue, step_.slots, step_.bucket, tables, to);
@@ -208,6 +227,7 @@ class CudaBackend final : public Backend {
   }
 
   void linear(const LinearArgs& args) override {
+    offload_.need(*args.weight, step_.queue.stream);
     if (!gathering_ || !traits_of(args.linear).on_logit_rows) return linears_.run(step_, args);
     LinearArgs own = args;
     own.out = &gathering_->own_logits();
@@ -233,6 +253,7 @@ class CudaBackend final : public Backend {
   void latent_attention(const LatentAttentionArgs& args) override { latent_.value().run(step_, args); }
 
   void experts(const ExpertsArgs& args) override {
+    offload_.need(*args.gate_up.weight, step_.queue.stream);
     const LinearResult share = {.y = experts_->run(step_, args), .cols = setup_.spec.hidden};
     args.epilogue ? linears_.add_up_and_norm(step_, share, *args.epilogue, args.out)
                   : linears_.add_up_and_store(step_, share, args.out);
@@ -248,7 +269,10 @@ class CudaBackend final : public Backend {
     if (gathering_) gathering_->share_tokens(step_.queue, step_.slots);
   }
 
-  std::unique_ptr<PendingStep> end_step() override { return sampler_.send_results(); }
+  std::unique_ptr<PendingStep> end_step() override {
+    offload_.end_step();
+    return sampler_.send_results();
+  }
 
   Training& training() override { return training_; }
 
@@ -318,8 +342,10 @@ class CudaBackend final : public Backend {
   Sampler sampler_;
   std::optional<Gathering> gathering_;  // On several ranks.
   std::optional<PagePool> pool_;
+  DeviceArray<uint16_t> looked_up_;  // The rows' entries of a quantized embedding.
+  Offload offload_;
   Graphs graphs_;
-  CudaTraining training_{setup_, step_, experts_.get()};
+  CudaTraining training_{setup_, step_, experts_.get(), offload_};
 };
 
 }  // namespace

@@ -8,8 +8,9 @@
 namespace lorafleet::kernels::cuda {
 
 CudaMatrix::CudaMatrix(int row_count, int col_count, cudaStream_t stream)
-    : rows(padded(row_count)), cols(col_count), values(static_cast<size_t>(rows) * cols) {
-  if (rows != row_count) values.fill_bytes(0, stream);
+    : rows(padded(row_count)), cols(col_count) {
+  allocate(static_cast<size_t>(rows) * cols * sizeof(uint16_t));
+  if (rows != row_count) storage.fill_bytes(0, stream);
 }
 
 CudaVector::CudaVector(std::span<const float> from, Copier& copier)
@@ -71,7 +72,7 @@ std::unique_ptr<CudaMatrix> load_matrix(std::span<const TensorView> parts, DType
   auto matrix =
       std::make_unique<CudaMatrix>(rows, static_cast<int>(parts.front().cols), sender.copier().stream());
   const size_t row_bytes = matrix->cols * sizeof(uint16_t);
-  uint16_t* to = matrix->values.data();
+  uint16_t* to = matrix->values();
   for (const TensorView& part : parts) {
     invariant(part.cols == matrix->cols, "a linear layer's modules read the same input");
     for (int64_t first = 0; first < part.rows; first += kPieceRows) {
@@ -87,7 +88,7 @@ std::unique_ptr<CudaMatrix> load_matrix(std::span<const TensorView> parts, DType
 }
 
 const uint16_t* values_of(const Matrix* matrix) {
-  return matrix != nullptr ? dynamic_cast<const CudaMatrix&>(*matrix).values.data() : nullptr;
+  return matrix != nullptr ? dynamic_cast<const CudaMatrix&>(*matrix).values() : nullptr;
 }
 
 const float* values_of(const Vector* vector) {

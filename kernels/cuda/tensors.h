@@ -14,12 +14,26 @@ namespace lorafleet::kernels::cuda {
 // Kernels move eight numbers at once. Only the vocabulary and the experts of a router may need the padding.
 constexpr int padded(int size) { return divide_up(size, 8) * 8; }
 
-struct CudaMatrix final : Matrix {
+// A matrix whose weights lie in one run of bytes.
+struct DeviceMatrix : Matrix {
+  void allocate(size_t bytes) {
+    storage = DeviceArray<std::byte>(bytes);
+    data = storage.data();
+  }
+  // Its bytes will be there from now on.
+  virtual void move_to(std::byte* place, Copier& /*copier*/) { data = place; }
+
+  DeviceArray<std::byte> storage;  // Empty once it is offloaded.
+  std::byte* data = nullptr;
+};
+
+struct CudaMatrix final : DeviceMatrix {
   CudaMatrix(int row_count, int col_count, cudaStream_t stream);
+
+  uint16_t* values() const { return reinterpret_cast<uint16_t*>(data); }
 
   int rows;  // Padded with zeros.
   int cols;
-  DeviceArray<uint16_t> values;
 };
 
 struct CudaVector final : Vector {

@@ -12,7 +12,7 @@
 #include <fstream>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "config/values.h"
 
 namespace lorafleet::messages {

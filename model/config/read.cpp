@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "base/mapped_file.h"
 #include "base/signature.h"
-#include "base/suggest.h"
+#include "base/strings/suggest.h"
 #include "model/config/parts.h"
 #include "model/config/tasks.h"
 #include "model/family.h"
@@ -34,6 +34,7 @@ const Family& family_of(const Json& whole, const Json& text, const Wrapper* wrap
     };
     if (is(family.architecture) || is(family.headless_architecture)) continue;
     if (architecture.as_text().ends_with(kClassifierEnding)) continue;
+    if (family.model_type == "ernie4_5" && is("Ernie4_5_ForCausalLM")) continue;  // Paddle's spelling.
     if (wrapper != nullptr && is(wrapper->architecture)) continue;
     throw InputError(fmt::format("the architecture {} is not supported; a {} model must be a {}",
                                  architecture.shown(), whole.at("model_type").as_text(),
@@ -196,17 +197,15 @@ ModelSpec read_spec(const std::filesystem::path& folder, std::string_view overri
   const MappedFile file(path);
   ModelSpec spec =
       within(path.string(), [&] { return spec_of(folder, Json::parse(file.bytes()), overrides); });
-  if (!spec.quantization.scheme && exists(folder / kModelOptConfigFile, ignored)) {
-    throw InputError(
-        fmt::format("{} has {}: ModelOpt's quantized checkpoints are not supported; use an FP8, GPTQ, AWQ or "
-                    "compressed-tensors one",
-                    folder.string(), kModelOptConfigFile));
+  for (const auto& [name, method] :
+       {std::pair(kModelOptConfigFile, "modelopt"), {kQuantizeConfigFile, "gptq"}}) {
+    const std::filesystem::path apart = folder / name;
+    if (spec.quantization.scheme || !exists(apart, ignored)) continue;
+    const MappedFile settings(apart);
+    spec.quantization = within(apart.string(), [&, of = method] {
+      return read_quantization(Json::parse(settings.bytes()), of, spec);
+    });
   }
-  const std::filesystem::path apart = folder / kQuantizeConfigFile;
-  if (spec.quantization.scheme || !exists(apart, ignored)) return spec;
-  const MappedFile settings(apart);
-  spec.quantization =
-      within(apart.string(), [&] { return read_quantization(Json::parse(settings.bytes()), "gptq", spec); });
   return spec;
 }
 

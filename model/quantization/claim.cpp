@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 #include "base/json.h"
+#include "model/quantization/methods/bitsandbytes.h"
 #include "model/quantization/stored_matrix.h"
 
 namespace lorafleet::model {
@@ -31,13 +33,75 @@ class Claim {
         groups_(storage.format.group == 0 ? 1 : divided_up(linear.in, storage.format.group)) {}
 
   StoredMatrix::Tensors take_all() {
+    if (storage_.packing == Packing::kBnb || storage_.packing == Packing::kPaddle) {
+      storage_.packing == Packing::kBnb ? take_bnb_bytes() : take_paddle();
+      return std::move(taken_);
+    }
     const bool by_columns = storage_.packing == Packing::kGptq || storage_.packing == Packing::kAwq;
     by_columns ? take_columns() : take_rows();
     take_groups(by_columns ? "g_idx" : "weight_g_idx");
     return std::move(taken_);
   }
 
+  InputTerms take_input_terms() {
+    InputTerms terms;
+    // An input with a zero point is rounded row by row instead.
+    if (!has("input_zero_point")) terms.scale = take_input_scale(unclaimed_, linear_.path + ".input_scale");
+    if (storage_.packing != Packing::kPaddle || storage_.format.coding != Coding::kInt8) return terms;
+    // Paddle's is one over the largest magnitude.
+    if (const float inverse = take_input_scale(unclaimed_, linear_.path + ".activation_scale"); inverse > 0)
+      terms.scale = 1 / (kLargestInt8 * inverse);
+    for (const auto& [suffix, values] :
+         {std::pair("shift_bias", &terms.shifts), {"smooth_weight", &terms.smoothing}}) {
+      if (!has(suffix)) continue;
+      const StoredTensor& tensor = take(suffix);
+      values->resize(linear_.in);
+      tensor.view({linear_.in}).read_row(0, values->data(), DType::kFloat32);
+      if (!std::ranges::all_of(*values, [](float value) { return std::isfinite(value); }))
+        throw InputError(fmt::format("tensor {} holds a NaN or an infinity", in_quotes(tensor.name)));
+    }
+    return terms;
+  }
+
  private:
+  // In both of these, an integer row's scale is stored as its largest magnitude.
+  void take_bnb_bytes() {
+    taken_.codes = {
+        take_codes("weight", "I8", {linear_.out, linear_.in}), Unit::kByte, 8, linear_.in, 1, kSignBit};
+    read_row_scales(take("SCB"));
+    taken_.scale_factor = 1 / kLargestInt8;
+    if (!has("weight_format")) return;
+    const StoredTensor& order = take("weight_format");
+    if (std::ranges::count(order.bytes, std::byte{0}) != std::ssize(order.bytes))
+      throw InputError(
+          fmt::format("tensor {} says that the weights are ordered for one GPU; save them again with today's "
+                      "bitsandbytes",
+                      in_quotes(order.name)));
+  }
+
+  void take_paddle() {
+    const bool is_fp8 = storage_.format.coding == Coding::kFp8;
+    StoredTensor codes = take("quant_weight");
+    if (is_fp8 && (codes.dtype == "I8" || codes.dtype == "U8"))
+      codes.dtype = "F8_E4M3";  // Paddle has no such type.
+    taken_.codes_name = codes.name;
+    taken_.codes = {bytes_of(codes, is_fp8 ? "F8_E4M3" : "I8", {linear_.in, linear_.out}),
+                    Unit::kByte,
+                    8,
+                    1,
+                    linear_.out,
+                    is_fp8 ? 0 : kSignBit};
+    const StoredTensor& scales = take("weight_scale");
+    if (!is_fp8) {
+      read_row_scales(scales);
+      taken_.scale_factor = 1 / kLargestInt8;
+      return;
+    }
+    taken_.scales_name = scales.name;
+    taken_.block_rows = storage_.block_rows;
+    taken_.scales = scales.view({groups_, divided_up(linear_.out, storage_.block_rows)}).transposed();
+  }
+
   // GPTQ and AWQ: the outputs are the last dimension of every tensor.
   void take_columns() {
     const int64_t out = linear_.out;
@@ -186,14 +250,29 @@ class Claim {
 }  // namespace
 
 bool is_stored_quantized(const Unclaimed& tensors, const std::string& path) {
-  constexpr std::array kEndings = {".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv"};
+  constexpr std::array kEndings = {".qweight",       ".weight_packed", ".weight_scale", ".weight_scale_inv",
+                                   ".weight.absmax", ".SCB",           ".quant_weight"};
   return std::ranges::any_of(kEndings, [&](const char* ending) { return tensors.has(path + ending); });
 }
 
 std::unique_ptr<CheckedMatrix> claim_quantized(Unclaimed& tensors, const StoredLinear& linear,
                                                const Storage& storage) {
-  return std::make_unique<StoredMatrix>(storage.format, linear.out, linear.in,
-                                        Claim(tensors, linear, storage).take_all());
+  if (storage.packing == Packing::kBnb && storage.format.in_blocks())
+    return claim_bnb_nibbles(tensors, linear);
+  Claim claim(tensors, linear, storage);
+  auto matrix = std::make_unique<StoredMatrix>(storage.format, linear.out, linear.in, claim.take_all());
+  matrix->input = claim.take_input_terms();
+  return matrix;
+}
+
+float take_input_scale(Unclaimed& tensors, const std::string& name) {
+  if (!tensors.has(name)) return 0;
+  const StoredTensor& tensor = tensors.take(name);
+  const TensorView view = tensor.view(tensor.shape);
+  std::vector<float> scales(view.rows * view.cols);
+  for (int64_t row = 0; row < view.rows; ++row) view.read_row(row, &scales[row * view.cols], DType::kFloat32);
+  const auto is_usable = [](float scale) { return std::isnormal(scale) && scale > 0; };
+  return !scales.empty() && std::ranges::all_of(scales, is_usable) ? std::ranges::max(scales) : 0;
 }
 
 void drop_zero_bias(Unclaimed& tensors, const StoredLinear& linear) {

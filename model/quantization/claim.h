@@ -20,7 +20,10 @@ std::unique_ptr<CheckedMatrix> claim_quantized(Unclaimed& tensors, const StoredL
 // AutoGPTQ gave every layer a bias. Throws InputError if the layer has one that is not all zeros.
 void drop_zero_bias(Unclaimed& tensors, const StoredLinear& linear);
 
-// Activations and KV stay in --dtype, so nothing reads the tensors that would quantize them.
+// The static scale of a layer's input, or the largest of its experts'; 0 if `name` is absent.
+float take_input_scale(Unclaimed& tensors, const std::string& name);
+
+// Whether it is a scale for activations or KV. Those that no layer takes are not needed.
 bool quantizes_activations(std::string_view tensor_name);
 
 }  // namespace lorafleet::model

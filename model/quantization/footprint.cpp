@@ -11,8 +11,7 @@ uint64_t module_bytes(const ModelSpec& spec, int layer, Module module, DType dty
   const WeightFormat format = spec.quantization.format_of(layer, module);
   // Latent attention absorbs kKvUp, for which back ends dequantize it.
   if (!format.quantized() || module == Module::kKvUp) return rows * in * size_of(dtype);
-  const uint64_t groups = format.group == 0 ? 1 : (in + format.group - 1) / format.group;
-  return rows * ((in * bits_of(format.coding) + 7) / 8 + groups * (sizeof(float) + 1));
+  return rows * row_bytes_of(format, in);
 }
 
 uint64_t model_bytes(const ModelSpec& spec, DType dtype) {
@@ -28,6 +27,9 @@ uint64_t model_bytes(const ModelSpec& spec, DType dtype) {
       for (const Module module : modules_of(spec, linear)) recount(layer, module);
     }
   }
+  if (const WeightFormat format = spec.quantization.embedding; format.quantized())
+    bytes -= static_cast<uint64_t>(spec.vocab) *
+             (spec.hidden * size_of(dtype) - row_bytes_of(format, spec.hidden));
   // A quantized head is a matrix of its own, whatever the config ties.
   if (!spec.tied_head) {
     recount(0, Module::kHead);
@@ -35,6 +37,26 @@ uint64_t model_bytes(const ModelSpec& spec, DType dtype) {
     bytes += module_bytes(spec, 0, Module::kHead, dtype);
   }
   return bytes;
+}
+
+uint64_t offloadable_bytes(const ModelSpec& spec, int layer, DType dtype) {
+  uint64_t bytes = 0;
+  for (const Linear linear : linears_of(spec, layer)) {
+    for (const Module module : modules_of(spec, linear))
+      bytes += can_offload(linear) ? copies_of(spec, module) * module_bytes(spec, layer, module, dtype) : 0;
+  }
+  return bytes;
+}
+
+std::vector<int> layers_to_offload(const ModelSpec& spec, DType dtype, uint64_t most_bytes) {
+  for (int count = spec.layer_count(); count > 0 && most_bytes > 0; --count) {
+    std::vector<int> layers;
+    uint64_t bytes = 0;
+    for (int place = 1; place <= count; ++place)
+      bytes += offloadable_bytes(spec, layers.emplace_back(place * spec.layer_count() / count - 1), dtype);
+    if (bytes <= most_bytes) return layers;
+  }
+  return {};
 }
 
 }  // namespace lorafleet::model

@@ -11,4 +11,12 @@ uint64_t module_bytes(const ModelSpec& spec, int layer, Module module, DType dty
 // Of the whole model, without the padding that a back end may add.
 uint64_t model_bytes(const ModelSpec& spec, DType dtype);
 
+// Latent attention keeps its matrix in another form, and the layers' inputs are made before the first layer.
+constexpr bool can_offload(Linear linear) {
+  return linear != Linear::kKvUp && linear != Linear::kLayerInputs;
+}
+uint64_t offloadable_bytes(const ModelSpec& spec, int layer, DType dtype);
+// As many as fit `most_bytes`, evenly spread, so that the others compute while these are copied.
+std::vector<int> layers_to_offload(const ModelSpec& spec, DType dtype, uint64_t most_bytes);
+
 }  // namespace lorafleet::model

@@ -1,6 +1,9 @@
 // A quantization_config in the terms that all methods share.
 #pragma once
 
+#include <functional>
+
+#include "model/family.h"
 #include "model/quantization/layer_rules.h"
 
 namespace lorafleet::model {
@@ -15,6 +18,11 @@ struct Method {
   LayerRules skipped;
   LayerRules overrides;
   std::vector<LayerRules> required;  // A decoder's layer is float unless it matches each that is not empty.
+  // If set, it decides in place of all the above.
+  std::function<Storage(const ModelSpec&, const StoredLinear&)> storage_of;
+
+  WeightFormat embedding;  // These two are as in Quantization.
+  bool changes_inputs = false;
 };
 
 // Each throws InputError, naming the setting that cannot be computed.
@@ -25,6 +33,10 @@ Method read_gptq(const Json& config);
 Method read_awq(const Json& config);
 Method read_auto_round(const Json& config);
 Method read_compressed_tensors(const Json& config);
+Method read_modelopt(const Json& config);
+Method read_bitsandbytes(const Json& config);
+Method read_paddle(const Json& config);
+Method read_gguf_types(const Json& config);
 
 // ---- What they have in common.
 

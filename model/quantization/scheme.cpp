@@ -17,7 +17,7 @@ namespace {
 constexpr int kInt4Group = 64;
 
 Method read_method(const Json& settings, std::string_view unstated) {
-  constexpr std::array<std::pair<std::string_view, Method (*)(const Json&)>, 9> kReaders = {{
+  constexpr std::array<std::pair<std::string_view, Method (*)(const Json&)>, 13> kReaders = {{
       {"fp8", read_fp8},
       {"fbgemm_fp8", read_fbgemm_fp8},
       {"mxfp4", read_mxfp4},
@@ -27,17 +27,24 @@ Method read_method(const Json& settings, std::string_view unstated) {
       {"compressed_tensors", read_compressed_tensors},
       {"auto-round", read_auto_round},
       {"intel/auto-round", read_auto_round},
+      {"modelopt", read_modelopt},
+      {"bitsandbytes", read_bitsandbytes},
+      {"paddle", read_paddle},
+      {"gguf", read_gguf_types},
   }};
   if (settings.is_set("load_in_4bit") || settings.is_set("load_in_8bit")) unstated = "bitsandbytes";
+  if (unstated.empty() && (settings.is_set("dense_quant_type") || settings.is_set("quantization")))
+    unstated = "paddle";
   const std::string name =
       settings.is_set("quant_method") ? lowercase_text(settings, "quant_method") : std::string(unstated);
   for (const auto& [known, read] : kReaders) {
     if (name == known) return read(settings);
   }
-  throw InputError(fmt::format(
-      "{}; these are supported: fp8, fbgemm_fp8, mxfp4, gptq, awq, compressed-tensors, auto-round",
-      name.empty() ? "quant_method is missing"
-                   : fmt::format("the quant_method {} is not supported", in_quotes(name))));
+  throw InputError(
+      fmt::format("{}; these are supported: fp8, fbgemm_fp8, mxfp4, gptq, awq, compressed-tensors, "
+                  "auto-round, modelopt, bitsandbytes",
+                  name.empty() ? "quant_method is missing"
+                               : fmt::format("the quant_method {} is not supported", in_quotes(name))));
 }
 
 // Their few outputs steer whole rows or heads, and no writer rounds them unless told to.
@@ -47,6 +54,7 @@ bool stays_float(Module module) {
 }
 
 Storage storage_of(const Method& method, const ModelSpec& spec, const StoredLinear& linear) {
+  if (method.storage_of) return method.storage_of(spec, linear);
   std::vector<std::string> paths = {linear.path};
   if (std::string loaded = loaded_path(family_named(spec.family).names, linear.path); loaded != linear.path)
     paths.push_back(std::move(loaded));
@@ -67,7 +75,7 @@ Storage storage_of(const Method& method, const ModelSpec& spec, const StoredLine
 }
 
 Quantization quantization_of(const Method& method, const ModelSpec& spec) {
-  Quantization quantization;
+  Quantization quantization{.embedding = method.embedding, .changes_inputs = method.changes_inputs};
   quantization.formats.resize(spec.layer_count());
   std::map<std::string, Storage> others;
   std::vector<std::string> kinds;
@@ -115,13 +123,14 @@ void round_at_load(ModelSpec& spec, config::Rounding rounding) {
   spec.quantization.at_load = true;
 }
 
-void check_groups(const ModelSpec& spec, int tp_ranks) {
+void check_groups(const ModelSpec& spec, int tp_ranks, bool whole_experts) {
   if (!spec.quantization.scheme || tp_ranks == 1) return;
   // Each row has scales of its own once it is loaded, so only a split of the inputs can cut anything.
   const std::vector<StoredLinear> linears = stored_linears(spec);
   const auto first_cut = [&](int ranks) {
     return std::ranges::find_if(linears, [&](const StoredLinear& linear) {
-      if (ranks == 1 || !is_row_parallel(linear.parts.front().module)) return false;
+      const Module module = linear.parts.front().module;
+      if (ranks == 1 || !is_row_parallel(module) || (whole_experts && is_expert(module))) return false;
       const Storage& storage = spec.quantization.scheme->stated(linear.path);
       // gpt-oss's width would allow only two ranks, so its blocks are cut, at some cost in speed.
       if (storage.packing == Packing::kMxBlocks) return false;

@@ -45,7 +45,7 @@ Quantization read_quantization(const Json& settings, std::string_view method, co
 void round_at_load(ModelSpec& spec, config::Rounding rounding);
 
 // Throws InputError if a group of inputs would lie on two ranks, naming the numbers of ranks that would do.
-void check_groups(const ModelSpec& spec, int tp_ranks);
+void check_groups(const ModelSpec& spec, int tp_ranks, bool whole_experts = false);
 
 // Throws InputError if the base is quantized.
 void check_mergeable(const ModelSpec& spec);

@@ -15,6 +15,9 @@ enum class Packing : uint8_t {
   kGptq,      // `qweight` [words of inputs, out].
   kAwq,       // `qweight` [in, words of outputs], with a word's even outputs before its odd ones.
   kMxBlocks,  // Only for fused experts: see model/fused_experts.h.
+  kBnb,       // bitsandbytes: `weight` holds signed bytes, or all nibbles in one column.
+  kPaddle,    // `quant_weight` [in, out] holds FP8 or signed bytes.
+  kGguf,      // See formats/gguf/blocks.h.
 };
 
 inline constexpr int kMxBlockInputs = 32;
@@ -29,11 +32,6 @@ struct Storage {
 
   bool operator==(const Storage&) const = default;
 };
-
-// The zero point of symmetric integers.
-constexpr uint8_t middle_of(Coding coding) {
-  return coding == Coding::kFp8 || coding == Coding::kFp4 ? 0 : 1 << (bits_of(coding) - 1);
-}
 
 std::string describe(const Storage& storage);  // Such as "4 bits in groups of 128".
 

@@ -41,7 +41,11 @@ void StoredMatrix::read(int64_t row, std::span<uint8_t> codes, std::span<float> 
 }
 
 void StoredMatrix::read_scales(int64_t block, std::span<float> scales) const {
-  if (tensors_.exponents == nullptr) return tensors_.scales.read_row(block, scales.data(), DType::kFloat32);
+  if (tensors_.exponents == nullptr) {
+    tensors_.scales.read_row(block, scales.data(), DType::kFloat32);
+    for (float& scale : scales) scale *= tensors_.scale_factor;
+    return;
+  }
   const int count = groups();
   // The byte 255 stands for NaN, and gives infinity here.
   for (int group = 0; group < count; ++group)

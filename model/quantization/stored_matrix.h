@@ -22,6 +22,7 @@ class StoredMatrix final : public CheckedMatrix {
     int exponent_step = 1;                 // In rows of those, from one of this matrix's to the next.
     int64_t block_rows = 1;                // So many rows share a row of scales and of zero points.
     const std::byte* groups = nullptr;     // With act-order: an int32 for each input, within the groups.
+    float scale_factor = 1;                // It multiplies every scale.
   };
 
   StoredMatrix(WeightFormat weight_format, int64_t outputs, int64_t inputs, Tensors tensors)

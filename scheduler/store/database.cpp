@@ -67,11 +67,12 @@ std::vector<std::string> unpacked(const SQLite::Column& column) {
   return items;
 }
 
-// Three numbers for each: the ranks, whether fully sharded, and the tiles.
+// Three numbers for each: the ranks, 1 if fully sharded + 2 for whole experts, and the tiles.
 std::string packed(const std::vector<model::SplitTiles>& listed) {
   std::vector<int> numbers;
   for (const auto& [split, tiles] : listed)
-    numbers.insert(numbers.end(), {split.ranks, int{split.fully_sharded}, tiles});
+    numbers.insert(numbers.end(),
+                   {split.ranks, int{split.fully_sharded} + 2 * int{split.whole_experts}, tiles});
   return packed(numbers);
 }
 
@@ -79,7 +80,9 @@ std::vector<model::SplitTiles> split_tiles_in(const SQLite::Column& column) {
   const std::vector<std::string> numbers = unpacked(column);
   std::vector<model::SplitTiles> listed;
   for (size_t i = 0; i + 2 < numbers.size(); i += 3)
-    listed.push_back({{std::stoi(numbers[i]), numbers[i + 1] == "1"}, std::stoi(numbers[i + 2])});
+    listed.push_back(
+        {{std::stoi(numbers[i]), std::stoi(numbers[i + 1]) % 2 == 1, std::stoi(numbers[i + 1]) >= 2},
+         std::stoi(numbers[i + 2])});
   return listed;
 }
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "base/json.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::scheduler {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/sha.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "config/api_keys.h"
 #include "scheduler/store/remarks.h"
 

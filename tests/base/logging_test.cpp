@@ -6,7 +6,7 @@
 
 #include <sstream>
 
-#include "base/printable.h"
+#include "base/strings/printable.h"
 #include "config/settings.h"
 
 namespace lorafleet {

@@ -20,6 +20,8 @@
 #define __shared__ thread_local
 #undef __grid_constant__
 #define __grid_constant__
+#undef __maxnreg__
+#define __maxnreg__(...)
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 #define __noinline__

@@ -91,3 +91,12 @@ def test_a_worker_takes_its_own_share_of_a_gpu_that_another_uses(binary, folder_
     emulate(others_mib=36_000)
     beside = pool_gib(plan_of(binary, folder_of("8B"), "--gpu-memory-utilization", "0.45"))
     assert alone - 2 <= beside <= alone
+
+
+def test_a_model_of_twice_the_gpus_size_is_served_from_host_memory(folder_of, emulate, binary, launcher):
+    folder = folder_of("8B")
+    emulate(others_mib=16 << 10)
+    assert "--cpu-offload-gb" in launcher.start("serve", folder, *FLAGS).wait_for_refusal()
+    assert "26 of 32 layers" in plan_of(binary, folder, "--cpu-offload-gb", "10.6")
+    server = launcher.serve(folder, *FLAGS, "--cpu-offload-gb", 10.6, "--max-model-len", 2048)
+    assert len(server.complete(request([5] * 100, max_tokens=3, echo=False)).tokens) == 3

@@ -72,6 +72,12 @@ def container_seeds():
     return map(joined, containers())
 
 
+def gguf_seeds():
+    from tests.fuzz.gguf_seeds import files
+
+    return files()
+
+
 def image_seeds():
     from tests.gateway.test_image_files import FORMS
 
@@ -104,6 +110,7 @@ def structured_seeds():
 SEEDS = {
     "adapter": adapter_seeds,
     "containers": container_seeds,
+    "gguf": gguf_seeds,
     "images": image_seeds,
     "requests": request_seeds,
     "structured": structured_seeds,

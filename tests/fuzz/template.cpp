@@ -1,7 +1,7 @@
 // Fuzzes Jinja's lexer, parser and interpreter. An input is one template.
 #include <nlohmann/json.hpp>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "tests/fuzz/input.h"
 #include "text/jinja/interpreter.h"
 #include "text/jinja/json_value.h"

@@ -1,7 +1,7 @@
 // Fuzzes a tokenizer's files with a text for it, and the small parsers: events, settings, stacks and frames.
 #include <algorithm>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "config/stack.h"
 #include "config/values.h"
 #include "http/event_parser.h"

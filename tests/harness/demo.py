@@ -34,7 +34,7 @@ def serve_demo(launcher: Launcher, *flags: str) -> Server:
     return launcher.serve(DEMO_MODEL, *flags, *adapters)
 
 
-def check_one_batch(server: Server, dtype: str, generated: int) -> None:
+def check_one_batch(server: Server, dtype: str, generated: int, weights: Path | None = None) -> None:
     """The base model and the three adapters share steps, and each equals the oracle."""
     checkpoint = download(DEMO_MODEL)
     tokenizer = AutoTokenizer.from_pretrained(checkpoint)
@@ -46,6 +46,6 @@ def check_one_batch(server: Server, dtype: str, generated: int) -> None:
     after = server.replica()
     steps, segments = (after[counter] - before[counter] for counter in ("steps", "segments"))
     assert segments > 2 * steps, "the three adapters did not share steps"
-    oracle = Oracle(checkpoint)
+    oracle = Oracle(weights or checkpoint)
     for stack, completion in zip(stacks.values(), completions, strict=True):
         oracle.check(completion, stack, dtype)

@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import pad
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from tests.harness.checkpoints import seeded
+from tests.harness.checkpoints import load_model, seeded
 
 Tensors = dict[str, torch.Tensor]
 
@@ -192,6 +192,10 @@ def awq_config(group: int, floats: list[str]) -> dict[str, Any]:
     return settings | {"group_size": group, "modules_to_not_convert": floats}
 
 
+def modelopt_config(_: int, floats: list[str]) -> dict[str, Any]:
+    return {"quant_method": "modelopt", "quant_algo": "FP8", "ignore": floats}
+
+
 def auto_round_config(group: int, floats: list[str]) -> dict[str, Any]:
     settings = {
         "quant_method": "auto-round",
@@ -207,6 +211,7 @@ FORMATS = {
     "fp8-tensor": fp8("tensor"),
     "fp8-channel": fp8("channel", "fbgemm_fp8"),
     "fp8-block": fp8("block"),
+    "modelopt": Format("fp8", fp8_tensors, modelopt_config, "tensor"),
     "gptq": gptq(4),
     "gptq-8": gptq(8, scales="channel"),
     "gptq-act-order": gptq(4, symmetric=False, act_order=True),
@@ -231,6 +236,11 @@ class Quantized:
     flags: tuple[str, ...] = ()
 
 
+def tensors_of(checkpoint: Path) -> Tensors:
+    files = sorted(checkpoint.glob("model*.safetensors"))
+    return {key: value for file in files for key, value in load_file(file).items()}
+
+
 def save_copy(checkpoint: Path, folder: Path, tensors: Tensors, settings: dict[str, Any]) -> Path:
     shutil.copytree(checkpoint, folder, ignore=shutil.ignore_patterns("model*.safetensors*"))
     owned = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
@@ -250,9 +260,7 @@ def quantize(
     paths the pattern `floats` is found stay float, as routers do. Neither applies to the load-* formats.
     """
     form = FORMATS[name]
-    tensors = {
-        key: value for file in checkpoint.glob("model*.safetensors") for key, value in load_file(file).items()
-    }
+    tensors = tensors_of(checkpoint)
     paths = sorted(key.removesuffix(".weight") for key in tensors if key.endswith(".weight"))
     linears = [path for path in paths if LINEAR.fullmatch(path) and not TOWER.search(path)]
     transposed = linears[0].startswith("transformer.")
@@ -299,6 +307,28 @@ def quantize(
     routers = [path for path in paths if path.endswith(".gate")]
     settings = {"quantization_config": form.config(group, kept + routers)}
     return Quantized(save_copy(checkpoint, folder / name, tensors, settings), dequantized)
+
+
+def quantize_fused_experts(checkpoint: Path, name: str, folder: Path) -> Quantized:
+    """Rounds only the experts, to an FP8 format, and keeps each layer's in two tensors as transformers does."""
+    form, group = FORMATS[name], 32
+    tensors = {key: value.clone() for key, value in tensors_of(checkpoint).items() if ".experts." not in key}
+    experts = {
+        key: value
+        for key, value in load_model(checkpoint, torch.float32).state_dict().items()
+        if FUSED.search(key)
+    }
+    twin = {key: value.float() for key, value in tensors.items()}
+    for key, stack in experts.items():
+        matrices = [round_matrix(matrix, form, group, key) for matrix in stack]
+        tensors[key] = torch.stack([matrix.codes for matrix in matrices])
+        tensors[f"{key}_scale_inv"] = torch.stack([matrix.scales for matrix in matrices])
+        twin[key] = torch.stack([matrix.weights for matrix in matrices])
+    floats = [key.removesuffix(".weight") for key, value in twin.items() if value.ndim == 2]
+    return Quantized(
+        save_copy(checkpoint, folder / name, tensors, {"quantization_config": form.config(group, floats)}),
+        save_copy(checkpoint, folder / "dequantized", twin, {"dtype": "float32"}),
+    )
 
 
 FP4_VALUES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])

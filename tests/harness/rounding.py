@@ -4,13 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pytest
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from tests.harness.checkpoints import random_prompt
+from tests.harness.client import BASE, request
 from tests.harness.oracle import Oracle, Stack
+from tests.harness.processes import Server
 from tests.harness.quantized import LINEAR
 
 # In float32, the server and transformers differ by less than this part of a row's largest number.
@@ -21,12 +24,19 @@ def to_fp8(values: torch.Tensor) -> torch.Tensor:
     return values.clamp(-448, 448).to(torch.float8_e4m3fn).float()
 
 
-class RoundingOracle(Oracle):
-    """`inputs` is "int8", "fp8" or None."""
+def to_int8(values: torch.Tensor) -> torch.Tensor:
+    return values.clamp(-128, 127).round()
 
-    def __init__(self, checkpoint: Path, *, inputs: str | None = None, kv: bool = False) -> None:
+
+class RoundingOracle(Oracle):
+    """`inputs` is "int8", "fp8" or None. Without `input_scale`, each row has its own."""
+
+    def __init__(
+        self, checkpoint: Path, *, inputs: str | None = None, input_scale: float = 0, kv: bool = False
+    ) -> None:
         super().__init__(checkpoint)
         self._inputs = inputs
+        self._input_scale = input_scale
         self._kv = kv
         self._prepared: set[int] = set()
         self._near_tie = False
@@ -59,8 +69,8 @@ class RoundingOracle(Oracle):
         return rounding(values)
 
     def _round_rows(self, rows: torch.Tensor) -> torch.Tensor:
-        largest, rounding = (448, to_fp8) if self._inputs == "fp8" else (127, torch.round)
-        scales = rows.float().abs().amax(-1, keepdim=True) / largest
+        largest, rounding = (448, to_fp8) if self._inputs == "fp8" else (127, to_int8)
+        scales = self._input_scale or rows.float().abs().amax(-1, keepdim=True) / largest
         return (self._rounded(rows.float() / scales, rounding) * scales).to(rows.dtype)
 
     def _round_inputs(self, model: Any) -> None:
@@ -97,3 +107,20 @@ class RoundingOracle(Oracle):
         for path, module in model.named_modules():
             if path.endswith("kv_a_layernorm"):
                 module.register_forward_hook(lambda _module, _inputs, latent: stored(latent))
+
+
+def check_rounding(
+    server: Server, oracle: RoundingOracle, other: Oracle, adapter: Path, dtype: str, length: int
+) -> None:
+    """The server equals `oracle`, and not `other`.
+
+    In float32, one number that is rounded the other way exceeds the tolerance. So prompts are chosen.
+    """
+    for name, stack in {BASE: {}, adapter.name: {adapter: 1}}.items():
+        if dtype != "float32":
+            oracle.check(server.complete(request(random_prompt(150), name, 20)), stack, dtype)
+            continue
+        completion = server.complete(request(oracle.decisive_prompt(length, stack), name, 0))
+        oracle.check(completion, stack)
+        with pytest.raises(AssertionError, match="exceeds"):
+            other.check(completion, stack)

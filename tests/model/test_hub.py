@@ -10,6 +10,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
+from tests.fuzz import gguf_seeds
 from tests.harness.archives import tar_of
 from tests.harness.client import wait_for
 from tests.harness.cluster import Cluster
@@ -68,6 +69,17 @@ def test_each_role_fetches_only_its_files_and_only_once(hub, probe):
     hub.requests.clear()
     assert contents(probe("weights", REPOSITORY)) == FILES
     assert [(request.method, request.file) for request in hub.requests] == [("HEAD", "config.json")]
+
+
+def test_a_gguf_file_is_fetched_alone_with_its_shards(hub, probe):
+    shards = {
+        "Q8/m-00001-of-00002.gguf": gguf_seeds.model(),
+        "Q8/m-00002-of-00002.gguf": gguf_seeds.gguf({}, {}),
+    }
+    hub.files |= shards | {"other.gguf": b""}
+    folder = contents(probe("weights", f"{REPOSITORY}:{min(shards)}"))
+    assert {*shards.values()} < {*folder.values()}
+    assert {request.file for request in hub.requests} == {*shards}
 
 
 def test_autogptqs_settings_come_with_the_config(hub, probe):
@@ -208,9 +220,9 @@ def test_the_template_for_tools_is_fetched(hub, probe):
     assert contents(probe("text", REPOSITORY))["additional_chat_templates/tool_use.jinja"] == b"tools"
 
 
-def test_a_modelopt_checkpoint_is_refused_before_its_weights_are_fetched(hub, probe):
-    hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "FP8"}}'
-    assert "ModelOpt" in probe.refusal("weights", REPOSITORY)
+def test_modelopts_4_bit_checkpoint_is_refused_before_its_weights_are_fetched(hub, probe):
+    hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "NVFP4"}}'
+    assert "NVFP4" in probe.refusal("weights", REPOSITORY)
     assert not hub.downloads(WEIGHTS)
 
 

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "base/printable.h"
+#include "base/strings/printable.h"
 
 namespace lorafleet::monitoring {
 namespace {

@@ -31,6 +31,7 @@ from tests.harness.tokenizer import save_tokenizer
 pytestmark = pytest.mark.filterwarnings("ignore:::peft")
 
 GENERATED = 12
+WHOLE_EXPERTS = "--enable-expert-parallel"
 PROMPT_LENGTHS = (133, 33, 47, 70)
 SMALL_STEPS_AND_PAGES = ("--max-step-rows", 150, "--page-tokens", 16)
 
@@ -136,7 +137,16 @@ def test_a_mixed_batch_equals_the_oracle(family, dtype, on_device, cases, launch
 
 
 @pytest.mark.parametrize("family", EXPERT_RECIPES)
-@pytest.mark.parametrize("split", [("--tp", 2), ("--tp", 4, "--fully-sharded")], ids=["2", "4-fully-sharded"])
+@pytest.mark.parametrize(
+    "split",
+    [
+        ("--tp", 2),
+        ("--tp", 4, "--fully-sharded"),
+        ("--tp", 2, WHOLE_EXPERTS),
+        ("--tp", 4, WHOLE_EXPERTS, "--fully-sharded"),
+    ],
+    ids=["2", "4-fully-sharded", "2-whole-experts", "4-whole-experts"],
+)
 def test_several_ranks_equal_the_oracle(family, split, device, gpus, cases, launcher):
     if device != "cpu" and gpus < split[1]:
         pytest.skip(f"needs {split[1]} GPUs")

@@ -7,12 +7,11 @@ import pytest
 from tests.conftest import DTYPES
 from tests.harness.checkpoints import random_prompt, save_checkpoint
 from tests.harness.client import BASE, request
+from tests.harness.mixed_batch import GENERATED, check_mixed_batch
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
-from tests.harness.quantized import FORMATS, quantize, quantize_mxfp4
+from tests.harness.quantized import FORMATS, quantize, quantize_fused_experts, quantize_mxfp4
 
-GENERATED = 12
-BATCH = [("lora", 33), (BASE, 40), ("dora", 27)]
 # Two ranks cut no group of 64.
 SHAPES = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 4, "num_key_value_heads": 2}
 CHANGES = {
@@ -42,20 +41,7 @@ def check(device, floats, adapters, launcher, tmp_path):
         flags = (*quantized.flags, "--device", device, "--dtype", dtype, *adapter_flags(*folders.values()))
         for ranks in splits:
             server = launcher.serve(quantized.folder, *flags, "--tp", ranks)
-            server.make_resident(folders)
-            before = server.replica()
-            bodies = [
-                request(random_prompt(size, size), adapter, GENERATED, seed=size) for adapter, size in BATCH
-            ]
-            completions = server.complete_together(bodies)
-            after = server.replica()
-            server.process.stop()
-            assert after["segments"] - before["segments"] > after["steps"] - before["steps"], (
-                "no step was shared"
-            )
-            for (adapter, _), completion in zip(BATCH, completions, strict=True):
-                assert len(completion.tokens) == GENERATED
-                oracle.check(completion, {} if adapter == BASE else {folders[adapter]: 1}, dtype)
+            check_mixed_batch(server, oracle, folders, dtype)
 
     return check_format
 
@@ -86,18 +72,18 @@ def test_a_fused_tensor_is_cut_into_its_modules(family, name, check):
 
 # Four ranks cut the blocks.
 @pytest.mark.filterwarnings("ignore:::peft")
-@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("split", ["1", "2", "4", "2 --enable-expert-parallel"])
 def test_mxfp4_experts_stay_packed_and_take_adapters(
-    ranks, dtype, on_device, device, gpus, checkpoints, adapters, launcher, tmp_path
+    split, dtype, on_device, device, gpus, checkpoints, adapters, launcher, tmp_path
 ):
-    if device != "cpu" and gpus < ranks:
-        pytest.skip(f"needs {ranks} GPUs")
+    if device != "cpu" and gpus < int(split[0]):
+        pytest.skip(f"needs {split[0]} GPUs")
     checkpoint = checkpoints("gpt-oss")
     quantized = quantize_mxfp4(checkpoint, tmp_path)
     adapter = adapters(
         checkpoint, "experts", 5, [], target_parameters=["experts.gate_up_proj", "experts.down_proj"]
     )
-    server = launcher.serve(quantized.folder, *on_device, "--tp", ranks, *adapter_flags(adapter))
+    server = launcher.serve(quantized.folder, *on_device, "--tp", *split.split(), *adapter_flags(adapter))
     base, adapted = server.complete_together(
         [request(random_prompt(60), name, GENERATED) for name in (BASE, adapter.name)]
     )
@@ -105,3 +91,24 @@ def test_mxfp4_experts_stay_packed_and_take_adapters(
     oracle.check(base, {}, dtype)
     oracle.check(adapted, {adapter: 1}, dtype)
     assert "MXFP4" in server.process.log()
+
+
+@pytest.mark.filterwarnings("ignore:::peft")
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [("qwen3-vl-moe", "fp8-block"), ("gemma4-moe", "fp8-channel"), ("qwen3.5-moe", "fp8-tensor")],
+)
+def test_fp8_experts_may_be_fused(family, name, dtype, on_device, checkpoints, adapters, launcher, tmp_path):
+    checkpoint = checkpoints(family)
+    quantized = quantize_fused_experts(checkpoint, name, tmp_path)
+    adapter = adapters(
+        checkpoint,
+        "experts",
+        5,
+        [],
+        target_parameters=["experts.gate_up_proj", "experts.down_proj"],
+        gain=1.5,
+    )
+    server = launcher.serve(quantized.folder, *on_device, *adapter_flags(adapter))
+    assert "FP8" in server.process.log()
+    check_mixed_batch(server, Oracle(quantized.dequantized), {"experts": adapter}, dtype)

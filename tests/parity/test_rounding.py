@@ -7,19 +7,7 @@ from tests.harness.client import BASE, request
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
 from tests.harness.quantized import quantize
-from tests.harness.rounding import RoundingOracle
-
-
-def check(server, oracle, unrounded, adapter, dtype, length):
-    """In float32, one number that is rounded the other way exceeds the tolerance. So prompts are chosen."""
-    for name, stack in {BASE: {}, adapter.name: {adapter: 1}}.items():
-        if dtype != "float32":
-            oracle.check(server.complete(request(random_prompt(150), name, 20)), stack, dtype)
-            continue
-        completion = server.complete(request(oracle.decisive_prompt(length, stack), name, 0))
-        oracle.check(completion, stack)
-        with pytest.raises(AssertionError, match="exceeds"):
-            unrounded.check(completion, stack)
+from tests.harness.rounding import RoundingOracle, check_rounding
 
 
 @pytest.mark.parametrize(
@@ -40,7 +28,17 @@ def test_rounded_activations(
     adapter = adapters(checkpoint, "rounded", 5, ["q_proj", "v_proj", "o_proj"])
     flags = (*quantized.flags, *on_device, "--quantize-activations", *adapter_flags(adapter))
     oracle = RoundingOracle(quantized.dequantized, inputs=inputs)
-    check(launcher.serve(quantized.folder, *flags), oracle, Oracle(quantized.dequantized), adapter, dtype, 4)
+    check_rounding(
+        launcher.serve(quantized.folder, *flags), oracle, Oracle(quantized.dequantized), adapter, dtype, 4
+    )
+
+
+def test_a_checkpoints_static_scales_are_used(llama, dtype, on_device, adapters, launcher, tmp_path):
+    quantized = quantize(llama, "fp8-tensor", tmp_path)
+    adapter = adapters(llama, "strong", 5, gain=1)
+    server = launcher.serve(quantized.folder, *on_device, "--quantize-activations", *adapter_flags(adapter))
+    oracle = RoundingOracle(quantized.dequantized, inputs="fp8", input_scale=0.02)
+    check_rounding(server, oracle, RoundingOracle(quantized.dequantized, inputs="fp8"), adapter, dtype, 4)
 
 
 @pytest.mark.parametrize(("family", "ranks"), [("llama", 1), ("llama", 2), ("gemma4", 1), ("deepseek-v3", 1)])
@@ -52,7 +50,7 @@ def test_fp8_keys_and_values(family, ranks, device, dtype, on_device, gpus, chec
     server = launcher.serve(
         checkpoint, *on_device, "--tp", ranks, "--kv-cache-dtype", "fp8", *adapter_flags(adapter)
     )
-    check(server, RoundingOracle(checkpoint, kv=True), Oracle(checkpoint), adapter, dtype, 20)
+    check_rounding(server, RoundingOracle(checkpoint, kv=True), Oracle(checkpoint), adapter, dtype, 20)
 
 
 def test_fp8_holds_twice_the_tokens_of_bfloat16(llama, launcher):

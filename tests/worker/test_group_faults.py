@@ -82,6 +82,21 @@ def test_50_streams_outlive_a_rank(fault, node, bound_s, model, loras, undisturb
     fleet.gateway.wait_until_ready(2)
 
 
+@pytest.mark.filterwarnings("ignore:::peft")
+def test_streams_outlive_a_rank_that_holds_whole_experts(checkpoints, adapters, launcher):
+    model, whole = checkpoints("qwen3-moe"), "--enable-expert-parallel"
+    fleet = Fleet(launcher, model, *adapter_flags(adapters(model, "a", 8), adapters(model, "b", 5)))
+    fleet.start_worker("--tp", 2, whole, "--name", "spare")
+    fleet.gateway.wait_until_ready(1)
+    expected = Streams(fleet.gateway, BODIES[:12]).results()
+    group = fleet.start_group(TWO_NODES, whole)
+    fleet.gateway.wait_until_ready(2)
+    streams = Streams(fleet.gateway, BODIES[:12])
+    group[1].kill()
+    assert streams.results() == expected
+    assert fleet.gateway.http.get("/v1/cluster").json()["failovers"] > 0, "the fault came too late"
+
+
 def test_a_restarted_scheduler_leaves_the_group_and_its_weights_alone(model, loras, undisturbed, launcher):
     fleet = Fleet(launcher, model, *loras)
     group = fleet.start_group(TWO_NODES)

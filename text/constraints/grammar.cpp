@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/constraints/grammar_codec.h"
 #include "text/constraints/utf8_masks.h"
 #include "text/constraints/value_rules.h"

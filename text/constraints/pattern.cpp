@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/constraints/ebnf.h"
 
 namespace lorafleet::text {

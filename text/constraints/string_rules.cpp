@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::text {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::text {
 namespace {

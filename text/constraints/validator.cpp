@@ -10,7 +10,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/constraints/flat_schema.h"
 
 namespace lorafleet::text {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/constraints/grammar.h"
 #include "text/constraints/number_rules.h"
 #include "text/constraints/schema_screen.h"

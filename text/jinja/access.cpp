@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/jinja/builtins/methods.h"
 #include "text/jinja/builtins/strings.h"
 #include "text/jinja/printing.h"

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::text::jinja {
 namespace {

@@ -8,7 +8,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/jinja/builtins/strings.h"
 #include "text/jinja/operators.h"
 

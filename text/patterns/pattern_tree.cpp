@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::text {
 namespace {

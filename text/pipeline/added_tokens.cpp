@@ -3,7 +3,7 @@
 
 #include <utf8proc.h>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::text {
 namespace {

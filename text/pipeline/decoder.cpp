@@ -4,7 +4,7 @@
 #include <charconv>
 #include <optional>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/pipeline/byte_alphabet.h"
 #include "text/pipeline/pre_tokenizer.h"
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/pipeline/regex.h"
 #include "text/pipeline/unicode_versions.h"
 

@@ -1,7 +1,7 @@
 // Split, Digits, Punctuation, ByteLevel and Metaspace, each as one or more small steps.
 #include "text/pipeline/pre_tokenizer.h"
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/pipeline/byte_alphabet.h"
 #include "text/pipeline/regex.h"
 

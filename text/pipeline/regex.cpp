@@ -10,7 +10,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/pipeline/unicode_versions.h"
 
 namespace lorafleet::text {

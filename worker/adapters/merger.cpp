@@ -68,7 +68,8 @@ void Merger::restore() {
 void Merger::load(const std::vector<model::MergeItem>& stack) {
   shards_.for_each([&](int /*index*/, Shard& shard) {
     shard.decoder->replace_weights([&] {
-      return load_weights(*shard.backend, shards_.spec(), base_.weights(), stack, shard.setup.tp_rank);
+      return load_weights(*shard.backend, shards_.spec(), base_.weights(), stack, shard.setup.tp_rank,
+                          shard.setup.offloaded_layers);
     });
   });
 }

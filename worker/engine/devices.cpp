@@ -76,8 +76,10 @@ int RankDevices::load(const model::Checkpoint* checkpoint) {
                name_of(setup.pages.dtype), describe_quantization(setup.spec), first().backend->device_name(),
                on_ranks);
   for_each([&](int /*index*/, Shard& shard) {
-    shard.decoder->replace_weights(
-        [&] { return load_weights(*shard.backend, spec_, checkpoint, {}, shard.setup.tp_rank); });
+    shard.decoder->replace_weights([&] {
+      return load_weights(*shard.backend, spec_, checkpoint, {}, shard.setup.tp_rank,
+                          shard.setup.offloaded_layers);
+    });
   });
   if (spec_.vision) load_tower(checkpoint);
 

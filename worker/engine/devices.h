@@ -33,7 +33,7 @@ class RankDevices {
   void for_each(const std::function<void(int index, Shard& shard)>& work);
 
   const model::ModelSpec& spec() const { return spec_; }  // The whole model's.
-  model::Split split() const { return {settings_.tp, settings_.fully_sharded}; }
+  model::Split split() const { return split_of(first().setup.tp_rank); }
   int count() const { return static_cast<int>(shards_.size()); }
   Shard& operator[](int index) { return shards_[index]; }
   const Shard& first() const { return shards_.front(); }

@@ -58,6 +58,34 @@ uint64_t default_cpu_pool(const kernels::BackendSetup& setup, uint64_t left) {
 
 int node_ranks(const config::WorkerSettings& settings) { return settings.tp / settings.nodes; }
 
+bool has_whole_experts(const model::ModelSpec& spec, const config::WorkerSettings& settings) {
+  return settings.expert_parallel && settings.tp > 1 && spec.experts.count > 0;
+}
+
+struct OffloadedBytes {
+  uint64_t on_host = 0;
+  uint64_t buffers = 0;  // On the device. The layers take turns in two.
+};
+
+OffloadedBytes offloaded_bytes(const kernels::BackendSetup& setup) {
+  uint64_t all = 0;
+  std::array<uint64_t, 2> buffers = {};
+  for (size_t place = 0; place < setup.offloaded_layers.size(); ++place) {
+    const uint64_t bytes = offloadable_bytes(setup.spec, setup.offloaded_layers[place], setup.pages.dtype);
+    all += bytes;
+    buffers[place % 2] = std::max(buffers[place % 2], bytes);
+  }
+  return {all, buffers[0] + buffers[1]};
+}
+
+std::string describe_offload(const kernels::BackendSetup& setup) {
+  if (setup.offloaded_layers.empty()) return "";
+  const auto [on_host, buffers] = offloaded_bytes(setup);
+  return fmt::format(
+      "offloaded   {} more in host memory: {} of {} layers, which pass through {} of the above\n",
+      format_bytes(on_host), setup.offloaded_layers.size(), setup.spec.layer_count(), format_bytes(buffers));
+}
+
 int default_step_rows(const config::WorkerSettings& settings, Device device) {
   if (device == Device::kCpu) return kCpuStepRows;
   return kernels::smallest_gpu_bytes(node_ranks(settings)) < kLargeGpuBytes ? kSmallGpuStepRows
@@ -80,7 +108,9 @@ std::string describe_slice(const model::ModelSpec& spec, const kernels::BackendS
                              : fmt::format("{} of {} KV heads", own.kv_heads, spec.kv_heads);
   if (copies > 1) text += fmt::format(" ({}on {} ranks)", spec.latent.used() ? "" : "each ", copies);
   if (spec.has_mlp()) text += fmt::format(", {} of {} MLP features", own.intermediate, spec.intermediate);
-  if (spec.experts.count > 0)
+  if (setup.tp_rank.whole_experts)
+    text += fmt::format(", {} of {} experts", own.experts.held().size, spec.experts.count);
+  if (spec.experts.count > 0 && !setup.tp_rank.whole_experts)
     text += fmt::format(", {} of {} features of every expert", own.experts.intermediate,
                         spec.experts.intermediate);
   return text + fmt::format(", {} of {} tokens", setup.rank_vocab(), spec.vocab);
@@ -129,7 +159,10 @@ void check_split(const model::ModelSpec& spec, const config::WorkerSettings& set
         fmt::format("--node-rank {} must be below --nodes {}", settings.node_rank, settings.nodes));
   }
   check_divides(spec, settings.tp);
-  check_groups(spec, settings.tp);
+  if (has_whole_experts(spec, settings) && spec.experts.count < settings.tp)
+    throw InputError(fmt::format("--enable-expert-parallel cannot share {} experts among {} ranks",
+                                 spec.experts.count, settings.tp));
+  check_groups(spec, settings.tp, has_whole_experts(spec, settings));
 }
 
 Device choose_device(Device asked) {
@@ -145,7 +178,10 @@ int cheap_rows(const model::ModelSpec& spec, Device device) {
 kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::RoleSettings& role,
                                    const config::WorkerSettings& settings, Device device, int place) {
   const model::TpRank tp_rank = {settings.node_rank * node_ranks(settings) + place, settings.tp,
-                                 settings.fully_sharded};
+                                 settings.fully_sharded, has_whole_experts(spec, settings)};
+  if (settings.offload_bytes > 0 && device == Device::kCpu)
+    throw InputError(
+        "--cpu-offload-gb is for a GPU; on the CPU all weights are in host memory, so leave it out");
   const DType dtype = choose_dtype(settings.dtype, spec.stored_dtype, device);
   const int rows = settings.max_step_rows ? *settings.max_step_rows : default_step_rows(settings, device);
   const model::PageLayout pages = page_layout(
@@ -167,7 +203,8 @@ kernels::BackendSetup choose_setup(const model::ModelSpec& spec, const config::R
           .cuda = {.graphs = settings.cuda_graphs,
                    .early_starts = settings.cuda_early_starts,
                    .side_stream = settings.cuda_side_stream},
-          .quantize_activations = settings.quantize_activations};
+          .quantize_activations = settings.quantize_activations,
+          .offloaded_layers = layers_to_offload(rank_spec(spec, tp_rank), dtype, settings.offload_bytes)};
 }
 
 std::unique_ptr<kernels::Backend> make_backend(const kernels::BackendSetup& setup, Device device) {
@@ -186,7 +223,8 @@ kernels::DeviceMemory rank_memory(const kernels::Backend& backend, const config:
 uint64_t weight_bytes(const kernels::BackendSetup& setup) {
   model::ModelSpec own = setup.spec;
   own.vocab = setup.rank_vocab();
-  return model_bytes(own, setup.pages.dtype);
+  const auto [on_host, buffers] = offloaded_bytes(setup);
+  return model_bytes(own, setup.pages.dtype) - on_host + buffers;
 }
 
 int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSettings& settings, Device device,
@@ -194,9 +232,11 @@ int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSett
   const uint64_t weights = weight_bytes(setup);
   if (weights >= memory.free_bytes) {
     throw InputError(
-        fmt::format("the model is too large for the memory: its weights take {} in {}{}{}, and {} is free",
+        fmt::format("the model is too large for the memory: its weights take {} in {}{}{}, and {} is free; "
+                    "try --quantization{}",
                     format_bytes(weights), name_of(setup.pages.dtype), describe_quantization(setup.spec),
-                    setup.parallel() ? " on each rank" : "", format_bytes(memory.free_bytes)));
+                    setup.parallel() ? " on each rank" : "", format_bytes(memory.free_bytes),
+                    device == Device::kCuda ? ", --tp or --cpu-offload-gb" : ""));
   }
   const uint64_t left = memory.free_bytes - weights;
   const uint64_t pool = settings.pool_bytes.value_or(
@@ -230,8 +270,8 @@ std::string describe_plan(const model::ModelSpec& spec, const config::RoleSettin
       device == Device::kCuda ? fmt::format("gpus        {} visible\n", kernels::cuda_device_count()) : "",
       backend->device_name(), format_bytes(memory.free_bytes), format_bytes(memory.total_bytes),
       setup.limits.max_rows, format_bytes(weight_bytes(setup)), name_of(setup.pages.dtype),
-      describe_quantization(spec), describe_layers(spec), describe_pool(setup.pages, pages),
-      format_bytes(settings.host_cache_bytes));
+      describe_quantization(spec), describe_offload(setup) + describe_layers(spec),
+      describe_pool(setup.pages, pages), format_bytes(settings.host_cache_bytes));
 }
 
 std::string describe_quantization(const model::ModelSpec& spec) {

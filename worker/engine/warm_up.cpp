@@ -94,7 +94,7 @@ WarmUp::WarmUp(const model::ModelSpec& spec, const kernels::BackendSetup& setup)
   plain_ = lowered(adapter);
   adapter.norms.push_back({.site = model::NormSite::kFinal, .weight = repeated_row(zeros_, 1, spec.hidden)});
   widest_ = lowered(adapter);
-  const int tiles = tiles_of(spec, adapter, {setup.tp_rank.count, setup.tp_rank.fully_sharded});
+  const int tiles = tiles_of(spec, adapter, split_of(setup.tp_rank));
   adapter_pages_ = model::AdapterLayout{.tiles = tiles}.pages(setup.pages);
 }
 

@@ -92,6 +92,7 @@ std::vector<messages::GroupTerm> terms_of(const config::WorkerSettings& settings
                                           const std::string& address) {
   return {{"--tp", std::to_string(settings.tp)},
           {"--fully-sharded", settings.fully_sharded ? "true" : "false"},
+          {"--enable-expert-parallel", settings.expert_parallel ? "true" : "false"},
           {"--device", device == config::Device::kCpu ? "cpu" : "cuda"},
           {"--dtype", std::string(name_of(setup.pages.dtype))},
           {"--kv-cache-dtype", setup.pages.kv_type == model::KvType::kFp8 ? "fp8" : "auto"},

@@ -49,7 +49,8 @@ std::vector<float> gates_before_ups(const model::ModelSpec& spec, const std::vec
                                     model::TpRank tp_rank) {
   const Range own = slice_of(spec, model::Module::kExpertGate, tp_rank).out;
   std::vector<float> values;
-  for (int64_t part = 0; part < int64_t{2} * spec.experts.count; ++part) {
+  const Range held = experts_of(spec, tp_rank);
+  for (int64_t part = 2 * held.begin; part < 2 * (held.begin + held.size); ++part) {
     for (int64_t i = own.begin; i < own.begin + own.size; ++i)
       values.push_back(stored[(part / 2 * spec.experts.intermediate + i) * 2 + part % 2]);
   }
@@ -73,6 +74,9 @@ std::vector<float> rank_values_of(const model::ModelSpec& spec, const model::Che
     case LayerTensor::kGateUpBiases:
       return gates_before_ups(spec, values, tp_rank);
     case LayerTensor::kDownBiases:
+      if (const Range held = experts_of(spec, tp_rank); tp_rank.whole_experts)
+        return {values.begin() + held.begin * spec.hidden,
+                values.begin() + (held.begin + held.size) * spec.hidden};
       if (!tp_rank.leads()) values.clear();
       break;
     case LayerTensor::kRouterScale:

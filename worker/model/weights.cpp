@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "model/family.h"
+#include "model/quantization/footprint.h"
 #include "model/quantization/random_matrix.h"
 #include "worker/model/layer_tensors.h"
 
@@ -34,7 +35,7 @@ class WeightLoader {
     if (checkpoint) source_.emplace(spec, *checkpoint, std::move(stack));
   }
 
-  Weights load() {
+  Weights load(std::span<const int> offloaded_layers) {
     Weights weights;
     weights.tokens = tokens();
     if (spec_.rope.rotary_dim == 0) weights.positions = positions();
@@ -46,6 +47,8 @@ class WeightLoader {
       if (checkpoint_ && index + 1 < spec_.layer_count())
         reading_ahead = std::async(std::launch::async, [&] { checkpoint_->read_ahead(index + 1); });
       weights.layers.push_back(layer(index));
+      if (const auto place = std::ranges::find(offloaded_layers, index); place != offloaded_layers.end())
+        offload(static_cast<int>(place - offloaded_layers.begin()), weights.layers.back());
       if (checkpoint_) checkpoint_->release_pages(index);
     }
     weights.final_norm = norm(0, NormSite::kFinal);
@@ -57,6 +60,14 @@ class WeightLoader {
   }
 
  private:
+  void offload(int place, const LayerWeights& weights) {
+    std::vector<kernels::Matrix*> matrices;
+    for (const auto& [kind, own] : weights.linears) {
+      if (can_offload(kind)) matrices.push_back(own.matrix.get());
+    }
+    backend_.offload(place, matrices);
+  }
+
   LayerWeights layer(int index) {
     LayerWeights weights;
     for (const NormSite site : norms_of(spec_, index)) weights.norms[site] = norm(index, site);
@@ -78,7 +89,8 @@ class WeightLoader {
     const std::span<const model::Module> modules = modules_of(spec_, kind);
     std::vector<HeldTensor> held;
     std::vector<TensorView> parts;
-    for (int expert = 0; expert < copies_of(spec_, modules.front()); ++expert) {
+    const Range copies = is_expert(modules.front()) ? experts_of(spec_, tp_rank_) : Range{0, 1};
+    for (auto expert = static_cast<int>(copies.begin); expert < copies.begin + copies.size; ++expert) {
       for (const model::Module module : modules) {
         const model::Slice slice = slice_of(spec_, module, tp_rank_);
         parts.push_back(
@@ -176,7 +188,7 @@ std::unique_ptr<kernels::Matrix> make_dummy_matrix(kernels::Backend& backend, co
     return backend.make_random_matrix(linear, amplitude, seed);
   std::deque<model::RandomMatrix> matrices;
   std::vector<TensorView> parts;
-  for (int expert = 0; expert < copies_of(spec, modules.front()); ++expert) {
+  for (int expert = 0; expert < copies_of(rank_spec(spec, tp_rank), modules.front()); ++expert) {
     for (const model::Module module : modules) {
       const model::Slice slice = slice_of(spec, module, tp_rank);
       const uint64_t own_seed = seed * 65537 + parts.size();
@@ -190,8 +202,8 @@ std::unique_ptr<kernels::Matrix> make_dummy_matrix(kernels::Backend& backend, co
 
 Weights load_weights(kernels::Backend& backend, const model::ModelSpec& spec,
                      const model::Checkpoint* checkpoint, std::vector<model::MergeItem> stack,
-                     model::TpRank tp_rank) {
-  return WeightLoader(backend, spec, checkpoint, std::move(stack), tp_rank).load();
+                     model::TpRank tp_rank, std::span<const int> offloaded_layers) {
+  return WeightLoader(backend, spec, checkpoint, std::move(stack), tp_rank).load(offloaded_layers);
 }
 
 }  // namespace lorafleet::worker

@@ -46,7 +46,7 @@ struct Weights {
 // The checkpoint's weights with `stack` folded in, or random ones if it is null.
 Weights load_weights(kernels::Backend& backend, const model::ModelSpec& spec,
                      const model::Checkpoint* checkpoint, std::vector<model::MergeItem> stack = {},
-                     model::TpRank tp_rank = {});
+                     model::TpRank tp_rank = {}, std::span<const int> offloaded_layers = {});
 
 // A rank's random weights in the spec's formats, scaled so that outputs keep their inputs' variance.
 std::unique_ptr<kernels::Matrix> make_dummy_matrix(kernels::Backend& backend, const model::ModelSpec& spec,

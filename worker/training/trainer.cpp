@@ -17,7 +17,7 @@ constexpr int kLeastTrainingRows = 16;
 // A step keeps all its activations. It has as many rows as keep those within half of the pool.
 Trainer::Trainer(const model::ModelSpec& spec, Shard& shard, int pool_pages) : spec_(spec), shard_(shard) {
   const kernels::StepLimits& limits = shard.setup.limits;
-  if (!why_untrainable(spec).empty() || limits.max_model_len < 2) return;
+  if (!why_untrainable(spec).empty() || shard.setup.tp_rank.whole_experts || limits.max_model_len < 2) return;
   step_rows_ = std::min({kernels::kMaxGraphRows, limits.max_logit_rows, limits.max_model_len - 1,
                          limits.max_row_groups / model::groups_of(model::kMaxTrainedRank)});
   const auto pages_for = [&](int longest) {

@@ -73,6 +73,23 @@ HWY_INLINE V round_to_pairs(V first, V second) {
   return pairs;
 }
 
+// As pair_up, for any values, which it rounds.
+template <class Factor, class V>
+HWY_INLINE V round_and_pair_up(V first, V second) {
+  alignas(64) static constexpr auto kInTurns = [] {
+    std::array<uint16_t, 32> order = {};
+    for (size_t place = 0; place < order.size(); ++place)
+      order[place] = place / 2 + place % 2 * order.size() / 2;
+    return order;
+  }();
+  V pairs;
+  asm("vpermw %2, %1, %0"
+      : "=v"(pairs.raw)
+      : "v"(load(reinterpret_cast<const float*>(kInTurns.data())).raw),
+        "v"(round_to_pairs<Factor>(first, second).raw));
+  return pairs;
+}
+
 // Of whole lines. `to` may be `from`.
 template <class Factor>
 HWY_INLINE void round_all(const float* from, size_t count, Factor* to) {

@@ -48,6 +48,19 @@ struct PairedLine {
   }
 };
 
+// The same for any values, which it rounds.
+template <class Factor, class Line>
+struct RoundedPairLine {
+  Line first;
+  Line second;
+  HWY_INLINE VecPair at(int col) const {
+    const VecPair earlier = first.at(col);
+    const VecPair later = second.at(col);
+    return {round_and_pair_up<Factor>(earlier.low, later.low),
+            round_and_pair_up<Factor>(earlier.high, later.high)};
+  }
+};
+
 template <class Line, class Factor>
 HWY_INLINE void copy_line(const Line& line, Factor* to) {
 #pragma GCC unroll 4

@@ -7,6 +7,11 @@
 #include "kernels/cpu/linear/epilogue.h"
 
 namespace lorafleet::kernels::cpu {
+namespace {
+
+constexpr int kOnOtherRank = -1;  // A pair's place, if its expert is not held here.
+
+}  // namespace
 
 ExpertLayers::ExpertLayers(Context& context, const LinearLayers& layers)
     : context_(context),
@@ -18,21 +23,31 @@ ExpertLayers::ExpertLayers(Context& context, const LinearLayers& layers)
       pair_of_(outer_->capacity),
       unsorted_(outer_->capacity),
       segment_of_(outer_->capacity),
-      ends_(context.setup.spec.experts.count),
+      ends_(context.setup.spec.experts.held().size),
       input_(context, outer_->capacity, std::max(outer_->cols, inner_->cols)) {}
 
 void ExpertLayers::sort_pairs() {
   const Batch& batch = context_.step.batch();
+  const auto first_held = static_cast<int>(context_.setup.spec.experts.held().begin);
+  const auto is_held = [&](const Choice& choice) {
+    return choice.expert >= first_held && choice.expert < first_held + std::ssize(ends_);
+  };
   std::ranges::fill(ends_, 0);
   for (int row = 0; row < batch.rows; ++row) {
-    for (const Choice& choice : layers_.routes().of(row)) ++ends_[choice.expert];
+    for (const Choice& choice : layers_.routes().of(row)) {
+      if (is_held(choice)) ++ends_[choice.expert - first_held];
+    }
   }
   std::exclusive_scan(ends_.begin(), ends_.end(), ends_.begin(), 0);
   auto pair = pair_of_.begin();
   for (const Segment& segment : batch.segments) {
     for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
       for (const Choice& choice : layers_.routes().of(row)) {
-        *pair = ends_[choice.expert]++;
+        if (!is_held(choice)) {
+          *pair++ = kOnOtherRank;
+          continue;
+        }
+        *pair = ends_[choice.expert - first_held]++;
         unsorted_[*pair] = static_cast<int>(pair - pair_of_.begin());
         segment_of_[*pair++] = &segment;
       }
@@ -46,7 +61,7 @@ void ExpertLayers::sort_pairs() {
       blocks_.push_back({expert, {first, std::min(kMaxTaskRows, ends_[expert] - first)}});
     for (int place = begin; place < ends_[expert]; ++place) {
       if (place == begin || segment_of_[place] != segment_of_[place - 1])
-        runs_.push_back({{place, 0}, segment_of_[place]->adapters, expert});
+        runs_.push_back({{place, 0}, segment_of_[place]->adapters, first_held + expert});
       ++runs_.back().rows.count;
     }
   }
@@ -108,16 +123,19 @@ void ExpertLayers::combine(const ExpertsArgs& args, int row) const {
   const float multiplier = add.multiplier;
   if (args.shared != nullptr) add_multiple(multiplier, unwrap(*args.shared).row(row), residual, hidden);
   const int* pair = &pair_of_[static_cast<size_t>(row) * active_];
-  for (const Choice& choice : layers_.routes().of(row))
-    add_multiple(multiplier * choice.weight, outer_->row(*pair++), residual, hidden);
+  for (const Choice& choice : layers_.routes().of(row)) {
+    if (const int place = *pair++; place != kOnOtherRank)
+      add_multiple(multiplier * choice.weight, outer_->row(place), residual, hidden);
+  }
 }
 
 void ExpertLayers::run(const ExpertsArgs& args) {
   const int rows = context_.step.batch().rows;
   sort_pairs();
   for_each_row(context_.threads, rows, [&](int row) {
-    for (int i = 0; i < active_; ++i)
-      std::copy_n(unwrap(*args.in).row(row), outer_->cols, outer_->row(pair_of_[row * active_ + i]));
+    for (const int place : std::span(pair_of_).subspan(static_cast<size_t>(row) * active_, active_)) {
+      if (place != kOnOtherRank) std::copy_n(unwrap(*args.in).row(row), outer_->cols, outer_->row(place));
+    }
   });
   run_gate_up(args);
   run_down(args);

@@ -7,7 +7,8 @@ namespace lorafleet::kernels::cpu {
 
 LayerInput::LayerInput(Context& context, int capacity, int most_cols) : context_(context) {
   if (context.paired) pairs_ = MappedArray<Pair>(capacity * odd_lines(round_up(most_cols, kLineCols) / 2));
-  if (context.setup.quantize_activations) rounded_.emplace(capacity, most_cols);
+  if (context.setup.quantize_activations || context.setup.spec.quantization.changes_inputs)
+    rounded_.emplace(capacity, most_cols);
 }
 
 void LayerInput::take(const CpuRows& from, int rows, const CpuMatrix& weight) {
@@ -15,7 +16,7 @@ void LayerInput::take(const CpuRows& from, int rows, const CpuMatrix& weight) {
   weight_ = &weight;
   const int cols = round_up(from.cols, kLineCols);
   pair_stride_ = odd_lines(cols / 2);
-  const bool rounds = weight.input_coding != Coding::kFloat;
+  const bool rounds = weight.changes_input();
   if (!context_.paired && !rounds) return;
   if (rounds) rounded_->begin(weight);
   for_each_row(context_.threads, rows, [&](int row) {
@@ -28,7 +29,7 @@ void LayerInput::multiply(RowRange rows, const Panel& panel, const float* bias, 
   std::fill_n(sums, rows.count * kLineCols, 0.0F);
   for (int row = 0; bias != nullptr && row < rows.count; ++row)
     std::copy_n(bias, panel.cols, sums + row * kLineCols);
-  if (weight_->input_coding != Coding::kFloat) {
+  if (weight_->changes_input()) {
     rounded_->multiply(rows, panel, sums);
   } else if (weight_->paired && (panel.groups == nullptr || panel.groups->in_order)) {
     multiply_panel(pairs(rows), *weight_, panel, sums);

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "kernels/cpu/linear/quantized.h"
 #include "kernels/head_matrices.h"
-#include "kernels/input_coding.h"
 #include "kernels/random.h"
 
 namespace lorafleet::kernels::cpu {
@@ -44,7 +43,8 @@ size_t bytes_of(const CpuMatrix& matrix, const Panel& panel) {
 std::shared_ptr<const InputGroups> MatrixPacker::groups_of(const TensorView& part) {
   auto groups = std::make_shared<const InputGroups>(group_inputs(part));
   for (const auto& usual : usual_groups_) {
-    if (usual->ends == groups->ends && usual->inputs == groups->inputs) return usual;
+    if (usual->format == groups->format && usual->ends == groups->ends && usual->inputs == groups->inputs)
+      return usual;
   }
   if (std::ranges::is_sorted(std::span(groups->inputs).first(part.cols))) usual_groups_.push_back(groups);
   return groups;
@@ -54,7 +54,6 @@ std::unique_ptr<CpuMatrix> MatrixPacker::allocate(std::span<const TensorView> pa
                                                   model::Linear linear) {
   auto matrix = std::make_unique<CpuMatrix>();
   matrix->dtype = setup_.pages.dtype;
-  matrix->input_coding = input_coding_of(setup_, parts);
   matrix->gated = traits_of(linear).gated && modules == 2;
   matrix->paired = paired_ && has_paired_products(traits_of(linear).product);
   matrix->in = static_cast<int>(parts.front().cols);
@@ -152,6 +151,8 @@ std::unique_ptr<Matrix> MatrixPacker::pack_random(model::Linear linear, float am
 
 void unpack_row(const CpuMatrix& matrix, int row, float* to) {
   invariant(row >= 0 && row < matrix.out, "a token or a position lies within its table");
+  if (const Panel& panel = matrix.panels[row / kLineCols]; panel.groups != nullptr)
+    return unpack_quantized_output(panel, row % kLineCols, to);
   with_element_type(matrix.dtype, [&]<class Element>(Element) {
     const auto* lines = reinterpret_cast<const Element*>(matrix.panels[row / kLineCols].data);
     for (int input = 0; input < matrix.in; ++input)

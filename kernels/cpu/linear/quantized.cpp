@@ -193,10 +193,12 @@ HWY_EXPORT(multiply_quantized);
 HWY_EXPORT(multiply_quantized_pairs);
 
 void multiply_quantized(const PairedRows& in, const Panel& panel, float* sums) {
+  if (panel.groups->format.in_blocks()) return multiply_blocks(in, panel, sums);
   HWY_DYNAMIC_DISPATCH(multiply_quantized_pairs)(in, panel, sums);
 }
 
 void multiply_quantized(const InputRows& in, const Panel& panel, float* sums) {
+  if (panel.groups->format.in_blocks()) return multiply_blocks(in, panel, sums);
   HWY_DYNAMIC_DISPATCH(multiply_quantized)(in, panel, sums);
 }
 

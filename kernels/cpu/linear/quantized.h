@@ -5,7 +5,7 @@
 // bits.
 #pragma once
 
-#include "kernels/cpu/linear/gemm.h"
+#include "kernels/cpu/linear/blocks.h"
 
 namespace lorafleet::kernels::cpu {
 
@@ -17,6 +17,7 @@ struct GroupHeader {
 constexpr size_t code_bytes(Coding coding, size_t inputs) { return inputs * kLineCols * bits_of(coding) / 8; }
 
 inline size_t panel_bytes(Coding coding, const InputGroups& groups) {
+  if (groups.format.in_blocks()) return block_panel_bytes(groups.format, groups.ends.back());
   return groups.ends.size() * sizeof(GroupHeader) + code_bytes(coding, groups.inputs.size());
 }
 
@@ -26,6 +27,8 @@ InputGroups group_inputs(const TensorView& part);
 void pack_quantized(const TensorView& rows, const Panel& panel);
 // Writes the weights to `to` [inputs, 32].
 void unpack_quantized(const Panel& panel, float* to);
+// Writes one output's weights to `to` [inputs].
+void unpack_quantized_output(const Panel& panel, int output, float* to);
 
 // sums [in.count, 32] += in × the panel.
 void multiply_quantized(const InputRows& in, const Panel& panel, float* sums);

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "kernels/blocks.h"
 #include "kernels/cpu/linear/quantized.h"
 
 namespace lorafleet::kernels::cpu {
@@ -26,14 +27,24 @@ void put_code(Coding coding, std::byte* codes, int place, int output, uint8_t co
   codes[byte] |= std::byte{code} << shift;
 }
 
-void unpack_input(Coding coding, const GroupHeader& header, const std::byte* codes, int place, float* to) {
-  for (int output = 0; output < kLineCols; ++output) {
-    const auto [byte, shift] = code_place(coding, place, output);
-    const int code = static_cast<int>(codes[byte] >> shift) & ((1 << bits_of(coding)) - 1);
-    const float value = coding == Coding::kFp8   ? fp8_value(code)
-                        : coding == Coding::kFp4 ? kFp4Values[code]
-                                                 : static_cast<float>(code - header.zeros[output]);
-    to[output] = header.scales[output] * value;
+// Writes the weights of `outputs` outputs, from `first` on, to `to` [inputs, outputs].
+void unpack_outputs(const Panel& panel, int first, int outputs, float* to) {
+  const std::vector<int>& inputs = panel.groups->inputs;
+  const std::byte* next = panel.data;
+  int begin = 0;
+  for (const int end : panel.groups->ends) {
+    const auto& header = *reinterpret_cast<const GroupHeader*>(next);
+    next += sizeof(GroupHeader);
+    for (int place = begin; place < end && (place == begin || inputs[place] != 0); ++place) {
+      for (int output = first; output < first + outputs; ++output) {
+        const auto [byte, shift] = code_place(panel.coding, place - begin, output);
+        const int code = static_cast<int>(next[byte] >> shift) & ((1 << bits_of(panel.coding)) - 1);
+        to[inputs[place] * outputs + output - first] =
+            header.scales[output] * value_of(panel.coding, code, header.zeros[output]);
+      }
+    }
+    next += code_bytes(panel.coding, end - begin);
+    begin = end;
   }
 }
 
@@ -48,6 +59,10 @@ InputGroups group_inputs(const TensorView& part) {
   std::ranges::stable_sort(sorted, {}, [&](int input) { return group_of[input]; });
 
   InputGroups groups;
+  if (part.quantized->format.in_blocks()) {
+    groups.format = block_format_of(part);
+    groups.nibble_values = nibble_values_of(groups.format);
+  }
   for (size_t i = 0; i < sorted.size(); ++i) {
     groups.inputs.push_back(sorted[i]);
     if (i + 1 < sorted.size() && group_of[sorted[i + 1]] == group_of[sorted[i]]) continue;
@@ -60,6 +75,7 @@ InputGroups group_inputs(const TensorView& part) {
 }
 
 void pack_quantized(const TensorView& rows, const Panel& panel) {
+  if (panel.groups->format.in_blocks()) return pack_blocks(rows, panel);
   const QuantizedMatrix& matrix = *rows.quantized;
   const std::vector<int>& inputs = panel.groups->inputs;
   std::vector<uint8_t> codes(matrix.in);
@@ -88,17 +104,12 @@ void pack_quantized(const TensorView& rows, const Panel& panel) {
 }
 
 void unpack_quantized(const Panel& panel, float* to) {
-  const std::vector<int>& inputs = panel.groups->inputs;
-  const std::byte* next = panel.data;
-  int begin = 0;
-  for (const int end : panel.groups->ends) {
-    const auto& header = *reinterpret_cast<const GroupHeader*>(next);
-    next += sizeof(GroupHeader);
-    for (int place = begin; place < end && (place == begin || inputs[place] != 0); ++place)
-      unpack_input(panel.coding, header, next, place - begin, to + inputs[place] * kLineCols);
-    next += code_bytes(panel.coding, end - begin);
-    begin = end;
-  }
+  panel.groups->format.in_blocks() ? unpack_blocks(panel, to) : unpack_outputs(panel, 0, kLineCols, to);
+}
+
+void unpack_quantized_output(const Panel& panel, int output, float* to) {
+  panel.groups->format.in_blocks() ? unpack_block_output(panel, output, to)
+                                   : unpack_outputs(panel, output, 1, to);
 }
 
 }  // namespace lorafleet::kernels::cpu

@@ -26,16 +26,21 @@ constexpr int kIntegerStretch = 2048;
 constexpr int kIntegerBlockRows = kLanes == 16 ? 8 : 6;
 
 // Magnitudes are compared as integers, so that a NaN is the largest and reaches the logits.
-float scale_of(const float* values, int count, float largest_code) {
+float scale_of(const float* values, int count, float largest_code, float fixed) {
   IntegerVec largest = hn::Zero(Integers());
   for (int i = 0; i < count; i += kLanes)
     largest = hn::Max(largest, hn::BitCast(Integers(), hn::Abs(load(values + i))));
   const float scale = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(Integers(), largest))) / largest_code;
+  if (fixed > 0 && std::isfinite(scale)) return fixed;
   return scale < std::numeric_limits<float>::min() ? 1 : scale;
 }
 
-void round_to_fp8(const float* from, int count, float* to) {
-  const float scale = scale_of(from, count, kLargestFp8);
+HWY_INLINE Vec steps_of(Vec values, float scale) {
+  return hn::Min(hn::Max(hn::Div(values, splat(scale)), splat(-kLargestInt8 - 1)), splat(kLargestInt8));
+}
+
+void round_to_fp8(const float* from, int count, float fixed_scale, float* to) {
+  const float scale = scale_of(from, count, kLargestFp8, fixed_scale);
   for (int first = 0; first < count; first += kLineCols) {
     uint8_t codes[kLineCols];
     for (int i = 0; i < kLineCols; ++i) codes[i] = fp8_code(from[first + i] / scale);
@@ -44,10 +49,10 @@ void round_to_fp8(const float* from, int count, float* to) {
   }
 }
 
-void round_to_int8(const float* from, int count, float* to) {
-  const Vec scale = splat(scale_of(from, count, kLargestInt8));
+void round_to_int8(const float* from, int count, float fixed_scale, float* to) {
+  const float scale = scale_of(from, count, kLargestInt8, fixed_scale);
   for (int i = 0; i < count; i += kLanes)
-    store(hn::Mul(hn::Round(hn::Div(load(from + i), scale)), scale), to + i);
+    store(hn::Mul(hn::Round(steps_of(load(from + i), scale)), splat(scale)), to + i);
 }
 
 // Calls body(first, end, starts_group) for each stretch of inputs.
@@ -74,8 +79,7 @@ constexpr auto kInputAt = [] {
 }();
 
 template <Coding kCoding, class Number>
-void make_integers(const float* from, int count, const InputGroups& groups, IntegerRow& row) {
-  row.scale = scale_of(from, count, kLargestInt8);
+void make_integers(const float* from, const InputGroups& groups, IntegerRow& row) {
   const int32_t* order = kInputAt<kCoding, Number>.data();
   const hn::Rebind<Number, Floats> numbers;
   int32_t* total = row.totals;
@@ -89,7 +93,7 @@ void make_integers(const float* from, int count, const InputGroups& groups, Inte
         values =
             hn::GatherIndex(Floats(), from + i / kEight * kEight, hn::LoadU(Integers(), order + i % kEight));
       }
-      const IntegerVec rounded = hn::NearestInt(hn::Div(values, splat(row.scale)));
+      const IntegerVec rounded = hn::NearestInt(steps_of(values, row.scale));
       totals = hn::Add(totals, rounded);
       hn::StoreU(hn::DemoteTo(numbers, rounded), numbers, reinterpret_cast<Number*>(row.words) + i);
     }
@@ -236,8 +240,9 @@ void with_integer_types(Coding coding, bool in_bytes, const Body& body) {
 
 void take_integers(const float* from, const CpuMatrix& weight, bool in_bytes, IntegerRow& row) {
   const Panel& panel = weight.panels.front();
+  row.scale = scale_of(from, weight.in, kLargestInt8, weight.input_scale);
   with_integer_types(panel.coding, in_bytes, [&]<Coding kCoding, class Number>() {
-    make_integers<kCoding, Number>(from, weight.in, *panel.groups, row);
+    make_integers<kCoding, Number>(from, *panel.groups, row);
   });
 }
 
@@ -277,9 +282,21 @@ void RoundedRows::begin(const CpuMatrix& weight) {
 }
 
 void RoundedRows::take(const float* from, int row) {
+  const int cols = weight_->in;
+  std::vector<float> changed;
+  if (const float* change = values_of(weight_->input_change.get())) {
+    changed.resize(round_up(cols, kLineCols));
+    for (int col = 0; col < cols; ++col) changed[col] = (from[col] + change[col]) * change[cols + col];
+    from = changed.data();
+  }
+  if (weight_->input_coding == Coding::kFloat) {
+    std::ranges::copy(changed, floats_of(row));
+    return;
+  }
   if (weight_->input_coding == Coding::kFp8)
-    return HWY_DYNAMIC_DISPATCH(round_to_fp8)(from, weight_->in, floats_of(row));
-  if (!in_integers_) return HWY_DYNAMIC_DISPATCH(round_to_int8)(from, weight_->in, floats_of(row));
+    return HWY_DYNAMIC_DISPATCH(round_to_fp8)(from, cols, weight_->input_scale, floats_of(row));
+  if (!in_integers_)
+    return HWY_DYNAMIC_DISPATCH(round_to_int8)(from, cols, weight_->input_scale, floats_of(row));
   rows_[row].words = &words_[row * stride_];
   rows_[row].totals = rows_[row].words + round_up(weight_->in, kLineCols) / 2 + kHalfLine;
   HWY_DYNAMIC_DISPATCH(take_integers)(from, *weight_, in_bytes_, rows_[row]);

@@ -188,9 +188,10 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
 #pragma unroll
     for (int i = 0; i < Dim / 8; ++i) queries[i][h] = 8 * i < live_cols ? from[4 * i] : 0;
   }
-  const bool sees_ahead = block.unit.sees_until > 0;
-  const int positions[2] = {block.position_of(first_query + g), block.position_of(first_query + g + 8)};
-  const int window = call.window > 0 ? call.window : INT32_MAX;
+  const int firsts[2] = {max(begin, block.first_key_of(block.position_of(first_query + g))),
+                         max(begin, block.first_key_of(block.position_of(first_query + g + 8)))};
+  const int ends[2] = {min(end, block.end_of_keys(first_query + g)),
+                       min(end, block.end_of_keys(first_query + g + 8))};
   // All the warp's queries see keys [plain_begin, plain_end).
   const int plain_begin = max(begin, block.first_key_of(block.position_of(first_query + 15)));
   const int plain_end = min(end, block.end_of_keys(first_query));
@@ -220,8 +221,7 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
 #pragma unroll
       for (int i = 0; i < 8 * Chunks; ++i) {
         const int key = tile + first_key + i / 4 * 8 + 2 * t + i % 2;
-        const int distance = positions[i / 2 % 2] - key;
-        const bool seen = key >= begin && key < end && distance < window && (distance >= 0 || sees_ahead);
+        const bool seen = key >= firsts[i / 2 % 2] && key < ends[i / 2 % 2];
         if (!seen) scores[i / 4][i % 4] = -INFINITY;
       }
     }

@@ -25,6 +25,24 @@ __device__ inline void multiply_16(float (&c)[4], const uint4& a, unsigned b0, u
   }
 }
 
+// c[16, 8] += a[16, 32] b[32, 8], of unsigned and signed bytes.
+__device__ inline void multiply_int8(int (&c)[4], const uint4& a, unsigned b0, unsigned b1) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+// The same of E4M3 numbers, from Hopper on.
+__device__ inline void multiply_fp8(float (&c)[4], const uint4& a, unsigned b0, unsigned b1) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+#else
+  __trap();
+#endif
+}
+
 // c[16, 8] += a[16, 8] b[8, 8].
 template <class T>
 __device__ inline void multiply_8(float (&c)[4], unsigned a0, unsigned a1, unsigned b) {

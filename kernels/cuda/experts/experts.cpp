@@ -34,17 +34,17 @@ void Experts::route(const StepView& step, const LinearResult& logits, const Rout
   route_rows(step.queue, step.slots, step.bucket, logits,
              {experts.count, experts.active, experts.groups, experts.active_groups, experts.scoring,
               experts.normalize, experts.scale, values_of(route.choice_bias), values_of(route.expert_scales),
-              choices_.data()});
+              choices_.data(), first_held(), held()});
   sort_pairs(step.queue,
-             {choices_.data(), step.bucket * experts.active, experts.count,
-              static_cast<int>(unit_rows(step.bucket)), pairs_.data(), units_.data(), unit_count_.data()});
+             {choices_.data(), step.bucket * experts.active, held(), static_cast<int>(unit_rows(step.bucket)),
+              pairs_.data(), units_.data(), unit_count_.data()});
 }
 
 uint16_t* Experts::run(const StepView& step, const ExpertsArgs& args) const {
   const model::Experts& experts = spec_.experts;
   const Pairs pairs = {choices_.data(), step.bucket, experts.active};
   run_linear(step, *args.gate_up.weight,
-             {table_entry(experts.count, args.layer, traits_of(args.gate_up.linear).first), 2,
+             {table_entry(experts.count, args.layer, traits_of(args.gate_up.linear).first, first_held()), 2,
               rows_of(args.in).numbers(), spec_.hidden, experts.active, experts.intermediate, y_.data()});
   const auto keep = [&](const ExpertMatrix& matrix) {
     if (!matrix.kept.empty())
@@ -54,8 +54,8 @@ uint16_t* Experts::run(const StepView& step, const ExpertsArgs& args) const {
   activate_pairs(step.queue, pairs, args.activation, y_.data(), values_of(args.gate_up.bias),
                  experts.intermediate, inner_.data());
   run_linear(step, *args.down.weight,
-             {table_entry(experts.count, args.layer, traits_of(args.down.linear).first), 1, inner_.data(),
-              experts.intermediate, 1, spec_.hidden, y_.data()});
+             {table_entry(experts.count, args.layer, traits_of(args.down.linear).first, first_held()), 1,
+              inner_.data(), experts.intermediate, 1, spec_.hidden, y_.data()});
   keep(args.down);
   add_up_pairs(step.queue, pairs, y_.data(), values_of(args.down.bias),
                args.shared != nullptr ? rows_of(args.shared).numbers() : nullptr, spec_.hidden,
@@ -66,14 +66,14 @@ uint16_t* Experts::run(const StepView& step, const ExpertsArgs& args) const {
 void Experts::run_linear(const StepView& step, const Matrix& weight, const ExpertLinear& linear) const {
   const model::Experts& experts = spec_.experts;
   const auto& packed = dynamic_cast<const PackedMatrix&>(weight);
-  invariant(std::ssize(packed.parts) == experts.count * linear.modules && packed.most_rows == linear.outs &&
+  invariant(std::ssize(packed.parts) == held() * linear.modules && packed.most_rows == linear.outs &&
                 packed.in_cols == linear.in_cols,
             "a matrix has its experts' shapes");
   const UnitRows form = unit_rows(step.bucket);
   const int rows = static_cast<int>(form);
   const int pair_count = step.bucket * experts.active;
   // An expert's first pair opens a unit, and so does every `rows`-th after it.
-  const int used = std::min(experts.count, pair_count);
+  const int used = std::min(held(), pair_count);
   products_.run(step.queue, packed,
                 {.unit_rows = form,
                  .rows = (used + (pair_count - used) / rows) * rows,

@@ -52,10 +52,11 @@ __global__ void __launch_bounds__(kThreads)
                uint16_t* out) {
   release_next();
   const int row = blockIdx.x, first = row * pairs.active, col = 8 * (blockIdx.y * kThreads + threadIdx.x);
-  if (col >= cols || pairs.choices[first].expert < 0) return;
+  if (col >= cols || pairs.choices[first].expert == kPaddingRow) return;
   Floats sums = unpack<T>(shared != nullptr ? eight_at(shared, row, cols, col) : uint4{});
 #pragma unroll 4
   for (int pair = first; pair < first + pairs.active; ++pair) {
+    if (pairs.choices[pair].expert == kOnOtherRank) continue;
     const Floats values = biased<T>(pairs, y, bias, pair, cols, col);
 #pragma unroll
     for (int i = 0; i < 8; ++i) sums.at[i] += pairs.choices[pair].weight * values.at[i];

@@ -17,7 +17,7 @@ struct Pairs {
 
 // One of an expert's two linear layers. Its modules have `outs` outputs each, side by side in y.
 struct ExpertLinear {
-  int first_entry = 0;  // In an adapter's table, for expert 0.
+  int first_entry = 0;  // In an adapter's table, for the first expert held.
   int modules = 0;
   const uint16_t* in = nullptr;
   int in_cols = 0;
@@ -47,6 +47,8 @@ class Experts {
   void poison(cudaStream_t stream) const;
 
  private:
+  int first_held() const { return static_cast<int>(spec_.experts.held().begin); }
+  int held() const { return static_cast<int>(spec_.experts.held().size); }
   UnitRows unit_rows(int bucket) const;
   void run_linear(const StepView& step, const Matrix& weight, const ExpertLinear& linear) const;
 

@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kRouteThreads)
   __shared__ int chosen[kMaxExperts];
   ExpertChoice* choices = args.choices + blockIdx.x * args.active;
   if (rows[blockIdx.x].slot < 0) {
-    for (int i = threadIdx.x; i < args.active; i += kRouteThreads) choices[i] = {-1, 0};
+    for (int i = threadIdx.x; i < args.active; i += kRouteThreads) choices[i] = {kPaddingRow, 0};
     return;
   }
   for (int col = 8 * threadIdx.x; col < args.count; col += 8 * kRouteThreads) {
@@ -86,7 +86,9 @@ __global__ void __launch_bounds__(kRouteThreads)
     for (int other = 0; other < args.active; ++other) total += scores[chosen[other]];
     // Sigmoids may all be zero.
     const float scale = args.expert_scales != nullptr ? args.expert_scales[chosen[i]] : args.scale;
-    choices[i] = {chosen[i], scores[chosen[i]] / (args.normalize ? total + 1e-20F : 1) * scale};
+    const int own = chosen[i] - args.first_held;
+    choices[i] = {own >= 0 && own < args.held ? own : kOnOtherRank,
+                  scores[chosen[i]] / (args.normalize ? total + 1e-20F : 1) * scale};
   }
 }
 

@@ -7,8 +7,11 @@
 
 namespace lorafleet::kernels::cuda {
 
+inline constexpr int kPaddingRow = -1;
+inline constexpr int kOnOtherRank = -2;
+
 struct alignas(8) ExpertChoice {
-  int expert = 0;  // -1 in a row that only pads the step.
+  int expert = 0;  // Among those that this rank holds; or one of the two above.
   float weight = 0;
 };
 
@@ -24,6 +27,8 @@ struct RouteArgs {
   const float* choice_bias = nullptr;    // Or null.
   const float* expert_scales = nullptr;  // Or null.
   ExpertChoice* choices = nullptr;       // [rows, active], the best first.
+  int first_held = 0;
+  int held = 0;
 };
 
 // `result` is in float32.

@@ -33,20 +33,26 @@ size_t scratch_elements_of(const BackendSetup& setup) {
 size_t rounded_elements_of(const BackendSetup& setup) {
   const model::Experts& experts = setup.spec.experts;
   const size_t per_row = std::max(padded(widest_input(setup.spec)), experts.active * experts.intermediate);
-  return setup.quantize_activations ? per_row * setup.limits.max_rows : 0;
+  return setup.quantize_activations || setup.spec.quantization.changes_inputs
+             ? per_row * setup.limits.max_rows
+             : 0;
 }
 
 }  // namespace
 
-BaseProducts::BaseProducts(const BackendSetup& setup)
-    : gemm_(setup.pages.dtype),
+BaseProducts::BaseProducts(const BackendSetup& setup, const DeviceInfo& device)
+    : multiplies_fp8_(device.overlaps_launches),  // Both come with Hopper.
+      gemm_(setup.pages.dtype),
       scratch_elements_(scratch_elements_of(setup)),
-      rounded_(rounded_elements_of(setup)) {}
+      rounded_(rounded_elements_of(setup)),
+      row_scales_(kMostPackedRows) {}
 
 const uint16_t* BaseProducts::input_for(const Queue& queue, const Matrix& weight, const uint16_t* in,
-                                        int rows, int cols) const {
-  if (weight.input_coding == Coding::kFloat) return in;
-  round_rows(queue, weight.input_coding, in, rows, cols, rounded_.data());
+                                        int rows, int cols, float* scales) const {
+  if (!weight.changes_input()) return in;
+  round_rows(queue, rows,
+             {weight.input_coding, weight.input_scale, values_of(weight.input_change.get()), in, cols,
+              rounded_.data(), scales});
   return rounded_.data();
 }
 
@@ -65,13 +71,20 @@ void BaseProducts::run(const Queue& queue, const GemmShape& shape, const uint16_
   if (const auto* plain = dynamic_cast<const CudaMatrix*>(&weight)) {
     invariant(plain->rows == shape.out_cols && plain->cols == shape.in_cols,
               "a matrix has its linear layer's shape");
-    return gemm_.run(queue.stream, shape, in, plain->values.data(), out);
+    return gemm_.run(queue.stream, shape, in, plain->values(), out);
   }
   const auto& packed = dynamic_cast<const PackedMatrix&>(weight);
   invariant(packed.parts.back().first_out + packed.parts.back().rows == shape.out_cols &&
                 packed.in_cols == shape.in_cols,
             "a matrix has its linear layer's shape");
-  in = input_for(queue, weight, in, shape.rows, shape.in_cols);
+  const auto has_inputs_coding = [&](const PackedPart& part) {
+    return part.coding == weight.input_coding && part.order == nullptr;
+  };
+  const bool in_bytes =
+      shape.rows <= kMostPackedRows && std::ranges::all_of(packed.parts, has_inputs_coding) &&
+      (weight.input_coding == Coding::kInt8 || (weight.input_coding == Coding::kFp8 && multiplies_fp8_));
+  float* scales = in_bytes ? row_scales_.data() : nullptr;
+  in = input_for(queue, weight, in, shape.rows, shape.in_cols, scales);
   if (shape.rows <= kMostPackedRows) {
     return run(
         queue, packed,
@@ -82,7 +95,8 @@ void BaseProducts::run(const Queue& queue, const GemmShape& shape, const uint16_
          .in_stride = shape.in_cols,
          .out = out,
          .out_stride = shape.out_stride,
-         .out_in_float32 = shape.out_type == DType::kFloat32});
+         .out_in_float32 = shape.out_type == DType::kFloat32,
+         .in_scales = scales});
   }
   const int at_once = std::min(
       kMostStretchOuts, static_cast<int>(scratch_.size() / shape.in_cols) / kStretchUnit * kStretchUnit);

@@ -1,7 +1,7 @@
-// Turns packed weights back into a plain matrix, for cuBLASLt.
+// Turns packed weights back into a plain matrix, for cuBLASLt, or into the rows of an embedding.
 #include <algorithm>
 
-#include "kernels/cuda/linear/matrix_pack.cuh"
+#include "kernels/cuda/linear/block_chunk.cuh"
 #include "kernels/cuda/linear/product.h"
 
 namespace lorafleet::kernels::cuda {
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   const int chunk = blockIdx.x * kWarps + threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   const int tile = stretch.begin / kPackedRows + blockIdx.y;
   if (chunk >= part.chunks) return;
-  with_coding(part.coding, [&](auto coding) {
+  with_any_coding(part.coding, [&](auto coding) {
     PackedChunk<T, decltype(coding)::value> codes;
     codes.load(part, tile, chunk);
 #pragma unroll
@@ -55,7 +55,41 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   });
 }
 
+// A block takes a row of the step. A token that the part lacks reads its row 0.
+template <class T>
+__global__ void __launch_bounds__(kWarps* kWarpSize)
+    dequantize_token(const SlotsView slots, const PackedPart part, int first_token, int cols, uint16_t* to) {
+  const RowPlace place = slots.rows[blockIdx.x];
+  if (place.slot < 0) return;
+  const int id =
+      slots.tokens[static_cast<int64_t>(place.slot) * slots.max_tokens + place.position] - first_token;
+  const int row = id >= 0 && id < part.rows ? id : 0;
+  for (int col = 8 * threadIdx.x; col < cols; col += 8 * blockDim.x) {
+    with_any_coding(part.coding, [&](auto coding) {
+      PackedChunk<T, decltype(coding)::value> codes;
+      codes.load(part, row / kPackedRows, col / kPackedCols, row % 8 * 4 + col / 8 % 4);
+#pragma unroll
+      for (int i = 0; i < 2 * kChunkSteps; ++i) {
+        if (i != col / kStepCols % kChunkSteps * 2 + row / 8 % 2) continue;
+        Floats values = unpack<T>(codes.values(i / 2, i % 2));
+#pragma unroll
+        for (float& value : values.at) value *= codes.scale(i / 2, i % 2);
+        eight_at(to, blockIdx.x, cols, col) = pack<T>(values);
+      }
+    });
+  }
+}
+
 }  // namespace
+
+void dequantize_tokens(const Queue& queue, const SlotsView& slots, int rows, const PackedMatrix& table,
+                       int first_token, uint16_t* to) {
+  const Grid grid = {.blocks = dim3(rows), .threads = kWarps * kWarpSize};
+  with_type(queue, [&]<class T>(T) {
+    launch(queue.in_order(), dequantize_token<T>, grid, slots, table.parts.front(), first_token,
+           table.in_cols, to);
+  });
+}
 
 void dequantize_part(const Queue& queue, const PackedPart& part, int begin, int end, int in_cols,
                      uint16_t* to) {

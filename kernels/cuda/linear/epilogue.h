@@ -63,6 +63,7 @@ struct EmbeddingTables {
   const uint16_t* tokens = nullptr;
   const uint16_t* positions = nullptr;  // Or null.
   int vocab = 0;                        // The rows of `tokens`.
+  bool looked_up = false;               // `tokens` has an entry for each row of the step instead.
 };
 
 // Norms that a row's adapter may replace.

@@ -71,7 +71,8 @@ __device__ model::Token token_at(const SlotsView& slots, const RowPlace& place) 
 // A token that only an adapter has reads entry 0.
 template <class T>
 __device__ Floats base_embedding(const EmbeddingTables& tables, model::Token token, int cols, int col) {
-  return unpack<T>(eight_at(tables.tokens, token < tables.vocab ? token : 0, cols, col));
+  const int entry = tables.looked_up ? blockIdx.x : token < tables.vocab ? token : 0;
+  return unpack<T>(eight_at(tables.tokens, entry, cols, col));
 }
 
 template <class T>

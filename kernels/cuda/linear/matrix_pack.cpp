@@ -4,9 +4,12 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <optional>
 
 #include "base/error.h"
+#include "kernels/blocks.h"
 #include "kernels/cuda/device/fill.h"
+#include "kernels/cuda/linear/block_terms.h"
 
 namespace lorafleet::kernels::cuda {
 namespace {
@@ -18,10 +21,13 @@ struct PartPlan {
   PackedPart part;
   std::vector<int> order;        // Empty if the inputs keep their places.
   std::vector<int> span_groups;  // The quantization group of each span.
+  std::optional<BlockLayout> blocks;
 
   int tiles() const { return divide_up(part.rows, kPackedRows); }
   size_t tile_words() const { return size_t{4} * kLanes * part.chunks * words_per_eight(part.coding); }
-  size_t scale_words() const { return size_t{kPackedRows} * tiles() * part.spans; }
+  size_t scale_words() const {
+    return blocks ? blocks->bytes / sizeof(uint32_t) : size_t{kPackedRows} * tiles() * part.spans;
+  }
   size_t words() const { return tile_words() * tiles() + scale_words() + order.size(); }
 };
 
@@ -32,6 +38,11 @@ PartPlan plan_floats(int64_t rows, int64_t cols) {
 PartPlan plan_part(const TensorView& view) {
   PartPlan plan = plan_floats(view.rows, view.cols);
   if (view.quantized == nullptr) return plan;
+  if (view.quantized->format.in_blocks()) {
+    plan.part.coding = kAnyBlocks;
+    plan.blocks = block_layout(block_format_of(view), plan.tiles(), plan.part.chunks);
+    return plan;
+  }
   std::vector<std::vector<int>> members(view.quantized->groups());
   for (int col = 0; col < view.cols; ++col)
     members[view.quantized->group_of(view.first_col + col)].push_back(col);
@@ -64,9 +75,10 @@ PartPlan plan_part(const TensorView& view) {
 
 // The kernel takes the low bits of a word's two halves as a pair of neighbours, and then shifts it.
 uint32_t interleave(const uint8_t* codes, int bits) {
+  const uint32_t mask = (1U << bits) - 1;
   uint32_t word = 0;
   for (int pair = 0; pair < 16 / bits; ++pair)
-    word |= (uint32_t{codes[2 * pair]} | uint32_t{codes[2 * pair + 1]} << 16) << bits * pair;
+    word |= ((codes[2 * pair] & mask) | (codes[2 * pair + 1] & mask) << 16) << bits * pair;
   return word;
 }
 
@@ -76,10 +88,8 @@ class RowCoder {
   RowCoder(const TensorView& view, const PartPlan& plan, DType dtype)
       : view_(view), plan_(plan), dtype_(dtype), words_(plan.tile_words() / kPackedRows) {
     if (view.quantized == nullptr) return;
-    codes_.resize(view.quantized->in);
+    row_.emplace(*view.quantized);
     placed_.resize(static_cast<size_t>(plan.part.chunks) * kPackedCols);
-    scales_.resize(view.quantized->groups());
-    zeros_.resize(scales_.size());
   }
 
   const std::vector<uint32_t>& read(int row) {
@@ -87,23 +97,25 @@ class RowCoder {
       view_.read_row(row, words_.data(), dtype_);
       return words_;
     }
-    view_.quantized->read(view_.first_row + row, codes_, scales_, zeros_);
-    const uint8_t* own = &codes_[view_.first_col];
+    QuantizedRow& whole = row_.value();
+    whole.read(view_.first_row + row);
+    const uint8_t* own = &whole.codes[view_.first_col];
     if (plan_.order.empty()) std::copy_n(own, view_.cols, placed_.begin());
     for (size_t col = 0; col < plan_.order.size(); ++col)
       placed_[col] = plan_.order[col] < 0 ? 0 : own[plan_.order[col]];
-    const bool nibbles = bits_of(plan_.part.coding) == 4;
+    const bool nibbles = words_per_eight(plan_.part.coding) == 1;
     for (size_t i = 0; i < words_.size(); ++i)
       words_[i] = nibbles ? interleave(&placed_[8 * i], 4) : interleave(&placed_[4 * i], 8);
     return words_;
   }
 
-  // Of the row last read.
+  // These two are of the row last read.
+  const QuantizedRow& whole() const { return row_.value(); }
   uint32_t scale_of(int span) const {
     const int group = plan_.span_groups[span];
-    const auto bits = std::bit_cast<uint32_t>(scales_[group]);
+    const auto bits = std::bit_cast<uint32_t>(whole().scales[group]);
     if (plan_.part.coding == Coding::kFp8) return bits;
-    return ((bits + kZeroBits / 2) & ~kZeroBits) | zeros_[group];
+    return ((bits + kZeroBits / 2) & ~kZeroBits) | whole().zeros[group];
   }
 
  private:
@@ -111,10 +123,8 @@ class RowCoder {
   const PartPlan& plan_;
   DType dtype_;
   std::vector<uint32_t> words_;
-  std::vector<uint8_t> codes_;
+  std::optional<QuantizedRow> row_;
   std::vector<uint8_t> placed_;
-  std::vector<float> scales_;
-  std::vector<uint8_t> zeros_;
 };
 
 template <int Words>
@@ -136,6 +146,9 @@ void pack_tile(const TensorView& view, const PartPlan& plan, DType dtype, int fi
   std::fill_n(tile, plan.tile_words(), 0);
   for (int row = 0; row < kPackedRows && first + row < view.rows; ++row) {
     place(coder.read(first + row), row, tile);
+    if (plan.blocks)
+      write_block_terms(*plan.blocks, coder.whole(), first + row, view.first_col, view.cols,
+                        reinterpret_cast<std::byte*>(scales));
     for (int span = 0; span < plan.part.spans; ++span)
       scales[first * plan.part.spans + span * kPackedRows + row % 8 * 2 + row / 8] = coder.scale_of(span);
   }
@@ -148,8 +161,8 @@ std::unique_ptr<PackedMatrix> allocate(std::span<const PartPlan> plans, int in_c
   matrix->in_cols = in_cols;
   size_t words = 0;
   for (const PartPlan& plan : plans) words += plan.words();
-  matrix->words = DeviceArray<uint32_t>(words);
-  const uint32_t* next = matrix->words.data();
+  matrix->allocate(words * sizeof(uint32_t));
+  const uint32_t* next = matrix->words();
   for (const PartPlan& plan : plans) {
     PackedPart part = plan.part;
     if (matrix->parts.size() % places.parts != 0) {
@@ -158,7 +171,8 @@ std::unique_ptr<PackedMatrix> allocate(std::span<const PartPlan> plans, int in_c
     }
     part.codes = next;
     next += plan.words();
-    if (part.spans > 0) part.scales = next - plan.order.size() - plan.scale_words();
+    (plan.blocks ? matrix->has_blocks : matrix->has_others) = true;
+    if (plan.scale_words() > 0) part.scales = next - plan.order.size() - plan.scale_words();
     if (!plan.order.empty()) part.order = reinterpret_cast<const int*>(next - plan.order.size());
     matrix->most_rows = std::max(matrix->most_rows, part.rows);
     matrix->ordered_cols = std::max(matrix->ordered_cols, static_cast<int>(plan.order.size()));
@@ -172,16 +186,32 @@ std::unique_ptr<PackedMatrix> allocate(std::span<const PartPlan> plans, int in_c
 
 }  // namespace
 
+void PackedMatrix::move_to(std::byte* place, Copier& copier) {
+  const auto move = [&]<class Item>(const Item*& items) {
+    if (items != nullptr)
+      items = reinterpret_cast<const Item*>(place + (reinterpret_cast<const std::byte*>(items) - data));
+  };
+  for (PackedPart& part : parts) {
+    move(part.codes);
+    move(part.scales);
+    move(part.order);
+  }
+  data = place;
+  copier.copy(device_parts.data(), parts.data(), parts.size() * sizeof(PackedPart));
+}
+
 std::unique_ptr<PackedMatrix> pack_matrix(std::span<const TensorView> parts, OutputPlaces places, DType dtype,
                                           WeightSender& sender) {
   std::vector<PartPlan> plans(parts.size());
   std::ranges::transform(parts, plans.begin(), plan_part);
   auto matrix = allocate(plans, static_cast<int>(parts.front().cols), places, sender.copier());
   std::vector<std::vector<uint32_t>> scales(parts.size());
-  uint32_t* to = matrix->words.data();
+  uint32_t* to = matrix->words();
   for (size_t i = 0; i < parts.size(); to += plans[i++].words()) {
     invariant(parts[i].cols == matrix->in_cols, "a linear layer's modules read the same input");
     scales[i].resize(plans[i].scale_words());
+    if (const std::optional<BlockLayout>& blocks = plans[i].blocks)
+      std::memcpy(scales[i].data(), &*blocks, sizeof(BlockLayout));
     const size_t tile_words = plans[i].tile_words();
     for (int tile = 0; tile < plans[i].tiles(); ++tile) {
       sender.add(to + tile * tile_words, tile_words * sizeof(uint32_t), [&, i, tile](std::byte* piece) {
@@ -192,7 +222,7 @@ std::unique_ptr<PackedMatrix> pack_matrix(std::span<const TensorView> parts, Out
   }
   sender.finish();
 
-  to = matrix->words.data();
+  to = matrix->words();
   for (size_t i = 0; i < parts.size(); to += plans[i++].words()) {
     uint32_t* after_codes = to + plans[i].tiles() * plans[i].tile_words();
     sender.copier().copy(after_codes, scales[i].data(), scales[i].size() * sizeof(uint32_t));
@@ -210,8 +240,8 @@ std::unique_ptr<PackedMatrix> pack_random(std::span<const model::ModuleShape> pa
   plans.reserve(parts.size());
   for (const auto [in, out] : parts) plans.push_back(plan_floats(out, in));
   auto matrix = allocate(plans, parts.front().in, places, copier);
-  fill_random(queue, reinterpret_cast<uint16_t*>(matrix->words.data()),
-              static_cast<int64_t>(2 * matrix->words.size()), amplitude, seed);
+  fill_random(queue, reinterpret_cast<uint16_t*>(matrix->data),
+              static_cast<int64_t>(matrix->storage.size() / sizeof(uint16_t)), amplitude, seed);
   return matrix;
 }
 

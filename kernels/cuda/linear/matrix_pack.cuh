@@ -51,8 +51,7 @@ __device__ inline unsigned decode_pair(unsigned word, unsigned zero) {
 template <class T, Coding C>
 class PackedChunk {
  public:
-  __device__ void load(const PackedPart& part, int tile, int chunk) {
-    const int lane = threadIdx.x % kWarpSize;
+  __device__ void load(const PackedPart& part, int tile, int chunk, int lane = threadIdx.x % kWarpSize) {
     const uint4* from = reinterpret_cast<const uint4*>(part.codes) +
                         (static_cast<int64_t>(tile) * part.chunks + chunk) * kWords * kWarpSize + lane;
 #pragma unroll
@@ -79,6 +78,12 @@ class PackedChunk {
     }
   }
 
+  // Eight codes of 8 bits as they lie, and their zero point.
+  __device__ uint2 bytes(int step, int half) const {
+    return {words_[(2 * step + half) * kWords], words_[(2 * step + half) * kWords + 1]};
+  }
+  __device__ unsigned zero(int step, int half) const { return scales_[step][half] & kZeroBits; }
+
   // Eight weights, but for their scale.
   __device__ uint4 values(int step, int half) const {
     const int first = (2 * step + half) * kWords;
@@ -101,7 +106,7 @@ class PackedChunk {
   unsigned scales_[kChunkSteps][2];
 };
 
-// Calls `body` with the coding as a constant.
+// Calls `body` with the coding as a constant, unless it is kAnyBlocks.
 template <class Body>
 __device__ inline void with_coding(Coding coding, Body body) {
   switch (coding) {
@@ -115,6 +120,8 @@ __device__ inline void with_coding(Coding coding, Body body) {
       return body(std::integral_constant<Coding, Coding::kInt8>{});
     case Coding::kInt4:
       return body(std::integral_constant<Coding, Coding::kInt4>{});
+    default:
+      return;
   }
 }
 

@@ -19,6 +19,9 @@ inline constexpr int kStepCols = 32;
 inline constexpr int kChunkSteps = 2;
 inline constexpr int kPackedCols = kChunkSteps * kStepCols;
 
+// PackedPart::coding for every block format. Its codes are the low four bits, and block_terms.h has the rest.
+inline constexpr Coding kAnyBlocks = Coding::kInt6;
+
 constexpr int words_per_eight(Coding coding) { return coding == Coding::kFloat ? 4 : bits_of(coding) / 4; }
 
 // An integer's zero point takes these bits of its float32 scale, which leaves a 16-bit scale exact.
@@ -36,13 +39,17 @@ struct PackedPart {
   int span_shift = 0;  // 2^span_shift steps share a scale.
 };
 
-struct PackedMatrix final : Matrix {
+struct PackedMatrix final : DeviceMatrix {
+  void move_to(std::byte* place, Copier& copier) override;
+  uint32_t* words() const { return reinterpret_cast<uint32_t*>(data); }
+
   int in_cols = 0;
   int most_rows = 0;     // Of any part.
   int ordered_cols = 0;  // The most of any part with an order.
   std::vector<PackedPart> parts;
   DeviceArray<PackedPart> device_parts;
-  DeviceArray<uint32_t> words;
+  bool has_blocks = false;  // In any part, as with the next.
+  bool has_others = false;
 };
 
 // Where the parts' outputs go: side by side, `parts` at a time, each `stride` columns after the one before

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "kernels/cuda/linear/matrix_pack.cuh"
+#include "kernels/cuda/linear/block_chunk.cuh"
 #include "kernels/cuda/linear/product.h"
 
 namespace lorafleet::kernels::cuda {
@@ -24,6 +24,9 @@ struct Form {
   static constexpr int kVectorsAtOnce = 4 / kTiles;  // Of a lane, for each tile.
   using Sums = float[kTiles][kProducts][4];
 };
+
+// Each has kernels of its own, which pass over the parts that are not theirs.
+enum class Operands : uint8_t { kScaledCodes, kBlocks, kBytes };
 
 // The grid is (units, outputs, parts).
 struct Product {
@@ -94,10 +97,11 @@ __device__ void add_step(const PackedChunk<T, C> (&chunks)[F::kTiles], int step,
     for (int tile = 0; tile < F::kTiles; ++tile) {
       const uint4 &low = weights[tile][0], &high = weights[tile][1];
       float unscaled[4] = {};
-      float (&c)[4] = C == Coding::kFloat ? sums[tile][n] : unscaled;
+      constexpr bool kIsWhole = C == Coding::kFloat || C == kAnyBlocks;
+      float (&c)[4] = kIsWhole ? sums[tile][n] : unscaled;
       multiply_16<T>(c, {low.x, high.x, low.y, high.y}, x.x, x.y);
       multiply_16<T>(c, {low.z, high.z, low.w, high.w}, x.z, x.w);
-      if constexpr (C != Coding::kFloat) {
+      if constexpr (!kIsWhole) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[tile][n][i] += chunks[tile].scale(step, i / 2) * unscaled[i];
       }
@@ -105,11 +109,41 @@ __device__ void add_step(const PackedChunk<T, C> (&chunks)[F::kTiles], int step,
   }
 }
 
-// All the loads of several chunks start before any is used. Past the part's end, they repeat its last.
+// The same on the tensor cores for 8 bits. A second product takes the zero points off.
 template <class T, class F, Coding C>
+__device__ void add_byte_step(const PackedChunk<T, C> (&chunks)[F::kTiles], int step, int col,
+                              const LaneRows<F>& rows, typename F::Sums& sums) {
+#pragma unroll
+  for (int n = 0; n < F::kProducts; ++n) {
+    if (n > 0 && 8 * n >= rows.count) break;
+    const bool live = rows.at[n] != nullptr && col < rows.cols;
+    const uint2 x = live ? *reinterpret_cast<const uint2*>(rows.at[n] + col / 2) : uint2{};
+#pragma unroll
+    for (int tile = 0; tile < F::kTiles; ++tile) {
+      const uint2 low = chunks[tile].bytes(step, 0), high = chunks[tile].bytes(step, 1);
+      float unscaled[4] = {};
+      if constexpr (C == Coding::kFp8) {
+        multiply_fp8(unscaled, {low.x, high.x, low.y, high.y}, x.x, x.y);
+      } else {
+        const unsigned low_zeros = chunks[tile].zero(step, 0) * 0x01010101,
+                       high_zeros = chunks[tile].zero(step, 1) * 0x01010101;
+        int of_codes[4] = {}, of_zeros[4] = {};
+        multiply_int8(of_codes, {low.x, high.x, low.y, high.y}, x.x, x.y);
+        multiply_int8(of_zeros, {low_zeros, high_zeros, low_zeros, high_zeros}, x.x, x.y);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) unscaled[i] = static_cast<float>(of_codes[i] - of_zeros[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[tile][n][i] += chunks[tile].scale(step, i / 2) * unscaled[i];
+    }
+  }
+}
+
+// All the loads of several chunks start before any is used. Past the part's end, they repeat its last.
+template <class T, class F, Coding C, bool InBytes = false>
 __device__ void add_chunks(const PackedPart& part, int first_tile, const LaneRows<F>& rows,
                            typename F::Sums& sums) {
-  constexpr int kAtOnce = std::max(1, F::kVectorsAtOnce / words_per_eight(C));
+  constexpr int kAtOnce = C == kAnyBlocks ? 1 : std::max(1, F::kVectorsAtOnce / words_per_eight(C));
   const int last_tile = (part.rows - 1) / kPackedRows;
   for (int first = threadIdx.x / kWarpSize % F::kSplits; first < part.chunks; first += kAtOnce * F::kSplits) {
     PackedChunk<T, C> chunks[kAtOnce][F::kTiles];
@@ -122,20 +156,26 @@ __device__ void add_chunks(const PackedPart& part, int first_tile, const LaneRow
     for (int i = 0; i < kAtOnce * kChunkSteps; ++i) {
       const int chunk = first + i / kChunkSteps * F::kSplits, step = i % kChunkSteps;
       const int col = chunk * kPackedCols + step * kStepCols + threadIdx.x % 4 * 8;
-      if (chunk < part.chunks) add_step<T, F, C>(chunks[i / kChunkSteps], step, col, rows, sums);
+      if (chunk >= part.chunks) continue;
+      if constexpr (InBytes) {
+        add_byte_step<T, F, C>(chunks[i / kChunkSteps], step, col, rows, sums);
+      } else {
+        add_step<T, F, C>(chunks[i / kChunkSteps], step, col, rows, sums);
+      }
     }
   }
 }
 
-template <class T, class F>
-__global__ void __launch_bounds__(kThreads) multiply_unit(const __grid_constant__ Product product) {
+template <class T, class F, Operands O>
+__global__ void __maxnreg__(176) multiply_unit(const __grid_constant__ Product product) {
   release_next();
   const PairUnit unit = product.unit();
   if (unit.count == 0) return;
   const PackedPart part = product.part_of(unit);
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   const int first_tile = blockIdx.y * F::kBlockTiles + warp / F::kSplits * F::kTiles;
-  if (first_tile * kPackedRows >= part.rows) return;
+  if (first_tile * kPackedRows >= part.rows || (part.coding == kAnyBlocks) != (O == Operands::kBlocks))
+    return;
 
   LaneRows<F> rows = {{}, unit.count, part.order != nullptr ? part.chunks * kPackedCols : product.in_cols};
 #pragma unroll
@@ -145,8 +185,16 @@ __global__ void __launch_bounds__(kThreads) multiply_unit(const __grid_constant_
       rows.at[n] = part.order != nullptr ? product.ordered_inputs_of(row) : product.inputs_of(unit, row);
   }
   typename F::Sums sums = {};
-  with_coding(part.coding,
-              [&](auto coding) { add_chunks<T, F, decltype(coding)::value>(part, first_tile, rows, sums); });
+  if constexpr (O == Operands::kBlocks) {
+    add_chunks<T, F, kAnyBlocks>(part, first_tile, rows, sums);
+  } else if constexpr (O == Operands::kBytes) {
+    part.coding == Coding::kFp8 ? add_chunks<T, F, Coding::kFp8, true>(part, first_tile, rows, sums)
+                                : add_chunks<T, F, Coding::kInt8, true>(part, first_tile, rows, sums);
+  } else {
+    with_coding(part.coding, [&](auto coding) {
+      add_chunks<T, F, decltype(coding)::value>(part, first_tile, rows, sums);
+    });
+  }
 
   constexpr int kSums = F::kTiles * F::kProducts * 4;
   const auto sum_at = [&](int i) { return sums[i / 4 / F::kProducts][i / 4 % F::kProducts][i % 4]; };
@@ -155,6 +203,7 @@ __global__ void __launch_bounds__(kThreads) multiply_unit(const __grid_constant_
     const int row = i / 4 % F::kProducts * 8 + lane % 4 * 2 + i % 2;
     if (out >= part.rows || row >= unit.count) return;
     const ProductArgs& args = product.args;
+    if constexpr (O == Operands::kBytes) value *= args.in_scales[unit.first + row];
     const int64_t index =
         static_cast<int64_t>(product.pair_of(unit, row)) * args.out_stride + part.first_out + out;
     if (args.out_in_float32) {
@@ -188,7 +237,14 @@ void launch_units(const Queue& queue, const PackedMatrix& matrix, const Product&
   const Grid grid = {.blocks = dim3(units, divide_up(matrix.most_rows, F::kBlockTiles * kPackedRows), parts),
                      .threads = kThreads,
                      .carve_out = kLinearCarveOut};
-  with_type(queue, [&]<class T>(T) { launch(queue, multiply_unit<T, F>, grid, product); });
+  with_type(queue, [&]<class T>(T) {
+    if constexpr (F::kSplits > 1) {
+      if (product.args.in_scales != nullptr)
+        return launch(queue, multiply_unit<T, F, Operands::kBytes>, grid, product);
+    }
+    if (matrix.has_others) launch(queue, multiply_unit<T, F, Operands::kScaledCodes>, grid, product);
+    if (matrix.has_blocks) launch(queue, multiply_unit<T, F, Operands::kBlocks>, grid, product);
+  });
 }
 
 }  // namespace

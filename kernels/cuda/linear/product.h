@@ -1,6 +1,7 @@
 // The product of rows and a packed matrix, straight from its codes.
 #pragma once
 
+#include "kernels/cuda/linear/epilogue.h"
 #include "kernels/cuda/linear/matrix_pack.h"
 
 namespace lorafleet::kernels::cuda {
@@ -35,6 +36,9 @@ struct ProductArgs {
   void* out = nullptr;
   int out_stride = 0;
   bool out_in_float32 = false;
+  // If set, `in` holds bytes in the weights' own coding, as round_rows writes them, and these are their
+  // scales.
+  const float* in_scales = nullptr;
 };
 
 // `scratch` takes the inputs of the parts that have an order, for as many units at a time as fit: one at
@@ -48,5 +52,8 @@ void dequantize(const Queue& queue, const PackedMatrix& matrix, int first_out, i
 // The same for rows [begin, end) of one part.
 void dequantize_part(const Queue& queue, const PackedPart& part, int begin, int end, int in_cols,
                      uint16_t* to);
+// Writes the entry of each row's token to `to` [rows, in_cols]. The table starts with `first_token`.
+void dequantize_tokens(const Queue& queue, const SlotsView& slots, int rows, const PackedMatrix& table,
+                       int first_token, uint16_t* to);
 
 }  // namespace lorafleet::kernels::cuda

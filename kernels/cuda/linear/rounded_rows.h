@@ -1,4 +1,4 @@
-// A linear layer's input as --quantize-activations rounds it.
+// Smooths and rounds a quantized layer's input, as its Matrix says.
 #pragma once
 
 #include "base/quantized.h"
@@ -6,7 +6,17 @@
 
 namespace lorafleet::kernels::cuda {
 
-// Both are [rows, cols], in the model's type: `to` gets each code times its row's scale.
-void round_rows(const Queue& queue, Coding coding, const uint16_t* from, int rows, int cols, uint16_t* to);
+struct RoundingArgs {
+  Coding coding = Coding::kFloat;
+  float fixed_scale = 0;
+  const float* change = nullptr;
+  const uint16_t* from = nullptr;
+  int cols = 0;
+  uint16_t* to = nullptr;
+  // If set, it gets the rows' scales, and each row of `to` starts with its codes, ordered as a packed word's.
+  float* scales = nullptr;
+};
+
+void round_rows(const Queue& queue, int rows, const RoundingArgs& args);
 
 }  // namespace lorafleet::kernels::cuda

@@ -56,6 +56,7 @@ void CudaTraining::multiply(std::span<const TableProduct> products) {
 
 void CudaTraining::multiply_back(const Matrix& weight, int expert, const Table& y_gradient,
                                  const Table& in_gradient, float* scratch) {
+  offload_.need(weight, queue().stream);
   const auto add = [&](const uint16_t* weights, int first_out, int outs) {
     launch_product(queue(),
                    {.a = as_is(y_gradient.col_range(first_out, outs)),
@@ -66,7 +67,7 @@ void CudaTraining::multiply_back(const Matrix& weight, int expert, const Table& 
                    weights);
   };
   if (const auto* plain = dynamic_cast<const CudaMatrix*>(&weight))
-    return add(plain->values.data(), 0, plain->rows);
+    return add(plain->values(), 0, plain->rows);
   const auto& packed = dynamic_cast<const PackedMatrix&>(weight);
   const auto per_expert = packed.parts.size() / std::ranges::count(packed.parts, 0, &PackedPart::first_out);
   auto* unpacked = reinterpret_cast<uint16_t*>(scratch);

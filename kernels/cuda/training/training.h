@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/experts/experts.h"
+#include "kernels/cuda/offload.h"
 #include "kernels/cuda/step_view.h"
 #include "kernels/training/training.h"
 
@@ -10,8 +11,8 @@ namespace lorafleet::kernels::cuda {
 class CudaTraining final : public Training {
  public:
   // `experts` is null for a dense model.
-  CudaTraining(const BackendSetup& setup, const StepView& step, const Experts* experts)
-      : setup_(setup), step_(step), experts_(experts) {}
+  CudaTraining(const BackendSetup& setup, const StepView& step, const Experts* experts, Offload& offload)
+      : setup_(setup), step_(step), experts_(experts), offload_(offload) {}
 
   std::byte* page(int index) const override;
   int cols_of(const Rows& rows) const override;
@@ -40,6 +41,7 @@ class CudaTraining final : public Training {
   const BackendSetup& setup_;
   const StepView& step_;
   const Experts* experts_;
+  Offload& offload_;
 };
 
 }  // namespace lorafleet::kernels::cuda

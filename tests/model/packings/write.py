@@ -3,8 +3,8 @@
     python -m tests.model.packings.write [NAME]...
 
 The tests need only the folders beside this file. Writing them anew needs these, which the tests' environment
-lacks: compressed-tensors 0.20.0, GPTQModel 7.7.0, AutoAWQ 0.2.7.post3 and auto-round 0.16.1. The folders
-named old-* need compressed-tensors 0.12.2, as later versions have no act-order.
+lacks: compressed-tensors 0.20.0, GPTQModel 7.7.0, AutoAWQ 0.2.7.post3, auto-round 0.16.1 and nvidia-modelopt
+0.49.0. The folders named old-* need compressed-tensors 0.12.2, as later versions have no act-order.
 """
 
 import functools
@@ -196,6 +196,25 @@ def auto_round(export, **options):
     return config, tensors, weights
 
 
+def modelopt(recipe):
+    from modelopt.torch import quantization
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.export.quant_utils import from_quantized_weight
+
+    model = tiny_llama()
+    model.config.architectures = ["LlamaForCausalLM"]
+    quantization.quantize(model, getattr(quantization, recipe), lambda model: model(torch.arange(32)[None]))
+    with tempfile.TemporaryDirectory() as folder:
+        export_hf_checkpoint(model, export_dir=folder)
+        config = json.loads((Path(folder) / "config.json").read_text())
+        tensors = {key: value.clone() for key, value in load_file(Path(folder) / "model.safetensors").items()}
+    weights = {"lm_head": tensors["lm_head.weight"]}
+    for path in linears_of(tiny_llama(), head=False):
+        scales = tensors[f"{path}.weight_scale"].view(-1, 1)
+        weights[path] = from_quantized_weight(tensors[f"{path}.weight"], scales, "fp8", torch.float32)
+    return config, tensors, weights
+
+
 W4 = {"num_bits": 4, "group_size": GROUP}
 FP8 = {"type": "float", "num_bits": 8}
 DYNAMIC = {"strategy": "token", "dynamic": True}
@@ -209,6 +228,8 @@ CASES = {
     "gptqmodel-4-v2": case(gptqmodel, 4, "gptq_v2"),
     "gptqmodel-8": case(gptqmodel, 8, "gptq", group_size=-1),
     "autoawq": autoawq,
+    "modelopt-fp8": case(modelopt, "FP8_DEFAULT_CFG"),
+    "modelopt-fp8-channel": case(modelopt, "FP8_PER_CHANNEL_PER_TOKEN_CFG"),
     "compressed-w4a16": case(compressed_tensors, {"weights": W4}),
     "compressed-mixed": case(
         compressed_tensors,

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins/strings.h"
 #include "text/jinja/printing.h"

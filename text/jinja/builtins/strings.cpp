@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet::text::jinja {
 namespace {

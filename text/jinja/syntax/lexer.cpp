@@ -7,7 +7,7 @@
 #include <charconv>
 #include <optional>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 #include "text/jinja/builtins/strings.h"
 
 namespace lorafleet::text::jinja {

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 PIECE_BYTES = 1 << 20
 NEMO_EXPORT = "lora_weights.json"  # Its tensors have a .bin file each.
 # A folder that has one of these holds an adapter.
-CONFIGS = ("adapter_config.json", "model_config.yaml", NEMO_EXPORT)
+CONFIGS = ("adapter_config.json", "model_config.yaml", NEMO_EXPORT, "adapter.gguf")
 # The server reads the first of these that is there.
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapters.safetensors", "model_weights.ckpt")
 BESIDE_THEM = (

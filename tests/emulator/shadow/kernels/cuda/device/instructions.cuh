@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/quantized.h"
 #include "kernels/cuda/device/numbers.cuh"
 
 namespace lorafleet::emulator {
@@ -45,6 +46,35 @@ struct Multiply {
   }
 };
 
+// mma.m16n8k32. Whole sums are of unsigned and signed bytes, and others of E4M3 numbers.
+template <class Sum>
+struct MultiplyBytes {
+  Sum* c;
+  uint4 a;
+  uint2 b;
+
+  static void run(const Lanes& lanes) {
+    Sum left[16][32], right[32][8];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const MultiplyBytes& own = operands_of<MultiplyBytes>(lanes, lane);
+      const auto a = std::bit_cast<std::array<uint8_t, 16>>(own.a);
+      const auto b = std::bit_cast<std::array<int8_t, 8>>(own.b);
+      const int g = lane / 4, t = lane % 4;
+      for (int i = 0; i < 16; ++i)
+        left[g + i / 4 % 2 * 8][i / 8 * 16 + 4 * t + i % 4] =
+            std::is_integral_v<Sum> ? a[i] : fp8_value(a[i]);
+      for (int i = 0; i < 8; ++i)
+        right[i / 4 * 16 + 4 * t + i % 4][g] = std::is_integral_v<Sum> ? b[i] : fp8_value(b[i]);
+    }
+    for (int row = 0; row < 16; ++row) {
+      for (int col = 0; col < 8; ++col) {
+        Sum& sum = static_cast<MultiplyBytes*>(lanes[row % 8 * 4 + col / 2])->c[row / 8 * 2 + col % 2];
+        for (int k = 0; k < 32; ++k) sum += left[row][k] * right[k][col];
+      }
+    }
+  }
+};
+
 // ldmatrix.x4
 template <bool Transposed>
 struct LoadMatrices {
@@ -77,6 +107,16 @@ namespace lorafleet::kernels::cuda {
 template <class T>
 void multiply_16(float (&c)[4], const uint4& a, unsigned b0, unsigned b1) {
   emulator::Multiply<T, 2> operands = {c, {a.x, a.y, a.z, a.w}, {b0, b1}};
+  emulator::meet_warp(operands.run, &operands);
+}
+
+inline void multiply_int8(int (&c)[4], const uint4& a, unsigned b0, unsigned b1) {
+  emulator::MultiplyBytes<int> operands = {c, a, {b0, b1}};
+  emulator::meet_warp(operands.run, &operands);
+}
+
+inline void multiply_fp8(float (&c)[4], const uint4& a, unsigned b0, unsigned b1) {
+  emulator::MultiplyBytes<float> operands = {c, a, {b0, b1}};
   emulator::meet_warp(operands.run, &operands);
 }
 

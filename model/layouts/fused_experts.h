@@ -2,7 +2,7 @@
 //
 // Floats are [experts, out, in], or [experts, in, out] as older code saved them. MXFP4 is NAME_blocks
 // [experts, out, in / 32, 16], with the first code of a byte in its low bits, and NAME_scales [experts, out,
-// in / 32].
+// in / 32]. FP8 lies as floats do, with a scale for the tensor, for each expert or for each block.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,5 @@
-// The configs of checkpoints with small floats: transformers', DeepSeek's, AutoFP8's and FBGEMM's FP8, and
-// MXFP4.
+// The configs of checkpoints with small floats: transformers', DeepSeek's, AutoFP8's, FBGEMM's and ModelOpt's
+// FP8, and MXFP4.
 #include "model/quantization/method.h"
 
 namespace lorafleet::model {
@@ -19,6 +19,22 @@ Method read_fp8(const Json& config) {
   Method method = read_fbgemm_fp8(config);
   method.skipped.add_all(config.get("ignored_layers"));
   if (const Json* block = config.get("weight_block_size"); block != nullptr) read_block(*block, method.usual);
+  return method;
+}
+
+// Its own file has the settings under `quantization`, and config.json has them at the top.
+Method read_modelopt(const Json& config) {
+  const Json& settings = config.is_set("quantization") ? config.at("quantization") : config;
+  settings.at("quant_algo");
+  require_one_of(settings, "quant_algo", {"fp8", "fp8_per_channel_per_token"});
+  Method method{.name = "ModelOpt", .usual = {.packing = Packing::kBytes, .format = {Coding::kFp8}}};
+  for (const char* key : {"exclude_modules", "ignore"}) {
+    for (const Json& glob : settings.is_set(key) ? settings.at(key).as_list() : std::span<const Json>()) {
+      std::string pattern;
+      for (const char c : glob.as_text()) pattern += c == '*' ? ".*" : c == '.' ? "\\." : std::string(1, c);
+      method.skipped.add_pattern(key, pattern + "$");
+    }
+  }
   return method;
 }
 

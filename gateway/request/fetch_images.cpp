@@ -1,10 +1,10 @@
 // Downloads have threads of their own, so that a slow host holds up no request without images.
-#include "gateway/routes/fetch_images.h"
+#include "gateway/request/fetch_images.h"
 
 #include <fmt/format.h>
 #include <strings.h>
 
-#include "base/base64.h"
+#include "base/strings/base64.h"
 #include "gateway/api/error.h"
 #include "gateway/api/json_text.h"
 #include "gateway/request/images.h"

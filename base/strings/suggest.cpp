@@ -1,5 +1,5 @@
 // A slip adds, drops or changes a letter, or swaps two neighbours.
-#include "base/suggest.h"
+#include "base/strings/suggest.h"
 
 #include <algorithm>
 #include <cctype>

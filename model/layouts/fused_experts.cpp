@@ -1,12 +1,13 @@
 // Shows each expert's part of the two tensors, in place.
-#include "model/fused_experts.h"
+#include "model/layouts/fused_experts.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "base/json.h"
 #include "model/family.h"
-#include "model/quantization/storage.h"
+#include "model/quantization/claim.h"
+#include "model/quantization/scheme.h"
 #include "model/quantization/stored_matrix.h"
 
 namespace lorafleet::model {
@@ -84,6 +85,57 @@ void show_blocks(const FusedTensor& fused, Unclaimed& tensors, const std::string
   }
 }
 
+// One expert's scales, as [blocks of rows, groups].
+TensorView expert_scales(const FusedTensor& fused, const StoredTensor& scales, const Storage& storage,
+                         bool transposed, int expert) {
+  const int group = storage.format.group;
+  const TensorView all = scales.view(scales.shape);
+  if (group == 0 && all.rows * all.cols == 1) return all;
+  const bool by_expert = group == 0 && all.rows * all.cols == fused.experts;
+  const int64_t blocks = by_expert ? 1 : (fused.all_out() + storage.block_rows - 1) / storage.block_rows;
+  const int64_t groups = group == 0 ? 1 : (fused.in + group - 1) / group;
+  StoredTensor grid = scales;
+  const Shape shape =
+      transposed ? Shape{fused.experts, groups, blocks} : Shape{fused.experts, blocks, groups};
+  if (by_expert || (group == 0 && scales.shape == Shape{fused.experts, blocks})) grid.shape = shape;
+  const TensorView own = grid.view(shape).slice({expert * shape[1], shape[1]}, {0, shape[2]});
+  return transposed ? own.transposed() : own;
+}
+
+void show_fp8(const FusedTensor& fused, const StoredTensor& codes, bool transposed, const Storage& storage,
+              Unclaimed& tensors, const std::string& name, std::vector<ExpertWeight>& weights) {
+  const Shape shape = transposed ? Shape{fused.experts, fused.in, fused.all_out()}
+                                 : Shape{fused.experts, fused.all_out(), fused.in};
+  const int64_t expert_bytes = fused.in * fused.all_out();
+  if (storage.format.coding != Coding::kFp8 || fused.interleaved || codes.shape != shape ||
+      std::ssize(codes.bytes) != fused.experts * expert_bytes)
+    throw InputError(fmt::format("tensor {} is {} of FP8, which does not fit config.json",
+                                 in_quotes(codes.name), codes.shape));
+  constexpr std::array kEndings = {"_weight_scale", "_scale", "_scale_inv"};
+  const StoredTensor& scales =
+      tensors.take(name + *std::find_if(kEndings.begin(), kEndings.end() - 1,
+                                        [&](const char* ending) { return tensors.has(name + ending); }));
+  const float input_scale = std::max(take_input_scale(tensors, name + "_input_scale"),
+                                     take_input_scale(tensors, name + "_activation_scale"));
+  for (int expert = 0; expert < fused.experts; ++expert) {
+    const TensorView own = expert_scales(fused, scales, storage, transposed, expert);
+    const CodeGrid grid = {&codes.bytes[expert * expert_bytes], CodeGrid::Unit::kByte, 8,
+                           transposed ? 1 : fused.in, transposed ? fused.all_out() : 1};
+    const auto matrix = std::make_shared<StoredMatrix>(
+        storage.format, fused.all_out(), fused.in,
+        StoredMatrix::Tensors{.codes_name = codes.name,
+                              .scales_name = scales.name,
+                              .codes = grid,
+                              .scales = own,
+                              .block_rows = own.rows == 1 ? fused.all_out() : storage.block_rows});
+    matrix->input.scale = input_scale;
+    for (int part = 0; part < std::ssize(fused.modules); ++part)
+      weights.push_back({fused.modules[part], expert,
+                         view_of(*matrix).slice({fused.first_output(part), fused.out}, {0, fused.in}),
+                         matrix});
+  }
+}
+
 }  // namespace
 
 std::vector<ExpertWeight> take_fused_experts(Unclaimed& tensors, const ModelSpec& spec, int layer) {
@@ -104,8 +156,13 @@ std::vector<ExpertWeight> take_fused_experts(Unclaimed& tensors, const ModelSpec
     const bool transposed =
         gate_up.interleaved || (first.shape == Shape{gate_up.experts, gate_up.in, gate_up.all_out()} &&
                                 second.shape == Shape{down.experts, down.in, down.out});
-    show_floats(gate_up, first, transposed, weights);
-    show_floats(down, second, transposed, weights);
+    const auto show = [&](const FusedTensor& fused, const StoredTensor& tensor, const std::string& name) {
+      if (tensor.dtype != "F8_E4M3" || !spec.quantization.scheme)
+        return show_floats(fused, tensor, transposed, weights);
+      show_fp8(fused, tensor, transposed, spec.quantization.scheme->stored(name), tensors, name, weights);
+    };
+    show(gate_up, first, name_of(kFusedGateUpName));
+    show(down, second, name_of(kFusedDownName));
   }
   return weights;
 }

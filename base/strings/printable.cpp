@@ -1,11 +1,11 @@
 // Escapes what a terminal or a reader of lines would act on.
-#include "base/printable.h"
+#include "base/strings/printable.h"
 
 #include <fmt/format.h>
 
 #include <cstdint>
 
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 namespace lorafleet {
 namespace {

@@ -1,5 +1,5 @@
 // OpenSSL does the work.
-#include "base/base64.h"
+#include "base/strings/base64.h"
 
 #include <openssl/evp.h>
 

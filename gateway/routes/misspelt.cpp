@@ -1,12 +1,12 @@
 // The fields are those that the OpenAPI document lists for the routes that generate.
-#include "gateway/request/misspelt.h"
+#include "gateway/routes/misspelt.h"
 
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "base/suggest.h"
+#include "base/strings/suggest.h"
 #include "gateway/api/error.h"
 #include "gateway/api/json_text.h"
 #include "gateway/openapi/document.h"

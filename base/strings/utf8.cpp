@@ -1,5 +1,5 @@
 // Reads, writes, checks and repairs UTF-8.
-#include "base/utf8.h"
+#include "base/strings/utf8.h"
 
 #include <fmt/core.h>
 
