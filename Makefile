@@ -8,7 +8,7 @@ ARGS :=
 CUDA :=
 CUDA_ARCHITECTURES := 80-real;90
 JOBS := $(shell nproc)
-FUZZ := adapter containers images requests structured template text
+FUZZ := adapter containers gguf images requests structured template text
 FUZZ_SECONDS := 600
 SANITIZER := asan
 
@@ -32,7 +32,7 @@ configure = $(if $(NVCC),CUDACXX=$(NVCC)) cmake --preset $(if $(filter ON on 1,$
   -DLORAFLEET_TESTS=$2 $(if $(filter ON on 1,$1),"-DLORAFLEET_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)") --log-level=WARNING
 COMPILE := cmake --build build --parallel $(JOBS)
 
-.PHONY: build serve test test-all lint format sanitize emulated emulate fuzz bundle deb clean everything tools developer-packages
+.PHONY: build serve test test-all lint format sanitize emulated emulate fuzz bundle deb wheel clean everything tools developer-packages
 # The targets share one build folder; Ninja does the parallel work.
 .NOTPARALLEL:
 
@@ -92,8 +92,12 @@ deb: build
 	cpack --config build/CPackConfig.cmake -B dist
 	@rm -rf dist/_CPack_Packages
 
+wheel:
+	@scripts/install-packages.sh
+	LORAFLEET_CUDA=$(CUDA_TO_SERVE) python3 -m pip wheel --verbose --no-deps --wheel-dir dist --config-settings build-dir=build-wheel .
+
 clean:
-	rm -rf build $(addprefix build-,asan debug fuzz tsan ubsan) dist
+	rm -rf build $(addprefix build-,asan debug fuzz tsan ubsan wheel) dist
 
 everything: developer-packages
 	$(call configure,$(CUDA_TO_TEST),ON)

@@ -1,9 +1,15 @@
-# What `cmake --install --component server` installs, and the .deb that CPack makes of it.
+# What `cmake --install --component server` installs, the .deb that CPack makes of it, and the wheel's program.
 include(GNUInstallDirs)
 set(deploy ${PROJECT_SOURCE_DIR}/deploy)
 
 # CUDA's libraries often lie where the loader does not look.
 set_target_properties(lorafleet PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+if(SKBUILD)
+  # NVIDIA's wheels, for CUDA 13 and for CUDA 12.
+  set_property(TARGET lorafleet PROPERTY INSTALL_RPATH
+               $ORIGIN/../nvidia/cu13/lib $ORIGIN/../nvidia/cublas/lib $ORIGIN/../nvidia/nccl/lib)
+  install(TARGETS lorafleet DESTINATION lorafleet_server COMPONENT wheel)
+endif()
 install(TARGETS lorafleet COMPONENT server)
 
 # One text makes both units: lorafleet.service runs `serve`, and lorafleet@ROLE.service one role.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing: those for the binary, and with `develop` those for tests and lint,
-# or with `fuzz` or `deb` those for that target of make.
+# or with `fuzz` or `deb` those for that target of make. With `pip`, it does not use sudo.
 set -euo pipefail
 
 # shellcheck source=/dev/null
@@ -44,8 +44,8 @@ done
 
 as_root=()
 if (($(id -u) != 0)); then
-  if ! command -v sudo >/dev/null; then
-    echo "There is no sudo here. As root, run: apt-get update && apt-get install ${missing[*]}" >&2
+  if [[ ${1:-} == pip ]] || ! command -v sudo >/dev/null; then
+    echo "The build needs more packages. As root, run: apt-get update && apt-get install ${missing[*]}" >&2
     exit 1
   fi
   as_root=(sudo)

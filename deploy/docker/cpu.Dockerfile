@@ -1,13 +1,15 @@
 # Every role, with the CPU back end. From the repository's root:
 #   docker build -f deploy/docker/cpu.Dockerfile -t lorafleet:0.1.0-cpu .
-FROM debian:12-slim AS build
+ARG BASE=debian:12-slim
+
+FROM ${BASE} AS build
 WORKDIR /src
 COPY scripts/install-packages.sh scripts/
 RUN scripts/install-packages.sh deb
 COPY . .
 RUN --mount=type=cache,target=/root/.cache make deb CUDA=OFF
 
-FROM debian:12-slim
+FROM ${BASE}
 # The package keeps a user that exists, and Kubernetes can check only a number for runAsNonRoot.
 # The distribution's release fixes the versions, and its archive drops old ones.
 # hadolint ignore=DL3008
