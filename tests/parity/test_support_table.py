@@ -1,4 +1,4 @@
-"""Each cell of the table in docs/support.md is true, and the table has every family."""
+"""docs/support.md names every family, and is true of each cell: one family in one weight format."""
 
 import functools
 import re
@@ -29,6 +29,15 @@ COLUMNS = {
     "AutoRound": ("auto-round",),
     "--quantization": ("load",),
 }
+# The page's adapter variants, and the letter of each in variants_for.
+LETTERS = {
+    "LoRA and rsLoRA on attention and the MLP": "L",
+    "LoRA on the token embedding and the head": "T",
+    "DoRA": "D",
+    "modules_to_save": "S",
+    "lora_bias": "B",
+    "LoRA and rsLoRA on experts and routers": "E",
+}
 # Two ranks cut no group of 64.
 SMALL = {"num_hidden_layers": 1, "hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4}
 CHANGES = {
@@ -53,15 +62,25 @@ VARIED = {
 STAND_INS = {"kimi_k2": "deepseek_v3"}
 
 
+def section(heading):
+    return PAGE.read_text().split(f"\n## {heading}\n")[1].partition("\n## ")[0].strip()
+
+
+def rows_of(heading):
+    _, _, *rows = (line for line in section(heading).splitlines() if line.startswith("|"))
+    return [[cell.strip(" `") for cell in row.split("|")[1:-1]] for row in rows]
+
+
 def table():
-    header, _, *rows = next(
-        block for block in PAGE.read_text().split("\n\n") if block.startswith("| Family")
-    ).splitlines()
-    _, *columns = (cell.strip(" `") for cell in header.split("|")[1:-1])
-    for row_index, row in enumerate(rows):
-        family, *cells = (cell.strip(" `") for cell in row.split("|")[1:-1])
-        for column_index, (column, cell) in enumerate(zip(columns, cells, strict=True)):
-            if cell:
+    families = re.findall(r"(\*\*)?`(\w+)`", section("Families").split("\n\n")[-1])
+    columns = [item.strip("`") for item in re.findall(r"(?m)^- (.+)", section("Weight formats"))]
+    variants = rows_of("Adapter variants")
+    unsupported = {(family, column) for family, column, _ in rows_of("Exceptions")}
+    for row_index, (bold, family) in enumerate(families):
+        applies = {"all": True, "with experts": bool(bold)}
+        letters = {LETTERS[variant] for variant, scope, _ in variants if applies[scope]}
+        for column_index, column in enumerate(columns):
+            if (family, column) not in unsupported:
                 turns = row_index, (row_index + column_index) % 2 + 1
                 # These families' formats take turns in `make test`.
                 waits = family in VARIED | STAND_INS and column_index not in (
@@ -71,7 +90,7 @@ def table():
                 yield pytest.param(
                     family,
                     column,
-                    set(cell.split()),
+                    letters,
                     *turns,
                     id=f"{family}-{column.strip('-')}",
                     marks=[pytest.mark.slow] * waits,
