@@ -25,8 +25,8 @@ endforeach()
 
 if(LORAFLEET_TESTS)
   enable_testing()
-  add_subdirectory(tests)
   add_subdirectory(bench)
+  add_subdirectory(tests)
 endif()
 
 include(cmake/packaging.cmake)

@@ -26,7 +26,9 @@ constexpr std::string_view kUsage = R"(usage: {} [--FLAG VALUE]... [MIX]...
   --quantize-activations  on or off (the default), as in a worker
   --threads  on the CPU; by default one a core
   --context  tokens that a row of the step benchmark attends to; by default 512 on a GPU and 64 on the CPU
+  --prefill-rows  in each step that fills that context; by default 8192 on a GPU and 512 on the CPU
   --samples  timings that each median is taken of; 15 by default
+  --packed-rows and the other names in kernels/tuning.h change how the CUDA back end chooses its kernels
   MIX        SEGMENTSxROWS@RANKS; the two lists cycle, and rank 0 is the base: 64x1@16, or 4x1,35@8,0,200
 )";
 
@@ -146,9 +148,13 @@ Options parse(std::span<char*> arguments, const std::vector<std::string>& defaul
                                   {{"none", kNone}, {"fp8", kFp8}, {"int8", kInt8}, {"int4", kInt4}}));
   options.quantize_activations = choice_of<bool>(
       "--quantize-activations", take("--quantize-activations", "off"), {{"on", true}, {"off", false}});
+  for (const auto& [name, value] : kernels::kTuningNames)
+    options.tuning.*value =
+        number_of(take(fmt::format("--{}", name), std::to_string(options.tuning.*value)), 1);
   options.threads =
       number_of(take("--threads", std::to_string(std::max(1U, std::thread::hardware_concurrency()))), 1);
   options.context = number_of(take("--context", options.gpu ? "512" : "64"), 2);
+  options.prefill_rows = number_of(take("--prefill-rows", options.gpu ? "8192" : "512"), 1);
   options.samples = number_of(take("--samples", "15"), 1);
   if (!flags.empty()) throw InputError(fmt::format("there is no flag {}; see --help", flags.begin()->first));
   for (const std::string& text : mixes.empty() ? default_mixes : mixes) options.mixes.push_back(mix_of(text));

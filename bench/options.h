@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/tuning.h"
 #include "model/spec.h"
 
 namespace lorafleet::bench {
@@ -31,9 +32,11 @@ struct Options {
   std::string shapes;
   std::string quantization;
   bool quantize_activations = false;
+  kernels::Tuning tuning;
   model::ModelSpec spec;
   std::vector<Mix> mixes;
   int context = 0;
+  int prefill_rows = 0;
   int samples = 0;
 };
 

@@ -65,6 +65,7 @@ std::vector<Module> projections_of(const model::ModelSpec& spec, int layer) {
 Stand::Stand(const Options& options, const model::ModelSpec& spec, kernels::StepLimits limits,
              const std::function<int(const Mix&, int page_tokens)>& kv_pages)
     : options_(options), setup_{spec, model::page_layout(spec, options.dtype, 1), limits, options.threads} {
+  setup_.tuning = options.tuning;
   setup_.quantize_activations = options.quantize_activations;
   std::map<int, int> copies;
   int pages = 0;

@@ -18,13 +18,11 @@ using kernels::LogitUse;
 
 const model::Sampling kScored = {.temperature = 0, .top_logprobs = 0};
 constexpr int kCheckedRows = 4;
-constexpr int kGpuPrefillRows = 8192;
-constexpr int kCpuPrefillRows = 512;
 
 kernels::StepLimits limits_for(const Options& options) {
   int rows = 0;
   for (const Mix& mix : options.mixes) rows = std::max(rows, mix.rows());
-  return {.max_rows = std::max(rows, options.gpu ? kGpuPrefillRows : kCpuPrefillRows),
+  return {.max_rows = std::max(rows, options.prefill_rows),
           .max_logit_rows = rows,
           .max_slots = rows,
           .max_model_len = options.context + 1};

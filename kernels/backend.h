@@ -12,6 +12,7 @@
 #include "kernels/batch.h"
 #include "kernels/collectives.h"
 #include "kernels/operations.h"
+#include "kernels/tuning.h"
 #include "model/pages.h"
 
 namespace lorafleet::kernels {
@@ -42,6 +43,7 @@ struct BackendSetup {
   Collectives* collectives = nullptr;  // Needed for steps on several ranks. It must outlive the back end.
   int gpu = 0;                         // Among the visible ones.
   CudaSwitches cuda;
+  Tuning tuning;
   // In bfloat16 a CPU may round the factors of its products to that type too, where that is faster.
   bool may_narrow_inputs = true;
   bool quantize_activations = false;

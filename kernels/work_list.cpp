@@ -8,9 +8,8 @@
 namespace lorafleet::kernels {
 namespace {
 
-// A smaller expand unit, or split of keys, would spend longer on finding its data than on reading it.
+// A smaller expand unit would spend longer on finding its data than on reading it.
 constexpr int kMinExpandTiles = 8;
-constexpr int kMinSplitKeys = 128;
 
 constexpr int divide_up(int64_t a, int64_t b) { return static_cast<int>((a + b - 1) / b); }
 
@@ -31,7 +30,7 @@ class LoraPlanner {
       : spec_(spec), modules_(model::modules_of(spec, linear)), planning_(planning) {}
 
   void add(const Segment& segment) {
-    const bool wide = planning_.forms == Forms::kNarrowAndWide && segment.rows > 2 * kNarrowRows;
+    const bool wide = planning_.forms == Forms::kNarrowAndWide && segment.rows >= planning_.wide_rows;
     const int first_term = static_cast<int>(plan_.terms.size());
     for (const WeightedAdapter& adapter : segment.adapters) add_term(segment, adapter, wide);
     const int terms = static_cast<int>(plan_.terms.size()) - first_term;
@@ -149,17 +148,21 @@ int keys_of(const AttentionUnit& unit, int group) {
   return std::max(unit.sees_until, unit.position + (unit.first_query + unit.queries - 1) / group + 1);
 }
 
-std::vector<AttentionUnit> split_keys(const std::vector<AttentionUnit>& whole, int group, int target_units) {
+bool may_be_wide(const Run& run, int group) { return run.rows > 1 && run.rows * group > 2 * kNarrowQueries; }
+
+// Each split takes `own_partials`, from `partials` on.
+std::vector<AttentionUnit> split_keys(const std::vector<AttentionUnit>& whole, int group, int target_units,
+                                      const Tuning& tuning, int partials, int own_partials) {
   int64_t keys = 0;
   for (const AttentionUnit& unit : whole) keys += keys_of(unit, group);
-  const int split_keys = std::max(kMinSplitKeys, divide_up(keys, target_units));
+  const int split_keys = std::max(tuning.min_split_keys * own_partials, divide_up(keys, target_units));
 
   std::vector<AttentionUnit> units;
-  int partials = 0;
   for (AttentionUnit unit : whole) {
-    unit.splits = static_cast<int16_t>(std::clamp(keys_of(unit, group) / split_keys, 1, kMaxKeySplits));
+    unit.splits =
+        static_cast<int16_t>(std::clamp(keys_of(unit, group) / split_keys, 1, tuning.max_key_splits));
     unit.first_partial = partials;
-    if (unit.splits > 1) partials += unit.splits;
+    if (unit.splits > 1) partials += unit.splits * own_partials;
     for (unit.split = 0; unit.split < unit.splits; ++unit.split) units.push_back(unit);
   }
   return units;
@@ -192,8 +195,10 @@ RowTerms plan_row_terms(std::span<const Segment> segments, std::span<const model
     for (const WeightedAdapter& adapter : segment.adapters) {
       if (std::ranges::all_of(modules, [&](model::Module module) { return groups_in(adapter, module) == 0; }))
         continue;
-      plan.terms.push_back(
-          {.table = static_cast<const TabledAdapter*>(adapter.adapter)->table, .strength = adapter.strength});
+      plan.terms.push_back({.table = static_cast<const TabledAdapter*>(adapter.adapter)->table,
+                            .strength = adapter.strength,
+                            .first_row = segment.first_row,
+                            .rows = segment.rows});
       ++range.count;
     }
     plan.rows.insert(plan.rows.end(), segment.rows, range);
@@ -201,13 +206,14 @@ RowTerms plan_row_terms(std::span<const Segment> segments, std::span<const model
   return plan;
 }
 
-UnitList<AttentionUnit> plan_attention(std::span<const Run> runs, int group, Forms forms, int narrow_units) {
+UnitList<AttentionUnit> plan_attention(std::span<const Run> runs, int group, Forms forms, int target_units,
+                                       const Tuning& tuning) {
   std::vector<AttentionUnit> narrow;
   std::vector<AttentionUnit> wide;
   int first_row = 0;
   for (const Run& run : runs) {
     const int queries = run.rows * group;
-    const bool is_wide = forms == Forms::kNarrowAndWide && run.rows > 1 && queries > 2 * kNarrowQueries;
+    const bool is_wide = forms == Forms::kNarrowAndWide && may_be_wide(run, group);
     const int most = is_wide ? kWideQueries : kNarrowQueries;
     for (int query = 0; query < queries; query += most) {
       (is_wide ? wide : narrow)
@@ -220,10 +226,22 @@ UnitList<AttentionUnit> plan_attention(std::span<const Run> runs, int group, For
     }
     first_row += run.rows;
   }
-  narrow = split_keys(narrow, group, narrow_units);
+  narrow = split_keys(narrow, group, target_units, tuning, 0, 1);
+  wide = split_keys(wide, group, target_units, tuning, target_units, kWidePartials);
   sort_longest_first(narrow, group);
   sort_longest_first(wide, group);
   return join(std::move(narrow), wide);
+}
+
+int64_t reads_saved_by_wide_units(std::span<const Run> runs, int group) {
+  int64_t saved = 0;
+  for (const Run& run : runs) {
+    const int64_t queries = int64_t{run.rows} * group;
+    if (may_be_wide(run, group))
+      saved +=
+          int64_t{run.position} * (divide_up(queries, kNarrowQueries) - divide_up(queries, kWideQueries));
+  }
+  return saved;
 }
 
 int max_attention_units(int rows, int group, int narrow_units) {

@@ -9,6 +9,7 @@
 #include "kernels/batch.h"
 #include "kernels/extras.h"
 #include "kernels/operations.h"
+#include "kernels/tuning.h"
 #include "model/sharding.h"
 
 namespace lorafleet::kernels {
@@ -88,6 +89,7 @@ struct LoraPlanning {
   WideExpand wide_expand = WideExpand::kToDelta;
   int expand_units = 1;  // The narrow expand is cut into about this many units of equal bytes.
   model::TpRank tp_rank;
+  int wide_rows = Tuning().wide_lora_rows;
 };
 
 // Every adapter of `segments` must be a TabledAdapter.
@@ -106,7 +108,7 @@ RowTerms plan_row_terms(std::span<const Segment> segments, std::span<const model
 
 inline constexpr int kNarrowQueries = 16;  // The most queries of a unit.
 inline constexpr int kWideQueries = 64;
-inline constexpr int kMaxKeySplits = 64;
+inline constexpr int kWidePartials = kWideQueries / kNarrowQueries;  // A wide split takes so many.
 
 // Some of a run's queries, for any one KV head. Query q is head q % group of the run's row q / group, where a
 // group is the heads that share a KV head. Units that split the same queries' keys have adjacent partials.
@@ -122,11 +124,14 @@ struct alignas(16) AttentionUnit {
   int sees_until = 0;
 };
 
-// Splits keys so that there are about `narrow_units` of those; no more than that many hold partials. Each
+// Splits keys so that each form has about `target_units`; no more than that many of each hold partials. Each
 // form's longest units come first.
-UnitList<AttentionUnit> plan_attention(std::span<const Run> runs, int group, Forms forms, int narrow_units);
+UnitList<AttentionUnit> plan_attention(std::span<const Run> runs, int group, Forms forms, int target_units,
+                                       const Tuning& tuning = {});
+// How many fewer keys wide units would read than narrow ones, for one KV head.
+int64_t reads_saved_by_wide_units(std::span<const Run> runs, int group);
 
-// The most units that plan_attention makes of so many rows.
+// The most narrow units that plan_attention makes of so many rows.
 int max_attention_units(int rows, int group, int narrow_units);
 
 }  // namespace lorafleet::kernels

@@ -27,8 +27,9 @@ done
   patchelf --set-rpath '$ORIGIN' "$bundle"/lib/*
 }
 
-cp --parents LICENSE pyproject.toml bench/*.py bench/peers/gpu_*.py tests/conftest.py tests/{harness,parity}/*.py \
+cp --parents LICENSE pyproject.toml bench/*.py bench/peers/gpu_*.py bench/shapes/*/* tests/conftest.py tests/{harness,parity}/*.py \
   tests/parity/spread.txt "$bundle"
+if [[ ${PEERS:-} == ON ]]; then python3 bench/peers/gpu_wheels.py "$bundle/peers"; fi
 cp scripts/check-gpu.sh "$bundle/run"
 git describe --always --dirty >"$bundle/VERSION" 2>/dev/null || echo unknown >"$bundle/VERSION"
 

@@ -14,11 +14,14 @@ Usage: run [PART]...        With no PART: kernels parity
   parity     the server against transformers and PEFT; needs them, pytest and httpx in $PYTHON (python3)
   sanitize   the kernel tests under compute-sanitizer's $SANITIZER_TOOLS (memcheck racecheck)
   bench      every benchmark
+  peers      our adapters' kernels beside vLLM's and SGLang's: under 8 minutes; needs Triton, and a bundle made with PEERS=ON
+  tune       tries other tile sizes and thresholds, and prints the best: under 8 minutes
 
 A part that fails does not stop the others. All output also goes to $REPORT (report.txt in the current folder).
 
 KERNEL_TESTS is the GoogleTest filter (*Cuda*). PYTEST_ADDOPTS, SERVER_FLAGS and SANITIZER_FLAGS add to the options of
-pytest, bench/server.py and compute-sanitizer. TIME_FACTOR multiplies the limits of `first`.
+pytest, bench/server.py and compute-sanitizer. PEERS_FLAGS and TUNE_FLAGS do so for bench/peers/gpu_compare.py and bench/tune.py.
+TIME_FACTOR multiplies the time limits.
 To find a fault, set LORAFLEET_CUDA_GRAPHS, LORAFLEET_CUDA_EARLY_STARTS or LORAFLEET_CUDA_SIDE_STREAM to off.
 TEXT
 }
@@ -26,7 +29,7 @@ TEXT
 # The most telling part comes first. With the time that each gets to stop, these add up to 478 seconds.
 readonly first_parts=(spread kernels server nccl)
 declare -rA first_seconds=([spread]=130 [kernels]=110 [server]=110 [nccl]=80)
-readonly seconds_to_stop=12
+readonly seconds_to_stop=12 long_seconds=460
 
 python=${PYTHON:-python3}
 
@@ -95,6 +98,16 @@ bench() {
   return $status
 }
 
+peers() {
+  # shellcheck disable=SC2086  # PEERS_FLAGS holds several words.
+  "$python" bench/peers/gpu_compare.py peers ${PEERS_FLAGS:-}
+}
+
+tune() {
+  # shellcheck disable=SC2086  # TUNE_FLAGS holds several words.
+  "$python" bench/tune.py ${TUNE_FLAGS:-}
+}
+
 # Runs each PART or PART:SECONDS, and ends with a line for each.
 run_parts() {
   local entry part started verdict summary=() failed=0
@@ -138,6 +151,7 @@ for part in "$@"; do
   case $part in
     first) for one in "${first_parts[@]}"; do parts+=("$one:$((${first_seconds[$one]} * ${TIME_FACTOR:-1}))"); done ;;
     spread | kernels | server | nccl | parity | sanitize | bench) parts+=("$part") ;;
+    peers | tune) parts+=("$part:$((long_seconds * ${TIME_FACTOR:-1}))") ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && exit 2 ;;
   esac

@@ -14,9 +14,9 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-VERSIONS = {"vllm": "0.35.0", "sglang": "1.0.1"}
+VERSIONS = {"vllm": "0.36.0", "sglang": "1.0.1"}
 SHA256 = {
-    "vllm": "c1d271311e83a8272ef2b596f28f1145599dde26acdcc38046bb306fc762475b",
+    "vllm": "5c3646be753395bb16f0f393ff9d9c4b2200037fa76ecf3438d0cbc8d08ca675",
     "sglang": "5afc54852b2842395dbac8ab3ac5fb8f87442a1ce0d2dac2accb1009c8d6ab15",
 }
 KERNEL_FOLDERS = ("vllm/lora/ops/triton_ops/", "sglang/kernels/ops/lora/", "sglang/srt/lora/")

@@ -73,9 +73,7 @@ def serve_ours(weights: Weights, threads: int) -> Iterator[Server]:
     flags = ["--device", "cpu", "--threads", str(threads)]
     if weights.dtype == "int8":
         flags += ["--dtype", "bfloat16", "--quantization", "int8", "--quantize-activations"]
-    elif weights.dtype in SHARED_TYPES:
-        flags += ["--quantize-activations"]  # As llama.cpp always does.
-    else:
+    elif weights.dtype not in SHARED_TYPES:
         flags += ["--dtype", weights.dtype]
     model = weights.model_gguf if weights.dtype in SHARED_TYPES else weights.model
     flags += ["--speculation", "off"]  # Replies to random prompts are loops, which are easy to guess.

@@ -11,7 +11,7 @@
 #include "kernels/checks.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/attention/delta_net.h"
-#include "kernels/cuda/attention/latent.h"
+#include "kernels/cuda/attention/latent_expanded.h"
 #include "kernels/cuda/attention/rotations.h"
 #include "kernels/cuda/collectives/gathering.h"
 #include "kernels/cuda/computable.h"
@@ -55,7 +55,8 @@ class CudaBackend final : public Backend {
         extras_(setup_, setup.limits.max_rows),
         logit_extras_(setup_, setup.limits.max_logit_rows),
         products_(setup_, device_),
-        experts_(setup.spec.experts.count > 0 ? std::make_unique<Experts>(setup_, products_) : nullptr),
+        experts_(setup.spec.experts.count > 0 ? std::make_unique<Experts>(setup_, device_, products_)
+                                              : nullptr),
         linears_(setup_, device_, products_, experts_.get()),
         attention_(setup_, {setup.spec.kv_heads, setup.spec.head_dim}, device_, stream_.get()),
         sampler_(setup_, step_.queue) {
@@ -66,6 +67,7 @@ class CudaBackend final : public Backend {
       wide_attention_.emplace(setup_, wide, device_, stream_.get());
     if (setup.spec.delta.used()) delta_nets_.emplace(setup_);
     if (setup.spec.latent.used()) latent_.emplace(setup_, attention_);
+    if (setup.spec.latent.used()) expanded_.emplace(setup_, device_, products_, loader_.copier());
     if (setup.parallel()) gathering_.emplace(setup_, stream_.get());
   }
   ~CudaBackend() override {
@@ -180,14 +182,16 @@ class CudaBackend final : public Backend {
     step_.bucket = row_bucket(batch.rows, setup_.limits.max_rows);
     step_.logit_rows = static_cast<int>(batch.logit_rows.size());
     adapters_ = has_adapters(batch.segments);
-    const Forms forms = recorded() ? Forms::kNarrowOnly : Forms::kNarrowAndWide;
+    const Forms forms = step_.bucket <= kMaxGraphRows ? Forms::kNarrowOnly : Forms::kNarrowAndWide;
+    attention_forms_ = attention_.wants_wide(batch) ? Forms::kNarrowAndWide : forms;
     slots_.stage(batch, step_.bucket, upload_);
     const PoolView pool = pool_view(pool_->data(), setup_.pages);
     step_.extras = extras_.stage(batch.segments, step_.bucket, pool, upload_);
     step_.logit_extras = logit_extras_.stage(batch.logit_segments, step_.logit_rows, pool, upload_);
     linears_.stage(batch, step_.bucket, forms, upload_);
-    attention_.stage(batch, step_.bucket, forms, upload_);
-    if (wide_attention_) wide_attention_->stage(batch, step_.bucket, forms, upload_);
+    attention_.stage(batch, step_.bucket, attention_forms_, upload_,
+                     expanded_ ? expanded_->stage(batch, step_, upload_) : std::vector<int>());
+    if (wide_attention_) wide_attention_->stage(batch, step_.bucket, attention_forms_, upload_);
     if (delta_nets_) delta_nets_->stage(batch, step_.bucket, forms, upload_);
     if (latent_) latent_->stage(batch, step_, forms, upload_);
     if (experts_) experts_->stage(batch, step_, forms, upload_);
@@ -250,7 +254,9 @@ class CudaBackend final : public Backend {
 
   void delta_net(const DeltaNetArgs& args) override { delta_nets_.value().run(step_, args); }
   void combine(const CombineArgs& args) override { combine_rows(step_, args); }
-  void latent_attention(const LatentAttentionArgs& args) override { latent_.value().run(step_, args); }
+  void latent_attention(const LatentAttentionArgs& args) override {
+    expanded_.value().run(step_, args, latent_.value().run(step_, args));
+  }
 
   void experts(const ExpertsArgs& args) override {
     offload_.need(*args.gate_up.weight, step_.queue.stream);
@@ -302,7 +308,7 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  bool recorded() const { return step_.bucket <= kMaxGraphRows; }
+  bool recorded() const { return attention_forms_ == Forms::kNarrowOnly; }
 
   void embed_then_norm(const EmbedArgs& args, const EmbeddingTables& tables, const NormedResidual& to) const {
     const Queue& queue = step_.queue;
@@ -339,6 +345,8 @@ class CudaBackend final : public Backend {
   std::optional<Attention> wide_attention_;
   std::optional<DeltaNets> delta_nets_;
   std::optional<LatentAttention> latent_;
+  std::optional<ExpandedLatents> expanded_;
+  Forms attention_forms_ = Forms::kNarrowOnly;
   Sampler sampler_;
   std::optional<Gathering> gathering_;  // On several ranks.
   std::optional<PagePool> pool_;

@@ -9,6 +9,7 @@ target_link_libraries(lorafleet_emulator PUBLIC lorafleet_config CUDA::toolkit)
 target_compile_options(lorafleet_emulator PRIVATE -O3 -fcf-protection=none)
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+list(FILTER kernels EXCLUDE REGEX "/ceilings\\.cu$")
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(lorafleet_emulated_kernels OBJECT ${kernels})
 set_target_properties(lorafleet_emulated_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -42,3 +43,5 @@ endfunction()
 
 add_emulated(lorafleet)
 add_emulated(kernels_tests)
+add_emulated(bench_layer)
+add_emulated(bench_step)

@@ -20,8 +20,6 @@
 #define __shared__ thread_local
 #undef __grid_constant__
 #define __grid_constant__
-#undef __maxnreg__
-#define __maxnreg__(...)
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 #define __noinline__
@@ -38,6 +36,14 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 template <class... Args>
 cudaError_t cudaFuncSetAttribute(void (*kernel)(Args...), cudaFuncAttribute /*shared memory*/, int bytes) {
   return lorafleet::emulator::allow_shared_bytes(reinterpret_cast<const void*>(kernel), bytes);
+}
+
+// It knows of no registers.
+template <class... Args>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void (* /*kernel*/)(Args...),
+                                                          int threads, size_t bytes) {
+  *blocks = lorafleet::emulator::resident_blocks(threads, bytes);
+  return cudaSuccess;
 }
 
 template <class... Args>

@@ -48,6 +48,13 @@ cudaError_t submit_grid(const cudaLaunchConfig_t& config, const void* kernel, st
                 });
 }
 
+int resident_blocks(int threads, size_t shared_bytes) {
+  constexpr size_t kReservedBytes = 1024;  // For each block.
+  constexpr size_t kMostThreads = 1536;
+  return static_cast<int>(std::min(kMostThreads / threads, (settings().gpu.shared_bytes + kReservedBytes) /
+                                                               (shared_bytes + kReservedBytes)));
+}
+
 int code_architecture() { return settings().gpu.capability < 90 ? 80 : 90; }
 
 }  // namespace lorafleet::emulator

@@ -15,6 +15,7 @@ cudaError_t submit(cudaStream_t stream, Work work);
 
 // These two refuse what the driver refuses.
 cudaError_t allow_shared_bytes(const void* kernel, int bytes);
+int resident_blocks(int threads, size_t shared_bytes);
 cudaError_t submit_grid(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread);
 
 // The architecture of the code that this GPU would be given: 80 or 90.

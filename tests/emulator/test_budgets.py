@@ -18,12 +18,14 @@ LARGER_BUDGETS = {
     "attention_latent": {"registers": 168, "spilled": 96, "stack": 96},
     "attention_narrow": {"registers": 255},
     "attention_wide": {"registers": 255, "spilled": 48},
+    "attention_wide_splits": {"registers": 255, "spilled": 64},
     "delta_net": {"registers": 128},
     "epilogue_norm": {"registers": 88, "spilled": 128, "stack": 64},
+    "expert_loras": {"registers": 128, "spilled": 64, "stack": 64},
     "extras": {"registers": 80},
     "lora_expand": {"registers": 168, "shared": 40 * 1024, "spilled": 48},
     "lora_shrink": {"registers": 128, "shared": 32 * 1024},
-    "product": {"registers": 176, "shared": 32 * 1024},
+    "product": {"registers": 128, "spilled": 48},
 }
 SOURCES = [path for path in sorted((ROOT / "kernels").rglob("*.cu")) if "__global__" in path.read_text()]
 

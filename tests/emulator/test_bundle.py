@@ -1,7 +1,9 @@
 """The bundle's `run first` passes on the emulator. These are the emulated tests of `make test`."""
 
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -43,6 +45,39 @@ def test_run_first_passes_with_nothing_skipped(bundle, tmp_path):
     assert (status, verdicts) == (0, dict.fromkeys(("spread", "kernels", "server", "nccl"), "passed"))
     assert "SKIPPED" not in report
     assert '"hardware": "emulated GPU"' in report
+
+
+def test_run_tune_tries_every_setting_and_names_the_best(bundle, tmp_path):
+    flags = "--shapes toy --layers 1 --context 20 --prefill-rows 32 --samples 1 --mixes 2x3@8"
+    status, verdicts, report = run(bundle, tmp_path, "tune", TUNE_FLAGS=flags, EMULATED_WORK="compute-all")
+    assert (status, verdicts) == (0, {"tune": "passed"})
+    lines = [json.loads(line) for line in report.splitlines() if line.startswith("{")]
+    assert [line["setting"] for line in lines] == re.findall(
+        r'\{"([a-z-]+)"', (ROOT / "kernels/tuning.h").read_text()
+    )
+    for line in lines:
+        name, figures = line.popitem()
+        assert figures[str(line["best"])] == (max if name.endswith("per_s") else min)(figures.values())
+
+
+def test_run_peers_sets_our_time_beside_the_faster_peers(bundle, tmp_path):
+    """The peers' kernels need a GPU to be timed, so a script answers in their place."""
+    assert "PEERS=ON" in run(bundle, tmp_path, "peers")[2]
+    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    (copy / "peers").mkdir()
+    lines = [{"peer": peer, "mix": "2x3@8", "adapters_us": time} for peer, time in (("slow", 9), ("fast", 4))]
+    (copy / "bench/peers/gpu_layer.py").write_text(
+        "".join(f"print({json.dumps(line)!r})\n" for line in lines)
+    )
+    status, _, report = run(
+        copy, tmp_path, "peers", PEERS_FLAGS="--our-shapes toy", EMULATED_WORK="compute-all"
+    )
+    result = json.loads(re.search(r'\{"rung": "peers".*', report)[0])
+    assert (status, result["faster_peer"], result["share_of_peers_time"]) == (
+        0,
+        "fast",
+        round(result["adapters_us"] / 4, 2),
+    )
 
 
 @pytest.fixture

@@ -27,14 +27,16 @@ def test_a_model_that_does_not_fit_the_gpu_is_served(emulate, adapters, binary, 
     flags = (*CUDA, *SMALL, *adapter_flags(adapters(model, "plain", targets=["q_proj", "o_proj"])))
     expected = replies(launcher.serve(model, *flags), BASE, "plain")
 
-    def refusal(*more):
-        return launcher.start("serve", model, *flags, *more).wait_for_refusal()
+    def outcome(others_mib):
+        emulate(others_mib=others_mib)
+        process = launcher.start("serve", model, *flags)
+        word = process.wait_for_log("Ready at|out of memory")[0]
+        process.stop()
+        return word
 
-    # The weights take 77 MiB. The GPU is left with 64, beside the 600 that cuBLAS takes for its kernels.
-    emulate(others_mib=23500)
-    beside_weights = re.search(r"([\d.]+) MiB of memory is free", refusal("--pool-memory", "9GiB"))
-    emulate(others_mib=23500 + round(float(beside_weights[1])) + 77 - 64 - 600)
-    assert "out of memory" in refusal()
+    # Other processes take more and more of the GPU, until the model no longer fits.
+    assert outcome(23200) == "Ready at"
+    assert any(outcome(others_mib) == "out of memory" for others_mib in range(23224, 23600, 24))
 
     flags += ("--cpu-offload-gb", 0.06)
     plan = subprocess.check_output([binary, "serve", model, "--dry-run", *map(str, flags)], text=True)

@@ -34,6 +34,16 @@ TEST_P(AttentionTest, EachHeadWidthMatches) {
   for (const int head_dim : {16, 64, 80, 96, 128}) check_steps(spec_of({.head_dim = head_dim}));
 }
 
+TEST_P(AttentionTest, ShortTurnsMatchInWideUnitsWithSplitKeys) {
+  model::ModelSpec spec = spec_of({.heads = 6, .kv_heads = 2, .head_dim = 80});
+  set_windows(spec, {0, 90});
+  Rig rig(GetParam(), spec, {.tuning = {.min_split_keys = 8, .reread_keys = 1}});
+  check(rig, rig.batch({{0, 0, 200}, {1, 0, 3}}));
+  check(rig, rig.batch({{1, 3, 1}, {0, 200, 30}}));
+  check(rig, rig.batch({{0, 230, 1}, {1, 4, 1}}));
+  check(rig, rig.batch({{0, 231, 11}}));
+}
+
 TEST_P(AttentionTest, EachGroupOfQueryHeadsMatches) {
   for (const int group : {1, 3, 4, 7})
     check_steps(spec_of({.heads = 2 * group, .kv_heads = 2, .head_dim = 64}));

@@ -68,6 +68,21 @@ TEST_P(LatentTest, LongContextsMatchAcrossPagesOfEachSize) {
   }
 }
 
+// On a GPU, the long runs of the base and of `elsewhere` have their keys and values expanded.
+TEST_P(LatentTest, LongPromptsMatchBesideRowsThatKeepTheLatents) {
+  Rig rig(GetParam(), latent_spec(), {.tuning = {.expanded_rows = 70}});
+  const WeightedAdapter on_kv_up = rig.adapter(5, Linear::kKvUp);
+  const WeightedAdapter elsewhere = rig.adapter(5, Linear::kQuery);
+  check(rig, {{0, 0, 270}});
+  check(rig, {{3, 0, 2}, {0, 270, 101}, {1, 0, 80, {on_kv_up}}, {2, 0, 77, {elsewhere}}});
+  check(rig, {{0, 371, 1}, {2, 77, 1, {elsewhere}}});
+}
+
+TEST_P(LatentTest, HeadsThatDoNotFitTheScratchSpaceAreExpandedInTurns) {
+  Rig rig(GetParam(), latent_spec({259, 8, 8, {8, 0, 8, true}}), {.pool_mib = 16});
+  check(rig, {{0, 0, 257}});
+}
+
 TEST_P(LatentTest, DeepSeeksWidthsAndAwkwardOnesMatch) {
   for (const Widths& shape :
        {Widths{2, 128, 64, {512, 1536, 128, true}}, Widths{128, 8, 64, {512, 0, 8, true}},

@@ -14,8 +14,9 @@ using model::Module;
 constexpr std::array kQuantizedLinears = {Linear::kQkv, Linear::kOutput, Linear::kGateUp, Linear::kDown,
                                           Linear::kHead};
 
-RigOptions all_in(const PartFormat& format) {
-  return {.format_of = [format](Module, int) { return format; }};
+// A GPU dequantizes the weights for more than `packed_rows`.
+RigOptions all_in(const PartFormat& format, int packed_rows = 64) {
+  return {.format_of = [format](Module, int) { return format; }, .tuning = {.packed_rows = packed_rows}};
 }
 
 class QuantizedTest : public DeviceTest {
@@ -52,10 +53,11 @@ class QuantizedTest : public DeviceTest {
 TEST_P(QuantizedTest, EachCodingMatchesAtAwkwardRowCounts) {
   for (const Coding coding : {kFp8, kInt8, kInt4, kFp4}) {
     SCOPED_TRACE(static_cast<int>(coding));
-    Rig rig(GetParam(), spec_of(), all_in({{coding, 32}}));
+    Rig rig(GetParam(), spec_of(), all_in({{coding, 32}}, Tuning().packed_rows));
     for (const Linear linear : kQuantizedLinears) {
       for (const int rows : {1, 2, 7, 9, 33, 133}) check(rig, linear, {{rows, {}}});
     }
+    check(rig, Linear::kDown, {{257, {}}});
   }
 }
 

@@ -88,6 +88,7 @@ Rig::Rig(const Device& device, model::ModelSpec spec, const RigOptions& options)
                            options.tp_rank.index,
                            {is_on("LORAFLEET_CUDA_GRAPHS"), is_on("LORAFLEET_CUDA_EARLY_STARTS"),
                             is_on("LORAFLEET_CUDA_SIDE_STREAM")},
+                           options.tuning,
                            device.rounds_factors()};
   backend_ = device.processor == Processor::kCuda ? make_cuda_backend(setup) : make_cpu_backend(setup);
   const auto add_buffer = [&](Buffer buffer, RowsKind kind, int cols) {

@@ -45,6 +45,7 @@ struct RigOptions {
   model::TpRank tp_rank;
   Collectives* collectives = nullptr;
   double router_deviation = 1;  // Of its logits.
+  Tuning tuning;
 };
 
 // A run and its segment. Position 0 opens the slot.

@@ -206,7 +206,8 @@ TEST(LoraPlanTest, AFusedExpandLeavesOnlyShortAndBaseSegmentsToTheEpilogue) {
 // ---- Attention
 
 TEST(AttentionPlanTest, EachQueryIsTakenOnceBySplitsWithTheirOwnPartials) {
-  const std::vector<kernels::Run> runs = {{4, 9000, 1}, {0, 0, 133}, {2, 700, 3}, {7, 0, 1}, {1, 100000, 1}};
+  const std::vector<kernels::Run> runs = {{4, 9000, 1}, {0, 0, 133},    {2, 700, 3},
+                                          {7, 0, 1},    {1, 100000, 1}, {3, 50000, 40}};
   for (const auto& [group, forms, target] :
        {std::tuple(1, Forms::kNarrowOnly, 66), std::tuple(7, Forms::kNarrowAndWide, 500),
         std::tuple(50, Forms::kNarrowOnly, 528), std::tuple(4, Forms::kNarrowAndWide, 1)}) {
@@ -216,10 +217,11 @@ TEST(AttentionPlanTest, EachQueryIsTakenOnceBySplitsWithTheirOwnPartials) {
     for (int i = 0; i < std::ssize(list.units); ++i) {
       const AttentionUnit& unit = list.units[i];
       EXPECT_LE(unit.queries, i < list.narrow ? kNarrowQueries : kWideQueries);
-      EXPECT_LE(unit.splits, i < list.narrow ? kMaxKeySplits : 1);
-      if (unit.splits > 1) {
-        EXPECT_TRUE(partials.insert(unit.first_partial + unit.split).second);
-        EXPECT_LT(unit.first_partial + unit.split, target);
+      EXPECT_LE(unit.splits, Tuning().max_key_splits);
+      const int own = i < list.narrow ? 1 : kWidePartials;
+      for (int place = unit.split * own; unit.splits > 1 && place < (unit.split + 1) * own; ++place) {
+        EXPECT_TRUE(partials.insert(unit.first_partial + place).second);
+        EXPECT_LT(unit.first_partial + place, target * (i < list.narrow ? 1 : 1 + kWidePartials));
       }
       for (int query = unit.first_query; query < unit.first_query + unit.queries; ++query) {
         shares[{unit.slot, unit.position + query / group, unit.first_row + query / group, query % group}] +=
@@ -234,7 +236,8 @@ TEST(AttentionPlanTest, EachQueryIsTakenOnceBySplitsWithTheirOwnPartials) {
       row += run.rows;
     }
     EXPECT_EQ(std::ssize(shares), row * group);
-    EXPECT_LE(std::ssize(list.units), max_attention_units(row, group, target));
+    EXPECT_LE(list.narrow, max_attention_units(row, group, target));
+    EXPECT_LE(std::ssize(list.units), max_attention_units(row, group, 2 * target));
     EXPECT_EQ(list.wide() > 0, forms == Forms::kNarrowAndWide);
   }
 }
@@ -243,6 +246,22 @@ TEST(AttentionPlanTest, KeysAreSplitOnlyWhileTheRowsDoNotFillTheDevice) {
   EXPECT_EQ(plan_attention(std::vector<kernels::Run>(1, {0, 4095, 1}), 4, Forms::kNarrowOnly, 66).narrow, 32);
   EXPECT_EQ(plan_attention(std::vector<kernels::Run>(64, {0, 4095, 1}), 4, Forms::kNarrowOnly, 66).narrow,
             64);
+}
+
+TEST(AttentionPlanTest, AShortTurnOnALongPrefixIsWorthWideUnitsWhichSplitItsKeys) {
+  const auto is_worth_it = [](const std::vector<kernels::Run>& runs) {
+    return reads_saved_by_wide_units(runs, 4) >= Tuning().reread_keys;
+  };
+  const std::vector<kernels::Run> turn = {{0, 32000, 200}};
+  EXPECT_TRUE(is_worth_it(turn));
+  EXPECT_FALSE(is_worth_it({{0, 500, 200}}));
+  EXPECT_FALSE(is_worth_it(std::vector<kernels::Run>(32, {0, 32000, 8})));
+  EXPECT_GT(plan_attention(turn, 4, Forms::kNarrowAndWide, 66).wide(), 50);
+}
+
+TEST(AttentionPlanTest, OneLongRowMayFillALargeDevice) {
+  EXPECT_GT(plan_attention(std::vector<kernels::Run>(1, {0, 100000, 1}), 8, Forms::kNarrowOnly, 396).narrow,
+            132);
 }
 
 TEST(RowBucketTest, FewBucketsHoldEveryRowCountWithLittlePadding) {

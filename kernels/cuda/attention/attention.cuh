@@ -188,6 +188,7 @@ __device__ inline void attend(const AttentionBlock& block, int first_query, int 
 #pragma unroll
     for (int i = 0; i < Dim / 8; ++i) queries[i][h] = 8 * i < live_cols ? from[4 * i] : 0;
   }
+  // Each of the lane's two queries sees keys [first, end).
   const int firsts[2] = {max(begin, block.first_key_of(block.position_of(first_query + g))),
                          max(begin, block.first_key_of(block.position_of(first_query + g + 8)))};
   const int ends[2] = {min(end, block.end_of_keys(first_query + g)),

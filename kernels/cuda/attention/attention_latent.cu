@@ -160,41 +160,22 @@ __global__ void __launch_bounds__(kAttentionThreads, 3)
   Attended<kOwnLatents> attended;
   attend_own_columns<T, Apart, Fp8>(block, kv_rank, attended);
 
-  const int lane = threadIdx.x % kWarpSize;
-  const bool whole = block.unit.splits == 1;
-#pragma unroll
-  for (int h = 0; h < 2; ++h) {
-    const int query = lane / 4 + 8 * h;
-    if (query >= block.unit.queries) break;
-    float* partial = partial_of(block, block.unit.split, query);
-    const float scale = block.output_scale(query, attended.highest[h], attended.weight[h]);
-#pragma unroll
-    for (int i = 0; i < kOwnLatents / 8; ++i) {
-      const int col = col_of(call, kv_rank, i);
-      if (col < 0) break;
-      const float2 sums = {attended.out[i][2 * h], attended.out[i][2 * h + 1]};
-      if (whole) {
-        reinterpret_cast<unsigned*>(call.out + block.offset_of(query) + col)[lane % 4] =
-            pack_pair<T>(sums.x * scale, sums.y * scale);
-      } else {
-        reinterpret_cast<float2*>(partial + col)[lane % 4] = sums;
-      }
-    }
-    if (!whole && threadIdx.x < kWarpSize && lane % 4 == 0)
-      *reinterpret_cast<float2*>(partial + call.kv.head_dim) = {attended.highest[h], attended.weight[h]};
-  }
-  if (!whole && arrives_last(block)) join_splits<T>(block, kv_rank);
+  store_attended<T, kNarrowQueries>(block, 0, attended, threadIdx.x < kWarpSize,
+                                    [&](int i) { return col_of(call, kv_rank, i); });
+  if (block.unit.splits > 1 && arrives_last(block)) join_splits<T>(block, kv_rank);
 }
 
-template <bool Apart>
-void launch_splits(const Queue& queue, const AttentionCall& call, int kv_rank, int max_units) {
-  const Grid grid = {.blocks = dim3(max_units * call.kv.kv_heads),
-                     .threads = kAttentionThreads,
-                     .shared_bytes = sizeof(LatentShared<Apart>),
-                     .carve_out = 100};
+// Calls `body` with the kernel and its grid.
+template <class Body>
+void with_kernel(const Queue& queue, const KvView& kv, bool apart, int units, Body body) {
+  const Grid grid = {
+      .blocks = dim3(units * kv.kv_heads),
+      .threads = kAttentionThreads,
+      .shared_bytes = static_cast<int>(apart ? sizeof(LatentShared<true>) : sizeof(LatentShared<false>)),
+      .carve_out = 100};
   with_type(queue, [&]<class T>(T) {
-    with_kv_type(call.kv, [&]<bool Fp8>(std::bool_constant<Fp8>) {
-      launch(queue, attend_latent_split<T, Apart, Fp8>, grid, call, kv_rank);
+    with_kv_type(kv, [&]<bool Fp8>(std::bool_constant<Fp8>) {
+      body(apart ? attend_latent_split<T, true, Fp8> : attend_latent_split<T, false, Fp8>, grid);
     });
   });
 }
@@ -202,11 +183,16 @@ void launch_splits(const Queue& queue, const AttentionCall& call, int kv_rank, i
 }  // namespace
 
 void attend_latents(const Queue& queue, const AttentionCall& call, int kv_rank, int max_units) {
-  launch_splits<false>(queue, call, kv_rank, max_units);
+  with_kernel(queue, call.kv, kv_rank == 0, max_units, [&](auto kernel, const Grid& grid) {
+    launch(queue, kernel, grid, call, kv_rank == 0 ? call.kv.head_dim : kv_rank);
+  });
 }
 
-void attend_large_heads(const Queue& queue, const AttentionCall& call, int max_units) {
-  launch_splits<true>(queue, call, call.kv.head_dim, max_units);
+int resident_latent_blocks(const Queue& queue, const KvView& kv, int kv_rank) {
+  int blocks = 0;
+  with_kernel(queue, kv, kv_rank == 0, 1,
+              [&](auto kernel, const Grid& grid) { blocks = resident_blocks(kernel, grid); });
+  return blocks;
 }
 
 }  // namespace lorafleet::kernels::cuda

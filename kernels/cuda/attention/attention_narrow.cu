@@ -59,17 +59,29 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 4 : 2)
   if (block.unit.splits > 1 && arrives_last(block)) join_splits<T>(block, call.kv.head_dim);
 }
 
+// Calls `body` with the kernel and its grid.
+template <class Body>
+void with_kernel(const Queue& queue, const KvView& kv, int units, Body body) {
+  with_attention_form(queue, kv, [&]<class T, int Dim, bool Fp8>(AttentionForm<T, Dim, Fp8>) {
+    body(attend_split<T, Dim, Fp8>, Grid{.blocks = dim3(units * kv.kv_heads),
+                                         .threads = kAttentionThreads,
+                                         .shared_bytes = ring_bytes(Dim),
+                                         .start = Start::kEarly,
+                                         .carve_out = 100});
+  });
+}
+
 }  // namespace
 
 void attend_narrow(const Queue& queue, const AttentionCall& call, int max_units) {
-  with_attention_form(queue, call.kv, [&]<class T, int Dim, bool Fp8>(AttentionForm<T, Dim, Fp8>) {
-    const Grid grid = {.blocks = dim3(max_units * call.kv.kv_heads),
-                       .threads = kAttentionThreads,
-                       .shared_bytes = ring_bytes(Dim),
-                       .start = Start::kEarly,
-                       .carve_out = 100};
-    launch(queue, attend_split<T, Dim, Fp8>, grid, call);
-  });
+  with_kernel(queue, call.kv, max_units,
+              [&](auto kernel, const Grid& grid) { launch(queue, kernel, grid, call); });
+}
+
+int resident_narrow_blocks(const Queue& queue, const KvView& kv) {
+  int blocks = 0;
+  with_kernel(queue, kv, 1, [&](auto kernel, const Grid& grid) { blocks = resident_blocks(kernel, grid); });
+  return blocks;
 }
 
 }  // namespace lorafleet::kernels::cuda

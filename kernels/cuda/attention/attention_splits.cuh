@@ -47,11 +47,43 @@ struct Joined {
   }
 };
 
+template <int Queries = kNarrowQueries>
 __device__ inline float* partial_of(const AttentionBlock& block, int split, int query) {
   const KvView& kv = block.call.kv;
-  const int record =
-      ((block.unit.first_partial + split) * kv.kv_heads + block.kv_head) * kNarrowQueries + query;
+  const int record = block.unit.first_partial * kv.kv_heads * kNarrowQueries +
+                     (split * kv.kv_heads + block.kv_head) * Queries + query;
   return block.call.partials + record * (kv.head_dim + 8);
+}
+
+// Stores what a lane has of its two queries, as the output or as a partial. col_of(i) is where vector i
+// starts, or -1.
+template <class T, int Queries, int Dim, class ColOf>
+__device__ inline void store_attended(const AttentionBlock& block, int first_query,
+                                      const Attended<Dim>& attended, bool stores_scores, ColOf col_of) {
+  const AttentionCall& call = block.call;
+  const int lane = threadIdx.x % kWarpSize;
+  const bool whole = block.unit.splits == 1;
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const int query = first_query + lane / 4 + 8 * h;
+    if (query >= block.unit.queries) break;
+    float* partial = partial_of<Queries>(block, block.unit.split, query);
+    const float scale = block.output_scale(query, attended.highest[h], attended.weight[h]);
+#pragma unroll
+    for (int i = 0; i < Dim / 8; ++i) {
+      const int col = col_of(i);
+      if (col < 0) break;
+      const float2 sums = {attended.out[i][2 * h], attended.out[i][2 * h + 1]};
+      if (whole) {
+        reinterpret_cast<unsigned*>(call.out + block.offset_of(query) + col)[lane % 4] =
+            pack_pair<T>(sums.x * scale, sums.y * scale);
+      } else {
+        reinterpret_cast<float2*>(partial + col)[lane % 4] = sums;
+      }
+    }
+    if (!whole && stores_scores && lane % 4 == 0)
+      *reinterpret_cast<float2*>(partial + call.kv.head_dim) = {attended.highest[h], attended.weight[h]};
+  }
 }
 
 // Whether every other split has left its partial.
@@ -69,7 +101,7 @@ __device__ inline bool arrives_last(const AttentionBlock& block) {
 }
 
 // The first `cols` columns of each query.
-template <class T>
+template <class T, int Queries = kNarrowQueries>
 __device__ inline void join_splits(const AttentionBlock& block, int cols) {
   const int head_dim = block.call.kv.head_dim, vectors = cols / 8;
   for (int i = threadIdx.x; i < block.unit.queries * vectors; i += kAttentionThreads) {
@@ -77,7 +109,7 @@ __device__ inline void join_splits(const AttentionBlock& block, int cols) {
     Joined joined;
 #pragma unroll 4
     for (int split = 0; split < block.unit.splits; ++split) {
-      const float* record = partial_of(block, split, query);
+      const float* record = partial_of<Queries>(block, split, query);
       const auto* out = reinterpret_cast<const float4*>(record + col);
       const float4 a = __ldcg(out), b = __ldcg(out + 1);
       joined.add({{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}},

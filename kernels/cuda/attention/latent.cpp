@@ -1,6 +1,7 @@
 // Loads kv_up head by head, and orders latent attention's kernels.
 #include "kernels/cuda/attention/latent.h"
 
+#include "kernels/cuda/device/fill.h"
 #include "kernels/head_matrices.h"
 
 namespace lorafleet::kernels::cuda {
@@ -23,6 +24,7 @@ std::unique_ptr<KvUpMatrix> load_kv_up(const BackendSetup& setup, const TensorVi
   auto matrix = std::make_unique<KvUpMatrix>();
   matrix->keys = pack_matrix(heads.keys, {shape.heads, shape.cached_dim()}, dtype, sender);
   matrix->values = pack_matrix(heads.values, {shape.heads}, dtype, sender);
+  matrix->whole = load_matrix({&weight, 1}, dtype, sender);
   return matrix;
 }
 
@@ -34,6 +36,8 @@ std::unique_ptr<KvUpMatrix> random_kv_up(const BackendSetup& setup, float amplit
   auto matrix = std::make_unique<KvUpMatrix>();
   matrix->keys = pack_random(keys, {shape.heads, shape.cached_dim()}, amplitude, seed, queue, copier);
   matrix->values = pack_random(values, {shape.heads}, amplitude, ~seed, queue, copier);
+  matrix->whole = std::make_unique<CudaMatrix>(shape.first_key_row(shape.heads), shape.kv_rank, queue.stream);
+  fill_random(queue, matrix->whole->values(), int64_t{matrix->whole->rows} * shape.kv_rank, amplitude, seed);
   return matrix;
 }
 
@@ -49,7 +53,7 @@ void LatentAttention::stage(const Batch& batch, const StepView& step, Forms form
   loras_ = lora_lists_.stage(batch.segments, step.bucket, forms, step.pool->data(), upload);
 }
 
-void LatentAttention::run(const StepView& step, const LatentAttentionArgs& args) const {
+LatentHeads LatentAttention::run(const StepView& step, const LatentAttentionArgs& args) const {
   const Queue& queue = step.queue;
   const auto& kv_up = dynamic_cast<const KvUpMatrix&>(*args.kv_up);
   const bool varied = step.extras.reach >= model::Reach::kOutputs;
@@ -91,6 +95,7 @@ void LatentAttention::run(const StepView& step, const LatentAttentionArgs& args)
                          .out = heads.absorbed});
   multiply(*kv_up.values, heads.absorbed, shape_.cached_dim(), heads.out, shape_.value_dim);
   if (varied || loras_.rows != nullptr) adapt_values(queue, step.bucket, heads);
+  return heads;
 }
 
 void LatentAttention::poison(cudaStream_t stream) const {

@@ -29,6 +29,7 @@ LatentShape latent_shape_of(const model::ModelSpec& spec);
 struct KvUpMatrix final : Matrix {
   std::unique_ptr<PackedMatrix> keys;    // Transposed: [kv_rank, plain_dim].
   std::unique_ptr<PackedMatrix> values;  // [value_dim, kv_rank]
+  std::unique_ptr<CudaMatrix> whole;     // As stored, for latent_expanded.h.
 };
 
 std::unique_ptr<KvUpMatrix> load_kv_up(const BackendSetup& setup, const TensorView& weight,
@@ -78,7 +79,7 @@ class LatentAttention {
   LatentAttention(const BackendSetup& setup, const Attention& attention);
 
   void stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload);
-  void run(const StepView& step, const LatentAttentionArgs& args) const;
+  LatentHeads run(const StepView& step, const LatentAttentionArgs& args) const;
   void poison(cudaStream_t stream) const;
 
  private:

@@ -31,12 +31,26 @@ struct Grid {
 };
 
 template <class... Args>
+void reserve_shared(void (*kernel)(Args...), const Grid& grid) {
+  if (grid.shared_bytes == 0) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+        "reserving shared memory");
+}
+
+// How many of a grid's blocks one processor holds at once.
+template <class... Args>
+int resident_blocks(void (*kernel)(Args...), const Grid& grid) {
+  reserve_shared(kernel, grid);
+  int blocks = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, grid.threads, grid.shared_bytes),
+        "asking for a kernel's occupancy");
+  return blocks;
+}
+
+template <class... Args>
 void launch(const Queue& queue, void (*kernel)(Args...), const Grid& grid,
             std::type_identity_t<Args>... args) {
-  if (grid.shared_bytes > 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
-          "reserving shared memory");
-  }
+  reserve_shared(kernel, grid);
   cudaLaunchAttribute attributes[2] = {};
   unsigned count = 0;
   if (grid.start == Start::kEarly && queue.overlaps_launches) {

@@ -6,14 +6,15 @@
 
 namespace lorafleet::kernels::cuda {
 
-Experts::Experts(const BackendSetup& setup, const BaseProducts& products)
+Experts::Experts(const BackendSetup& setup, const DeviceInfo& device, const BaseProducts& products)
     : spec_(setup.spec),
       products_(products),
+      unit_share_(setup.tuning.expert_unit_share),
+      processors_(device.processors),
       lora_lists_(setup, modules_in(spec_, model::Product::kExperts)),
       choices_(static_cast<size_t>(setup.limits.max_rows) * spec_.experts.active),
-      pairs_(choices_.size()),
-      units_(choices_.size()),
-      unit_count_(1),
+      by_expert_(choices_.size()),
+      by_adapter_(choices_.size()),
       y_(choices_.size() * std::max(2 * spec_.experts.intermediate, spec_.hidden)),
       inner_(std::max(choices_.size() * spec_.experts.intermediate,
                       static_cast<size_t>(setup.limits.max_rows) * spec_.hidden)) {}
@@ -22,9 +23,10 @@ void Experts::stage(const Batch& batch, const StepView& step, Forms forms, Uploa
   loras_ = lora_lists_.stage(batch.segments, step.bucket, forms, step.pool->data(), upload);
 }
 
-// A unit holds twice the mean of an expert's pairs, so that few experts are read twice.
+// A unit holds more than the mean of an expert's pairs, so that few experts are read twice.
 UnitRows Experts::unit_rows(int bucket) const {
-  const int wanted = std::min(bucket, divide_up(2 * bucket * spec_.experts.active, spec_.experts.count));
+  const int wanted =
+      std::min(bucket, divide_up(unit_share_ * bucket * spec_.experts.active, spec_.experts.count));
   if (wanted <= static_cast<int>(UnitRows::kFew)) return UnitRows::kFew;
   return wanted <= 2 * static_cast<int>(UnitRows::kSome) ? UnitRows::kSome : UnitRows::kMany;
 }
@@ -35,9 +37,14 @@ void Experts::route(const StepView& step, const LinearResult& logits, const Rout
              {experts.count, experts.active, experts.groups, experts.active_groups, experts.scoring,
               experts.normalize, experts.scale, values_of(route.choice_bias), values_of(route.expert_scales),
               choices_.data(), first_held(), held()});
-  sort_pairs(step.queue,
-             {choices_.data(), step.bucket * experts.active, held(), static_cast<int>(unit_rows(step.bucket)),
-              pairs_.data(), units_.data(), unit_count_.data()});
+  const auto sorting = [&](const PairList& to, int rows) {
+    return SortArgs{choices_.data(), experts.active,      held(), rows, to.pairs.data(),
+                    to.units.data(), to.unit_count.data()};
+  };
+  sort_pairs(step.queue, step.bucket, sorting(by_expert_, static_cast<int>(unit_rows(step.bucket))),
+             by_adapter_.unit_count.data());
+  if (loras_.rows != nullptr)
+    sort_segments(step.queue, step.bucket, sorting(by_adapter_, kNarrowRows), loras_);
 }
 
 uint16_t* Experts::run(const StepView& step, const ExpertsArgs& args) const {
@@ -77,15 +84,17 @@ void Experts::run_linear(const StepView& step, const Matrix& weight, const Exper
   products_.run(step.queue, packed,
                 {.unit_rows = form,
                  .rows = (used + (pair_count - used) / rows) * rows,
-                 .sorted = {units_.data(), unit_count_.data(), pairs_.data(), linear.pairs_per_row},
+                 .sorted = by_expert_.view(linear.pairs_per_row),
                  .parts = linear.modules,
                  .in = products_.input_for(step.queue, weight, linear.in, pair_count / linear.pairs_per_row,
                                            linear.in_cols),
                  .in_stride = linear.in_cols,
                  .out = linear.y,
                  .out_stride = linear.modules * linear.outs});
+  constexpr int kLoraBlocksPerProcessor = 8;
   if (loras_.rows != nullptr)
-    add_expert_loras(step.queue, {choices_.data(), step.bucket, experts.active}, loras_, linear);
+    add_expert_loras(step.queue, by_adapter_.view(experts.active),
+                     std::min(pair_count, kLoraBlocksPerProcessor * processors_), loras_, linear);
 }
 
 void Experts::poison(cudaStream_t stream) const {

@@ -1,25 +1,11 @@
-// What follows the experts' grouped products: the LoRAs, the activation and the weighted sum.
+// What follows the experts' grouped products: the activation and the weighted sum.
 #include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/linear/epilogue.cuh"
-#include "kernels/cuda/lora/row_loras.cuh"
 
 namespace lorafleet::kernels::cuda {
 namespace {
 
-constexpr int kLoraThreads = 256;
 constexpr int kThreads = 128;
-
-// The grid is (pairs, modules).
-template <class T>
-__global__ void __launch_bounds__(kLoraThreads)
-    add_pair_loras(const Pairs pairs, const __grid_constant__ RowLoras loras, const ExpertLinear linear) {
-  const int pair = blockIdx.x, expert = pairs.choices[pair].expert;
-  if (expert < 0) return;
-  add_row_loras<T>(
-      loras, pair / pairs.active, linear.first_entry + model::kModulesPerExpert * expert + blockIdx.y,
-      linear.in + static_cast<int64_t>(pair / linear.pairs_per_row) * linear.in_cols, linear.in_cols, 0,
-      linear.outs, linear.y + (static_cast<int64_t>(pair) * linear.modules + blockIdx.y) * linear.outs);
-}
 
 template <class T>
 __device__ Floats biased(const Pairs& pairs, const uint16_t* y, const float* bias, int pair, int cols,
@@ -69,12 +55,6 @@ Grid grid_of(int rows, int cols) {
 }
 
 }  // namespace
-
-void add_expert_loras(const Queue& queue, const Pairs& pairs, const RowLoras& loras,
-                      const ExpertLinear& linear) {
-  const Grid grid = {.blocks = dim3(pairs.rows * pairs.active, linear.modules), .threads = kLoraThreads};
-  with_type(queue, [&]<class T>(T) { launch(queue, add_pair_loras<T>, grid, pairs, loras, linear); });
-}
 
 void activate_pairs(const Queue& queue, const Pairs& pairs, model::Activation activation, const uint16_t* y,
                     const float* bias, int cols, uint16_t* out) {

@@ -26,7 +26,7 @@ struct ExpertLinear {
   uint16_t* y = nullptr;
 };
 
-void add_expert_loras(const Queue& queue, const Pairs& pairs, const RowLoras& loras,
+void add_expert_loras(const Queue& queue, const SortedPairs& sorted, int blocks, const RowLoras& loras,
                       const ExpertLinear& linear);
 // y is [pairs, 2 × cols]. In these two, `bias` is null or has a row for each expert, which is added to y.
 void activate_pairs(const Queue& queue, const Pairs& pairs, model::Activation activation, const uint16_t* y,
@@ -35,9 +35,21 @@ void activate_pairs(const Queue& queue, const Pairs& pairs, model::Activation ac
 void add_up_pairs(const Queue& queue, const Pairs& pairs, const uint16_t* y, const float* bias,
                   const uint16_t* shared, int cols, uint16_t* out);
 
+// Room for pairs in some order, and for their units.
+struct PairList {
+  explicit PairList(size_t most) : pairs(most), units(most), unit_count(1) {}
+  SortedPairs view(int pairs_per_row) const {
+    return {units.data(), unit_count.data(), pairs.data(), pairs_per_row};
+  }
+
+  DeviceArray<int> pairs;
+  DeviceArray<PairUnit> units;
+  DeviceArray<int> unit_count;
+};
+
 class Experts {
  public:
-  Experts(const BackendSetup& setup, const BaseProducts& products);
+  Experts(const BackendSetup& setup, const DeviceInfo& device, const BaseProducts& products);
 
   void stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload);
   void route(const StepView& step, const LinearResult& logits, const Route& route) const;
@@ -54,12 +66,13 @@ class Experts {
 
   const model::ModelSpec& spec_;
   const BaseProducts& products_;
+  int unit_share_;
+  int processors_;
   RowLoraLists lora_lists_;
   RowLoras loras_;
   DeviceArray<ExpertChoice> choices_;
-  DeviceArray<int> pairs_;
-  DeviceArray<PairUnit> units_;
-  DeviceArray<int> unit_count_;
+  PairList by_expert_;
+  PairList by_adapter_;          // And within each segment, by expert.
   DeviceArray<uint16_t> y_;      // Of gate and up, and then of down.
   DeviceArray<uint16_t> inner_;  // Down's inputs, and then the rows' sums.
 };

@@ -92,32 +92,45 @@ __global__ void __launch_bounds__(kRouteThreads)
   }
 }
 
-__global__ void __launch_bounds__(kSortThreads) sort_all_pairs(const SortArgs args) {
+// Sorts pairs [begin, end) within those places, and adds their units to the list.
+__device__ void sort_stretch(const SortArgs& args, int begin, int end) {
   __shared__ int counts[kMaxExperts], next_places[kMaxExperts];
   for (int expert = threadIdx.x; expert < args.experts; expert += blockDim.x) counts[expert] = 0;
   __syncthreads();
-  for (int pair = threadIdx.x; pair < args.pair_count; pair += blockDim.x) {
+  for (int pair = begin + threadIdx.x; pair < end; pair += blockDim.x) {
     const int expert = args.choices[pair].expert;
     if (expert >= 0) atomicAdd(&counts[expert], 1);
   }
   __syncthreads();
-  const int shift = 31 - __clz(args.unit_rows);
   for (int expert = threadIdx.x; expert < args.experts; expert += blockDim.x) {
-    int first = 0, unit = 0;
-    for (int before = 0; before < expert; ++before) {
-      first += counts[before];
-      unit += (counts[before] + args.unit_rows - 1) >> shift;
-    }
+    if (counts[expert] == 0) continue;
+    int first = begin;
+    for (int before = 0; before < expert; ++before) first += counts[before];
     next_places[expert] = first;
+    int unit = atomicAdd(args.unit_count, divide_up(counts[expert], args.unit_rows));
     for (int done = 0; done < counts[expert]; done += args.unit_rows)
       args.units[unit++] = {expert, first + done, min(args.unit_rows, counts[expert] - done)};
-    if (expert == args.experts - 1) *args.unit_count = unit;
   }
   __syncthreads();
-  for (int pair = threadIdx.x; pair < args.pair_count; pair += blockDim.x) {
+  for (int pair = begin + threadIdx.x; pair < end; pair += blockDim.x) {
     const int expert = args.choices[pair].expert;
     if (expert >= 0) args.pairs[atomicAdd(&next_places[expert], 1)] = pair;
   }
+}
+
+__global__ void __launch_bounds__(kSortThreads)
+    sort_all_pairs(const SortArgs args, int rows, int* other_count) {
+  if (threadIdx.x == 0) *args.unit_count = *other_count = 0;
+  sort_stretch(args, 0, rows * args.active);
+}
+
+// A block for each row, of which a segment's first does the work.
+__global__ void __launch_bounds__(kRouteThreads) sort_segment(const SortArgs args, const RowLoras loras) {
+  const TermRange range = loras.rows[blockIdx.x];
+  if (range.count == 0) return;
+  const LoraTerm& term = loras.terms[range.first];
+  if (term.first_row == static_cast<int>(blockIdx.x))
+    sort_stretch(args, term.first_row * args.active, (term.first_row + term.rows) * args.active);
 }
 
 }  // namespace
@@ -128,9 +141,13 @@ void route_rows(const Queue& queue, const SlotsView& slots, int rows, const Line
   with_type(queue, [&]<class T>(T) { launch(queue, route_row<T>, grid, slots.rows, result, args); });
 }
 
-void sort_pairs(const Queue& queue, const SortArgs& args) {
-  const int threads = args.pair_count > kSortThreads ? kSortThreads : kRouteThreads;
-  launch(queue, sort_all_pairs, {.blocks = dim3(1), .threads = threads}, args);
+void sort_pairs(const Queue& queue, int rows, const SortArgs& args, int* other_count) {
+  const int threads = rows * args.active > kSortThreads ? kSortThreads : kRouteThreads;
+  launch(queue, sort_all_pairs, {.blocks = dim3(1), .threads = threads}, args, rows, other_count);
+}
+
+void sort_segments(const Queue& queue, int rows, const SortArgs& args, const RowLoras& loras) {
+  launch(queue, sort_segment, {.blocks = dim3(rows), .threads = kRouteThreads}, args, loras);
 }
 
 }  // namespace lorafleet::kernels::cuda

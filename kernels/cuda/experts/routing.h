@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/linear/epilogue.h"
 #include "kernels/cuda/linear/product.h"
+#include "kernels/cuda/lora/row_loras.h"
 
 namespace lorafleet::kernels::cuda {
 
@@ -37,7 +38,7 @@ void route_rows(const Queue& queue, const SlotsView& slots, int rows, const Line
 
 struct SortArgs {
   const ExpertChoice* choices = nullptr;
-  int pair_count = 0;
+  int active = 0;
   int experts = 0;
   int unit_rows = 0;
   int* pairs = nullptr;
@@ -46,6 +47,9 @@ struct SortArgs {
 };
 
 // The order among one expert's pairs is not fixed. No bit of a pair's result depends on its place.
-void sort_pairs(const Queue& queue, const SortArgs& args);
+// It also clears `other_count`, for sort_segments.
+void sort_pairs(const Queue& queue, int rows, const SortArgs& args, int* other_count);
+// The same within each segment that has adapters, so that a unit's pairs share those too.
+void sort_segments(const Queue& queue, int rows, const SortArgs& args, const RowLoras& loras);
 
 }  // namespace lorafleet::kernels::cuda

@@ -11,8 +11,6 @@
 namespace lorafleet::kernels::cuda {
 namespace {
 
-// Each unit of rows reads the codes again, which past this costs more than writing the weights out once.
-constexpr int kMostPackedRows = 64;
 // cuBLASLt takes every matrix to start at a multiple of 256 bytes.
 constexpr int kStretchUnit = 128;
 constexpr int kMostStretchOuts = 1 << 16;
@@ -41,11 +39,13 @@ size_t rounded_elements_of(const BackendSetup& setup) {
 }  // namespace
 
 BaseProducts::BaseProducts(const BackendSetup& setup, const DeviceInfo& device)
-    : multiplies_fp8_(device.overlaps_launches),  // Both come with Hopper.
+    : tuning_(setup.tuning),
+      processors_(device.processors),
+      multiplies_fp8_(device.overlaps_launches),  // Both come with Hopper.
       gemm_(setup.pages.dtype),
       scratch_elements_(scratch_elements_of(setup)),
       rounded_(rounded_elements_of(setup)),
-      row_scales_(kMostPackedRows) {}
+      row_scales_(tuning_.packed_rows) {}
 
 const uint16_t* BaseProducts::input_for(const Queue& queue, const Matrix& weight, const uint16_t* in,
                                         int rows, int cols, float* scales) const {
@@ -81,22 +81,27 @@ void BaseProducts::run(const Queue& queue, const GemmShape& shape, const uint16_
     return part.coding == weight.input_coding && part.order == nullptr;
   };
   const bool in_bytes =
-      shape.rows <= kMostPackedRows && std::ranges::all_of(packed.parts, has_inputs_coding) &&
+      shape.rows <= tuning_.packed_rows && std::ranges::all_of(packed.parts, has_inputs_coding) &&
       (weight.input_coding == Coding::kInt8 || (weight.input_coding == Coding::kFp8 && multiplies_fp8_));
   float* scales = in_bytes ? row_scales_.data() : nullptr;
   in = input_for(queue, weight, in, shape.rows, shape.in_cols, scales);
-  if (shape.rows <= kMostPackedRows) {
-    return run(
-        queue, packed,
-        {.unit_rows = shape.rows <= static_cast<int>(UnitRows::kFew) ? UnitRows::kFew : UnitRows::kSome,
-         .rows = shape.rows,
-         .parts = static_cast<int>(packed.parts.size()),
-         .in = in,
-         .in_stride = shape.in_cols,
-         .out = out,
-         .out_stride = shape.out_stride,
-         .out_in_float32 = shape.out_type == DType::kFloat32,
-         .in_scales = scales});
+  if (shape.rows <= tuning_.packed_rows) {
+    using enum UnitRows;
+    const int large_blocks =
+        divide_up(shape.rows, static_cast<int>(kMany)) * divide_up(shape.out_cols, kManyRowsOuts);
+    return run(queue, packed,
+               {.unit_rows = shape.rows <= static_cast<int>(kFew)   ? kFew
+                             : shape.rows < tuning_.large_unit_rows ? kSome
+                                                                    : kMany,
+                .rows = shape.rows,
+                .splits_inputs = large_blocks < 2 * processors_,
+                .parts = static_cast<int>(packed.parts.size()),
+                .in = in,
+                .in_stride = shape.in_cols,
+                .out = out,
+                .out_stride = shape.out_stride,
+                .out_in_float32 = shape.out_type == DType::kFloat32,
+                .in_scales = scales});
   }
   const int at_once = std::min(
       kMostStretchOuts, static_cast<int>(scratch_.size() / shape.in_cols) / kStretchUnit * kStretchUnit);

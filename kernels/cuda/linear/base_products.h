@@ -19,9 +19,12 @@ class BaseProducts {
                             float* scales = nullptr) const;
   void run(const Queue& queue, const GemmShape& shape, const uint16_t* in, const Matrix& weight, void* out);
   void run(const Queue& queue, const PackedMatrix& matrix, const ProductArgs& args) const;
+  Gemm& gemm() { return gemm_; }
   void poison(cudaStream_t stream) const;
 
  private:
+  Tuning tuning_;
+  int processors_;
   bool multiplies_fp8_;
   Gemm gemm_;
   size_t scratch_elements_;

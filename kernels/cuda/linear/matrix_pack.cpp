@@ -171,7 +171,7 @@ std::unique_ptr<PackedMatrix> allocate(std::span<const PartPlan> plans, int in_c
     }
     part.codes = next;
     next += plan.words();
-    (plan.blocks ? matrix->has_blocks : matrix->has_others) = true;
+    matrix->codings.insert(part.coding);
     if (plan.scale_words() > 0) part.scales = next - plan.order.size() - plan.scale_words();
     if (!plan.order.empty()) part.order = reinterpret_cast<const int*>(next - plan.order.size());
     matrix->most_rows = std::max(matrix->most_rows, part.rows);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 
 #include "kernels/cuda/tensors.h"
@@ -48,8 +49,7 @@ struct PackedMatrix final : DeviceMatrix {
   int ordered_cols = 0;  // The most of any part with an order.
   std::vector<PackedPart> parts;
   DeviceArray<PackedPart> device_parts;
-  bool has_blocks = false;  // In any part, as with the next.
-  bool has_others = false;
+  std::set<Coding> codings;  // Of its parts.
 };
 
 // Where the parts' outputs go: side by side, `parts` at a time, each `stride` columns after the one before

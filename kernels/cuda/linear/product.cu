@@ -14,19 +14,19 @@ constexpr int kThreads = kWarps * kWarpSize;
 
 // The block's warps either split the inputs, so that even a small matrix fills the GPU, or the outputs, so
 // that they share the rows in the cache.
-template <UnitRows Rows>
+template <UnitRows Rows, int Splits>
 struct Form {
   static constexpr int kRows = static_cast<int>(Rows);
   static constexpr int kProducts = kRows / 8;
   static constexpr int kTiles = Rows == UnitRows::kFew ? 1 : 2;  // Of a warp.
-  static constexpr int kSplits = Rows == UnitRows::kMany ? 1 : kWarps;
+  static constexpr int kSplits = Splits;
   static constexpr int kBlockTiles = kTiles * kWarps / kSplits;
-  static constexpr int kVectorsAtOnce = 4 / kTiles;  // Of a lane, for each tile.
+  static constexpr int kVectorsAtOnce =
+      Rows == UnitRows::kMany ? 1 : 4 / kTiles;  // Of a lane, for each tile.
   using Sums = float[kTiles][kProducts][4];
 };
 
-// Each has kernels of its own, which pass over the parts that are not theirs.
-enum class Operands : uint8_t { kScaledCodes, kBlocks, kBytes };
+static_assert(Form<UnitRows::kMany, 1>::kBlockTiles * kPackedRows == kManyRowsOuts);
 
 // The grid is (units, outputs, parts).
 struct Product {
@@ -74,25 +74,26 @@ __global__ void __launch_bounds__(kThreads) order_inputs(const __grid_constant__
   }
 }
 
-// The rows that a lane reads: row g of every eight, or null. Past `cols` they count as zeros.
-template <class F>
+// The rows that a lane reads: row g of every eight, or else the last. Past `cols` they count as zeros.
 struct LaneRows {
-  const uint16_t* at[F::kProducts];
-  int count;  // The unit's.
+  const uint4* first;
+  const volatile unsigned* offsets;  // In shared memory, where they must stay: the sums need the registers.
+  int count;                         // The unit's.
   int cols;
+
+  __device__ const uint4* at(int eighth) const { return first + offsets[8 * eighth]; }
 };
 
 template <class T, class F, Coding C>
 __device__ void add_step(const PackedChunk<T, C> (&chunks)[F::kTiles], int step, int col,
-                         const LaneRows<F>& rows, typename F::Sums& sums) {
+                         const LaneRows& rows, typename F::Sums& sums) {
   uint4 weights[F::kTiles][2];
 #pragma unroll
   for (int i = 0; i < 2 * F::kTiles; ++i) weights[i / 2][i % 2] = chunks[i / 2].values(step, i % 2);
 #pragma unroll
   for (int n = 0; n < F::kProducts; ++n) {
     if (n > 0 && 8 * n >= rows.count) break;
-    const bool live = rows.at[n] != nullptr && col < rows.cols;
-    const uint4 x = live ? *reinterpret_cast<const uint4*>(rows.at[n] + col) : uint4{};
+    const uint4 x = col < rows.cols ? rows.at(n)[col / 8] : uint4{};
 #pragma unroll
     for (int tile = 0; tile < F::kTiles; ++tile) {
       const uint4 &low = weights[tile][0], &high = weights[tile][1];
@@ -112,12 +113,11 @@ __device__ void add_step(const PackedChunk<T, C> (&chunks)[F::kTiles], int step,
 // The same on the tensor cores for 8 bits. A second product takes the zero points off.
 template <class T, class F, Coding C>
 __device__ void add_byte_step(const PackedChunk<T, C> (&chunks)[F::kTiles], int step, int col,
-                              const LaneRows<F>& rows, typename F::Sums& sums) {
+                              const LaneRows& rows, typename F::Sums& sums) {
 #pragma unroll
   for (int n = 0; n < F::kProducts; ++n) {
     if (n > 0 && 8 * n >= rows.count) break;
-    const bool live = rows.at[n] != nullptr && col < rows.cols;
-    const uint2 x = live ? *reinterpret_cast<const uint2*>(rows.at[n] + col / 2) : uint2{};
+    const uint2 x = col < rows.cols ? reinterpret_cast<const uint2*>(rows.at(n))[col / 8] : uint2{};
 #pragma unroll
     for (int tile = 0; tile < F::kTiles; ++tile) {
       const uint2 low = chunks[tile].bytes(step, 0), high = chunks[tile].bytes(step, 1);
@@ -140,8 +140,8 @@ __device__ void add_byte_step(const PackedChunk<T, C> (&chunks)[F::kTiles], int 
 }
 
 // All the loads of several chunks start before any is used. Past the part's end, they repeat its last.
-template <class T, class F, Coding C, bool InBytes = false>
-__device__ void add_chunks(const PackedPart& part, int first_tile, const LaneRows<F>& rows,
+template <class T, class F, Coding C, bool InBytes>
+__device__ void add_chunks(const PackedPart& part, int first_tile, const LaneRows& rows,
                            typename F::Sums& sums) {
   constexpr int kAtOnce = C == kAnyBlocks ? 1 : std::max(1, F::kVectorsAtOnce / words_per_eight(C));
   const int last_tile = (part.rows - 1) / kPackedRows;
@@ -166,35 +166,32 @@ __device__ void add_chunks(const PackedPart& part, int first_tile, const LaneRow
   }
 }
 
-template <class T, class F, Operands O>
-__global__ void __maxnreg__(176) multiply_unit(const __grid_constant__ Product product) {
+// It passes over the parts of other codings, which leaves it few enough registers for two blocks a processor.
+template <class T, class F, Coding C, bool InBytes>
+__global__ void __launch_bounds__(kThreads, 2) multiply_unit(const __grid_constant__ Product product) {
   release_next();
   const PairUnit unit = product.unit();
   if (unit.count == 0) return;
   const PackedPart part = product.part_of(unit);
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  const int first_tile = blockIdx.y * F::kBlockTiles + warp / F::kSplits * F::kTiles;
-  if (first_tile * kPackedRows >= part.rows || (part.coding == kAnyBlocks) != (O == Operands::kBlocks))
-    return;
+  const int block_tile = blockIdx.y * F::kBlockTiles, first_tile = block_tile + warp / F::kSplits * F::kTiles;
+  if (block_tile * kPackedRows >= part.rows || part.coding != C) return;
 
-  LaneRows<F> rows = {{}, unit.count, part.order != nullptr ? part.chunks * kPackedCols : product.in_cols};
-#pragma unroll
-  for (int n = 0; n < F::kProducts; ++n) {
-    const int row = 8 * n + lane / 4;
-    if (row < unit.count)
-      rows.at[n] = part.order != nullptr ? product.ordered_inputs_of(row) : product.inputs_of(unit, row);
+  __shared__ unsigned offsets[F::kRows];
+  const bool ordered = part.order != nullptr;
+  const LaneRows rows = {reinterpret_cast<const uint4*>(ordered ? product.ordered : product.args.in),
+                         offsets + lane / 4, unit.count,
+                         ordered ? part.chunks * kPackedCols : product.in_cols};
+  if (threadIdx.x < F::kRows) {
+    const int row = min(static_cast<int>(threadIdx.x), unit.count - 1);
+    offsets[threadIdx.x] = reinterpret_cast<const uint4*>(ordered ? product.ordered_inputs_of(row)
+                                                                  : product.inputs_of(unit, row)) -
+                           rows.first;
   }
+  __syncthreads();
+  if (F::kSplits == 1 && first_tile * kPackedRows >= part.rows) return;
   typename F::Sums sums = {};
-  if constexpr (O == Operands::kBlocks) {
-    add_chunks<T, F, kAnyBlocks>(part, first_tile, rows, sums);
-  } else if constexpr (O == Operands::kBytes) {
-    part.coding == Coding::kFp8 ? add_chunks<T, F, Coding::kFp8, true>(part, first_tile, rows, sums)
-                                : add_chunks<T, F, Coding::kInt8, true>(part, first_tile, rows, sums);
-  } else {
-    with_coding(part.coding, [&](auto coding) {
-      add_chunks<T, F, decltype(coding)::value>(part, first_tile, rows, sums);
-    });
-  }
+  add_chunks<T, F, C, InBytes>(part, first_tile, rows, sums);
 
   constexpr int kSums = F::kTiles * F::kProducts * 4;
   const auto sum_at = [&](int i) { return sums[i / 4 / F::kProducts][i / 4 % F::kProducts][i % 4]; };
@@ -203,7 +200,7 @@ __global__ void __maxnreg__(176) multiply_unit(const __grid_constant__ Product p
     const int row = i / 4 % F::kProducts * 8 + lane % 4 * 2 + i % 2;
     if (out >= part.rows || row >= unit.count) return;
     const ProductArgs& args = product.args;
-    if constexpr (O == Operands::kBytes) value *= args.in_scales[unit.first + row];
+    if constexpr (InBytes) value *= args.in_scales[unit.first + row];
     const int64_t index =
         static_cast<int64_t>(product.pair_of(unit, row)) * args.out_stride + part.first_out + out;
     if (args.out_in_float32) {
@@ -216,15 +213,21 @@ __global__ void __maxnreg__(176) multiply_unit(const __grid_constant__ Product p
 #pragma unroll
     for (int i = 0; i < kSums; ++i) store(i, sum_at(i));
   } else {
-    __shared__ float split_sums[kWarps][kSums][kWarpSize];
+    constexpr int kAtOnce = std::min(kSums, 16);
+    __shared__ float split_sums[kWarps][kAtOnce][kWarpSize];
+    const int first_warp = warp - warp % F::kSplits;
 #pragma unroll
-    for (int i = 0; i < kSums; ++i) split_sums[warp][i][lane] = sum_at(i);
-    __syncthreads();
-    for (int i = warp; i < kSums; i += kWarps) {
-      float total = 0;
+    for (int first = 0; first < kSums; first += kAtOnce) {
+      if (first > 0) __syncthreads();
 #pragma unroll
-      for (const auto& split : split_sums) total += split[i][lane];
-      store(i, total);
+      for (int i = 0; i < kAtOnce; ++i) split_sums[warp][i][lane] = sum_at(first + i);
+      __syncthreads();
+      for (int i = warp % F::kSplits; i < kAtOnce; i += F::kSplits) {
+        float total = 0;
+#pragma unroll
+        for (int split = 0; split < F::kSplits; ++split) total += split_sums[first_warp + split][i][lane];
+        store(first + i, total);
+      }
     }
   }
 }
@@ -238,12 +241,18 @@ void launch_units(const Queue& queue, const PackedMatrix& matrix, const Product&
                      .threads = kThreads,
                      .carve_out = kLinearCarveOut};
   with_type(queue, [&]<class T>(T) {
-    if constexpr (F::kSplits > 1) {
-      if (product.args.in_scales != nullptr)
-        return launch(queue, multiply_unit<T, F, Operands::kBytes>, grid, product);
-    }
-    if (matrix.has_others) launch(queue, multiply_unit<T, F, Operands::kScaledCodes>, grid, product);
-    if (matrix.has_blocks) launch(queue, multiply_unit<T, F, Operands::kBlocks>, grid, product);
+    const auto launch_if_used = [&]<Coding C>() {
+      if (!matrix.codings.contains(C)) return;
+      if constexpr (C == Coding::kFp8 || C == Coding::kInt8) {
+        if (product.args.in_scales != nullptr)
+          return launch(queue, multiply_unit<T, F, C, true>, grid, product);
+      }
+      launch(queue, multiply_unit<T, F, C, false>, grid, product);
+    };
+    using enum Coding;
+    [&]<Coding... C>() {
+      (launch_if_used.template operator()<C>(), ...);
+    }.template operator()<kFloat, kFp8, kFp4, kInt8, kInt4, kAnyBlocks>();
   });
 }
 
@@ -255,9 +264,10 @@ void multiply_packed(const Queue& queue, const PackedMatrix& matrix, const Produ
   const size_t unit_inputs = static_cast<size_t>(args.parts) * unit_rows * matrix.ordered_cols;
   const int at_once = unit_inputs == 0 ? units : static_cast<int>(scratch.size() / unit_inputs);
   invariant(at_once > 0, "the scratch space holds a unit's inputs");
-  const auto launch_form = args.unit_rows == UnitRows::kFew    ? launch_units<Form<UnitRows::kFew>>
-                           : args.unit_rows == UnitRows::kSome ? launch_units<Form<UnitRows::kSome>>
-                                                               : launch_units<Form<UnitRows::kMany>>;
+  const auto launch_form = args.unit_rows == UnitRows::kFew    ? launch_units<Form<UnitRows::kFew, kWarps>>
+                           : args.unit_rows == UnitRows::kSome ? launch_units<Form<UnitRows::kSome, kWarps>>
+                           : args.splits_inputs ? launch_units<Form<UnitRows::kMany, kWarps / 2>>
+                                                : launch_units<Form<UnitRows::kMany, 1>>;
   for (int first = 0; first < units; first += at_once) {
     launch_form(
         queue, matrix,

@@ -9,6 +9,9 @@ namespace lorafleet::kernels::cuda {
 // How many rows a unit of work has at most. Each size is a kernel.
 enum class UnitRows : uint8_t { kFew = 8, kSome = 32, kMany = 64 };
 
+// A block of kMany rows takes so many outputs, unless it splits the inputs.
+inline constexpr int kManyRowsOuts = 256;
+
 // Neighbours in a list of pairs that is sorted by expert.
 struct alignas(16) PairUnit {
   int expert = 0;
@@ -26,9 +29,10 @@ struct SortedPairs {
 
 struct ProductArgs {
   UnitRows unit_rows = UnitRows::kFew;
-  int rows = 0;        // With `sorted`, a bound on unit_rows × its units.
-  SortedPairs sorted;  // Without its units, every row goes through all parts.
-  int parts = 0;       // That a row goes through.
+  int rows = 0;                // With `sorted`, a bound on unit_rows × its units.
+  SortedPairs sorted;          // Without its units, every row goes through all parts.
+  bool splits_inputs = false;  // With kMany: for a matrix whose outputs are too few to fill the GPU.
+  int parts = 0;               // That a row goes through.
 
   const uint16_t* in = nullptr;
   int in_stride = 0;

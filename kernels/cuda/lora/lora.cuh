@@ -10,6 +10,68 @@ namespace lorafleet::kernels::cuda {
 
 using model::kTileCols;
 inline constexpr int kTileVectors = model::kTileElements / 8;
+inline constexpr int kTileSteps = kTileVectors / kWarpSize;  // A warp reads a tile in steps of 32 columns.
+inline constexpr int kExpandCols = 64;
+
+// One strip of two groups of A, in a warp's registers. It is the left operand.
+class StripOfA {
+ public:
+  // A null tile counts as zeros.
+  __device__ void load(const uint4* const (&tiles)[kNarrowGroups]) {
+#pragma unroll
+    for (int i = 0; i < kNarrowGroups * kTileSteps; ++i) {
+      const uint4* tile = tiles[i / kTileSteps];
+      a_[i / kTileSteps][i % kTileSteps] =
+          tile != nullptr ? load_once(tile + i % kTileSteps * kWarpSize + threadIdx.x % kWarpSize) : uint4{};
+    }
+  }
+
+  // Lane 4g + t gives row g from its column 8t on, and gains rank g of each group for rows 2t and 2t + 1.
+  template <class T>
+  __device__ void multiply(float (&c)[4], const uint4* in, int live_cols) const {
+    uint4 x[kTileSteps];
+#pragma unroll
+    for (int i = 0; i < kTileSteps; ++i) x[i] = 32 * i < live_cols ? in[4 * i] : uint4{};
+#pragma unroll
+    for (int i = 0; i < kTileSteps; ++i) {
+      multiply_16<T>(c, {a_[0][i].x, a_[1][i].x, a_[0][i].y, a_[1][i].y}, x[i].x, x[i].y);
+      multiply_16<T>(c, {a_[0][i].z, a_[1][i].z, a_[0][i].w, a_[1][i].w}, x[i].z, x[i].w);
+    }
+  }
+
+ private:
+  uint4 a_[kNarrowGroups][kTileSteps];
+};
+
+// Eight rows of a warp's 64 outputs. Lane 4g + t has columns [8g, 8g + 8) of rows 2t and 2t + 1.
+struct Expanded {
+  float c[4][4];
+
+  template <class T>
+  __device__ void add_group(const uint4 (&b)[2], unsigned sums) {
+#pragma unroll
+    for (int f = 0; f < 2; ++f) {
+      multiply_8<T>(c[2 * f], b[f].x, b[f].y, sums);
+      multiply_8<T>(c[2 * f + 1], b[f].z, b[f].w, sums);
+    }
+  }
+
+  template <class T>
+  __device__ void add_two_groups(const uint4 (&b0)[2], const uint4 (&b1)[2], unsigned sums0, unsigned sums1) {
+#pragma unroll
+    for (int f = 0; f < 2; ++f) {
+      multiply_16<T>(c[2 * f], {b0[f].x, b0[f].y, b1[f].x, b1[f].y}, sums0, sums1);
+      multiply_16<T>(c[2 * f + 1], {b0[f].z, b0[f].w, b1[f].z, b1[f].w}, sums0, sums1);
+    }
+  }
+
+  __device__ Floats row(int which) const {
+    Floats values;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values.at[i] = c[i / 2][i % 2 * 2 + which];
+    return values;
+  }
+};
 
 __device__ inline TargetEntry entry_of(const LoraArgs& args, const LoraTerm& term, int part) {
   const int4 words = __ldg(static_cast<const int4*>(term.table) + args.first_entry + part);

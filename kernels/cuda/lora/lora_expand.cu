@@ -9,40 +9,9 @@
 namespace lorafleet::kernels::cuda {
 namespace {
 
-constexpr int kWarps = 4;
+constexpr int kWarps = kTileCols / kExpandCols;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kWarpCols = kTileCols / kWarps;
 constexpr int kWarpVectors = kTileVectors / kWarps;
-
-// Eight rows of a warp's 64 columns.
-struct Product {
-  float c[4][4];
-
-  __device__ Floats row(int which) const {
-    Floats values;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) values.at[i] = c[i / 2][i % 2 * 2 + which];
-    return values;
-  }
-};
-
-template <class T>
-__device__ void add_group(Product& product, const uint4 (&b)[2], unsigned sums) {
-#pragma unroll
-  for (int f = 0; f < 2; ++f) {
-    multiply_8<T>(product.c[2 * f], b[f].x, b[f].y, sums);
-    multiply_8<T>(product.c[2 * f + 1], b[f].z, b[f].w, sums);
-  }
-}
-
-template <class T>
-__device__ void add_two_groups(Product& product, const uint4 (&b)[2][2], unsigned sums0, unsigned sums1) {
-#pragma unroll
-  for (int f = 0; f < 2; ++f) {
-    multiply_16<T>(product.c[2 * f], {b[0][f].x, b[0][f].y, b[1][f].x, b[1][f].y}, sums0, sums1);
-    multiply_16<T>(product.c[2 * f + 1], {b[0][f].z, b[0][f].w, b[1][f].z, b[1][f].w}, sums0, sums1);
-  }
-}
 
 // ---- Narrow
 
@@ -63,9 +32,9 @@ struct Pass {
 
 template <class T>
 __device__ void store_delta(const LoraArgs& args, const LoraUnit& unit, int strip,
-                            const Product (&products)[2], bool adds) {
+                            const Expanded (&products)[2], bool adds) {
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  const int col = args.part_starts[unit.part] + strip * kTileCols + warp * kWarpCols + lane / 4 * 8;
+  const int col = args.part_starts[unit.part] + strip * kTileCols + warp * kExpandCols + lane / 4 * 8;
   if (col >= args.part_starts[unit.part + 1]) return;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -112,15 +81,15 @@ __device__ void run_pass(const LoraArgs& args, const LoraUnit& unit, const LoraT
   // Rows past the unit's take stale sums; their products are never stored.
   unsigned tile = 0;
   for (int strip = 0; strip < pass.strips; ++strip) {
-    Product products[2] = {};
+    Expanded products[2] = {};
 #pragma unroll 1
     for (int group = 0; group < pass.groups; ++group, ++tile) {
       await_copies<kRingTiles - 1>();
       const uint4 b[2] = {shared.ring[tile % kRingTiles][own],
                           shared.ring[tile % kRingTiles][own + kWarpSize]};
       const auto* sums = reinterpret_cast<const unsigned*>(shared.sums[group]);
-      add_group<T>(products[0], b, sums[lane]);
-      if (unit.rows > 8) add_group<T>(products[1], b, sums[kWarpSize + lane]);
+      products[0].add_group<T>(b, sums[lane]);
+      if (unit.rows > 8) products[1].add_group<T>(b, sums[kWarpSize + lane]);
       fetch(tile + kRingTiles);
     }
     store_delta<T>(args, unit, pass.first_strip + strip, products, pass.adds);
@@ -163,7 +132,7 @@ constexpr int kPassProducts = kPassRows / 8;
 // Adds one part's products for 32 rows from `row`. The first rows bring the tiles into L1 for the others.
 template <class T>
 __device__ void add_terms(const LoraArgs& args, const LoraUnit& unit, int part, int row,
-                          Product (&products)[kPassProducts]) {
+                          Expanded (&products)[kPassProducts]) {
   const int lane = threadIdx.x % kWarpSize, own = threadIdx.x / kWarpSize * kWarpVectors + lane;
   const int live_rows = unit.rows - row - lane / 4;
   for (int i = 0; i <= unit.more_terms; ++i) {
@@ -191,7 +160,7 @@ __device__ void add_terms(const LoraArgs& args, const LoraUnit& unit, int part, 
           }
         }
 #pragma unroll
-        for (int n = 0; n < kPassProducts; ++n) add_two_groups<T>(products[n], b, v[0][n], v[1][n]);
+        for (int n = 0; n < kPassProducts; ++n) products[n].add_two_groups<T>(b[0], b[1], v[0][n], v[1][n]);
       }
     }
   }
@@ -211,7 +180,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   if (blockIdx.x >= unit.count) return;
   const int col = args.part_starts[unit.part] + lane_col();
   for (int row = 0; row < unit.rows; row += kPassRows) {
-    Product products[kPassProducts] = {};
+    Expanded products[kPassProducts] = {};
     add_terms<T>(args, unit, unit.part, row, products);
     const int live_rows = col < args.part_starts[unit.part + 1] ? unit.rows - row : 0;
 #pragma unroll
@@ -241,7 +210,7 @@ __global__ void __launch_bounds__(kThreads, 3)
     }
 #pragma unroll
     for (int part = 0; part < 2; ++part) {
-      Product products[kPassProducts] = {};
+      Expanded products[kPassProducts] = {};
       add_terms<T>(args, unit, part, row, products);
 #pragma unroll
       for (int r = 0; r < 2 * kPassProducts; ++r) {

@@ -11,7 +11,6 @@ namespace {
 // For each processor. The blocks are those that it can hold at once.
 constexpr int kShrinkBlocks = 2;
 constexpr int kExpandBlocks = 4;
-constexpr int kExpandUnits = 8;
 
 // A graph's grids shrink with its rows, since even idle blocks must wait for room beside the GEMM.
 constexpr int kShrinkBlocksPerRow = 16;
@@ -44,6 +43,7 @@ LoraArgs shapes_of(const BackendSetup& setup, model::Linear linear) {
 
 LoraLists::LoraLists(const BackendSetup& setup, model::Linear linear, int processors)
     : spec_(setup.spec),
+      tuning_(setup.tuning),
       tp_rank_(lora_sharding(spec_, modules_of(spec_, linear).front(), setup.tp_rank)),
       linear_(linear),
       processors_(processors),
@@ -52,7 +52,7 @@ LoraLists::LoraLists(const BackendSetup& setup, model::Linear linear, int proces
       counts_(1),
       terms_(setup.limits.max_row_groups),
       shrink_units_(shapes_.split_sums),
-      expand_units_(2 * kExpandUnits * processors + max_rows_ * shapes_.parts),
+      expand_units_(2 * tuning_.expand_units * processors + max_rows_ * shapes_.parts),
       row_parts_(padded(max_rows_)),
       unfused_rows_(max_rows_) {}
 
@@ -64,8 +64,9 @@ void LoraLists::stage(std::span<const Segment> segments, int bucket, Forms forms
   LoraPlan plan = plan_lora(spec_, linear_, segments,
                             {.forms = forms,
                              .wide_expand = fusable ? WideExpand::kFused : WideExpand::kToDelta,
-                             .expand_units = kExpandUnits * processors_,
-                             .tp_rank = tp_rank_});
+                             .expand_units = tuning_.expand_units * processors_,
+                             .tp_rank = tp_rank_,
+                             .wide_rows = tuning_.wide_lora_rows});
   invariant(plan.sums <= shapes_.split_sums, "a step's rows × ranks are within its limit");
 
   const bool recorded = forms == Forms::kNarrowOnly && !traits_of(linear_).on_logit_rows;

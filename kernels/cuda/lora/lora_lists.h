@@ -41,6 +41,7 @@ class LoraLists {
 
  private:
   const model::ModelSpec& spec_;
+  Tuning tuning_;
   model::TpRank tp_rank_;  // As this layer's LoRAs see it.
   model::Linear linear_;
   int processors_;

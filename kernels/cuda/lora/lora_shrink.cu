@@ -6,7 +6,6 @@ namespace {
 
 constexpr int kWarps = kSplitCols / kTileCols;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kTileSteps = kTileVectors / kWarpSize;  // A warp reads a tile in steps of 32 columns.
 
 // A block takes two groups of one split. Each warp holds one strip of both in registers, as the left operand,
 // and passes the rows through it eight at a time.
@@ -26,34 +25,21 @@ __global__ void __launch_bounds__(kThreads, 2) shrink_narrow(const __grid_consta
     const int split = item % args.splits, strip = split * kWarps + warp, col = strip * kTileCols + 8 * t;
     const int live_groups = strip * kTileCols < args.in_cols ? groups : 0;
 
-    unsigned places[kNarrowGroups] = {};
+    const uint4* tiles[kNarrowGroups] = {};
 #pragma unroll
     for (int j = 0; j < kNarrowGroups; ++j) {
       if (j < live_groups)
-        places[j] = place_of(args, unit.term, entry.first_a + strip * entry.groups + unit.first + j);
+        tiles[j] =
+            tile_at(args, place_of(args, unit.term, entry.first_a + strip * entry.groups + unit.first + j));
     }
-    uint4 a[kNarrowGroups][kTileSteps];
-#pragma unroll
-    for (int j = 0; j < kNarrowGroups; ++j) {
-      const uint4* tile = tile_at(args, places[j]) + lane;
-#pragma unroll
-      for (int i = 0; i < kTileSteps; ++i)
-        a[j][i] = j < live_groups ? load_once(tile + i * kWarpSize) : uint4{};
-    }
+    StripOfA a;
+    a.load(tiles);
 
     const float scale = entry.scale * unit.term.strength;
     for (int row = 0; row < unit.rows; row += 8, turn ^= 1) {
       const uint4* in = &eight_at(args.in, unit.first_row + row + g, args.in_stride, col);
-      const int live_cols = row + g < unit.rows ? args.in_cols - col : 0;
-      uint4 x[kTileSteps];
-#pragma unroll
-      for (int i = 0; i < kTileSteps; ++i) x[i] = 32 * i < live_cols ? in[4 * i] : uint4{};
       float c[4] = {};
-#pragma unroll
-      for (int i = 0; i < kTileSteps; ++i) {
-        multiply_16<T>(c, {a[0][i].x, a[1][i].x, a[0][i].y, a[1][i].y}, x[i].x, x[i].y);
-        multiply_16<T>(c, {a[0][i].z, a[1][i].z, a[0][i].w, a[1][i].w}, x[i].z, x[i].w);
-      }
+      a.multiply<T>(c, in, row + g < unit.rows ? args.in_cols - col : 0);
 #pragma unroll
       for (int i = 0; i < 4; ++i) warp_sums[turn][warp][i / 2][2 * t + i % 2][g] = c[i];
       __syncthreads();

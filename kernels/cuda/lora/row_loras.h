@@ -1,4 +1,4 @@
-// Each row's adapters, for kernels in which a block takes one row: those of experts and of kv_up.
+// Each row's adapters, for the kernels of experts and of kv_up, which find them by row.
 #pragma once
 
 #include <span>
