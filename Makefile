@@ -11,6 +11,7 @@ JOBS := $(shell nproc)
 FUZZ := adapter containers gguf images requests structured template text
 FUZZ_SECONDS := 600
 SANITIZER := asan
+PEERS := OFF
 
 # The examples fit only the model that they were trained on.
 EXAMPLES := $(if $(filter $(DEMO_MODEL),$(MODEL)),$(sort $(wildcard examples/adapters/*/adapter_config.json)))
@@ -32,7 +33,7 @@ configure = $(if $(NVCC),CUDACXX=$(NVCC)) cmake --preset $(if $(filter ON on 1,$
   -DLORAFLEET_TESTS=$2 $(if $(filter ON on 1,$1),"-DLORAFLEET_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)") --log-level=WARNING
 COMPILE := cmake --build build --parallel $(JOBS)
 
-.PHONY: build serve test test-all lint format sanitize emulated emulate fuzz bundle deb wheel clean everything tools developer-packages
+.PHONY: build serve test test-all lint format reference sanitize emulated emulate fuzz bundle deb wheel clean everything tools developer-packages
 # The targets share one build folder; Ninja does the parallel work.
 .NOTPARALLEL:
 
@@ -56,6 +57,9 @@ test-all: everything tools
 # clang-tidy reads the build's flags and its generated headers.
 lint: everything tools
 	$(WITH_TOOLS) scripts/lint.sh
+
+reference: build
+	python3 scripts/write_reference.py build/bin/lorafleet
 
 format: tools
 	git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | $(WITH_TOOLS) xargs -0 clang-format -i
@@ -85,7 +89,7 @@ fuzz: tools
 
 bundle: CUDA_TO_TEST := ON
 bundle: everything
-	scripts/bundle.sh
+	PEERS=$(PEERS) scripts/bundle.sh
 
 deb: build
 	@scripts/install-packages.sh deb

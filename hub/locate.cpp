@@ -32,7 +32,7 @@ fs::path locate(const std::string& name, bool is_id, const Download& download) {
   if (error == std::errc::permission_denied)
     throw InputError(fmt::format("cannot read {}: {}", name, error.message()));
   if (!is_id) {
-    throw NotFoundError(fmt::format("{} is neither a path that exists nor a Hugging Face id",
+    throw NotFoundError(fmt::format("there is no file or folder {}; check the path",
                                     name.size() > 4096 ? in_quotes(name) : name));
   }
   try {

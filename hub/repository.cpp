@@ -65,8 +65,9 @@ Repository::Repository(HubSettings settings, std::string id, const std::string& 
   if (!settings_.offline) {
     resolve(revision, first);
   } else if (!fall_back_to_cache(revision, first, "HF_HUB_OFFLINE is set")) {
+    refuse_if_meant_as_path(first);
     throw InputError(fmt::format(
-        "{} is not a folder, nor is its revision {} in the cache at {}, and HF_HUB_OFFLINE is set", id_,
+        "there is no folder {}, nor is its revision {} in the cache at {}, and HF_HUB_OFFLINE is set", id_,
         revision, settings_.cache.string()));
   }
 }
@@ -87,8 +88,10 @@ void Repository::resolve(const std::string& revision, const std::string& first) 
       }
     });
   } catch (const http::NetworkError& error) {
-    throw InputError(fmt::format("{} is not a folder, nor in the cache, and the hub cannot be reached: {}",
-                                 id_, error.what()));
+    refuse_if_meant_as_path(first);
+    throw InputError(
+        fmt::format("there is no folder {}, it is not in the cache, and the hub cannot be reached: {}", id_,
+                    error.what()));
   }
   if (!offline_reason_.empty()) return;
 
@@ -164,6 +167,14 @@ std::optional<RemoteFile> Repository::find_remote(const std::string& file) {
   return found_[file] = {file, source_of(commit_, file, settings_.download_timeout_s), etag_of(reply), *size};
 }
 
+// An id whose first part is a folder here is more likely a mistyped path.
+void Repository::refuse_if_meant_as_path(const std::string& file) const {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(id_.substr(0, id_.find('/')), ignored)) return;
+  throw NotFoundError(fmt::format("there is no file or folder {}; check the path",
+                                  (std::filesystem::path(id_) / file).parent_path().string()));
+}
+
 void Repository::refuse(const http::DownloadReply& reply, const std::string& revision,
                         const std::string& file) const {
   const std::string code = reply.header(kErrorCode);
@@ -174,13 +185,14 @@ void Repository::refuse(const http::DownloadReply& reply, const std::string& rev
                                  id_, token_advice));
   }
   if (code == "RevisionNotFound") throw NotFoundError(fmt::format("{} has no revision {}", id_, revision));
+  if (commit_.empty()) refuse_if_meant_as_path(file);
   // The hub answers 401 for a repository that does not exist, so as not to reveal private ones.
   if (reply.status == 401 || reply.status == 404) {
     throw NotFoundError(fmt::format(
-        "{} is not a folder, and {} has no such repository with {} at revision {}; if it is private, {}", id_,
-        settings_.endpoint, file, revision, token_advice));
+        "there is no folder {}, and {} has no such repository with {} at revision {}; if it is private, {}",
+        id_, settings_.endpoint, file, revision, token_advice));
   }
-  throw InputError(fmt::format("{} is not a folder, and {} answers {} for its {}", id_, settings_.endpoint,
+  throw InputError(fmt::format("there is no folder {}, and {} answers {} for its {}", id_, settings_.endpoint,
                                reply.status, file));
 }
 

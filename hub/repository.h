@@ -38,6 +38,7 @@ class Repository {
   void refuse_if_offline(const std::string& file) const;
 
  private:
+  void refuse_if_meant_as_path(const std::string& file) const;
   void resolve(const std::string& revision, const std::string& first);
   bool fall_back_to_cache(const std::string& revision, const std::string& first, const std::string& reason);
   http::DownloadSource source_of(const std::string& revision, const std::string& file, int timeout_s) const;

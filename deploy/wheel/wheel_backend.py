@@ -1,4 +1,4 @@
-"""pip's way to build the wheel: scikit-build-core compiles it, and auditwheel adds the libraries that it uses.
+"""Builds the wheel for pip: scikit-build-core compiles it, and auditwheel adds the libraries that it uses.
 
 LORAFLEET_CUDA=ON or OFF chooses the back ends. By default, CUDA is built where there are a GPU and nvcc.
 """

@@ -56,8 +56,8 @@ anchors:
     deadline_ms: {type: integer, minimum: 1, format: int32, description: The request fails with 504 after this long.}
     cache_salt: {type: string, maxLength: 1024, description: Only requests with the same one share cached prefixes.}
     request_id: {type: string, maxLength: 1024}
-    user: &label {type: string, maxLength: 1024, description: A label; it changes nothing.}
-    safety_identifier: *label
+    user: {type: string, maxLength: 1024, description: Keeps a person on one side of a canary.}
+    safety_identifier: &label {type: string, maxLength: 1024, description: A label; it changes nothing.}
     prompt_cache_key: *label
     prompt_cache_retention: *label
     verbosity: *label

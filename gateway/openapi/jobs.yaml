@@ -5,7 +5,7 @@ anchors:
   - &endpoint {type: string, enum: [/v1/chat/completions, /v1/completions, /v1/embeddings, /classify, /v1/score, /v1/rerank]}
   - &lifetime {type: integer, minimum: 3600, maximum: 2592000}
   - &tenant {type: [string, "null"], description: Whose it is. Null where the server has no keys.}
-  - &all {type: boolean, description: "Every tenant's, for an admin key."}
+  - &all {type: boolean, description: "Every tenant's, for an operator's key."}
   - &page {object: {const: list}, first_id: *id, last_id: *id, has_more: {type: boolean}}
   - &file [{name: file_id, in: path, required: true, schema: {type: string, pattern: "^[^/]+$"}}]
   - &batch [{name: batch_id, in: path, required: true, schema: {type: string, pattern: "^[^/]+$"}}]

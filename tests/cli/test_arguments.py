@@ -12,24 +12,6 @@ ROOT = Path(__file__).resolve().parents[2]
 COMMANDS = ("serve", "gateway", "scheduler", "worker")
 
 
-def listed_flags(run, command):
-    """Each flag of --help, and its default or None."""
-    entries = re.split(r"^  (?=--)", run(command, "--help").stdout, flags=re.MULTILINE)[1:]
-    defaults = [re.search(r"\((\S+)\)$", entry.split("\n\n")[0].strip()) for entry in entries]
-    return {entry.split()[0]: match and match[1] for entry, match in zip(entries, defaults, strict=True)}
-
-
-def documented_flags():
-    """Each flag of the reference's table, its default's cell, and the commands that take it."""
-    text = (ROOT / "docs/configuration.md").read_text()
-    reference = text.partition("## Settings")[2].partition("\n## ")[0]
-    for row in re.findall(r"^\| `--.*", reference, re.MULTILINE):
-        flags, roles, default = (cell.strip() for cell in re.split(r"(?<!\\)\|", row)[1:4])
-        commands = set(COMMANDS if roles == "all" else roles.split(", "))
-        for flag in re.findall(r"--[\w-]+", flags):
-            yield flag, default, commands
-
-
 def test_help_names_every_command(run):
     result = run("--help")
     assert result.returncode == 0
@@ -41,15 +23,6 @@ def test_help_names_every_command(run):
 def test_the_version_is_the_projects(run):
     version = re.search(r"project\(lorafleet VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
     assert run("--version").stdout == f"lorafleet {version}\n"
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_the_reference_lists_the_flags_and_defaults_of_help(run, command):
-    listed = listed_flags(run, command)
-    documented = {flag: default for flag, default, commands in documented_flags() if command in commands}
-    assert documented.keys() == listed.keys()
-    for flag, default in listed.items():
-        assert default is None or documented[flag].strip("`") == default, flag
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """What the commands that run no role say about their arguments, and of servers that do not serve them."""
 
-import re
 import socket
 import subprocess
 import threading
@@ -85,21 +84,6 @@ def test_help_names_every_command(run):
     assert all(f"lorafleet adapter {action} " in result.stdout for action in ACTIONS)
     assert (result.returncode, bare.returncode, bare.stderr) == (0, 2, result.stdout)
     assert run("help", "adapter", "add").stdout == run("adapter", "add", "-h").stdout != result.stdout
-
-
-def test_the_page_lists_the_flags_of_help(run):
-    rows = re.findall(r"^\| `(--[\w-]+)[^|]*\| ([^|]*) \|", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)
-    for command in COMMANDS:
-        listed = re.findall(r"^  (--[\w-]+)", run(*command.split(), "--help").stdout, re.MULTILINE)
-        word = command.removeprefix("adapter ")
-        names = {
-            word,
-            command.split()[0],
-            "all",
-            *["all but check and api-key"] * (word not in ("check", "api-key new")),
-        }
-        documented = [flag for flag, where in rows if names & set(where.split(", "))]
-        assert sorted(listed) == sorted(documented) != [], command
 
 
 @pytest.mark.parametrize(

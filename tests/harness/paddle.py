@@ -1,4 +1,4 @@
-"""ERNIE 4.5 in Paddle's layout. The harness writes it, by the names and shapes that FastDeploy's source reads."""
+"""ERNIE 4.5 in Paddle's layout, with the names and shapes that FastDeploy's source reads."""
 
 from pathlib import Path
 

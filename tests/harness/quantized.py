@@ -310,7 +310,7 @@ def quantize(
 
 
 def quantize_fused_experts(checkpoint: Path, name: str, folder: Path) -> Quantized:
-    """Rounds only the experts, to an FP8 format, and keeps each layer's in two tensors as transformers does."""
+    """Rounds only the experts, to an FP8 format, and keeps each layer's in two fused tensors."""
     form, group = FORMATS[name], 32
     tensors = {key: value.clone() for key, value in tensors_of(checkpoint).items() if ".experts." not in key}
     experts = {

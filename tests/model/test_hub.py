@@ -82,6 +82,21 @@ def test_a_gguf_file_is_fetched_alone_with_its_shards(hub, probe):
     assert {request.file for request in hub.requests} == {*shards}
 
 
+@pytest.mark.parametrize("offline", ["0", "1"])
+def test_a_mistyped_path_is_not_reported_as_the_hubs_fault(offline, hub, probe, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", offline)
+    monkeypatch.chdir(tmp_path)
+    for folder in ("runs", REPOSITORY.partition("/")[0]):
+        (tmp_path / folder).mkdir()
+    for name in ("runs/tipo", "./tipo", "/tipo/model"):
+        assert (
+            probe.refusal("config", name, not_found=True).strip()
+            == f"there is no file or folder {name}; check the path"
+        )
+    if offline == "0":
+        assert "config.json" in contents(probe("config", REPOSITORY))
+
+
 def test_autogptqs_settings_come_with_the_config(hub, probe):
     hub.files["quantize_config.json"] = b'{"bits": 3}'
     assert set(contents(probe("config", REPOSITORY))) == {"config.json", "quantize_config.json"}
@@ -233,7 +248,7 @@ def test_an_adapters_id_takes_a_folder_and_a_revision(hub, probe, suffix):
     }
     assert contents(probe("locate-adapter", REPOSITORY + suffix, 2000)) == ADAPTER
     assert "no revision v9" in probe.refusal("locate-adapter", REPOSITORY + "/run/2@v9", 2000, not_found=True)
-    assert "neither" in probe.refusal("locate-adapter", REPOSITORY + "/../x", 2000, not_found=True)
+    assert "no file or folder" in probe.refusal("locate-adapter", REPOSITORY + "/../x", 2000, not_found=True)
 
 
 def test_the_scheduler_fetches_only_the_shards_that_it_compares(hub, launcher, checkpoints, adapters):
@@ -275,7 +290,7 @@ def test_each_refusal_names_its_cause(hub, probe):
 
 def test_names_that_would_leave_the_cache_are_refused(hub, probe, cache):
     for name in ("../none", "/none/such", "a/b/c", "a--b/c", "a/b?c", ""):
-        assert "neither" in probe.refusal("config", name, not_found=True)
+        assert "no file or folder" in probe.refusal("config", name, not_found=True)
     assert "not a branch" in probe.refusal("config", REPOSITORY, "../../x")
     assert not hub.requests
     for header, cause in (("X-Repo-Commit", "names no commit"), ("ETag", "ETag")):

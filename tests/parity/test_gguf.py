@@ -1,4 +1,4 @@
-"""GGUF models and adapters, written by llama.cpp, equal PEFT on the weights that llama.cpp reads from them."""
+"""GGUF models and adapters that llama.cpp wrote equal PEFT on the weights that it reads from them."""
 
 import subprocess
 import zlib

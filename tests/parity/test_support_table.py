@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:::peft")
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "support.md"
 # The start of the names in FORMATS that a column stands for. Its cells take turns with them.
 COLUMNS = {
-    "FP8": ("fp8",),
+    "FP8": ("fp8", "modelopt"),
     "GPTQ": ("gptq",),
     "AWQ": ("awq",),
     "compressed-tensors": ("w4a16", "w8a16", "compressed"),
