@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <set>
+#include <utility>
 
 #include "adapter/import/to_peft.h"
 #include "formats/gguf/file.h"

@@ -10,6 +10,8 @@
 #include "adapter/files.h"
 #include "adapter/import/listing.h"
 #include "adapter/import/nemo_export.h"
+#include "base/mapped_file.h"
+#include "formats/gguf/file.h"
 
 namespace lorafleet::model {
 namespace {

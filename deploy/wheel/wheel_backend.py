@@ -16,6 +16,7 @@ from typing import Any
 from scikit_build_core import build
 from scikit_build_core.build import build_sdist as build_sdist
 from scikit_build_core.build import get_requires_for_build_wheel as get_requires_for_build_wheel
+from scikit_build_core.build import prepare_metadata_for_build_wheel as prepare_metadata_for_build_wheel
 
 NVCC = os.environ.get("CUDACXX") or shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 
@@ -54,7 +55,6 @@ def build_wheel(
         plain = Path(work, build.build_wheel(work, settings))
         repair = [
             "repair",
-            "--strip",
             "--exclude",
             "libcublasLt.so.*",
             "--wheel-dir",

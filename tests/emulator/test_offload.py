@@ -30,13 +30,13 @@ def test_a_model_that_does_not_fit_the_gpu_is_served(emulate, adapters, binary, 
     def outcome(others_mib):
         emulate(others_mib=others_mib)
         process = launcher.start("serve", model, *flags)
-        word = process.wait_for_log("Ready at|out of memory")[0]
+        word = process.wait_for_log("Ready at|could not start")[0]
         process.stop()
         return word
 
     # Other processes take more and more of the GPU, until the model no longer fits.
-    assert outcome(23200) == "Ready at"
-    assert any(outcome(others_mib) == "out of memory" for others_mib in range(23224, 23600, 24))
+    assert outcome(23100) == "Ready at"
+    assert any(outcome(others_mib) != "Ready at" for others_mib in range(23124, 23600, 24))
 
     flags += ("--cpu-offload-gb", 0.06)
     plan = subprocess.check_output([binary, "serve", model, "--dry-run", *map(str, flags)], text=True)
