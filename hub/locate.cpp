@@ -168,6 +168,12 @@ fs::path locate_model(const std::string& name, const std::string& revision, Mode
   std::error_code ignored;
   if (!is_directory(folder, ignored))
     throw InputError(fmt::format("{} is a file; give the folder that holds {}", name, kConfigFile));
+  if (exists(folder / kConfigFile, ignored)) return folder;
+  for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+    if (file.extension() == ".gguf")
+      throw InputError(fmt::format("{} has no {}; give one GGUF file, such as {}", name, kConfigFile,
+                                   in_quotes(file.string())));
+  }
   return folder;
 }
 

@@ -27,7 +27,7 @@ done
   patchelf --set-rpath '$ORIGIN' "$bundle"/lib/*
 }
 
-cp --parents LICENSE pyproject.toml bench/*.py bench/peers/gpu_*.py bench/shapes/*/* tests/conftest.py tests/{harness,parity}/*.py \
+cp --parents LICENSE pyproject.toml bench/*.py bench/peers/{gpu,llama}_*.py bench/shapes/*/* tests/conftest.py tests/{harness,parity}/*.py \
   tests/parity/spread.txt "$bundle"
 if [[ ${PEERS:-} == ON ]]; then python3 bench/peers/gpu_wheels.py "$bundle/peers"; fi
 cp scripts/check-gpu.sh "$bundle/run"

@@ -10,6 +10,7 @@
 #include "adapter/text.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "formats/weight_files.h"
 #include "model/config/parts.h"
 #include "model/family.h"
 
@@ -54,6 +55,9 @@ std::span<const AdapterFile> own_files(const std::filesystem::path& model, const
 ExportSummary export_merged(const std::filesystem::path& model, const ModelSpec& spec, const Checkpoint& base,
                             std::span<const ExportItem> stack, const std::filesystem::path& destination,
                             const ExportOptions& options) {
+  // A config that is made from a GGUF header suits lorafleet alone.
+  if (exists(model / gguf_link_name(0)))
+    throw InputError("a GGUF file cannot be merged into a checkpoint; give the model that it was made from");
   std::vector<MergeItem> items(stack.size());
   std::ranges::transform(stack, items.begin(), &ExportItem::item);
   const MergedWeights weights(spec, base, std::move(items));

@@ -75,6 +75,11 @@ def test_a_bad_file_is_refused_with_the_cause(content, cause, launcher, tmp_path
     assert cause in launcher.start("serve", tmp_path / "model.gguf").wait_for_refusal()
 
 
+def test_a_folder_of_gguf_files_gets_advice(probe, tmp_path):
+    (tmp_path / "model.gguf").write_bytes(WHOLE)
+    assert "give one GGUF file" in probe.refusal("config", tmp_path)
+
+
 def test_a_missing_shard_is_named(launcher, tmp_path):
     first = tmp_path / "model-00001-of-00002.gguf"
     first.write_bytes(WHOLE)

@@ -1,18 +1,15 @@
 """Checkpoints that transformers saved with bitsandbytes equal PEFT on the weights that it reads from them."""
 
-import bitsandbytes
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
+from tests.harness.bitsandbytes_files import NF4, save_bitsandbytes
 from tests.harness.checkpoints import save_checkpoint
 from tests.harness.demo import DEMO_MODEL, EXAMPLE_ADAPTERS, VOICES, check_one_batch, download
 from tests.harness.mixed_batch import check_mixed_batch
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
-from tests.harness.quantized import Quantized, save_copy, tensors_of
 
-NF4 = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
 NESTED = NF4 | {"bnb_4bit_use_double_quant": True}
 SETTINGS = {
     "nf4": NF4,
@@ -21,24 +18,6 @@ SETTINGS = {
     "nf4-in-bfloat16": NF4 | {"bnb_4bit_quant_storage": torch.bfloat16},
     "int8": {"load_in_8bit": True},
 }
-
-
-def quantize(checkpoint, folder, settings):
-    model = AutoModelForCausalLM.from_pretrained(
-        checkpoint, quantization_config=BitsAndBytesConfig(**settings), dtype=torch.float32, device_map="cpu"
-    )
-    model.save_pretrained(folder / "saved")
-    AutoTokenizer.from_pretrained(checkpoint).save_pretrained(folder / "saved")
-    twin = {name: tensor.float() for name, tensor in tensors_of(checkpoint).items()}
-    for path, layer in model.named_modules():
-        if isinstance(layer, bitsandbytes.nn.Linear4bit):
-            weights = bitsandbytes.functional.dequantize_4bit(layer.weight.data, layer.weight.quant_state)
-        elif isinstance(layer, bitsandbytes.nn.Linear8bitLt):
-            weights = bitsandbytes.functional.int8_vectorwise_dequant(layer.weight.data, layer.weight.SCB)
-        else:
-            continue
-        twin[f"{path}.weight"] = weights.T if path.startswith("transformer.") else weights
-    return Quantized(folder / "saved", save_copy(checkpoint, folder / "twin", twin, {"dtype": "float32"}))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +32,7 @@ def test_a_mixed_batch_equals_the_oracle(
         "gpt2": {"n_embd": 128, "n_head": 2},
     }
     checkpoint = save_checkpoint(family, tmp_path / "floats", **changes[family])
-    quantized = quantize(checkpoint, tmp_path, SETTINGS[name])
+    quantized = save_bitsandbytes(checkpoint, tmp_path, SETTINGS[name])
     folders = {"lora": adapters(checkpoint, "lora", 5), "dora": adapters(checkpoint, "dora", use_dora=True)}
     oracle = Oracle(quantized.dequantized)
     for ranks in (1, 2) if device == "cpu" or gpus > 1 else (1,):
@@ -64,7 +43,7 @@ def test_a_mixed_batch_equals_the_oracle(
 
 
 def test_a_block_may_go_on_in_the_next_row(llama, dtype, on_device, adapters, launcher, tmp_path):
-    quantized, adapter = quantize(llama, tmp_path, NESTED), adapters(llama, "lora", 5)
+    quantized, adapter = save_bitsandbytes(llama, tmp_path, NESTED), adapters(llama, "lora", 5)
     server = launcher.serve(quantized.folder, *on_device, *adapter_flags(adapter))
     check_mixed_batch(server, Oracle(quantized.dequantized), {"lora": adapter}, dtype)
 
@@ -72,7 +51,7 @@ def test_a_block_may_go_on_in_the_next_row(llama, dtype, on_device, adapters, la
 @pytest.mark.network
 @pytest.mark.slow
 def test_the_demo_model_as_nf4_equals_the_oracle(dtype, on_device, launcher, tmp_path):
-    quantized = quantize(download(DEMO_MODEL), tmp_path, NESTED)
+    quantized = save_bitsandbytes(download(DEMO_MODEL), tmp_path, NESTED)
     voices = adapter_flags(*(EXAMPLE_ADAPTERS / name for name in VOICES))
     server = launcher.serve(quantized.folder, *on_device, "--pool-memory", "256MiB", *voices)
     check_one_batch(server, dtype, 24, quantized.dequantized)

@@ -122,11 +122,17 @@ def test_a_gguf_adapter_equals_its_source(
     check_mixed_batch(server, Oracle(checkpoint), {"given": source, "uploaded": source}, dtype)
 
 
-def test_a_replica_merges_an_adapter_into_a_gguf_base(wide, adapters, launcher, tmp_path):
+def test_a_float_gguf_merges_in_a_replica_and_not_into_a_checkpoint(
+    wide, adapters, binary, launcher, tmp_path
+):
     gguf, adapter = save_gguf(wide, tmp_path, lambda _: "F16"), adapters(wide, "merged")
     server = launcher.serve(gguf.folder, "--merge", adapter.name, *adapter_flags(adapter))
     Oracle(gguf.dequantized).check(server.complete(request(random_prompt(30), adapter.name)), {adapter: 1})
     assert server.replica()["adapter_loads"] == 0
+    merge = [binary, "adapter", "merge", gguf.folder, adapter, "--output", tmp_path / "merged"]
+    assert (
+        "give the model that it was made from" in subprocess.run(merge, capture_output=True, text=True).stderr
+    )
 
 
 def twin_of(checkpoint, file, folder):

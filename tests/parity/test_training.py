@@ -9,7 +9,10 @@ from statistics import fmean
 import pytest
 import torch
 
+from tests.harness.bitsandbytes_files import NF4, save_bitsandbytes
+from tests.harness.checkpoints import save_checkpoint
 from tests.harness.client import PATIENCE_S, request
+from tests.harness.gguf_files import save_gguf
 from tests.harness.groups import save_divisible
 from tests.harness.oracle import FLOAT32_TOLERANCE, HALF_ERROR_RATIO
 from tests.harness.quantized import quantize
@@ -118,6 +121,21 @@ def test_a_sequence_of_several_steps_has_pefts_gradients(family, checkpoints, be
 def test_a_quantized_base_has_its_twins_gradients(form, llama, tmp_path, begin, finest):
     quantized = quantize(llama, form, tmp_path)
     run, _, start = begin(quantized.folder, finest, *quantized.flags)
+    check_gradients(run, quantized.dequantized, start, finest, random_batch(LENGTHS))
+
+
+@pytest.mark.parametrize(
+    "form", ["NF4", *(pytest.param(name, marks=pytest.mark.network) for name in ("Q4_K", "Q6_K"))]
+)
+def test_a_base_in_blocks_has_its_twins_gradients(form, tmp_path, begin, finest):
+    model = save_checkpoint(
+        "llama", tmp_path / "floats", hidden_size=256, intermediate_size=256, num_attention_heads=4
+    )
+    if form == "NF4":
+        quantized = save_bitsandbytes(model, tmp_path, NF4)
+    else:
+        quantized = save_gguf(model, tmp_path, lambda _: form)
+    run, _, start = begin(quantized.folder, finest)
     check_gradients(run, quantized.dequantized, start, finest, random_batch(LENGTHS))
 
 
