@@ -57,7 +57,15 @@ SWEEPS = [
 def measure(sweep: Sweep, value: int, more_flags: list[str], mixes: list[str] | None) -> float:
     """The geometric mean over the mixes."""
     program, *flags = sweep.load.split()
-    command = [BIN_DIR / program, "--device", "cuda", *flags, *more_flags, f"--{sweep.setting}", str(value)]
+    command = [
+        str(BIN_DIR / program),
+        "--device",
+        "cuda",
+        *flags,
+        *more_flags,
+        f"--{sweep.setting}",
+        str(value),
+    ]
     lines = subprocess.check_output([*command, *(mixes or sweep.mixes.split())], text=True).splitlines()
     figures = [max(line[sweep.figure], 1e-3) for line in map(json.loads, lines) if sweep.figure in line]
     return round(float(math.prod(figures) ** (1 / len(figures))), 3)

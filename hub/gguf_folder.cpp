@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <cstdio>
+#include <algorithm>
 #include <fstream>
 
 #include "base/json.h"
@@ -51,12 +51,12 @@ void remove_orphans(const fs::path& cache) {
 
 std::vector<std::string> gguf_shard_names(const std::string& name) {
   constexpr size_t kEnding = std::string_view("-00001-of-00003.gguf").size();
-  unsigned count = 0;
-  int read = 0;
-  if (name.size() < kEnding ||
-      std::sscanf(&name[name.size() - kEnding], "-%*5u-of-%5u.gguf%n", &count, &read) != 1 ||
-      read != kEnding || count < 1)
-    return {name};
+  const std::string ending = name.substr(name.size() - std::min(name.size(), kEnding));
+  std::string form = ending;
+  std::ranges::replace_if(form, [](char c) { return c >= '0' && c <= '9'; }, '0');
+  const unsigned count =
+      form == "-00000-of-00000.gguf" ? std::stoul(ending.substr(ending.rfind('-') + 1)) : 0;
+  if (count == 0) return {name};
   std::vector<std::string> names(count);
   for (unsigned index = 0; index < count; ++index)
     names[index] =

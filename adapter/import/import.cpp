@@ -47,10 +47,11 @@ std::vector<std::string> choose_names(const Names& names, const std::string& pla
 }
 
 Files unpack(const fs::path& file, const ImportOptions& options, const char* scratch_name) {
-  if (const MappedFile mapped(file); is_gguf(mapped.bytes())) {
+  if (const MappedFile mapped(file); is_gguf(mapped.bytes()) || file.extension() == ".gguf") {
     if (mapped.bytes().size() > options.max_bytes)
       throw AdapterTooLargeError(fmt::format("it holds {} bytes, over the limit of {} (--max-adapter-bytes)",
                                              mapped.bytes().size(), options.max_bytes));
+    read_gguf(mapped.bytes());
     // As with an archive, the caller may then remove the file.
     copy_file(file, options.scratch / kGgufAdapterFile);
     return {{kGgufAdapterFile, options.scratch / kGgufAdapterFile}};

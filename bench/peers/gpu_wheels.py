@@ -80,7 +80,10 @@ def import_vllm(dual_stream: bool) -> tuple[Any, Any, Any]:
     )
     provide("vllm.platforms", current_platform=platform)
     provide("vllm.triton_utils", triton=triton, tl=triton.language)
-    provide("vllm.utils.math_utils", next_power_of_2=triton.next_power_of_2)
+    # Only the kernels for experts call these two.
+    provide("vllm.utils.mem_utils", get_max_shared_memory_bytes=None)
+    provide("vllm.utils.math_utils", prev_power_of_2=None)
+    provide("vllm.utils.math_utils", cdiv=triton.cdiv, next_power_of_2=triton.next_power_of_2)
     provide(
         "vllm.utils.torch_utils",
         async_tensor_h2d=lambda data, device, dtype=None: torch.tensor(data, dtype=dtype, device=device),

@@ -43,7 +43,7 @@ auto with_number_type(uint32_t type, const Body& body) {
 uint64_t read_count(ByteReader& reader, std::string_view what, uint64_t most) {
   const auto count = reader.read<uint64_t>();
   if (count > std::min<uint64_t>(most, reader.rest().size()))
-    throw InputError(fmt::format("the file is damaged or cut short: it claims {} {}", count, what));
+    throw InputError(fmt::format("the GGUF file is damaged or cut short: it claims {} {}", count, what));
   return count;
 }
 

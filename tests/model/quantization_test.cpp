@@ -34,8 +34,8 @@ TEST(Quantization, RefusesByNameWhatItCannotCompute) {
   const std::string round = R"("quant_method": "auto-round", )";
   const std::string four = R"("num_bits": 4)";
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"("quant_method": "bitsandbytes")", R"("bitsandbytes" is not supported)"},
-      {R"("load_in_4bit": true)", "bitsandbytes"},
+      {R"("quant_method": "torchao")", R"("torchao" is not supported)"},
+      {R"("load_in_4bit": true, "bnb_4bit_quant_type": "af4")", "af4"},
       {R"("quant_method": "gguf")", "gguf"},
       {R"("quant_method": "mxfp4")", "mxfp4"},
       {R"("bits": 4)", "quant_method is missing"},

@@ -6,6 +6,8 @@
 namespace lorafleet::model {
 
 Method read_gguf_types(const Json& config) {
+  if (config.get("types") == nullptr)
+    throw InputError("for the quant_method gguf, give the .gguf file itself");
   std::map<std::string, WeightFormat> formats;
   for (const Json& type : config.at("types").as_members())
     formats[type.key()] = gguf_type(type.as_text()).format;
