@@ -93,6 +93,7 @@ def test_a_worker_takes_its_own_share_of_a_gpu_that_another_uses(binary, folder_
     assert alone - 2 <= beside <= alone
 
 
+@pytest.mark.slow
 def test_a_model_of_twice_the_gpus_size_is_served_from_host_memory(folder_of, emulate, binary, launcher):
     folder = folder_of("8B")
     emulate(others_mib=16 << 10)
