@@ -20,10 +20,6 @@ UnitList<Unit> join(std::vector<Unit> narrow, const std::vector<Unit>& wide) {
   return {std::move(narrow), narrow_count};
 }
 
-int groups_in(const WeightedAdapter& weighted, model::Module module) {
-  return static_cast<const TabledAdapter*>(weighted.adapter)->groups[static_cast<int>(module)];
-}
-
 class LoraPlanner {
  public:
   LoraPlanner(const model::ModelSpec& spec, model::Linear linear, const LoraPlanning& planning)

@@ -38,6 +38,10 @@ class TabledAdapter : public ResidentAdapter {
   std::array<int, model::kModuleCount> groups = {};  // Of each module, the most in any layer.
 };
 
+inline int groups_in(const WeightedAdapter& weighted, model::Module module) {
+  return static_cast<const TabledAdapter*>(weighted.adapter)->groups[static_cast<int>(module)];
+}
+
 // One adapter of one segment. Its shrink leaves `rows` sums of 8 ranks for each group and part.
 struct LoraTerm {
   const void* table = nullptr;

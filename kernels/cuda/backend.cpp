@@ -189,11 +189,11 @@ class CudaBackend final : public Backend {
     step_.extras = extras_.stage(batch.segments, step_.bucket, pool, upload_);
     step_.logit_extras = logit_extras_.stage(batch.logit_segments, step_.logit_rows, pool, upload_);
     linears_.stage(batch, step_.bucket, forms, upload_);
-    attention_.stage(batch, step_.bucket, attention_forms_, upload_,
-                     expanded_ ? expanded_->stage(batch, step_, upload_) : std::vector<int>());
+    const auto expanded = expanded_ ? expanded_->stage(batch, step_, upload_) : std::vector<Range>();
+    attention_.stage(batch, step_.bucket, attention_forms_, upload_, expanded);
     if (wide_attention_) wide_attention_->stage(batch, step_.bucket, attention_forms_, upload_);
     if (delta_nets_) delta_nets_->stage(batch, step_.bucket, forms, upload_);
-    if (latent_) latent_->stage(batch, step_, forms, upload_);
+    if (latent_) latent_->stage(batch, step_, forms, upload_, expanded);
     if (experts_) experts_->stage(batch, step_, forms, upload_);
     sampler_.stage(batch, upload_);
     if (gathering_) gathering_->stage(batch, upload_);

@@ -51,15 +51,17 @@ float dot(const float* a, const float* b, size_t length) {
 
 // The weights are converted a line at a time, which stays in the cache for all of `b`.
 void multiply(const void* a, const Layout& a_layout, const std::vector<float>& b, void* out,
-              const Layout& layout) {
+              const Layout& layout, float beta) {
   const size_t length = a_layout.length;
   std::vector<float> weights(length);
-  std::vector<float> sums(layout.lines * layout.length);
+  std::vector<float> sums = beta != 0 ? read(out, layout) : std::vector<float>(layout.lines * layout.length);
   for (size_t i = 0; i < layout.length; ++i) {
     convert(static_cast<const std::byte*>(a) + a_layout.offset_of(i), a_layout.dtype, weights.data(),
             DType::kFloat32, length);
-    for (size_t line = 0; line < layout.lines; ++line)
-      sums[line * layout.length + i] = dot(weights.data(), &b[line * length], length);
+    for (size_t line = 0; line < layout.lines; ++line) {
+      float& sum = sums[line * layout.length + i];
+      sum = beta * sum + dot(weights.data(), &b[line * length], length);
+    }
   }
   for (size_t line = 0; line < layout.lines; ++line) {
     convert(&sums[line * layout.length], DType::kFloat32,
@@ -104,20 +106,20 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t, const void*, const void* a,
                               cublasLtMatrixLayout_t a_layout, const void* b, cublasLtMatrixLayout_t b_layout,
-                              const void*, const void*, cublasLtMatrixLayout_t, void* out,
+                              const void* beta, const void* added, cublasLtMatrixLayout_t, void* out,
                               cublasLtMatrixLayout_t out_layout, const cublasLtMatmulAlgo_t*, void*, size_t,
                               cudaStream_t stream) {
   const auto usable = [](const void* matrix, cublasLtMatrixLayout_t layout) {
     return reinterpret_cast<uintptr_t>(matrix) % kAlignment == 0 &&
            Gpu::current().holds(matrix, layout_of(layout).bytes());
   };
-  if (!usable(a, a_layout) || !usable(b, b_layout) || !usable(out, out_layout))
+  if (added != out || !usable(a, a_layout) || !usable(b, b_layout) || !usable(out, out_layout))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   if (!Gpu::current().load(reinterpret_cast<const void*>(cublasLtMatmul), kKernelBytes))
     return CUBLAS_STATUS_ALLOC_FAILED;
-  submit(stream, [=, left = layout_of(a_layout), right = layout_of(b_layout),
-                  result = layout_of(out_layout)](bool computes) {
-    if (computes) multiply(a, left, read(b, right), out, result);
+  submit(stream, [=, left = layout_of(a_layout), right = layout_of(b_layout), result = layout_of(out_layout),
+                  kept = *static_cast<const float*>(beta)](bool computes) {
+    if (computes) multiply(a, left, read(b, right), out, result, kept);
   });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -68,7 +68,7 @@ TEST_P(LatentTest, LongContextsMatchAcrossPagesOfEachSize) {
   }
 }
 
-// On a GPU, the long runs of the base and of `elsewhere` have their keys and values expanded.
+// On a GPU, the long runs have their keys and values expanded.
 TEST_P(LatentTest, LongPromptsMatchBesideRowsThatKeepTheLatents) {
   Rig rig(GetParam(), latent_spec(), {.tuning = {.expanded_rows = 70}});
   const WeightedAdapter on_kv_up = rig.adapter(5, Linear::kKvUp);
@@ -78,9 +78,18 @@ TEST_P(LatentTest, LongPromptsMatchBesideRowsThatKeepTheLatents) {
   check(rig, {{0, 371, 1}, {2, 77, 1, {elsewhere}}});
 }
 
+TEST_P(LatentTest, LongPromptsMatchWithStacksAndHighRanksOnKvUp) {
+  Rig rig(GetParam(), latent_spec({3, 64, 8, {264, 0, 40, true}}),
+          {.pool_mib = 16, .tuning = {.expanded_rows = 70}});
+  const std::vector<WeightedAdapter> stack = {rig.adapter(75, Linear::kKvUp, -0.75F),
+                                              rig.adapter(3, Linear::kQuery), rig.adapter(9, Linear::kKvUp)};
+  check(rig, {{0, 0, 190, stack}, {1, 0, 71, {stack.back()}}});
+  check(rig, {{2, 0, 180}, {0, 190, 80, stack}});
+}
+
 TEST_P(LatentTest, HeadsThatDoNotFitTheScratchSpaceAreExpandedInTurns) {
   Rig rig(GetParam(), latent_spec({259, 8, 8, {8, 0, 8, true}}), {.pool_mib = 16});
-  check(rig, {{0, 0, 257}});
+  check(rig, {{0, 0, 257, {rig.adapter(5, Linear::kKvUp)}}});
 }
 
 TEST_P(LatentTest, DeepSeeksWidthsAndAwkwardOnesMatch) {

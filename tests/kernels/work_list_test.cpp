@@ -28,10 +28,6 @@ model::ModelSpec test_spec() {
           .vocab = 5027};
 }
 
-int groups_in(const WeightedAdapter& adapter, Module module) {
-  return static_cast<const TabledAdapter*>(adapter.adapter)->groups[static_cast<int>(module)];
-}
-
 // Owns adapters, and lays segments end to end.
 class Mix {
  public:

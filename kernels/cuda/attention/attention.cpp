@@ -39,11 +39,11 @@ bool Attention::wants_wide(const Batch& batch) const {
 }
 
 void Attention::stage(const Batch& batch, int bucket, Forms forms, Upload& upload,
-                      std::span<const int> left_out) {
+                      std::span<const Range> left_out) {
   UnitList<AttentionUnit> list =
       plan_attention(batch.runs, group_, narrow_only_ ? Forms::kNarrowOnly : forms, resident_units_, tuning_);
   list.narrow -= static_cast<int>(std::erase_if(list.units, [&](const AttentionUnit& unit) {
-    return std::ranges::count(left_out, unit.first_row) > 0;
+    return std::ranges::count(left_out, unit.first_row, &Range::begin) > 0;
   }));
   upload.add(units_, list.units);
   upload.add_value(unit_count_.data(), list.narrow);

@@ -50,8 +50,9 @@ class Attention {
   // Whether a step that could replay a graph is better off with wide units, as a short turn on a long prefix
   // is.
   bool wants_wide(const Batch& batch) const;
-  // The runs that start at the rows `left_out` get no units.
-  void stage(const Batch& batch, int bucket, Forms forms, Upload& upload, std::span<const int> left_out = {});
+  // The runs whose rows are `left_out` get no units.
+  void stage(const Batch& batch, int bucket, Forms forms, Upload& upload,
+             std::span<const Range> left_out = {});
   // Fills in the last four fields of `call`.
   void run(const Queue& queue, AttentionCall call) const;
   void poison(cudaStream_t stream) const { partials_.poison(stream); }

@@ -49,8 +49,9 @@ LatentAttention::LatentAttention(const BackendSetup& setup, const Attention& att
       plain_(static_cast<size_t>(setup.limits.max_rows) * shape_.heads * shape_.plain_dim),
       absorbed_(static_cast<size_t>(setup.limits.max_rows) * shape_.heads * shape_.cached_dim()) {}
 
-void LatentAttention::stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload) {
-  loras_ = lora_lists_.stage(batch.segments, step.bucket, forms, step.pool->data(), upload);
+void LatentAttention::stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload,
+                            std::span<const Range> expanded) {
+  loras_ = lora_lists_.stage(batch.segments, step.bucket, forms, step.pool->data(), upload, expanded);
 }
 
 LatentHeads LatentAttention::run(const StepView& step, const LatentAttentionArgs& args) const {

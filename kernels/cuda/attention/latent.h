@@ -78,7 +78,10 @@ class LatentAttention {
  public:
   LatentAttention(const BackendSetup& setup, const Attention& attention);
 
-  void stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload);
+  // The `expanded` runs skip the adapters' kernels here. Their first rows name the adapters for
+  // latent_expanded.h.
+  void stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload,
+             std::span<const Range> expanded);
   LatentHeads run(const StepView& step, const LatentAttentionArgs& args) const;
   void poison(cudaStream_t stream) const;
 

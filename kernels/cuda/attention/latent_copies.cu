@@ -1,7 +1,8 @@
-// The copies around expanded latent attention. A block takes one position or one row.
+// The copies around expanded latent attention. A block takes one position or one row, unless said otherwise.
 #include "kernels/cuda/attention/kv_pages.cuh"
 #include "kernels/cuda/attention/latent_expanded.h"
 #include "kernels/cuda/device/launch.cuh"
+#include "kernels/cuda/lora/row_loras.cuh"
 
 namespace lorafleet::kernels::cuda {
 namespace {
@@ -22,6 +23,36 @@ __global__ void __launch_bounds__(kThreads)
   }
   (col < shape.kv_rank ? eight_at(to.latents, position, shape.kv_rank, col)
                        : eight_at(to.rotary, position, shape.rotary_dim, col - shape.kv_rank)) = values;
+}
+
+// A thread takes 8 inputs of one rank of A, and 8 ranks of one output of B.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    unpack_pass(const __grid_constant__ Expansion own, int wanted, const PlainLora to) {
+  using model::kTileRanks;
+  const LatentShape& shape = own.from.shape;
+  const int thread = blockIdx.x * kThreads + threadIdx.x;
+  const int group = thread % kRowPassGroups, out = thread / kRowPassGroups;
+  const int rank_in_group = out % kTileRanks, col = out / kTileRanks * 8;
+  const bool in_a = col < shape.kv_rank, in_b = out < shape.first_key_row(own.kv.heads);
+  uint4 a = {};
+  Floats b = {};
+  int index = 0;
+  for_each_pass(own.from.loras, own.first_row, own.from.entry, [&](const RowPass& pass) {
+    if (index++ != wanted || group >= pass.groups) return;
+    if (in_a) a = __ldg(pass.a_at(group, col) + 4 * rank_in_group);
+    if (!in_b) return;
+    const auto* words = reinterpret_cast<const uint32_t*>(
+        pass.b_at(group, shape.first_key_row(own.first_head) + out / 4 * 4));
+#pragma unroll
+    for (int pair = 0; pair < 4; ++pair) {
+      const float2 two = unpack_pair<T>(__ldg(words + 4 * pair + out % 4));
+      b.at[2 * pair] = two.x * pass.scale;
+      b.at[2 * pair + 1] = two.y * pass.scale;
+    }
+  });
+  if (in_a) eight_at(to.a, group * kTileRanks + rank_in_group, shape.kv_rank, col) = a;
+  if (in_b) eight_at(to.b, out, kRowPassRanks, group * kTileRanks) = pack<T>(b);
 }
 
 // The first blocks also take a row's queries.
@@ -62,6 +93,13 @@ void gather_latents(const Queue& queue, const Expansion& expansion, const KvView
   static_assert(kMaxKvRank + kMaxLatentRotaryDim <= 8 * kThreads);
   const Grid grid = {.blocks = dim3(padded_positions), .threads = kThreads};
   with_type(queue, [&]<class T>(T) { launch(queue, gather_position<T>, grid, expansion, cached, pages); });
+}
+
+void unpack_lora(const Queue& queue, const Expansion& expansion, int pass, const PlainLora& to) {
+  const LatentShape& shape = expansion.from.shape;
+  const int items = std::max(shape.kv_rank, shape.first_key_row(expansion.kv.heads));
+  const Grid grid = {.blocks = dim3(divide_up(items * kRowPassGroups, kThreads)), .threads = kThreads};
+  with_type(queue, [&]<class T>(T) { launch(queue, unpack_pass<T>, grid, expansion, pass, to); });
 }
 
 void spread_heads(const Queue& queue, const Expansion& expansion) {

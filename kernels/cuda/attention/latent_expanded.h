@@ -24,6 +24,12 @@ struct Expansion {
 // `pages` is the run's table. Past its positions, this writes zeros.
 void gather_latents(const Queue& queue, const Expansion& expansion, const KvView& cached, const int* pages,
                     int padded_positions);
+// One pass of the run's LoRAs on kv_up, as plain matrices for cuBLASLt. Ranks that it lacks are zeros.
+struct PlainLora {
+  uint16_t* a = nullptr;  // [kRowPassRanks, kv_rank]
+  uint16_t* b = nullptr;  // [heads × (plain_dim + value_dim), kRowPassRanks], with the scale.
+};
+void unpack_lora(const Queue& queue, const Expansion& expansion, int pass, const PlainLora& to);
 // Writes `kv` and `queries`.
 void spread_heads(const Queue& queue, const Expansion& expansion);
 void collect_heads(const Queue& queue, const Expansion& expansion);
@@ -33,8 +39,8 @@ class ExpandedLatents {
   ExpandedLatents(const BackendSetup& setup, const DeviceInfo& device, BaseProducts& products,
                   Copier& copier);
 
-  // Chooses the runs to expand, and returns their first rows. Adapters on kv_up need the absorbed form.
-  std::vector<int> stage(const Batch& batch, const StepView& step, Upload& upload);
+  // Chooses the runs to expand, and returns their rows. Gains and shifts need the absorbed form.
+  std::vector<Range> stage(const Batch& batch, const StepView& step, Upload& upload);
   // After the absorbed form, whose results for these rows it replaces.
   void run(const StepView& step, const LatentAttentionArgs& args, const LatentHeads& heads) const;
 
@@ -43,8 +49,13 @@ class ExpandedLatents {
     Run run;
     int first_row = 0;
     int heads_at_once = 0;
+    int lora_passes = 0;  // The most in any layer.
     UnitRange units;
   };
+
+  // Writes the expansion's `products`.
+  void multiply(const Queue& queue, const Expansion& expansion, const CudaMatrix& kv_up,
+                int lora_passes) const;
 
   const BackendSetup& setup_;
   BaseProducts& base_products_;
@@ -60,6 +71,9 @@ class ExpandedLatents {
   DeviceArray<uint16_t> products_;
   DeviceArray<uint16_t> kv_;
   DeviceArray<uint16_t> queries_;
+  DeviceArray<uint16_t> lora_a_;
+  DeviceArray<uint16_t> lora_b_;
+  DeviceArray<uint16_t> shrunk_;  // [padded positions, kRowPassRanks]
 };
 
 }  // namespace lorafleet::kernels::cuda

@@ -57,9 +57,9 @@ void Gemm::run(cudaStream_t stream, const GemmShape& shape, const void* in, cons
   if (found == plans_.end()) found = plans_.emplace(shape, make_plan(shape)).first;
   const Plan& plan = found->second;
   const float one = 1;
-  const float zero = 0;
+  const float kept = shape.adds ? 1 : 0;
   check_blas(cublasLtMatmul(handle_.get(), product_.get(), &one, weight, plan.weight.get(), in, plan.in.get(),
-                            &zero, out, plan.out.get(), out, plan.out.get(), &plan.algorithm,
+                            &kept, out, plan.out.get(), out, plan.out.get(), &plan.algorithm,
                             workspace_.data(), workspace_.size(), stream),
              "multiplying");
 }

@@ -7,9 +7,6 @@
 
 namespace lorafleet::kernels::cuda {
 
-inline constexpr int kRowPassGroups = 8;
-inline constexpr int kRowPassRanks = kRowPassGroups * model::kTileRanks;
-
 // Up to 64 ranks of one LoRA. Its groups count from the pass's first.
 struct RowPass {
   const RowLoras& loras;

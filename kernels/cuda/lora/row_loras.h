@@ -9,6 +9,10 @@
 
 namespace lorafleet::kernels::cuda {
 
+// Kernels take a LoRA's ranks in passes of so many.
+inline constexpr int kRowPassGroups = 8;
+inline constexpr int kRowPassRanks = kRowPassGroups * model::kTileRanks;
+
 struct RowLoras {
   const void* pool = nullptr;
   int tiles_per_page = 0;
@@ -23,8 +27,9 @@ class RowLoraLists {
   RowLoraLists(const BackendSetup& setup, std::vector<model::Module> modules);
 
   // With narrow forms only, the result depends on nothing but whether the step has any adapter.
-  RowLoras stage(std::span<const Segment> segments, int bucket, Forms forms, const void* pool,
-                 Upload& upload) const;
+  // Of each range in `listed_once`, only the first row is given its adapters.
+  RowLoras stage(std::span<const Segment> segments, int bucket, Forms forms, const void* pool, Upload& upload,
+                 std::span<const Range> listed_once = {}) const;
 
  private:
   const BackendSetup& setup_;
