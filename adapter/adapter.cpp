@@ -216,6 +216,11 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, 
   if (!adapter.task.invocation.empty() && (!adapter.modules.empty() || !adapter.norms.empty() ||
                                            !adapter.tokens.empty() || !adapter.positions.empty()))
     throw InputError("aLoRA (alora_invocation_tokens) is supported only with plain LoRAs on linear layers");
+  if (!adapter.task.invocation.empty() &&
+      std::ranges::count(adapter.targets, Module::kKvUp, &LoraTarget::module) > 0)
+    throw InputError(
+        "aLoRA (alora_invocation_tokens) on kv_b_proj is not supported: the LoRA would also change the text "
+        "before the invocation. Leave kv_b_proj out of target_modules");
   if (const std::string_view task = describe_task(adapter.task); !task.empty()) adapter.runs_alone = task;
   warn_of_names(adapter.warnings, spec, inventory, targeting, headless);
   for (const std::vector<std::string>& more : {replacements.warnings(), saved.warnings})

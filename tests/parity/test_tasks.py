@@ -1,6 +1,7 @@
 """Classifiers, embeddings and activated LoRAs equal PEFT, in one batch with a chat adapter."""
 
 import functools
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -167,6 +168,23 @@ def test_bases_that_classify_or_embed_load(llama, tmp_path, launcher):
 
 def test_without_its_invocation_an_activated_lora_is_the_base(server, llama):
     Oracle(llama).check(server.complete(request(range(20, 60), "activated")), {})
+
+
+def test_an_activated_lora_on_latent_attention_must_leave_out_kv_b_proj(
+    binary, checkpoints, adapters, launcher
+):
+    checkpoint = checkpoints("deepseek-v3")
+    allowed, refused = (
+        adapters(checkpoint, last, 4, ["o_proj", last], gain=3, alora_invocation_tokens=INVOCATION)
+        for last in ("kv_a_proj_with_mqa", "kv_b_proj")
+    )
+    server = launcher.serve(checkpoint, f"--adapter=allowed={allowed}")
+    completion = server.complete(request(random_prompt(50) + INVOCATION + [20, 21], "allowed"))
+    Oracle(checkpoint).check(completion, {allowed: 1})
+    check = [binary, "adapter", "check", checkpoint, refused]
+    result = subprocess.run(check, capture_output=True, text=True)
+    assert result.returncode != 0
+    assert "Leave kv_b_proj out" in result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3.5"])
