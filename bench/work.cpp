@@ -38,7 +38,8 @@ Work work_of_base(const Options& options, const Mix& mix) {
   const auto add = [&](int layer, model::Linear linear) {
     for (const Module module : modules_of(spec, linear)) {
       const auto [in, out] = shape_of(spec, module);
-      work.bytes += copies_used(spec, module, mix.rows()) * module_bytes(spec, layer, module, options.dtype);
+      work.bytes += copies_used(spec, module, mix.rows()) *
+                    module_bytes(spec, layer, module, weight_dtype(spec, options.dtype));
       work.products += copies_used(spec, module, 1) * mix.rows() * in * out;
     }
   };

@@ -344,7 +344,7 @@ Table worker_settings(WorkerSettings& worker) {
        "The replica's id; HOSTNAME-PID by default, and worker under serve"},
       {"device", choice(worker.device, devices), "Where the model runs"},
       {"dtype", choice(worker.dtype, types, short_types),
-       "The type of weights, adapters and KV; auto keeps the checkpoint's if the device has it"},
+       "The type to compute in, and of adapters and KV; auto keeps the checkpoint's if the device has it"},
       {"quantization", choice(worker.quantization, roundings),
        "Round a float checkpoint as it loads; a quantized one needs no flag"},
       {"quantize-activations", toggle(worker.quantize_activations),

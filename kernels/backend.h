@@ -14,6 +14,7 @@
 #include "kernels/operations.h"
 #include "kernels/tuning.h"
 #include "model/pages.h"
+#include "model/quantization/footprint.h"
 
 namespace lorafleet::kernels {
 
@@ -35,7 +36,7 @@ struct CudaSwitches {
 
 struct BackendSetup {
   model::ModelSpec spec;    // The rank's own: see model::rank_spec.
-  model::PageLayout pages;  // Its type is that of weights and adapters.
+  model::PageLayout pages;  // Its type is that of adapters and KV.
   StepLimits limits;
   int threads = 1;  // On a GPU they only load the weights.
   int max_extra_vocab = 0;
@@ -49,6 +50,7 @@ struct BackendSetup {
   bool quantize_activations = false;
   std::vector<int> offloaded_layers;  // Those whose matrices a GPU keeps in host memory.
 
+  DType weight_dtype() const { return model::weight_dtype(spec, pages.dtype); }
   // The columns of the logits.
   int max_vocab() const { return spec.vocab + max_extra_vocab; }
   // The most of them that any one rank computes.

@@ -22,6 +22,11 @@ struct Bfloat16 {
   explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
+// Only base weights have this type.
+struct Float16 {
+  uint16_t bits;
+};
+
 // Two bfloat16 terms of one sum, the earlier in the lower half.
 struct Pair {
   uint32_t bits;
@@ -31,6 +36,12 @@ struct Pair {
 template <class Body>
 void with_element_type(DType dtype, const Body& body) {
   dtype == DType::kFloat32 ? body(float{}) : body(Bfloat16{});
+}
+
+// The same for base weights.
+template <class Body>
+void with_weight_type(DType dtype, const Body& body) {
+  dtype == DType::kFloat16 ? body(Float16{}) : with_element_type(dtype, body);
 }
 
 // E4M3. Unlike a weight's, its code may be NaN.
@@ -48,6 +59,11 @@ void with_kv_type(const model::PageLayout& pages, const Body& body) {
 inline float widen(Fp8 value) { return (value.code & Fp8::kNan) == Fp8::kNan ? NAN : fp8_value(value.code); }
 inline float widen(float value) { return value; }
 inline float widen(Bfloat16 value) { return static_cast<float>(value); }
+inline float widen(Float16 value) {
+  float wide = 0;
+  convert(&value, DType::kFloat16, &wide, DType::kFloat32, 1);
+  return wide;
+}
 
 // Packed weights are made of lines: 32 neighbouring columns, padded with zeros.
 inline constexpr int kLineCols = 32;
@@ -57,7 +73,7 @@ inline constexpr int kHalfLine = kLineCols / 2;
 template <class Element>
 constexpr int place_in_line(int col) {
   static_assert(std::endian::native == std::endian::little);
-  return sizeof(Element) == sizeof(float) ? col : col % kHalfLine * 2 + col / kHalfLine;
+  return std::is_same_v<Element, Bfloat16> ? col % kHalfLine * 2 + col / kHalfLine : col;
 }
 
 // In elements from the first of some lines, one a term. Paired, two terms share a line of 32 Pairs.

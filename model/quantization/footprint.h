@@ -5,6 +5,11 @@
 
 namespace lorafleet::model {
 
+// The type in which float weights are kept. 16 bits widen exactly, so float32 products need no wider copy.
+inline DType weight_dtype(const ModelSpec& spec, DType computed) {
+  return computed == DType::kFloat32 ? spec.stored_dtype : computed;
+}
+
 // Of one copy of a module: packed codes, with a float32 scale and a byte for each group of each row.
 uint64_t module_bytes(const ModelSpec& spec, int layer, Module module, DType dtype);
 

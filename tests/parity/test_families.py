@@ -1,10 +1,10 @@
 """Every family equals transformers and PEFT, in a batch that mixes the base with unlike adapters."""
 
-import json
 import shutil
 
 import pytest
 
+from tests.harness.adapters import edit_json
 from tests.harness.checkpoints import random_prompt
 from tests.harness.client import BASE, request
 from tests.harness.oracle import Oracle
@@ -59,12 +59,21 @@ def test_the_sharded_checkpoint_is_in_several_files(checkpoints):
 
 def test_a_stored_head_wins_over_a_config_that_ties_it(dtype, on_device, checkpoints, launcher, tmp_path):
     checkpoint = shutil.copytree(checkpoints("llama"), tmp_path / "tied")
-    config = checkpoint / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": True}))
+    edit_json(checkpoint / "config.json", lambda config: config.update(tie_word_embeddings=True))
     [completion] = launcher.serve(checkpoint, *on_device).complete_together(
         [request(random_prompt(40), BASE, 40)]
     )
     Oracle(checkpoint).check(completion, {}, dtype)
+
+
+@pytest.mark.parametrize(("family", "stated"), [("llama", "bfloat16"), ("llama3", "float16")])
+def test_weights_lose_no_bits_to_a_config_that_states_another_type(
+    family, stated, checkpoints, launcher, tmp_path
+):
+    checkpoint = shutil.copytree(checkpoints(family), tmp_path / "misstated")
+    edit_json(checkpoint / "config.json", lambda config: config.update(dtype=stated))
+    [completion] = launcher.serve(checkpoint).complete_together([request(random_prompt(40), BASE, 8)])
+    Oracle(checkpoints(family)).check(completion, {}, "float32")
 
 
 def test_long_rope_switches_exactly_where_transformers_does(

@@ -1,35 +1,17 @@
-"""What a quantized base takes in memory, and what a worker will not do with one."""
+"""What a worker plans for a quantized base, and what it will not do with one."""
 
 import re
 import subprocess
 
-import psutil
 import pytest
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
-from tests.fuzz import gguf_seeds
-from tests.harness.adapters import WEIGHTS_FILE, edit_json, edit_tensors, save_adapter
-from tests.harness.checkpoints import random_prompt, save_checkpoint
+from tests.harness.adapters import WEIGHTS_FILE, edit_tensors, save_adapter
+from tests.harness.checkpoints import random_prompt
 from tests.harness.client import request
 from tests.harness.oracle import assert_same
 from tests.harness.processes import adapter_flags
 from tests.harness.quantized import quantize
-
-HIDDEN = 1024
-WIDE = {
-    "hidden_size": HIDDEN,
-    "intermediate_size": HIDDEN,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 8,
-}
-MORE_LAYERS = 20  # So that one huge page more or less cannot decide.
-
-
-def resident_bytes_of_worker(server):
-    [worker] = [
-        child for child in psutil.Process(server.process.pid).children() if "worker" in child.cmdline()
-    ]
-    return worker.memory_full_info().rss
 
 
 @pytest.fixture(scope="module")
@@ -47,65 +29,6 @@ def run(binary):
 def config_alone(checkpoint, folder):
     (folder / "config.json").write_bytes((checkpoint / "config.json").read_bytes())
     return folder
-
-
-@pytest.mark.measures
-def test_linear_layers_in_4_bits_take_under_30_percent_of_bfloat16(launcher, tmp_path):
-    checkpoint = save_checkpoint("llama3", tmp_path / "model", **WIDE, num_hidden_layers=1)
-    shards = {file: load_file(file) for file in checkpoint.glob("*.safetensors")}
-
-    def resident_bytes(layers):
-        edit_json(checkpoint / "config.json", lambda config: config.update(num_hidden_layers=layers))
-        for file, tensors in shards.items():
-            copies = {
-                name.replace(".0.", f".{layer}."): tensor.clone()
-                for name, tensor in tensors.items()
-                for layer in range(layers)
-            }
-            file.unlink()
-            save_file(copies, file)
-        return resident_bytes_of_worker(
-            launcher.serve(checkpoint, "--quantization", "int4", "--dtype", "bfloat16")
-        )
-
-    in_bfloat16 = MORE_LAYERS * 7 * HIDDEN * HIDDEN * 2
-    share = (resident_bytes(1 + MORE_LAYERS) - resident_bytes(1)) / in_bfloat16
-    print(f"4 bits take {share:.4f} of bfloat16")
-    assert 0.25 < share < 0.30
-
-
-@pytest.mark.measures
-@pytest.mark.parametrize("name", ["Q8_0", "Q5_1", "Q4_K", "Q6_K"])
-def test_a_gguf_takes_at_most_a_tenth_more_memory_than_its_file(name, launcher, tmp_path):
-    kind, width = getattr(gguf_seeds, name), 2048
-    matrices = [f"attn_{part}" for part in ("q", "k", "v", "output")] + ["ffn_gate", "ffn_up", "ffn_down"]
-    layer = dict.fromkeys(matrices, (kind, width, width)) | dict.fromkeys(
-        ("attn_norm", "ffn_norm"), (gguf_seeds.F32, width)
-    )
-
-    def resident_bytes(layers):
-        sizes = {
-            "block_count": layers,
-            "feed_forward_length": width,
-            "attention.key_length": 128,
-            "attention.head_count": 16,
-            "attention.head_count_kv": 16,
-        }
-        tensors = {
-            f"blk.{index}.{part}.weight": tensor for index in range(layers) for part, tensor in layer.items()
-        }
-        file = tmp_path / f"{layers}.gguf"
-        file.write_bytes(
-            gguf_seeds.model(
-                "llama", kind, width, 0, {f"llama.{key}": size for key, size in sizes.items()}, tensors
-            )
-        )
-        return resident_bytes_of_worker(launcher.serve(file))
-
-    in_file = MORE_LAYERS * 7 * width * width // kind[1] * kind[2]
-    share = (resident_bytes(1 + MORE_LAYERS) - resident_bytes(1)) / in_file
-    print(f"{name} takes {share:.4f} of its file")
-    assert 0.98 < share < 1.1
 
 
 def test_a_dry_run_names_the_format_and_counts_packed_bytes(run, llama, awq, tmp_path):

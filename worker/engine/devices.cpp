@@ -73,8 +73,8 @@ int RankDevices::load(const model::Checkpoint* checkpoint) {
                                                  group_.first_rank() + count() - 1, group_.ranks())
                                    : "";
   spdlog::info("loading {} of {} weights{} on {}{}", format_bytes(weight_bytes(setup)),
-               name_of(setup.pages.dtype), describe_quantization(setup.spec), first().backend->device_name(),
-               on_ranks);
+               name_of(setup.weight_dtype()), describe_quantization(setup.spec),
+               first().backend->device_name(), on_ranks);
   for_each([&](int /*index*/, Shard& shard) {
     shard.decoder->replace_weights([&] {
       return load_weights(*shard.backend, spec_, checkpoint, {}, shard.setup.tp_rank,

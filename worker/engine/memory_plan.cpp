@@ -224,7 +224,7 @@ uint64_t weight_bytes(const kernels::BackendSetup& setup) {
   model::ModelSpec own = setup.spec;
   own.vocab = setup.rank_vocab();
   const auto [on_host, buffers] = offloaded_bytes(setup);
-  return model_bytes(own, setup.pages.dtype) - on_host + buffers;
+  return model_bytes(own, setup.weight_dtype()) - on_host + buffers;
 }
 
 int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSettings& settings, Device device,
@@ -234,7 +234,7 @@ int plan_pool_pages(const kernels::BackendSetup& setup, const config::WorkerSett
     throw InputError(
         fmt::format("the model is too large for the memory: its weights take {} in {}{}{}, and {} is free; "
                     "try --quantization{}",
-                    format_bytes(weights), name_of(setup.pages.dtype), describe_quantization(setup.spec),
+                    format_bytes(weights), name_of(setup.weight_dtype()), describe_quantization(setup.spec),
                     setup.parallel() ? " on each rank" : "", format_bytes(memory.free_bytes),
                     device == Device::kCuda ? ", --tp or --cpu-offload-gb" : ""));
   }
@@ -269,9 +269,11 @@ std::string describe_plan(const model::ModelSpec& spec, const config::RoleSettin
       describe_ranks(spec, setup, settings),
       device == Device::kCuda ? fmt::format("gpus        {} visible\n", kernels::cuda_device_count()) : "",
       backend->device_name(), format_bytes(memory.free_bytes), format_bytes(memory.total_bytes),
-      setup.limits.max_rows, format_bytes(weight_bytes(setup)), name_of(setup.pages.dtype),
-      describe_quantization(spec), describe_offload(setup) + describe_layers(spec),
-      describe_pool(setup.pages, pages), format_bytes(settings.host_cache_bytes));
+      setup.limits.max_rows, format_bytes(weight_bytes(setup)), name_of(setup.weight_dtype()),
+      describe_quantization(spec) +
+          (setup.weight_dtype() == setup.pages.dtype ? "" : ", computed in float32"),
+      describe_offload(setup) + describe_layers(spec), describe_pool(setup.pages, pages),
+      format_bytes(settings.host_cache_bytes));
 }
 
 std::string describe_quantization(const model::ModelSpec& spec) {

@@ -48,15 +48,24 @@ HWY_INLINE Vec load_fp8_over_256(const void* codes) {
   return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
 }
 
-HWY_INLINE Vec load(const Fp8* from) {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  // These targets read a float16's NaN as a number.
+// Highway's plain targets read a float16's NaN as a number, so they widen lane by lane.
+inline constexpr bool kWidensFloat16 = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
+
+template <class Element>
+HWY_INLINE Vec widen_each(const Element* from) {
   float lanes[kLanes];
   for (int i = 0; i < kLanes; ++i) lanes[i] = widen(from[i]);
   return load(lanes);
-#else
-  return hn::Mul(load_fp8_over_256<true>(from), splat(256));
-#endif
+}
+
+HWY_INLINE Vec load(const Fp8* from) {
+  return kWidensFloat16 ? hn::Mul(load_fp8_over_256<true>(from), splat(256)) : widen_each(from);
+}
+
+HWY_INLINE Vec load(const Float16* from) {
+  if (!kWidensFloat16) return widen_each(from);
+  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(),
+                                           reinterpret_cast<const hwy::float16_t*>(from)));
 }
 
 // These two touch no memory beyond the `left` values that remain of an array.
@@ -103,7 +112,8 @@ struct VecPair {
   Vec high;
 };
 
-HWY_INLINE VecPair load_pair(const float* line, int col) {
+template <class Element>
+HWY_INLINE VecPair load_pair(const Element* line, int col) {
   return {load(line + col), load(line + kHalfLine + col)};
 }
 

@@ -3,6 +3,7 @@
 #include "kernels/cpu/linear/blocks.h"
 
 #include <algorithm>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/linear/blocks.cpp"
@@ -36,9 +37,7 @@ HWY_INLINE Vec look_up(const float* values, hn::Vec<Words> words) {
 }
 
 HWY_INLINE Vec load_terms(BlockScales type, const std::byte* line, const float* units, int col) {
-  if (type == BlockScales::kFloat16)
-    return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(),
-                                             reinterpret_cast<const hwy::float16_t*>(line) + col));
+  if (type == BlockScales::kFloat16) return load(reinterpret_cast<const Float16*>(line) + col);
   if (type == BlockScales::kFloat32) return load(reinterpret_cast<const float*>(line) + col);
   if (type == BlockScales::kBfloat16) return load(reinterpret_cast<const Bfloat16*>(line) + col);
   const auto steps = hn::LoadU(hn::Rebind<int8_t, Floats>(), reinterpret_cast<const int8_t*>(line) + col);
@@ -52,11 +51,10 @@ struct GroupTerms {
   Vec subtracted[kLineVectors];
 };
 
-// Input `index` of those whose low bits start at `low`.
+// Input `index` of those whose words start at `codes`.
 template <int kBits>
 struct BlockLine {
-  const uint32_t* low;
-  const uint32_t* high;
+  const uint32_t* codes;
   const float* values;
   const GroupTerms& terms;
   int index;
@@ -70,18 +68,24 @@ struct BlockLine {
                              : hn::ShiftLeftSame(all, to_bit - from_bit);
   }
 
+  static HWY_INLINE hn::Vec<Words> with_bits_at(hn::Vec<Words> rest, const uint32_t* words, int from_bit,
+                                                int to_bit, int count) {
+    return hn::Or(hn::And(moved(words, from_bit, to_bit), hn::Set(Words(), ((1U << count) - 1) << to_bit)),
+                  rest);
+  }
+
   HWY_INLINE Vec decode(int col) const {
-    const uint32_t* nibbles = low + index / 8 * kLineCols + col;
+    const uint32_t* words = codes + index * kBits / kWordBits * kLineCols + col;
+    const int bit = index * kBits % kWordBits;
     Vec value;
     if constexpr (kBits == 4) {
-      value = look_up(values, moved(nibbles, index % 8 * 4, 0));
+      value = look_up(values, moved(words, bit, 0));
     } else {
-      constexpr uint32_t kHighMask = ((1U << (kBits - 4)) - 1) << (kWholeBit + 4);
-      const auto with_low =
-          hn::OrAnd(hn::BitCast(Words(), splat(kCodeBias)), moved(nibbles, index % 8 * 4, kWholeBit),
-                    hn::Set(Words(), 15U << kWholeBit));
-      value = hn::BitCast(Floats(), hn::OrAnd(with_low, moved(high + col, index * (kBits - 4), kWholeBit + 4),
-                                              hn::Set(Words(), kHighMask)));
+      const int own_bits = std::min(kBits, kWordBits - bit);
+      auto whole = with_bits_at(hn::BitCast(Words(), splat(kCodeBias)), words, bit, kWholeBit, own_bits);
+      if (own_bits < kBits)
+        whole = with_bits_at(whole, words + kLineCols, 0, kWholeBit + own_bits, kBits - own_bits);
+      value = hn::BitCast(Floats(), whole);
     }
     return hn::MulSub(value, terms.scales[col / kLanes], terms.subtracted[col / kLanes]);
   }
@@ -91,10 +95,11 @@ struct BlockLine {
 template <int kBits, class Factor, class Body>
 HWY_INLINE void for_each_line(BlockCursor& group, int inputs, const float* values, const Body& body) {
   constexpr int kLineInputs = kIsPair<Factor> ? 2 : 1;
-  constexpr int kUnrolled = kBits == 4 ? 8 : 32 / (kBits - 4);
+  constexpr int kUnrolled = kWordBits / std::gcd(kBits, kWordBits);  // So many codes fill whole words.
+  constexpr int kUnrolledWords = kUnrolled * kBits / kWordBits;
   const WeightFormat format = group.format;
   const Vec bias = splat(kBits == 4 ? 0 : kCodeBias + static_cast<float>(zero_of(format)));
-  for (int first = 0; first < inputs;) {
+  for (size_t first = 0, lines = inputs / kLineInputs; first < lines;) {
     group.advance();
     prefetch_run(group.scales + kPrefetchBytes, 2 * kWordLineBytes);
     GroupTerms terms;
@@ -108,15 +113,16 @@ HWY_INLINE void for_each_line(BlockCursor& group, int inputs, const float* value
                                       group.units == nullptr ? nullptr : group.units + kLineCols, i * kLanes)
                          : splat(0));
     }
-    for (const uint32_t* low = group.low; low < reinterpret_cast<const uint32_t*>(group.end);
-         low += kUnrolled / 8 * kLineCols, first += kUnrolled) {
-      prefetch_run(reinterpret_cast<const std::byte*>(low) + kPrefetchBytes, kUnrolled / 8 * kWordLineBytes);
+    for (const uint32_t* codes = group.codes; codes < reinterpret_cast<const uint32_t*>(group.end);
+         codes += kUnrolledWords * kLineCols, first += kUnrolled / kLineInputs) {
+      prefetch_run(reinterpret_cast<const std::byte*>(codes) + kPrefetchBytes,
+                   kUnrolledWords * kWordLineBytes);
 #pragma GCC unroll 32
       for (int index = 0; index < kUnrolled; index += kLineInputs) {
-        const BlockLine<kBits> line = {low, group.high, values, terms, index};
+        const BlockLine<kBits> line = {codes, values, terms, index};
         if constexpr (kIsPair<Factor>) {
-          body((first + index) / 2,
-               RoundedPairLine<Factor, BlockLine<kBits>>{line, {low, group.high, values, terms, index + 1}});
+          body(first + index / 2,
+               RoundedPairLine<Factor, BlockLine<kBits>>{line, {codes, values, terms, index + 1}});
         } else {
           body(first + index, line);
         }
@@ -129,7 +135,7 @@ template <int kBits, class Factor>
 HWY_NOINLINE void decode_lines(BlockCursor& cursor, int inputs, const float* values, Factor* lines) {
   BlockCursor group = cursor;
   for_each_line<kBits, Factor>(group, inputs, values,
-                               [&](int place, auto line) HWY_ATTR __attribute__((always_inline)) {
+                               [&](size_t place, auto line) HWY_ATTR __attribute__((always_inline)) {
                                  copy_line(line, lines + place * kLineCols);
                                });
   cursor = group;
@@ -141,7 +147,7 @@ HWY_NOINLINE void multiply_one_row(const Factor* in, BlockCursor group, int inpu
   RegisterBlock<1> block;
   block.load_from(sums, kLineCols);
   for_each_line<kBits, Factor>(group, inputs, values,
-                               [&](int place, auto line) HWY_ATTR
+                               [&](size_t place, auto line) HWY_ATTR
                                __attribute__((always_inline)) { block.add(in + place, 0, line); });
   block.store_to(sums, kLineCols);
 }

@@ -2,18 +2,21 @@
 //
 // A panel is its groups, one after another. Each item of a group is a line with an entry for each output:
 //   the units of the scales and of the offsets, if the group starts a unit; the scales; the offsets;
-//   a word with the high bits of all its codes, if they have more than 4; words with the low bits of 8 codes.
+//   words with its codes end to end, from the lowest bit on. A code of 5 or 6 bits may go on in the next
+//   word.
 #pragma once
 
 #include "kernels/cpu/linear/gemm.h"
 
 namespace lorafleet::kernels::cpu {
 
+inline constexpr int kWordBits = 32;
 inline constexpr size_t kWordLineBytes = kLineCols * sizeof(uint32_t);
 
 // Walks over a panel's groups.
 struct BlockCursor {
-  BlockCursor(const WeightFormat& block_format, std::byte* panel) : format(block_format), end(panel) {}
+  BlockCursor(const WeightFormat& block_format, std::byte* panel)
+      : format(block_format), code_words(format.group * bits_of(format.coding) / kWordBits), end(panel) {}
 
   // Call it before the first group too.
   __attribute__((always_inline)) void advance() {
@@ -24,20 +27,19 @@ struct BlockCursor {
     }
     scales = end;
     offsets = scales + kLineCols * size_of(format.blocks);
-    high = reinterpret_cast<uint32_t*>(scales + terms * kLineCols * size_of(format.blocks));
-    low = high + (bits_of(format.coding) > 4 ? kLineCols : 0);
-    end = reinterpret_cast<std::byte*>(low + format.group / 8 * kLineCols);
+    codes = reinterpret_cast<uint32_t*>(scales + terms * kLineCols * size_of(format.blocks));
+    end = reinterpret_cast<std::byte*>(codes + code_words * kLineCols);
     inputs_passed += format.group;
   }
 
   WeightFormat format;
+  size_t code_words;  // Of one output in a group.
   std::byte* end;
   int inputs_passed = 0;
   float* units = nullptr;
   std::byte* scales = nullptr;
   std::byte* offsets = nullptr;
-  uint32_t* high = nullptr;
-  uint32_t* low = nullptr;
+  uint32_t* codes = nullptr;
 };
 
 size_t block_panel_bytes(const WeightFormat& format, int inputs);

@@ -24,7 +24,7 @@ size_t block_panel_bytes(const WeightFormat& format, int inputs) {
 
 void pack_blocks(const TensorView& rows, const Panel& panel) {
   const WeightFormat& format = panel.groups->format;
-  const int high_bits = bits_of(format.coding) - 4;
+  const int bits = bits_of(format.coding);
   QuantizedRow row(*rows.quantized);
   for (int output = 0; output < rows.rows; ++output) {
     row.read(rows.first_row + output);
@@ -40,8 +40,10 @@ void pack_blocks(const TensorView& rows, const Panel& panel) {
       if (group.units != nullptr && format.has_offsets) group.units[kLineCols + output] = terms.offset_unit;
       for (int i = 0; i < format.group; ++i) {
         const uint32_t code = row.codes[first + i];
-        group.low[i / 8 * kLineCols + output] |= (code & 15) << i % 8 * 4;
-        if (high_bits > 0) group.high[output] |= code >> 4 << i * high_bits;
+        uint32_t* word = group.codes + i * bits / kWordBits * kLineCols + output;
+        const int bit = i * bits % kWordBits;
+        *word |= code << bit;
+        if (bit + bits > kWordBits) word[kLineCols] |= code >> (kWordBits - bit);
       }
     }
   }
@@ -49,15 +51,17 @@ void pack_blocks(const TensorView& rows, const Panel& panel) {
 
 void unpack_block_output(const Panel& panel, int output, float* to) {
   const WeightFormat& format = panel.groups->format;
-  const int high_bits = bits_of(format.coding) - 4;
+  const int bits = bits_of(format.coding);
   for (BlockCursor group(format, panel.data); group.inputs_passed < panel.groups->ends.back();) {
     group.advance();
     const float scale = term_at(group, false, output);
     const float offset = format.has_offsets ? term_at(group, true, output) : 0;
     for (int i = 0; i < format.group; ++i) {
-      uint32_t code = group.low[i / 8 * kLineCols + output] >> i % 8 * 4 & 15;
-      if (high_bits > 0) code |= (group.high[output] >> i * high_bits & ((1U << high_bits) - 1)) << 4;
-      *to++ = scale * value_of(format.coding, code, zero_of(format)) - offset;
+      const uint32_t* word = group.codes + i * bits / kWordBits * kLineCols + output;
+      const int bit = i * bits % kWordBits;
+      uint32_t code = *word >> bit;
+      if (bit + bits > kWordBits) code |= word[kLineCols] << (kWordBits - bit);
+      *to++ = scale * value_of(format.coding, code & ((1U << bits) - 1), zero_of(format)) - offset;
     }
   }
 }

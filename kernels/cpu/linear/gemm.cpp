@@ -53,7 +53,7 @@ void multiply(const FactorRows<Factor>& in, int line_count, const Element* panel
 }
 
 void multiply_floats(const InputRows& in, const CpuMatrix& weight, const Panel& panel, float* sums) {
-  with_element_type(weight.dtype, [&]<class Element>(Element) {
+  with_weight_type(weight.dtype, [&]<class Element>(Element) {
     multiply(in, weight.in, reinterpret_cast<const Element*>(panel.data), sums);
   });
 }

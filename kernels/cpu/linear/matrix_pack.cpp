@@ -38,6 +38,13 @@ size_t bytes_of(const CpuMatrix& matrix, const Panel& panel) {
   return (panel_bytes(panel.coding, *panel.groups) + kAlignment - 1) / kAlignment * kAlignment;
 }
 
+// A tensor may have another type than the config states, and must not lose bits for that.
+DType packed_dtype(const BackendSetup& setup, std::span<const TensorView> parts) {
+  const bool as_stated = std::ranges::all_of(
+      parts, [&](const TensorView& part) { return part.quantized || part.dtype == setup.weight_dtype(); });
+  return as_stated ? setup.weight_dtype() : setup.pages.dtype;
+}
+
 }  // namespace
 
 std::shared_ptr<const InputGroups> MatrixPacker::groups_of(const TensorView& part) {
@@ -53,7 +60,7 @@ std::shared_ptr<const InputGroups> MatrixPacker::groups_of(const TensorView& par
 std::unique_ptr<CpuMatrix> MatrixPacker::allocate(std::span<const TensorView> parts, int modules,
                                                   model::Linear linear) {
   auto matrix = std::make_unique<CpuMatrix>();
-  matrix->dtype = setup_.pages.dtype;
+  matrix->dtype = packed_dtype(setup_, parts);
   matrix->gated = traits_of(linear).gated && modules == 2;
   matrix->paired = paired_ && has_paired_products(traits_of(linear).product);
   matrix->in = static_cast<int>(parts.front().cols);
@@ -102,7 +109,7 @@ std::unique_ptr<CpuMatrix> MatrixPacker::pack_copies(std::span<const TensorView>
     const TensorView rows = parts[index / matrix->panels_per_copy * modules + panel.part].slice(
         {panel.part_col, panel.cols}, {0, matrix->in});
     if (rows.quantized) return pack_quantized(rows, panel);
-    with_element_type(matrix->dtype, [&]<class Element>(Element) {
+    with_weight_type(matrix->dtype, [&]<class Element>(Element) {
       pack_panel(rows, *matrix, reinterpret_cast<Element*>(panel.data));
     });
   });
@@ -127,7 +134,7 @@ std::unique_ptr<Matrix> MatrixPacker::pack_random(model::Linear linear, float am
   const auto draw = [&](uint64_t key, int col) { return amplitude * (2 * draw_uniform(key, col) - 1); };
   std::vector<TensorView> shapes;
   for (const auto [in, out] : rank_parts_of(setup_.spec, linear, setup_.tp_rank))
-    shapes.push_back({.rows = out, .cols = in});
+    shapes.push_back({.dtype = setup_.weight_dtype(), .rows = out, .cols = in});
   if (traits_of(linear).product == model::Product::kLatentAttention) {
     const TensorView& shape = shapes.front();
     std::vector<float> values(shape.rows * shape.cols);
@@ -153,7 +160,7 @@ void unpack_row(const CpuMatrix& matrix, int row, float* to) {
   invariant(row >= 0 && row < matrix.out, "a token or a position lies within its table");
   if (const Panel& panel = matrix.panels[row / kLineCols]; panel.groups != nullptr)
     return unpack_quantized_output(panel, row % kLineCols, to);
-  with_element_type(matrix.dtype, [&]<class Element>(Element) {
+  with_weight_type(matrix.dtype, [&]<class Element>(Element) {
     const auto* lines = reinterpret_cast<const Element*>(matrix.panels[row / kLineCols].data);
     for (int input = 0; input < matrix.in; ++input)
       to[input] = widen(lines[place_in_lines<Element>(matrix.paired, input, row % kLineCols)]);

@@ -140,10 +140,10 @@ void unpack_panel(const CpuMatrix& matrix, const Panel& panel, float* to) {
     if constexpr (kIsPair<Factor>) round_all(to, matrix.in * kLineCols, reinterpret_cast<Factor*>(to));
   } else if constexpr (kIsPair<Factor>) {
     pair_outputs(reinterpret_cast<const Factor*>(panel.data), matrix.in, reinterpret_cast<Factor*>(to));
-  } else if (matrix.dtype == DType::kFloat32) {
-    unpack_lines(reinterpret_cast<const float*>(panel.data), matrix.in, to);
   } else {
-    unpack_lines(reinterpret_cast<const Bfloat16*>(panel.data), matrix.in, to);
+    with_weight_type(matrix.dtype, [&]<class Element>(Element) {
+      unpack_lines(reinterpret_cast<const Element*>(panel.data), matrix.in, to);
+    });
   }
 }
 
