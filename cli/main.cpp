@@ -12,6 +12,7 @@
 #include "cli/client/command.h"
 #include "cli/keys.h"
 #include "cli/roles.h"
+#include "cli/serve/cpus.h"
 #include "cli/serve/serve.h"
 #include "cli/shutdown.h"
 #include "cli/startup_report.h"
@@ -105,7 +106,9 @@ int run(Command command, const std::vector<std::string>& arguments, const config
   Shutdown shutdown(status, std::chrono::milliseconds(settings.role.drain_timeout_ms));
   try {
     if (settings.worker.dry_run) {
-      const std::string plan = worker::describe_memory_plan(settings.role, settings.worker);
+      config::WorkerSettings own = settings.worker;
+      if (!own.threads) own.threads = usable_cpus();
+      const std::string plan = worker::describe_memory_plan(settings.role, own);
       fmt::print("{}{}", plan, plan.ends_with('\n') ? "" : "\n");
     } else if (command == Command::kServe) {
       run_serve(settings, environment, shutdown);
