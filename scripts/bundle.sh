@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 readonly limit_bytes=$((50 << 20))
 readonly programs=${1:-build/bin}
 readonly folder=${2:-dist}
-readonly archive=$folder/lorafleet-bundle.tar.gz
+readonly archive=$folder/lorafleet-bundle.tar.xz
 readonly bundle=$folder/lorafleet-bundle
 # The host has these: CUDA's match its driver, and glibc's and the compiler's must match each other.
 readonly hosts_own='^(libcu(da|dart|blas|blasLt)|libnv.*|lib(c|m|mvec|dl|rt|pthread|resolv|gcc_s|stdc\+\+))\.so'
@@ -33,7 +33,9 @@ if [[ ${PEERS:-} == ON ]]; then python3 bench/peers/gpu_wheels.py "$bundle/peers
 cp scripts/check-gpu.sh "$bundle/run"
 git describe --always --dirty >"$bundle/VERSION" 2>/dev/null || echo unknown >"$bundle/VERSION"
 
-tar --create --gzip --file "$archive" --owner 0 --group 0 --directory "$folder" "${bundle##*/}"
+# Each program holds the same kernels, which a large dictionary stores once.
+tar --create --sort name --owner 0 --group 0 --directory "$folder" "${bundle##*/}" |
+  xz --threads 2 --block-size 100MiB --lzma2=preset=1,dict=64MiB >"$archive"
 rm -r "$bundle"
 bytes=$(stat --format %s "$archive")
 echo "$archive: $(numfmt --to iec-i --suffix B "$bytes"). On the GPU host, unpack it and run ${bundle##*/}/run."

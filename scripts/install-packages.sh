@@ -19,7 +19,7 @@ packages=(
   libexif-dev libspng-dev libturbojpeg0-dev libwebp-dev
 )
 if [[ ${1:-} == develop ]]; then
-  packages+=(bubblewrap curl dpkg-dev file git iproute2 libgmock-dev libgtest-dev openssl patchelf python3-venv shellcheck)
+  packages+=(bubblewrap curl dpkg-dev file git iproute2 libgmock-dev libgtest-dev openssl patchelf python3-venv shellcheck xz-utils)
   # Ubuntu has Chromium only as a snap. There, `playwright install chromium` gets one for the console's tests.
   [[ $system == "debian 12" ]] && packages+=(chromium-headless-shell)
 elif [[ ${1:-} == deb ]]; then

@@ -21,7 +21,7 @@ SERVER_FLAGS = "--shapes toy --adapters 0 3 --concurrency 3 --tokens-in 8 --toke
 def bundle(binary, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
     subprocess.run([ROOT / "scripts/bundle.sh", binary.parent, folder], check=True)
-    with tarfile.open(folder / "lorafleet-bundle.tar.gz") as archive:
+    with tarfile.open(folder / "lorafleet-bundle.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder / "lorafleet-bundle"
 
