@@ -23,12 +23,13 @@ int most_positions_of(const BackendSetup& setup) {
 }
 
 // A run whose segments differ is left to the absorbed form, which looks up each row's adapters.
-std::optional<int> lora_passes_of(std::span<const Segment> segments, int first_row, int rows) {
+std::optional<int> lora_passes_of(std::span<const Segment> segments, model::Module kv_up, int first_row,
+                                  int rows) {
   const Segment& segment = *std::prev(std::ranges::upper_bound(segments, first_row, {}, &Segment::first_row));
   if (segment.first_row + segment.rows < first_row + rows) return std::nullopt;
   int passes = 0;
   for (const WeightedAdapter& adapter : segment.adapters)
-    passes += divide_up(groups_in(adapter, model::Module::kKvUp), kRowPassGroups);
+    passes += divide_up(groups_in(adapter, kv_up), kRowPassGroups);
   return passes;
 }
 
@@ -60,13 +61,14 @@ ExpandedLatents::ExpandedLatents(const BackendSetup& setup, const DeviceInfo& de
 std::vector<Range> ExpandedLatents::stage(const Batch& batch, const StepView& step, Upload& upload) {
   chosen_.clear();
   if (step.bucket <= kMaxGraphRows || step.extras.reach >= model::Reach::kOutputs) return {};
+  const model::Module kv_up = modules_in(setup_.spec, model::Product::kLatentAttention).front();
   std::vector<AttentionUnit> units;
   std::vector<Range> expanded;
   int end_row = 0;
   for (const Run& run : batch.runs) {
     const int first_row = std::exchange(end_row, end_row + run.rows);
     const int positions = padded_positions(run.position + run.rows);
-    const std::optional<int> lora_passes = lora_passes_of(batch.segments, first_row, run.rows);
+    const std::optional<int> lora_passes = lora_passes_of(batch.segments, kv_up, first_row, run.rows);
     if (run.rows < setup_.tuning.expanded_rows || positions > most_positions_ || !lora_passes) continue;
     const int room = head_positions_ / positions;
     const int heads = room >= shape_.heads ? shape_.heads : room / kHeadUnit * kHeadUnit;
