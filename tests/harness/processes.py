@@ -87,6 +87,8 @@ class Process:
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         self._child.send_signal(signal.SIGSTOP)
+        # The signal reaches one thread, and the others run on until that one has had a core.
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         try:
             yield
         finally:
