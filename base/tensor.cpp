@@ -150,6 +150,12 @@ TensorView TensorView::slice(Range row_range, Range col_range) const {
   return part;
 }
 
+std::vector<float> TensorView::floats() const {
+  std::vector<float> values(rows * cols);
+  for (int64_t row = 0; row < rows; ++row) read_row(row, values.data() + row * cols, DType::kFloat32);
+  return values;
+}
+
 TensorView TensorView::transposed() const {
   invariant(quantized == nullptr && row_order == nullptr, "only a plain matrix is transposed");
   return {data, dtype, cols, rows, col_stride, row_stride};

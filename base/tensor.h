@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "base/quantized.h"
 
@@ -42,13 +43,14 @@ struct TensorView {
   const QuantizedMatrix* quantized = nullptr;
   int64_t first_row = 0;
   int64_t first_col = 0;
-  const int32_t* row_order =
-      nullptr;  // If set, row i of `data` is its row_order[i]. There is no transpose then.
+  // If set, the view's row i is row row_order[i] of `data`, and the view has no transpose.
+  const int32_t* row_order = nullptr;
 
   TensorView slice(Range row_range, Range col_range) const;
   TensorView transposed() const;
   // Writes the `cols` elements of one row to `to`, converted.
   void read_row(int64_t row, void* to, DType to_type) const;
+  std::vector<float> floats() const;  // All of it, row after row.
 };
 
 TensorView view_of(const QuantizedMatrix& matrix);

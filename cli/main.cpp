@@ -12,14 +12,12 @@
 #include "cli/client/command.h"
 #include "cli/keys.h"
 #include "cli/roles.h"
-#include "cli/serve/cpus.h"
 #include "cli/serve/serve.h"
 #include "cli/shutdown.h"
 #include "cli/startup_report.h"
 #include "cli/vllm/command_line.h"
 #include "config/load.h"
 #include "worker/constraints/compiler_process.h"
-#include "worker/worker.h"
 
 namespace lorafleet::cli {
 namespace {
@@ -106,10 +104,7 @@ int run(Command command, const std::vector<std::string>& arguments, const config
   Shutdown shutdown(status, std::chrono::milliseconds(settings.role.drain_timeout_ms));
   try {
     if (settings.worker.dry_run) {
-      config::WorkerSettings own = settings.worker;
-      if (!own.threads) own.threads = usable_cpus();
-      const std::string plan = worker::describe_memory_plan(settings.role, own);
-      fmt::print("{}{}", plan, plan.ends_with('\n') ? "" : "\n");
+      print_memory_plan(settings);
     } else if (command == Command::kServe) {
       run_serve(settings, environment, shutdown);
     } else if (command == Command::kGateway) {

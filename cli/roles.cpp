@@ -18,6 +18,11 @@ void require_metrics_port(const config::RoleSettings& role) {
   require_free_port(role.host, role.metrics_port, "--metrics-port");
 }
 
+config::WorkerSettings with_default_threads(config::WorkerSettings settings) {
+  if (!settings.threads) settings.threads = usable_cpus();
+  return settings;
+}
+
 // `exposed` is a flag and its value.
 void require_insecure(const config::RoleSettings& role, const std::string& exposed, const char* remedy) {
   if (!role.insecure) {
@@ -67,10 +72,14 @@ void run_scheduler(const config::Settings& settings, Shutdown& shutdown) {
   shutdown.wait();
 }
 
+void print_memory_plan(const config::Settings& settings) {
+  const std::string plan = worker::describe_memory_plan(settings.role, with_default_threads(settings.worker));
+  fmt::print("{}{}", plan, plan.ends_with('\n') ? "" : "\n");
+}
+
 void run_worker(const config::Settings& settings, Shutdown& shutdown, const StatusReporter& status) {
   require_metrics_port(settings.role);
-  config::WorkerSettings own = settings.worker;
-  if (!own.threads) own.threads = usable_cpus();
+  const config::WorkerSettings own = with_default_threads(settings.worker);
   worker::Worker worker(settings.role, own, shutdown.on_fatal());
   status.loaded();
   shutdown.wait();

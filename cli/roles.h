@@ -10,6 +10,7 @@ namespace lorafleet::cli {
 void run_gateway(const config::Settings& settings, Shutdown& shutdown);
 void run_scheduler(const config::Settings& settings, Shutdown& shutdown);
 void run_worker(const config::Settings& settings, Shutdown& shutdown, const StatusReporter& status);
+void print_memory_plan(const config::Settings& settings);  // For --dry-run.
 
 // What `gateway` and `serve` both do, before and after the gateway starts.
 void require_link_keys(const config::Settings& settings);

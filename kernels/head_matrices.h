@@ -10,13 +10,11 @@ namespace lorafleet::kernels {
 
 struct HeadMatrices {
   // `spec` is the rank's own. A quantized `kv_up` is dequantized.
-  HeadMatrices(const model::ModelSpec& spec, const TensorView& kv_up) : floats(kv_up.rows * kv_up.cols) {
+  HeadMatrices(const model::ModelSpec& spec, const TensorView& kv_up) : floats(kv_up.floats()) {
     const int plain = spec.head_dim - spec.rope.rotary_dim;
     const int head_rows = plain + spec.latent.value_dim;
     invariant(kv_up.rows == spec.heads * head_rows && kv_up.cols == spec.latent.kv_rank,
               "a matrix has its linear layer's shape");
-    for (int64_t row = 0; row < kv_up.rows; ++row)
-      kv_up.read_row(row, &floats[row * kv_up.cols], DType::kFloat32);
     const TensorView all = {std::as_bytes(std::span(floats)).data(), DType::kFloat32, kv_up.rows, kv_up.cols,
                             kv_up.cols};
     for (int64_t first = 0; first < all.rows; first += head_rows) {

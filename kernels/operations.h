@@ -188,9 +188,9 @@ struct LatentAttentionArgs {
 struct ExpertMatrix {
   model::Linear linear = {};
   const Matrix* weight = nullptr;
-  const Vector* bias =
-      nullptr;  // [experts, modules, out], or null. Of ranks that share an expert, only one has down's.
-  Table kept;   // If set, it gets the outputs, with their bias: row by row, and choice by choice.
+  // [experts, modules, out], or null. Of ranks that share an expert, only one has down's.
+  const Vector* bias = nullptr;
+  Table kept;  // If set, it gets the outputs, with their bias: row by row, and choice by choice.
 };
 
 // y = shared + the sum, over the experts that Route chose for the row, of weight × down(activation(gate(in))

@@ -31,8 +31,7 @@ void check_has_rounded_inputs(const model::ModelSpec& spec) {
   }
   throw InputError(
       "--quantize-activations needs FP8 or integer weights, other than GGUF's of 4 to 6 bits: add "
-      "--quantization int8, or serve such a "
-      "checkpoint");
+      "--quantization int8, or serve such a checkpoint");
 }
 
 model::ModelSpec read_checked_spec(const config::RoleSettings& role, const config::WorkerSettings& settings) {

@@ -4,13 +4,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <set>
 #include <utility>
 
 #include "adapter/import/to_peft.h"
 #include "formats/gguf/file.h"
 #include "model/family.h"
 #include "model/gguf/places.h"
+#include "model/gguf/tensors.h"
 
 namespace lorafleet::model {
 namespace {
@@ -21,13 +21,10 @@ constexpr std::string_view kGgufB = ".weight.lora_b";
 class GgufAdapterReader {
  public:
   GgufAdapterReader(const ModelSpec& spec, const Gguf& gguf, int lora_rank, Buffers& buffers)
-      : spec_(spec), lora_rank_(lora_rank), translation_(lora_rank, scale_of(gguf, lora_rank), buffers) {
-    for (const StoredTensor& tensor : gguf.tensors) {
-      if (!by_name_.emplace(tensor.name, &tensor).second)
-        throw InputError(fmt::format("tensor {} is stored twice", in_quotes(tensor.name)));
-      unexplained_.insert(tensor.name);
-    }
-  }
+      : spec_(spec),
+        lora_rank_(lora_rank),
+        translation_(lora_rank, scale_of(gguf, lora_rank), buffers),
+        tensors_(gguf.tensors) {}
 
   SavedAdapter read() {
     if (has_("token_embd")) {
@@ -37,9 +34,9 @@ class GgufAdapterReader {
                                   take("token_embd", kGgufB, {spec_.hidden, lora_rank_})});
     }
     for (const StoredLinear& linear : stored_linears(spec_)) add_linear(linear);
-    if (!unexplained_.empty())
+    if (const auto unexplained = tensors_.first_not_taken())
       throw InputError(fmt::format("tensor {} is no LoRA of a linear layer of this {} model",
-                                   in_quotes(*unexplained_.begin()), spec_.family));
+                                   in_quotes(*unexplained), spec_.family));
     return translation_.finish("", {});
   }
 
@@ -51,11 +48,7 @@ class GgufAdapterReader {
   }
 
   TensorView take(const std::string& module, std::string_view ending, const Shape& shape) {
-    const std::string name = module + std::string(ending);
-    const auto found = by_name_.find(name);
-    if (found == by_name_.end()) throw InputError(fmt::format("tensor {} is missing", in_quotes(name)));
-    unexplained_.erase(name);
-    return found->second->view(shape);
+    return tensors_.take(module + std::string(ending)).view(shape);
   }
 
   TensorView gathered(TensorView view, const std::vector<int32_t>& rows) {
@@ -102,11 +95,8 @@ class GgufAdapterReader {
   const ModelSpec& spec_;
   int lora_rank_;
   Translation translation_;
-  std::map<std::string, const StoredTensor*> by_name_;
-  std::set<std::string> unexplained_;
-  HasGgufModule has_ = [this](const std::string& name) {
-    return by_name_.contains(name + std::string(kGgufA));
-  };
+  GgufTensors tensors_;
+  HasGgufModule has_ = [this](const std::string& name) { return tensors_.has(name + std::string(kGgufA)); };
 };
 
 }  // namespace

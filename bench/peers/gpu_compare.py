@@ -2,14 +2,16 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from concurrency import BIN_DIR
+
 HERE = Path(__file__).resolve().parent
-BIN_DIR = Path(os.environ.get("LORAFLEET_BIN_DIR", HERE.parents[1] / "build" / "bin"))
 
 
 def lines_of(*command: str | Path) -> tuple[list[dict[str, Any]], bool]:

@@ -124,10 +124,8 @@ def greedy_tokens(peer: str, prompt: list[int]) -> list[int]:
 
 def check(ours: Server, peers: Sequence[Server], weights: Weights) -> Json:
     """The first variant of the peer under every adapter, and the others under one."""
-    if weights.dtype in (
-        "int8",
-        *SHARED_TYPES,
-    ):  # The two round differently, so their log-probabilities differ.
+    # The two round differently, so their log-probabilities differ.
+    if weights.dtype in ("int8", *SHARED_TYPES):
         results = [
             check_greedy(ours.address, servers.BASE, partial(greedy_tokens, peer.address)) for peer in peers
         ]

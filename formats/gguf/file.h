@@ -14,7 +14,7 @@ class GgufValue {
   GgufValue(std::string_view key, uint32_t type, uint64_t count, std::span<const std::byte> bytes)
       : key_(key), type_(type), count_(count), bytes_(bytes) {}
 
-  // Both throw InputError for a value of the other kind. A truth is 0 or 1.
+  // Both throw InputError for a value of the other kind. False and true are 0 and 1.
   std::vector<double> numbers() const;
   std::vector<std::string_view> texts() const;
 

@@ -66,8 +66,10 @@ class CudaBackend final : public Backend {
     if (const model::HeadShape wide = setup.spec.attention.wide_heads; wide.kv_heads > 0)
       wide_attention_.emplace(setup_, wide, device_, stream_.get());
     if (setup.spec.delta.used()) delta_nets_.emplace(setup_);
-    if (setup.spec.latent.used()) latent_.emplace(setup_, attention_);
-    if (setup.spec.latent.used()) expanded_.emplace(setup_, device_, products_, loader_.copier());
+    if (setup.spec.latent.used()) {
+      latent_.emplace(setup_, attention_);
+      expanded_.emplace(setup_, device_, products_, loader_.copier());
+    }
     if (setup.parallel()) gathering_.emplace(setup_, stream_.get());
   }
   ~CudaBackend() override {

@@ -134,9 +134,7 @@ class ConfigWriter {
   std::vector<float> factors(std::string_view name) const {
     const StoredTensor* tensor = gguf_.tensor(name);
     if (tensor == nullptr) return {};
-    std::vector<float> values(std::min<int64_t>(tensor->shape.back(), kMaxHeadSize));
-    tensor->view({std::ssize(values)}).read_row(0, values.data(), DType::kFloat32);
-    return values;
+    return tensor->view({std::min<int64_t>(tensor->shape.back(), kMaxHeadSize)}).floats();
   }
 
   // The converter writes 0 for what is not set.
@@ -210,7 +208,7 @@ class ConfigWriter {
     }
     const double head =
         number("attention.key_length", number("embedding_length", 1) / number("attention.head_count", 1));
-    // The reader rounds the product down.
+    // The config's reader rounds head × factor down, so half an element is added.
     if (const double rotary = number("rope.dimension_count", head); architecture_ != "deepseek2")
       rope_["partial_rotary_factor"] = rotary < head ? (rotary + 0.5) / head : 1;
     if (const std::vector<float> long_ones = factors("rope_factors_long.weight"); !long_ones.empty())

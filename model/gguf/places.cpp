@@ -91,19 +91,21 @@ std::vector<int32_t> gguf_value_rows(const ModelSpec& spec, int layer, int width
   return rows;
 }
 
+GgufPlace plain_place(std::string name, int64_t rows, int64_t in) {
+  GgufPlace place = {std::move(name), in, rows, std::vector<int32_t>(rows)};
+  std::iota(place.rows.begin(), place.rows.end(), 0);
+  return place;
+}
+
 GgufPlace gguf_place(const ModelSpec& spec, int layer, Module module, const HasGgufModule& has) {
   using enum Module;
   const auto [in, out] = shape_of(spec, module);
-  GgufPlace place = {.in = in, .stored_rows = out, .rows = std::vector<int32_t>(out)};
-  std::iota(place.rows.begin(), place.rows.end(), 0);
-  if (module == kHead || module == kLayerInputs) {
-    place.name = module == kHead ? "output" : "per_layer_model_proj";
-    return place;
-  }
+  if (module == kHead) return plain_place("output", out, in);
+  if (module == kLayerInputs) return plain_place("per_layer_model_proj", out, in);
   const std::string_view own =
       module == kQuery && spec.latent.query_rank > 0 ? "attn_q_b" : own_gguf_name(module);
-  if (own.empty()) return place;
-  place.name = in_gguf_layer(layer, own);
+  if (own.empty()) return plain_place("", out, in);
+  GgufPlace place = plain_place(in_gguf_layer(layer, own), out, in);
   order_rows(spec, layer, module, has, place);
 
   const auto look_in = [&](std::string_view name, std::initializer_list<Module> modules) {

@@ -18,6 +18,7 @@ struct GgufPlace {
 
 using HasGgufModule = std::function<bool(const std::string& name)>;
 
+GgufPlace plain_place(std::string name, int64_t rows, int64_t in);  // A whole tensor, in order.
 GgufPlace gguf_place(const ModelSpec& spec, int layer, Module module, const HasGgufModule& has);
 std::string gguf_norm_name(const ModelSpec& spec, int layer, NormSite site, const HasGgufModule& has);
 std::string in_gguf_layer(int layer, std::string_view name);

@@ -7,26 +7,14 @@
 #include <charconv>
 #include <cmath>
 #include <numeric>
-#include <set>
 
 #include "base/json.h"
 #include "model/family.h"
 #include "model/gguf/matrix.h"
+#include "model/gguf/tensors.h"
 
 namespace lorafleet::model {
 namespace {
-
-GgufPlace plain_place(std::string name, int64_t rows, int64_t in) {
-  GgufPlace place = {std::move(name), in, rows, std::vector<int32_t>(rows)};
-  std::iota(place.rows.begin(), place.rows.end(), 0);
-  return place;
-}
-
-std::vector<float> all_floats_of(const TensorView& view) {
-  std::vector<float> values(view.rows * view.cols);
-  for (int64_t row = 0; row < view.rows; ++row) view.read_row(row, &values[row * view.cols], DType::kFloat32);
-  return values;
-}
 
 // -1 outside the layers.
 int gguf_layer_of(std::string_view name) {
@@ -39,14 +27,12 @@ int gguf_layer_of(std::string_view name) {
 
 class GgufLoader {
  public:
-  GgufLoader(std::span<const StoredTensor> stored, const ModelSpec& spec) : spec_(spec) {
+  GgufLoader(std::span<const StoredTensor> stored, const ModelSpec& spec) : spec_(spec), tensors_(stored) {
     taken_.layer_bytes.resize(spec.layer_count());
     for (const StoredTensor& tensor : stored) {
-      if (!by_name_.emplace(tensor.name, &tensor).second)
-        throw InputError(fmt::format("tensor {} is stored twice", in_quotes(tensor.name)));
       const int layer = gguf_layer_of(tensor.name);
       if (layer >= 0 && layer < spec.layer_count()) taken_.layer_bytes[layer].push_back(tensor.bytes);
-      if (!is_needless(tensor.name, layer)) unexplained_.insert(tensor.name);
+      if (is_needless(tensor.name, layer)) tensors_.take(tensor.name);
     }
   }
 
@@ -62,9 +48,9 @@ class GgufLoader {
         taken_.layer_tensors[{layer, tensor}] =
             keep(values_of(layer, tensor), shape_of(spec_, tensor).back());
     }
-    if (!unexplained_.empty())
-      throw InputError(fmt::format("tensor {} has no place in a {} model", in_quotes(*unexplained_.begin()),
-                                   spec_.family));
+    if (const auto unexplained = tensors_.first_not_taken())
+      throw InputError(
+          fmt::format("tensor {} has no place in a {} model", in_quotes(*unexplained), spec_.family));
     return std::move(taken_);
   }
 
@@ -79,22 +65,20 @@ class GgufLoader {
 
   // Dimensions of 1 may be left out.
   const StoredTensor& take(const std::string& name, Shape shape) {
-    const auto found = by_name_.find(name);
-    if (found == by_name_.end()) throw InputError(fmt::format("tensor {} is missing", in_quotes(name)));
-    Shape stored = found->second->shape;
+    const StoredTensor& tensor = tensors_.take(name);
+    Shape stored = tensor.shape;
     const bool rows_fit = stored.back() == shape.back() || shape.back() == 1;
     std::erase(stored, 1);
     std::erase(shape, 1);
     if (stored != shape || !rows_fit)
       throw InputError(fmt::format("tensor {} has the shape {}, where the model needs {}", in_quotes(name),
                                    stored, shape));
-    unexplained_.erase(name);
-    return *found->second;
+    return tensor;
   }
 
   std::vector<float> floats(const std::string& name, const Shape& shape) {
     const StoredTensor& tensor = take(name, shape);
-    return all_floats_of(tensor.view(tensor.shape));
+    return tensor.view(tensor.shape).floats();
   }
 
   template <class Value>
@@ -188,7 +172,7 @@ class GgufLoader {
     const auto floats_of = [&](const GgufPlace& place, int head) {
       const Parameters own = matrix(place, head, spec_.heads);
       if (own.quantized) own.quantized->check();
-      return all_floats_of(own.weight);
+      return own.weight.floats();
     };
     std::vector<float> joined;
     for (int head = 0; head < spec_.heads; ++head) {
@@ -244,9 +228,8 @@ class GgufLoader {
   }
 
   const ModelSpec& spec_;
-  std::map<std::string, const StoredTensor*> by_name_;
-  std::set<std::string> unexplained_;
-  HasGgufModule has_ = [this](const std::string& name) { return by_name_.contains(name + ".weight"); };
+  GgufTensors tensors_;
+  HasGgufModule has_ = [this](const std::string& name) { return tensors_.has(name + ".weight"); };
   CheckpointTensors taken_;
 };
 

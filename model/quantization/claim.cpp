@@ -55,8 +55,7 @@ class Claim {
          {std::pair("shift_bias", &terms.shifts), {"smooth_weight", &terms.smoothing}}) {
       if (!has(suffix)) continue;
       const StoredTensor& tensor = take(suffix);
-      values->resize(linear_.in);
-      tensor.view({linear_.in}).read_row(0, values->data(), DType::kFloat32);
+      *values = tensor.view({linear_.in}).floats();
       if (!std::ranges::all_of(*values, [](float value) { return std::isfinite(value); }))
         throw InputError(fmt::format("tensor {} holds a NaN or an infinity", in_quotes(tensor.name)));
     }
@@ -268,9 +267,7 @@ std::unique_ptr<CheckedMatrix> claim_quantized(Unclaimed& tensors, const StoredL
 float take_input_scale(Unclaimed& tensors, const std::string& name) {
   if (!tensors.has(name)) return 0;
   const StoredTensor& tensor = tensors.take(name);
-  const TensorView view = tensor.view(tensor.shape);
-  std::vector<float> scales(view.rows * view.cols);
-  for (int64_t row = 0; row < view.rows; ++row) view.read_row(row, &scales[row * view.cols], DType::kFloat32);
+  const std::vector<float> scales = tensor.view(tensor.shape).floats();
   const auto is_usable = [](float scale) { return std::isnormal(scale) && scale > 0; };
   return !scales.empty() && std::ranges::all_of(scales, is_usable) ? std::ranges::max(scales) : 0;
 }

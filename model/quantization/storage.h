@@ -14,7 +14,7 @@ enum class Packing : uint8_t {
   kRows,      // compressed-tensors: `weight_packed` [out, words of inputs].
   kGptq,      // `qweight` [words of inputs, out].
   kAwq,       // `qweight` [in, words of outputs], with a word's even outputs before its odd ones.
-  kMxBlocks,  // Only for fused experts: see model/fused_experts.h.
+  kMxBlocks,  // Only for fused experts: see model/layouts/fused_experts.h.
   kBnb,       // bitsandbytes: `weight` holds signed bytes, or all nibbles in one column.
   kPaddle,    // `quant_weight` [in, out] holds FP8 or signed bytes.
   kGguf,      // See formats/gguf/blocks.h.

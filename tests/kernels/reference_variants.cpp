@@ -7,11 +7,7 @@
 namespace lorafleet::kernels {
 namespace {
 
-Grid table_of(const TensorView& view) {
-  std::vector<float> values(view.rows * view.cols);
-  for (int64_t row = 0; row < view.rows; ++row) view.read_row(row, &values[row * view.cols], DType::kFloat32);
-  return {values, static_cast<int>(view.cols)};
-}
+Grid table_of(const TensorView& view) { return {view.floats(), static_cast<int>(view.cols)}; }
 
 void replace(Grid& table, const std::optional<TensorView>& whole, const model::TokenRows& some = {}) {
   if (whole) table = table_of(*whole);

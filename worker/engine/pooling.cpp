@@ -6,10 +6,7 @@
 namespace lorafleet::worker {
 
 ClassifierHead head_of(const TensorView& weights) {
-  std::vector<float> values(weights.rows * weights.cols);
-  for (int64_t row = 0; row < weights.rows; ++row)
-    weights.read_row(row, &values[row * weights.cols], DType::kFloat32);
-  return std::make_shared<const std::vector<float>>(std::move(values));
+  return std::make_shared<const std::vector<float>>(weights.floats());
 }
 
 std::vector<PooledRun> plan_pooling(const messages::Step& step, const ResidentParts& residents,

@@ -12,14 +12,12 @@ using model::LayerTensor;
 
 std::vector<float> stored_values(const model::ModelSpec& spec, const model::Checkpoint* checkpoint, int layer,
                                  LayerTensor tensor) {
+  if (checkpoint != nullptr) return checkpoint->tensor(layer, tensor).floats();
   const std::vector<int64_t> shape = shape_of(spec, tensor);
   const bool multiplies = tensor == LayerTensor::kConvolution || tensor == LayerTensor::kExpertScales ||
                           tensor == LayerTensor::kLayerScale || tensor == LayerTensor::kRouterScale;
   std::vector<float> values(std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()),
                             multiplies ? 1 : 0);
-  if (checkpoint == nullptr) return values;
-  const TensorView view = checkpoint->tensor(layer, tensor);
-  for (int64_t row = 0; row < view.rows; ++row) view.read_row(row, &values[row * view.cols], DType::kFloat32);
   return values;
 }
 

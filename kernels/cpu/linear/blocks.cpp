@@ -1,5 +1,5 @@
-// Decodes whole weights, scale and offset included, so that a sum runs over all groups without a break. A few
-// rows decode in registers; more share a stretch decoded into the first-level cache. The bits are the same.
+// Decodes whole weights, scale and offset included, so that a sum runs over all groups without a break. One
+// row decodes in registers; more share a stretch decoded into the first-level cache. The bits are the same.
 #include "kernels/cpu/linear/blocks.h"
 
 #include <algorithm>
@@ -68,6 +68,7 @@ struct BlockLine {
                              : hn::ShiftLeftSame(all, to_bit - from_bit);
   }
 
+  // `rest`, with `count` bits of each word copied into it.
   static HWY_INLINE hn::Vec<Words> with_bits_at(hn::Vec<Words> rest, const uint32_t* words, int from_bit,
                                                 int to_bit, int count) {
     return hn::Or(hn::And(moved(words, from_bit, to_bit), hn::Set(Words(), ((1U << count) - 1) << to_bit)),

@@ -20,6 +20,15 @@ inline constexpr float kLog2OfE = 1.44269504F;
 
 constexpr int ring_bytes(int dim) { return 3 * kTileKeys * dim * 2; }
 
+// A block for each unit and KV head.
+inline Grid attention_grid(const KvView& kv, int units, int dim, int carve_out = kAnyCarveOut) {
+  return {.blocks = dim3(units * kv.kv_heads),
+          .threads = kAttentionThreads,
+          .shared_bytes = ring_bytes(dim),
+          .start = Start::kEarly,
+          .carve_out = carve_out};
+}
+
 // What a kernel is compiled for.
 template <class Number, int PaddedDim, bool KvInFp8>
 struct AttentionForm {};

@@ -63,11 +63,7 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 4 : 2)
 template <class Body>
 void with_kernel(const Queue& queue, const KvView& kv, int units, Body body) {
   with_attention_form(queue, kv, [&]<class T, int Dim, bool Fp8>(AttentionForm<T, Dim, Fp8>) {
-    body(attend_split<T, Dim, Fp8>, Grid{.blocks = dim3(units * kv.kv_heads),
-                                         .threads = kAttentionThreads,
-                                         .shared_bytes = ring_bytes(Dim),
-                                         .start = Start::kEarly,
-                                         .carve_out = 100});
+    body(attend_split<T, Dim, Fp8>, attention_grid(kv, units, Dim, /*carve_out=*/100));
   });
 }
 

@@ -32,11 +32,7 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
 
 void attend_wide(const Queue& queue, const AttentionCall& call, int units) {
   with_attention_form(queue, call.kv, [&]<class T, int Dim, bool Fp8>(AttentionForm<T, Dim, Fp8>) {
-    const Grid grid = {.blocks = dim3(units * call.kv.kv_heads),
-                       .threads = kAttentionThreads,
-                       .shared_bytes = ring_bytes(Dim),
-                       .start = Start::kEarly};
-    launch(queue, attend_queries<T, Dim, Fp8>, grid, call);
+    launch(queue, attend_queries<T, Dim, Fp8>, attention_grid(call.kv, units, Dim), call);
   });
 }
 

@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
   Attended<Dim> attended;
   attend<T, Dim, Fp8, kAttentionWarps>(before, first_query, keys.begin, keys.end, ring, attended);
 
-  // The loop over the keys has no registers to spare for it.
+  // The block is read again, since the loop over the keys has no registers to keep it in.
   const AttentionBlock block = read_block();
   store_attended<T, kWideQueries>(block, first_query, attended, true,
                                   [&](int i) { return 8 * i < call.kv.head_dim ? 8 * i : -1; });
@@ -29,11 +29,7 @@ __global__ void __launch_bounds__(kAttentionThreads, Dim <= 128 ? 3 : 2)
 
 void attend_wide_splits(const Queue& queue, const AttentionCall& call, int units) {
   with_attention_form(queue, call.kv, [&]<class T, int Dim, bool Fp8>(AttentionForm<T, Dim, Fp8>) {
-    const Grid grid = {.blocks = dim3(units * call.kv.kv_heads),
-                       .threads = kAttentionThreads,
-                       .shared_bytes = ring_bytes(Dim),
-                       .start = Start::kEarly};
-    launch(queue, attend_split_queries<T, Dim, Fp8>, grid, call);
+    launch(queue, attend_split_queries<T, Dim, Fp8>, attention_grid(call.kv, units, Dim), call);
   });
 }
 

@@ -78,8 +78,8 @@ class LatentAttention {
  public:
   LatentAttention(const BackendSetup& setup, const Attention& attention);
 
-  // The `expanded` runs skip the adapters' kernels here. Their first rows name the adapters for
-  // latent_expanded.h.
+  // ExpandedLatents applies the LoRAs of the `expanded` runs, and finds them by each run's first row. The
+  // runs' other rows are listed with none.
   void stage(const Batch& batch, const StepView& step, Forms forms, Upload& upload,
              std::span<const Range> expanded);
   LatentHeads run(const StepView& step, const LatentAttentionArgs& args) const;

@@ -10,14 +10,14 @@
 
 namespace lorafleet::kernels::cuda {
 
-// out[rows, out_cols] = or += in[rows, in_cols] × weight[out_cols, in_cols]ᵀ
+// out[rows, out_cols] = in[rows, in_cols] × weight[out_cols, in_cols]ᵀ
 struct GemmShape {
   int rows = 0;
   int in_cols = 0;
   int out_cols = 0;
   int out_stride = 0;  // From one row of `out` to the next.
   DType out_type = DType::kFloat32;
-  bool adds = false;
+  bool adds = false;  // The product is added to what `out` holds.
   auto operator<=>(const GemmShape&) const = default;
 };
 

@@ -72,12 +72,6 @@ std::span<const std::byte> bytes_sized(const StoredTensor& tensor, int64_t size)
   return tensor.bytes;
 }
 
-std::vector<float> table_in(Unclaimed& tensors, const std::string& name, int size) {
-  std::vector<float> values(size);
-  tensors.take(name, {size}).read_row(0, values.data(), DType::kFloat32);
-  return values;
-}
-
 void read_bnb_state(const Json& state, const StoredLinear& linear, BnbTensors& own) {
   const std::span<const Json> shape = state.at("shape").as_list();
   if (shape.size() != 2 || shape[0].as_integer(1, INT32_MAX) != linear.out ||
@@ -119,7 +113,8 @@ std::unique_ptr<CheckedMatrix> claim_bnb_nibbles(Unclaimed& tensors, const Store
     throw InputError(fmt::format("tensor {}: its {} inputs and its blocks of {} must be multiples of 8",
                                  in_quotes(own.name), linear.in, own.block));
   const auto is_near = [](float a, float b) { return std::abs(a - b) < 1e-6; };
-  if (!std::ranges::equal(table_in(tensors, own.name + ".quant_map", 16), nibble_values_of(format), is_near))
+  if (!std::ranges::equal(tensors.take(own.name + ".quant_map", {16}).floats(), nibble_values_of(format),
+                          is_near))
     throw InputError(
         fmt::format("tensor {} has other values than its type", in_quotes(own.name + ".quant_map")));
   own.codes = bytes_sized(tensors.take(own.name), linear.out * linear.in / 2);
@@ -128,7 +123,7 @@ std::unique_ptr<CheckedMatrix> claim_bnb_nibbles(Unclaimed& tensors, const Store
     own.scales = tensors.take(own.name + ".absmax", {blocks});
   } else {
     own.nested_codes = bytes_sized(tensors.take(own.name + ".absmax"), blocks);
-    own.nested_values = table_in(tensors, own.name + ".nested_quant_map", kNestedCodes);
+    own.nested_values = tensors.take(own.name + ".nested_quant_map", {kNestedCodes}).floats();
     own.scales =
         tensors.take(own.name + ".nested_absmax", {(blocks + own.nested_block - 1) / own.nested_block});
   }

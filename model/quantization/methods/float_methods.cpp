@@ -25,7 +25,7 @@ Method read_fp8(const Json& config) {
 // Its own file has the settings under `quantization`, and config.json has them at the top.
 Method read_modelopt(const Json& config) {
   const Json& settings = config.is_set("quantization") ? config.at("quantization") : config;
-  settings.at("quant_algo");
+  settings.at("quant_algo");  // Throws if it is missing.
   require_one_of(settings, "quant_algo", {"fp8", "fp8_per_channel_per_token"});
   Method method{.name = "ModelOpt", .usual = {.packing = Packing::kBytes, .format = {Coding::kFp8}}};
   for (const char* key : {"exclude_modules", "ignore"}) {

@@ -12,15 +12,9 @@ namespace {
 using namespace lorafleet;
 using namespace lorafleet::model;
 
-std::vector<float> values_of(const TensorView& view) {
-  std::vector<float> values(view.rows * view.cols);
-  for (int64_t row = 0; row < view.rows; ++row) view.read_row(row, &values[row * view.cols], DType::kFloat32);
-  return values;
-}
-
 std::string json_of(const LoraMatrices& lora, float scale) {
-  return fmt::format(R"({{"rank": {}, "scale": {}, "a": {}, "b": {}}})", lora.a.rows, scale,
-                     values_of(lora.a), values_of(lora.b));
+  return fmt::format(R"({{"rank": {}, "scale": {}, "a": {}, "b": {}}})", lora.a.rows, scale, lora.a.floats(),
+                     lora.b.floats());
 }
 
 void print(const ModelSpec& spec, const ImportedAdapter& imported) {
@@ -37,7 +31,7 @@ void print(const ModelSpec& spec, const ImportedAdapter& imported) {
   if (adapter.tokens.lora)
     loras.push_back(R"("tokens": )" + json_of(*adapter.tokens.lora, adapter.tokens.scale));
   for (const ModuleChange& change : adapter.modules) {
-    if (change.magnitude) magnitudes.push_back(fmt::format("{}", values_of(*change.magnitude)));
+    if (change.magnitude) magnitudes.push_back(fmt::format("{}", change.magnitude->floats()));
   }
   fmt::print(R"({{"key": {:?}, "digest": "{}", "warnings": {}, "loras": {{{}}}, "magnitudes": [{}]}}{})",
              imported.key, digest_of(mapped.files()), adapter.warnings, fmt::join(loras, ", "),
