@@ -10,11 +10,14 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import pad
+from transformers import FineGrainedFP8Config
+from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from tests.harness.checkpoints import load_model, seeded
@@ -227,6 +230,7 @@ FORMATS = {
     "load-int4": Format(4, symmetric=False),
 }
 LOAD_GROUP = 64
+BY_TRANSFORMERS = "transformers-fp8"
 
 
 @dataclass(frozen=True)
@@ -309,9 +313,25 @@ def quantize(
     return Quantized(save_copy(checkpoint, folder / name, tensors, settings), dequantized)
 
 
+def round_stack(key: str, stack: torch.Tensor, name: str, group: int) -> tuple[Tensors, torch.Tensor]:
+    """A fused tensor as it is stored, and its dequantized weights."""
+    if name == BY_TRANSFORMERS:
+        quantizer = SimpleNamespace(
+            quantization_config=FineGrainedFP8Config(weight_block_size=(group, group))
+        )
+        stored = Fp8Quantize(quantizer).convert({key: stack})
+        return stored, Fp8Dequantize(quantizer)._dequantize_one(stored[key], stored[f"{key}_scale_inv"])
+    matrices = [round_matrix(matrix, FORMATS[name], group, key) for matrix in stack]
+    stored = {
+        key: torch.stack([matrix.codes for matrix in matrices]),
+        f"{key}_scale_inv": torch.stack([matrix.scales for matrix in matrices]),
+    }
+    return stored, torch.stack([matrix.weights for matrix in matrices])
+
+
 def quantize_fused_experts(checkpoint: Path, name: str, folder: Path) -> Quantized:
-    """Rounds only the experts, to an FP8 format, and keeps each layer's in two fused tensors."""
-    form, group = FORMATS[name], 32
+    """Rounds only the experts, to an FP8 format or BY_TRANSFORMERS, and keeps each layer's in two tensors."""
+    group = 32
     tensors = {key: value.clone() for key, value in tensors_of(checkpoint).items() if ".experts." not in key}
     experts = {
         key: value
@@ -320,13 +340,16 @@ def quantize_fused_experts(checkpoint: Path, name: str, folder: Path) -> Quantiz
     }
     twin = {key: value.float() for key, value in tensors.items()}
     for key, stack in experts.items():
-        matrices = [round_matrix(matrix, form, group, key) for matrix in stack]
-        tensors[key] = torch.stack([matrix.codes for matrix in matrices])
-        tensors[f"{key}_scale_inv"] = torch.stack([matrix.scales for matrix in matrices])
-        twin[key] = torch.stack([matrix.weights for matrix in matrices])
+        stored, twin[key] = round_stack(key, stack, name, group)
+        tensors |= stored
     floats = [key.removesuffix(".weight") for key, value in twin.items() if value.ndim == 2]
+    config = (
+        FineGrainedFP8Config(weight_block_size=(group, group), modules_to_not_convert=floats).to_dict()
+        if name == BY_TRANSFORMERS
+        else FORMATS[name].config(group, floats)
+    )
     return Quantized(
-        save_copy(checkpoint, folder / name, tensors, {"quantization_config": form.config(group, floats)}),
+        save_copy(checkpoint, folder / name, tensors, {"quantization_config": config}),
         save_copy(checkpoint, folder / "dequantized", twin, {"dtype": "float32"}),
     )
 

@@ -10,7 +10,7 @@ from tests.harness.client import BASE, request
 from tests.harness.mixed_batch import GENERATED, check_mixed_batch
 from tests.harness.oracle import Oracle
 from tests.harness.processes import adapter_flags
-from tests.harness.quantized import FORMATS, quantize, quantize_fused_experts, quantize_mxfp4
+from tests.harness.quantized import BY_TRANSFORMERS, FORMATS, quantize, quantize_fused_experts, quantize_mxfp4
 
 # Two ranks cut no group of 64.
 SHAPES = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -96,9 +96,16 @@ def test_mxfp4_experts_stay_packed_and_take_adapters(
 @pytest.mark.filterwarnings("ignore:::peft")
 @pytest.mark.parametrize(
     ("family", "name"),
-    [("qwen3-vl-moe", "fp8-block"), ("gemma4-moe", "fp8-channel"), ("qwen3.5-moe", "fp8-tensor")],
+    [
+        ("qwen3-vl-moe", "fp8-block"),
+        ("gemma4-moe", "fp8-channel"),
+        ("qwen3.5-moe", "fp8-tensor"),
+        ("qwen3.5-moe", BY_TRANSFORMERS),
+    ],
 )
-def test_fp8_experts_may_be_fused(family, name, dtype, on_device, checkpoints, adapters, launcher, tmp_path):
+def test_fp8_experts_may_be_fused(
+    family, name, device, gpus, dtype, on_device, checkpoints, adapters, launcher, tmp_path
+):
     checkpoint = checkpoints(family)
     quantized = quantize_fused_experts(checkpoint, name, tmp_path)
     adapter = adapters(
@@ -109,6 +116,8 @@ def test_fp8_experts_may_be_fused(family, name, dtype, on_device, checkpoints, a
         target_parameters=["experts.gate_up_proj", "experts.down_proj"],
         gain=1.5,
     )
-    server = launcher.serve(quantized.folder, *on_device, *adapter_flags(adapter))
-    assert "FP8" in server.process.log()
-    check_mixed_batch(server, Oracle(quantized.dequantized), {"experts": adapter}, dtype)
+    oracle = Oracle(quantized.dequantized)
+    for ranks in (1, 2) if device == "cpu" or gpus > 1 else (1,):
+        server = launcher.serve(quantized.folder, *on_device, "--tp", ranks, *adapter_flags(adapter))
+        assert "FP8" in server.process.log()
+        check_mixed_batch(server, oracle, {"experts": adapter}, dtype)
