@@ -121,8 +121,9 @@ struct Checkpoint::State : CheckpointTensors {
       embedding = tensors.take(embedding_name, shape);  // take_linear takes such a head.
     } else if (!spec.tied_head || (tensors.has(embedding_name) && tensors.has(head_name))) {
       embedding = tensors.take(embedding_name, shape);
-      head = is_paddle ? tensors.take(head_name, {spec.hidden, spec.vocab}).transposed()
-                       : tensors.take(head_name, shape);
+      // Paddle stores a head as [in, out], but a tied one as the embedding lies.
+      head = is_paddle && !spec.tied_head ? tensors.take(head_name, {spec.hidden, spec.vocab}).transposed()
+                                          : tensors.take(head_name, shape);
       tied_head = spec.tied_head && same_values(head, embedding);
     } else {
       embedding = tensors.take(tensors.has(head_name) ? head_name : embedding_name, shape);

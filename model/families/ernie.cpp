@@ -16,6 +16,8 @@ ModelSpec read_ernie(const Json& config) {
                                               .max_positions = 131072,
                                               .norm_epsilon = 1e-5,
                                               .tied_head = true});
+  // Paddle divides positions by it, and transformers does not.
+  if (config.number("compression_ratio").value_or(1) != 1) config.at("compression_ratio").refuse("1");
   read_rope(config, {.theta = 500000}, spec);
   spec.rope.interleaved = true;
   return spec;

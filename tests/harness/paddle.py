@@ -37,6 +37,8 @@ def save_paddle(checkpoint: Path, folder: Path, packing: str | None, smooths: bo
     stored = {name: tensor for name, tensor in twin.items() if not LINEAR.fullmatch(name.rpartition(".")[0])}
     if "lm_head.weight" in stored:
         stored["lm_head.weight"] = stored["lm_head.weight"].T
+    else:  # PaddleFormers saves a tied head too.
+        stored["lm_head.weight"] = stored["model.embed_tokens.weight"]
     for path in [name.removesuffix(".weight") for name in twin if name.endswith("_proj.weight")]:
         parent, _, own = path.rpartition(".")
         fused = next((name for name, parts in FUSED.items() if own in parts), own)

@@ -30,6 +30,19 @@ def test_a_mixed_batch_equals_the_oracle(
         check_mixed_batch(server, oracle, folders, dtype)
 
 
+def test_a_tied_head_is_not_transposed(dtype, on_device, adapters, launcher, tmp_path):
+    tied = save_checkpoint("ernie4.5", tmp_path / "tied", tie_word_embeddings=True)
+    paddle, adapter = save_paddle(tied, tmp_path, None), adapters(tied, "lora", 5)
+    server = launcher.serve(paddle.folder, *on_device, *adapter_flags(adapter))
+    check_mixed_batch(server, Oracle(paddle.dequantized), {"lora": adapter}, dtype)
+
+
+def test_compressed_positions_are_refused(ernie, launcher, tmp_path):
+    folder = save_paddle(ernie, tmp_path, None).folder
+    edit_json(folder / "config.json", lambda config: config.update(compression_ratio=2.0))
+    assert "compression_ratio" in launcher.start("serve", folder).wait_for_refusal()
+
+
 def test_activations_are_rounded_by_the_checkpoints_scales(
     ernie, dtype, on_device, adapters, launcher, tmp_path
 ):

@@ -8,6 +8,7 @@ from tests.fuzz import gguf_seeds
 from tests.harness.adapters import edit_json
 from tests.harness.bitsandbytes_files import NF4, save_bitsandbytes
 from tests.harness.checkpoints import save_checkpoint
+from tests.harness.paddle import save_paddle
 from tests.harness.quantized import quantize
 
 pytestmark = pytest.mark.measures
@@ -89,6 +90,12 @@ def test_a_checkpoint_takes_at_most_a_tenth_more_memory_than_its_files(name, lau
     else:
         quantized = quantize(floats, name, tmp_path)
     assert 0.95 < share_of_file(launcher, quantized.folder) < 1.1
+
+
+@pytest.mark.parametrize("packing", slow(["block_wise_fp8", "w8a8"]))
+def test_paddles_packings_take_at_most_a_tenth_more_memory_than_their_files(packing, launcher, tmp_path):
+    floats = save_checkpoint("ernie4.5", tmp_path / "floats", **WIDE, head_dim=128)
+    assert 0.95 < share_of_file(launcher, save_paddle(floats, tmp_path, packing).folder) < 1.1
 
 
 @pytest.mark.parametrize("name", [*GGUF_TYPES, *slow(MORE_GGUF_TYPES)])
