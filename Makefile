@@ -51,6 +51,7 @@ test: everything tools
 
 test-all: everything tools
 	@scripts/install-clients.sh "$(VENV)" "$(CACHE)/clients"
+	@scripts/install-python.sh "$(CACHE)/paddle" tests/harness/paddle_libraries/requirements.txt
 	@scripts/install-tools.sh "$(CACHE)/tools" $(DEPLOY_TOOLS)
 	$(WITH_TOOLS) scripts/test.sh $(ARGS)
 
@@ -108,7 +109,7 @@ everything: developer-packages
 	$(COMPILE)
 
 tools: developer-packages
-	@scripts/install-python.sh "$(VENV)"
+	@scripts/install-python.sh "$(VENV)" requirements.txt
 	@scripts/install-prometheus.sh "$(VENV)/bin"
 	@scripts/install-tools.sh "$(CACHE)/biome" biome=2.4.10
 

@@ -210,7 +210,8 @@ Adapter read_adapter(const ModelSpec& spec, std::span<const AdapterFile> files, 
   });
   adapter.storage = storage;
   if (spec.quantization.changes_inputs && config.flag("use_dora"))
-    throw InputError("DoRA is not supported on a checkpoint that may shift its layers' inputs");
+    throw InputError(
+        "DoRA is not supported on a checkpoint that shifts, smooths or rotates its layers' inputs");
 
   // PEFT applies such changes at every position, so the context would not be the base's.
   if (!adapter.task.invocation.empty() && (!adapter.modules.empty() || !adapter.norms.empty() ||

@@ -42,4 +42,16 @@ size_t row_bytes_of(const WeightFormat& format, int64_t inputs) {
   return codes + (format.has_offsets ? 2 : 1) * (count_of(format.group) * size_of(format.blocks) + units);
 }
 
+void rotate_blocks(std::span<float> values, int block) {
+  for (size_t half = 1; half < static_cast<size_t>(block); half *= 2) {
+    for (size_t first = 0; first < values.size(); first += 2 * half) {
+      for (size_t low = first; low < first + half; ++low) {
+        const float high = values[low + half];
+        values[low + half] = values[low] - high;
+        values[low] += high;
+      }
+    }
+  }
+}
+
 }  // namespace lorafleet

@@ -90,11 +90,16 @@ struct BlockTerms {
   float offset_unit = 0;
 };
 
-// What a checkpoint says of a layer's input x. The codes multiply (x + shifts) × smoothing.
+// Multiplies each block of `values` by Sylvester's Hadamard matrix, whose entries are 1 and -1.
+// `block` is a power of two that divides their number, or 0 to leave them as they are.
+void rotate_blocks(std::span<float> values, int block);
+
+// What a checkpoint says of a layer's input x. The codes multiply (x + shifts) × smoothing, rotated.
 struct InputTerms {
   std::vector<float> shifts;  // Both are [in], or empty.
   std::vector<float> smoothing;
-  float scale = 0;  // The step that --quantize-activations rounds to; 0 to fit each row.
+  int rotation = 0;  // The block for rotate_blocks.
+  float scale = 0;   // The step that --quantize-activations rounds to; 0 to fit each row.
 };
 
 // W [out, in]. Any thread may read it.

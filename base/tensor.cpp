@@ -88,15 +88,18 @@ void read_dequantized(const TensorView& view, int64_t row, void* to, DType to_ty
   const QuantizedMatrix& matrix = *view.quantized;
   QuantizedRow own(matrix);
   own.read(view.first_row + row);
-  std::vector<float> values(view.cols);
-  for (int64_t col = 0; col < view.cols; ++col) {
-    const int64_t input = view.first_col + col;
+  // A rotation mixes inputs, which the view may part.
+  const Range cols = matrix.input.rotation > 0 ? Range{0, matrix.in} : Range{view.first_col, view.cols};
+  std::vector<float> values(matrix.in);
+  for (int64_t input = cols.begin; input < cols.begin + cols.size; ++input) {
     const int group = matrix.group_of(input);
-    values[col] = own.scales[group] * value_of(matrix.format.coding, own.codes[input], own.zeros[group]) -
-                  own.terms[group].offset;
-    if (!matrix.input.smoothing.empty()) values[col] *= matrix.input.smoothing[input];
+    values[input] = own.scales[group] * value_of(matrix.format.coding, own.codes[input], own.zeros[group]) -
+                    own.terms[group].offset;
   }
-  convert(values.data(), DType::kFloat32, to, to_type, values.size());
+  rotate_blocks(values, matrix.input.rotation);
+  if (!matrix.input.smoothing.empty())
+    std::ranges::transform(values, matrix.input.smoothing, values.begin(), std::multiplies());
+  convert(values.data() + view.first_col, DType::kFloat32, to, to_type, view.cols);
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ struct TensorView {
   int64_t row_stride = 0;
   int64_t col_stride = 1;
   // If set, the view shows this matrix from `first_row` and `first_col` on. It has no `data` and no
-  // transpose, and its rows read as the dequantized weights, smoothing included.
+  // transpose, and its rows read as the dequantized weights, smoothing and rotation included.
   const QuantizedMatrix* quantized = nullptr;
   int64_t first_row = 0;
   int64_t first_col = 0;

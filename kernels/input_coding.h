@@ -29,10 +29,13 @@ inline void set_input_handling(Backend& backend, const BackendSetup& setup, std:
   const InputTerms& first = terms_of(parts.front());
   matrix.input_coding = input_coding_of(setup, parts);
   matrix.input_scale = first.scale;
+  matrix.input_rotation = first.rotation;
+  invariant(first.rotation == 0 || parts.front().cols % first.rotation == 0,
+            "a rank holds whole blocks of rotated inputs");
   for (const TensorView& part : parts) {
     const InputTerms& own = terms_of(part);
-    if (own.shifts != first.shifts || own.smoothing != first.smoothing)
-      throw InputError("projections that read one input shift or smooth it differently");
+    if (own.shifts != first.shifts || own.smoothing != first.smoothing || own.rotation != first.rotation)
+      throw InputError("projections that read one input shift, smooth or rotate it differently");
     matrix.input_scale =
         own.scale > 0 && matrix.input_scale > 0 ? std::max(own.scale, matrix.input_scale) : 0;
   }

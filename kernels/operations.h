@@ -35,9 +35,12 @@ class Matrix : public Handle {
   float input_scale = 0;  // If set, it is every row's scale, and what it cannot span is clamped.
   // Null, or [2, in]: shifts that are first added to the input, and smoothing that then multiplies it.
   std::unique_ptr<Vector> input_change;
+  int input_rotation = 0;    // The block for rotate_blocks, which follows `input_change`.
   int offloaded_place = -1;  // Its layer's, after Backend::offload.
 
-  bool changes_input() const { return input_coding != Coding::kFloat || input_change != nullptr; }
+  bool changes_input() const {
+    return input_coding != Coding::kFloat || input_change != nullptr || input_rotation > 0;
+  }
 };
 
 class Rows : public Handle {};           // Activations [rows, cols].

@@ -110,6 +110,7 @@ struct Checkpoint::State : CheckpointTensors {
   std::map<std::string, std::string>
       other_names;  // By the known ones, where a wrapper or an alias may make them differ.
   bool is_paddle = false;
+  bool has_paddles_codes = false;
 
   void take_ends(Unclaimed& tensors, const ModelSpec& spec, const WeightNames& names) {
     const std::string embedding_name = body_path(names, names.token_embedding) + ".weight";
@@ -141,6 +142,11 @@ struct Checkpoint::State : CheckpointTensors {
                    const StoredLinear& linear) {
     const std::string name = linear.path + ".weight";
     const std::shared_ptr<const CheckedMatrix> quantized = take_quantized(tensors, spec, names, linear);
+    // Later versions of PaddleFormers use transformers' names, and save floats either way round.
+    if (has_paddles_codes && !is_paddle && !quantized && linear.in == linear.out) {
+      throw InputError(
+          fmt::format("tensor {} may be [in, out] or [out, in]; quantize that layer too", in_quotes(name)));
+    }
     const TensorView weight = quantized ? view_of(*quantized)
                               : names.transposed || is_paddle
                                   ? tensors.take(name, {linear.in, linear.out}).transposed()
@@ -189,6 +195,11 @@ struct Checkpoint::State : CheckpointTensors {
         spec.family == "ernie4_5" && std::ranges::any_of(weights.tensors, [](const StoredTensor& tensor) {
           return tensor.name.starts_with(kPaddleBody);
         });
+    for (StoredTensor& tensor : weights.tensors) {
+      if (is_paddle && tensor.dtype == "U16")
+        tensor.dtype = "BF16";  // Paddle saves through NumPy, which has no such type.
+      has_paddles_codes |= tensor.name.ends_with(".quant_weight");
+    }
     Unclaimed tensors = by_stored_name(weights.tensors, spec);
     take_ends(tensors, spec, names);
     if (spec.layer_input > 0) {

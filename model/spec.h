@@ -155,7 +155,7 @@ struct Quantization {
   // [layers], or empty. The config's word on each module; for experts, on the first.
   std::vector<std::array<WeightFormat, kModuleCount>> formats;
   WeightFormat embedding;                            // Only GGUF quantizes it.
-  bool changes_inputs = false;                       // Layers may have InputTerms::shifts and smoothing.
+  bool changes_inputs = false;                       // Layers may shift, smooth or rotate their inputs.
   std::shared_ptr<const QuantizationScheme> scheme;  // What a Checkpoint needs to read the tensors.
 
   WeightFormat format_of(int layer, Module module) const {

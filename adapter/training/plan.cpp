@@ -83,7 +83,7 @@ std::string why_untrainable(const ModelSpec& spec) {
                      : shares_kv || spec.attention.norms_values
                          ? "layers with shared, wider or normed keys and values"
                      : has_both                         ? "an MLP beside experts"
-                     : spec.quantization.changes_inputs ? "shifted or smoothed inputs"
+                     : spec.quantization.changes_inputs ? "shifted, smoothed or rotated inputs"
                                                         : nullptr;
   if (part == nullptr) return "";
   return fmt::format("adapters cannot be trained on this {} model: there is no backward pass for {}",

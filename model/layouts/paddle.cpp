@@ -1,9 +1,5 @@
-// Follows FastDeploy's readers.
+// Follows FastDeploy's model of ERNIE 4.5.
 #include "model/layouts/paddle.h"
-
-#include <fmt/format.h>
-
-#include "model/quantization/method.h"
 
 namespace lorafleet::model {
 
@@ -22,19 +18,6 @@ std::vector<StoredLinear> fused_as_in_paddle(const std::vector<StoredLinear>& li
     whole.out += linear.out;
   }
   return fused;
-}
-
-// Its other packings are ordered for one GPU's kernels, or need their inputs rotated.
-Method read_paddle(const Json& config) {
-  constexpr int kBlock = 128;
-  const char* key = config.is_set("dense_quant_type") ? "dense_quant_type" : "quantization";
-  require_one_of(config, key, {"block_wise_fp8", "w8a8"});
-  if (lowercase_text(config, key) == "w8a8")
-    return {.name = "Paddle",
-            .usual = {.packing = Packing::kPaddle, .format = {Coding::kInt8}},
-            .changes_inputs = true};
-  return {.name = "Paddle",
-          .usual = {.packing = Packing::kPaddle, .format = {Coding::kFp8, kBlock}, .block_rows = kBlock}};
 }
 
 }  // namespace lorafleet::model

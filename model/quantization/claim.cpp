@@ -47,14 +47,21 @@ class Claim {
     InputTerms terms;
     // An input with a zero point is rounded row by row instead.
     if (!has("input_zero_point")) terms.scale = take_input_scale(unclaimed_, linear_.path + ".input_scale");
-    if (storage_.packing != Packing::kPaddle || storage_.format.coding != Coding::kInt8) return terms;
-    // Paddle's is one over the largest magnitude.
-    if (const float inverse = take_input_scale(unclaimed_, linear_.path + ".activation_scale"); inverse > 0)
-      terms.scale = 1 / (kLargestInt8 * inverse);
+    if (storage_.packing != Packing::kPaddle) return terms;
+    terms.scale = take_input_scale(unclaimed_, linear_.path + ".activation_scale");
+    terms.rotation = storage_.rotation;
+    if (terms.rotation > 0 && linear_.in % terms.rotation != 0) {
+      throw InputError(fmt::format("the hadamard_block_size {} does not divide the {} inputs of {}",
+                                   terms.rotation, linear_.in, in_quotes(linear_.path)));
+    }
     for (const auto& [suffix, values] :
          {std::pair("shift_bias", &terms.shifts), {"smooth_weight", &terms.smoothing}}) {
       if (!has(suffix)) continue;
       const StoredTensor& tensor = take(suffix);
+      if (!storage_.smoothed) {
+        throw InputError(fmt::format("tensor {} needs shift or smooth to be true in quantization_config",
+                                     in_quotes(tensor.name)));
+      }
       *values = tensor.view({linear_.in}).floats();
       if (!std::ranges::all_of(*values, [](float value) { return std::isfinite(value); }))
         throw InputError(fmt::format("tensor {} holds a NaN or an infinity", in_quotes(tensor.name)));
@@ -63,7 +70,7 @@ class Claim {
   }
 
  private:
-  // In both of these, an integer row's scale is stored as its largest magnitude.
+  // A row's scale is stored as its largest magnitude.
   void take_bnb_bytes() {
     taken_.codes = {
         take_codes("weight", "I8", {linear_.out, linear_.in}), Unit::kByte, 8, linear_.in, 1, kSignBit};
@@ -91,9 +98,8 @@ class Claim {
                     linear_.out,
                     is_fp8 ? 0 : kSignBit};
     const StoredTensor& scales = take("weight_scale");
-    if (!is_fp8) {
+    if (storage_.format.group == 0) {
       read_row_scales(scales);
-      taken_.scale_factor = 1 / kLargestInt8;
       return;
     }
     taken_.scales_name = scales.name;

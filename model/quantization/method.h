@@ -21,8 +21,7 @@ struct Method {
   // If set, it decides in place of all the above.
   std::function<Storage(const ModelSpec&, const StoredLinear&)> storage_of;
 
-  WeightFormat embedding;  // These two are as in Quantization.
-  bool changes_inputs = false;
+  WeightFormat embedding;  // As in Quantization.
 };
 
 // Each throws InputError, naming the setting that cannot be computed.
@@ -37,6 +36,9 @@ Method read_modelopt(const Json& config);
 Method read_bitsandbytes(const Json& config);
 Method read_paddle(const Json& config);
 Method read_gguf_types(const Json& config);
+
+// The setting that names a packing of Paddle's, or nothing if `config` has none.
+std::string_view paddle_packing_key(const Json& config);
 
 // ---- What they have in common.
 

@@ -33,8 +33,7 @@ Method read_method(const Json& settings, std::string_view unstated) {
       {"gguf", read_gguf_types},
   }};
   if (settings.is_set("load_in_4bit") || settings.is_set("load_in_8bit")) unstated = "bitsandbytes";
-  if (unstated.empty() && (settings.is_set("dense_quant_type") || settings.is_set("quantization")))
-    unstated = "paddle";
+  if (unstated.empty() && !paddle_packing_key(settings).empty()) unstated = "paddle";
   const std::string name =
       settings.is_set("quant_method") ? lowercase_text(settings, "quant_method") : std::string(unstated);
   for (const auto& [known, read] : kReaders) {
@@ -74,8 +73,13 @@ Storage storage_of(const Method& method, const ModelSpec& spec, const StoredLine
                                                                                     : Storage{};
 }
 
+int inputs_kept_together(const Storage& storage) {
+  return std::max({1, storage.format.group, storage.rotation});
+}
+
 Quantization quantization_of(const Method& method, const ModelSpec& spec) {
-  Quantization quantization{.embedding = method.embedding, .changes_inputs = method.changes_inputs};
+  Quantization quantization{.embedding = method.embedding,
+                            .changes_inputs = method.usual.smoothed || method.usual.rotation > 0};
   quantization.formats.resize(spec.layer_count());
   std::map<std::string, Storage> others;
   std::vector<std::string> kinds;
@@ -103,6 +107,9 @@ Quantization read_quantization(const Json& settings, std::string_view method, co
   const Method read = read_method(settings, method);
   if (read.usual.packing == Packing::kMxBlocks && spec.experts.count == 0)
     throw InputError("the quant_method mxfp4 is for experts, and this model has none");
+  if (read.usual.packing == Packing::kPaddle && spec.family != "ernie4_5")
+    throw InputError(
+        fmt::format("Paddle's packings are supported for ernie4_5, and not for {}", spec.family));
   return quantization_of(read, spec);
 }
 
@@ -134,7 +141,7 @@ void check_groups(const ModelSpec& spec, int tp_ranks, bool whole_experts) {
       const Storage& storage = spec.quantization.scheme->stated(linear.path);
       // gpt-oss's width would allow only two ranks, so its blocks are cut, at some cost in speed.
       if (storage.packing == Packing::kMxBlocks) return false;
-      return storage.format.group > 0 && !storage.act_order && linear.in / ranks % storage.format.group != 0;
+      return !storage.act_order && linear.in / ranks % inputs_kept_together(storage) != 0;
     });
   };
   const auto cut = first_cut(tp_ranks);
@@ -146,8 +153,9 @@ void check_groups(const ModelSpec& spec, int tp_ranks, bool whole_experts) {
   const Storage& storage = spec.quantization.scheme->stated(cut->path);
   throw InputError(fmt::format(
       "{} ranks would cut the {} size of {} ({}): each would hold {} of the {} inputs of {}; --tp can be {}",
-      tp_ranks, storage.block_rows > 1 ? "block" : "group", storage.format.group,
-      spec.quantization.description, cut->in / tp_ranks, cut->in, cut->path, fmt::join(fitting, ", ")));
+      tp_ranks, storage.block_rows > 1 || storage.rotation > 0 ? "block" : "group",
+      inputs_kept_together(storage), spec.quantization.description, cut->in / tp_ranks, cut->in, cut->path,
+      fmt::join(fitting, ", ")));
 }
 
 void check_mergeable(const ModelSpec& spec) {

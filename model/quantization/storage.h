@@ -29,6 +29,8 @@ struct Storage {
   bool act_order = false;       // A tensor gives each input's group.
   bool asymmetric = false;      // A tensor gives the zero points.
   bool zeros_less_one = false;  // As GPTQ's first version stores them.
+  bool smoothed = false;        // Tensors may shift and smooth the inputs.
+  int rotation = 0;             // As in InputTerms.
 
   bool operator==(const Storage&) const = default;
 };

@@ -12,7 +12,7 @@ LIMIT_S = 3600
 
 def run_client(name: str, *arguments, folder: Path) -> str:
     if not (CLIENTS / name).exists():
-        pytest.skip(f"{name} is missing: `make test` installs it")
+        pytest.skip(f"{name} is missing: `make test-all` installs it")
     environment = {
         "PATH": os.environ["PATH"],
         "HOME": str(folder),

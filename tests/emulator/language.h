@@ -138,6 +138,7 @@ std::common_type_t<A, B> max(A a, B b) {
 
 #define __expf expf
 inline float __fdividef(float a, float b) { return a / b; }
+inline int __popc(unsigned x) { return std::popcount(x); }
 inline int __clz(int x) { return std::countl_zero(static_cast<unsigned>(x)); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }

@@ -329,9 +329,8 @@ def round_stack(key: str, stack: torch.Tensor, name: str, group: int) -> tuple[T
     return stored, torch.stack([matrix.weights for matrix in matrices])
 
 
-def quantize_fused_experts(checkpoint: Path, name: str, folder: Path) -> Quantized:
+def quantize_fused_experts(checkpoint: Path, name: str, folder: Path, group: int = 32) -> Quantized:
     """Rounds only the experts, to an FP8 format or BY_TRANSFORMERS, and keeps each layer's in two tensors."""
-    group = 32
     tensors = {key: value.clone() for key, value in tensors_of(checkpoint).items() if ".experts." not in key}
     experts = {
         key: value

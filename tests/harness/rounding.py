@@ -28,15 +28,33 @@ def to_int8(values: torch.Tensor) -> torch.Tensor:
     return values.clamp(-128, 127).round()
 
 
+def rotated(rows: torch.Tensor, block: int) -> torch.Tensor:
+    """Each block of a row times Sylvester's Hadamard matrix. Done twice, it multiplies by `block`."""
+    matrix = torch.ones(1, 1)
+    while len(matrix) < block:
+        matrix = torch.kron(torch.tensor([[1.0, 1], [1, -1]]), matrix)
+    return (rows.unflatten(-1, (-1, block)) @ matrix).flatten(-2)
+
+
 class RoundingOracle(Oracle):
-    """`inputs` is "int8", "fp8" or None. Without `input_scale`, each row has its own."""
+    """`inputs` is "int8", "fp8" or None. Without `input_scale`, each row has its own.
+
+    Inputs are rounded as they are after a rotation in blocks of `rotation`.
+    """
 
     def __init__(
-        self, checkpoint: Path, *, inputs: str | None = None, input_scale: float = 0, kv: bool = False
+        self,
+        checkpoint: Path,
+        *,
+        inputs: str | None = None,
+        input_scale: float = 0,
+        rotation: int = 1,
+        kv: bool = False,
     ) -> None:
         super().__init__(checkpoint)
         self._inputs = inputs
         self._input_scale = input_scale
+        self._rotation = rotation
         self._kv = kv
         self._prepared: set[int] = set()
         self._near_tie = False
@@ -70,8 +88,10 @@ class RoundingOracle(Oracle):
 
     def _round_rows(self, rows: torch.Tensor) -> torch.Tensor:
         largest, rounding = (448, to_fp8) if self._inputs == "fp8" else (127, to_int8)
-        scales = self._input_scale or rows.float().abs().amax(-1, keepdim=True) / largest
-        return (self._rounded(rows.float() / scales, rounding) * scales).to(rows.dtype)
+        values = rotated(rows.float(), self._rotation)
+        scales = self._input_scale or values.abs().amax(-1, keepdim=True) / largest
+        values = self._rounded(values / scales, rounding) * scales
+        return (rotated(values, self._rotation) / self._rotation).to(rows.dtype)
 
     def _round_inputs(self, model: Any) -> None:
         for path, module in model.named_modules():

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <stdexcept>
 
 namespace lorafleet::kernels {
 
@@ -31,9 +32,13 @@ double activate(model::Activation activation, double x) {
     case model::Activation::kGeluTanh:
       return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
     case model::Activation::kRelu:
+      return std::max(x, 0.0);
+    case model::Activation::kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case model::Activation::kClamped:
       break;
   }
-  return std::max(x, 0.0);
+  throw std::logic_error("this activation needs both the gate and the up projection");
 }
 
 void softmax(std::vector<double>& scores) {

@@ -32,6 +32,7 @@ std::string compressed(const std::string& weights, const std::string& format = "
 TEST(Quantization, RefusesByNameWhatItCannotCompute) {
   const std::string gptq = R"("quant_method": "gptq", )";
   const std::string round = R"("quant_method": "auto-round", )";
+  const std::string rotated = R"("weight_quantize_algo": "fp8linear", "apply_hadamard": true, )";
   const std::string four = R"("num_bits": 4)";
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"("quant_method": "torchao")", R"("torchao" is not supported)"},
@@ -71,6 +72,15 @@ TEST(Quantization, RefusesByNameWhatItCannotCompute) {
       {compressed(four, "pack-quantized", "Embedding"), "quantized embeddings"},
       {compressed(four) + R"(, "sparsity_config": {"format": "sparse-24-bitmask"})", "sparse-24-bitmask"},
       {compressed(four) + R"(, "transform_config": {"config_groups": {}})", "transforms"},
+      {R"("dense_quant_type": "wint4")", "wint4"},
+      {R"("quantization": "w8a8")", "w8a8"},
+      {R"("quant_type": "a8w8")", R"("a8w8" is not supported)"},
+      {R"("weight_quantize_algo": "a8w4linear", "dense_quant_type": "block_wise_fp8")", "a8w4linear"},
+      {R"("weight_quantize_algo": {"weight_only_int8": [".*"]})", "weight_quantize_algo"},
+      {R"("dense_quant_type": "block_wise_fp8", "apply_hadamard": true)", "rotated blocks"},
+      {rotated + R"("hadamard_block_size": 24)", "a power of two"},
+      {rotated + R"("hadamard_block_size": 4)", "hadamard_block_size"},
+      {rotated + R"("hadamard_block_size": 32)", "not for llama"},
   };
   for (const auto& [settings, cause] : cases) {
     EXPECT_THAT(error_of([&] { spec_with(settings); }),
@@ -110,6 +120,14 @@ TEST(Quantization, ASplitMayNotCutAGroupOfInputs) {
   EXPECT_EQ(refusal(compressed(R"("num_bits": 4, "group_size": 128, "actorder": "group")"), 8), "no error");
   EXPECT_THAT(refusal(compressed(R"("num_bits": 4, "group_size": 128, "actorder": "weight")"), 8),
               HasSubstr("o_proj"));
+}
+
+TEST(Quantization, ASplitMayNotCutABlockOfRotatedInputs) {
+  const ModelSpec spec =
+      spec_with(R"("weight_quantize_algo": "fp8linear", "apply_hadamard": true, "hadamard_block_size": 256)",
+                "ernie4_5");
+  EXPECT_THAT(error_of([&] { check_groups(spec, 2); }),
+              AllOf(HasSubstr("block size of 256"), HasSubstr("384 of the 768 inputs")));
 }
 
 TEST(Quantization, OnlyAStoredOneChangesTheFingerprint) {

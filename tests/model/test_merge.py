@@ -24,6 +24,7 @@ from tests.harness.adapters import (
 )
 from tests.harness.checkpoints import random_prompt
 from tests.harness.oracle import FLOAT32_TOLERANCE, MIN_EFFECT, with_adapters
+from tests.harness.paddle import save_paddle
 from tests.harness.recipes import RECIPES
 from tests.harness.tokenizer import VOCAB_SIZE
 from tests.model.conftest import BIN_DIR
@@ -238,6 +239,15 @@ def test_the_adapters_tokenizer_and_template_replace_the_bases(llama, adapters, 
     edit_json(folder / "tokenizer_config.json", lambda config: config.update(chat_template="{{ messages }}"))
     probe(*arguments_of(llama, tmp_path / "template", {folder: 1}))
     assert AutoTokenizer.from_pretrained(tmp_path / "template").chat_template == "{{ messages }}"
+
+
+def test_a_base_in_paddles_layout_is_merged_into_transformers_layout(
+    checkpoints, adapters, probe, merged, tmp_path
+):
+    ernie = checkpoints("ernie4.5")
+    stack = {adapters(ernie, "plain", lora_rank=5): 1}
+    probe(*arguments_of(save_paddle(ernie, tmp_path, "floats").folder, merged, stack))
+    assert_equals_peft(merged, ernie, stack)
 
 
 def test_what_cannot_be_merged_is_refused_and_leaves_nothing(checkpoints, llama, adapters, probe, merged):

@@ -149,6 +149,27 @@ def test_a_quantized_head_wins_over_a_config_that_ties_it(copy, read):
     assert read.check(folder)["lm_head"]["quantized"]
 
 
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"shift": False, "smooth": False}, 'o_proj.shift_bias" needs shift or smooth'),
+        ({"hadamard_block_size": 64}, "hadamard_block_size 64 does not divide the 32 inputs"),
+    ],
+)
+def test_paddles_settings_must_fit_its_tensors(changes, cause, copy, read):
+    folder = copy("paddle-int8-smoothed-rotated")
+    edit_settings(folder, **changes)
+    assert cause in read.refusal(folder)
+
+
+def test_fastdeploys_name_for_fp8_is_read_once_the_rotation_is_stated(copy, read):
+    folder = copy("paddle-fp8-rotated")
+    edit_settings(folder, weight_quantize_algo=None, apply_hadamard=None)
+    assert "set apply_hadamard to true or false" in read.refusal(folder)
+    edit_settings(folder, apply_hadamard=True)
+    read.check(folder)
+
+
 def with_last(value):
     def change(tensor):
         tensor.view(-1)[-1].fill_(value)

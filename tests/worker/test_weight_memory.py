@@ -9,7 +9,7 @@ from tests.harness.adapters import edit_json
 from tests.harness.bitsandbytes_files import NF4, save_bitsandbytes
 from tests.harness.checkpoints import save_checkpoint
 from tests.harness.paddle import save_paddle
-from tests.harness.quantized import quantize
+from tests.harness.quantized import BY_TRANSFORMERS, quantize, quantize_fused_experts
 
 pytestmark = pytest.mark.measures
 
@@ -92,10 +92,18 @@ def test_a_checkpoint_takes_at_most_a_tenth_more_memory_than_its_files(name, lau
     assert 0.95 < share_of_file(launcher, quantized.folder) < 1.1
 
 
-@pytest.mark.parametrize("packing", slow(["block_wise_fp8", "w8a8"]))
+@pytest.mark.parametrize("packing", slow(["fp8-block", "fp8-rotated", "int8"]))
 def test_paddles_packings_take_at_most_a_tenth_more_memory_than_their_files(packing, launcher, tmp_path):
     floats = save_checkpoint("ernie4.5", tmp_path / "floats", **WIDE, head_dim=128)
     assert 0.95 < share_of_file(launcher, save_paddle(floats, tmp_path, packing).folder) < 1.1
+
+
+@pytest.mark.slow
+def test_fused_fp8_experts_take_at_most_a_tenth_more_memory_than_their_files(launcher, tmp_path):
+    experts = {"moe_intermediate_size": 512, "mlp_only_layers": [], "decoder_sparse_step": 1}
+    floats = save_checkpoint("qwen3-moe", tmp_path / "floats", **WIDE, **experts)
+    quantized = quantize_fused_experts(floats, BY_TRANSFORMERS, tmp_path, group=128)
+    assert 0.95 < share_of_file(launcher, quantized.folder) < 1.1
 
 
 @pytest.mark.parametrize("name", [*GGUF_TYPES, *slow(MORE_GGUF_TYPES)])

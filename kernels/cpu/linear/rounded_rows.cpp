@@ -284,9 +284,12 @@ void RoundedRows::begin(const CpuMatrix& weight) {
 void RoundedRows::take(const float* from, int row) {
   const int cols = weight_->in;
   std::vector<float> changed;
-  if (const float* change = values_of(weight_->input_change.get())) {
+  if (const float* change = values_of(weight_->input_change.get());
+      change != nullptr || weight_->input_rotation > 0) {
     changed.resize(round_up(cols, kLineCols));
-    for (int col = 0; col < cols; ++col) changed[col] = (from[col] + change[col]) * change[cols + col];
+    for (int col = 0; col < cols; ++col)
+      changed[col] = change == nullptr ? from[col] : (from[col] + change[col]) * change[cols + col];
+    rotate_blocks(std::span(changed).first(cols), weight_->input_rotation);
     from = changed.data();
   }
   if (weight_->input_coding == Coding::kFloat) {

@@ -1,5 +1,5 @@
-// A linear layer's input as the checkpoint smooths it and --quantize-activations rounds it, and its products
-// with the weights.
+// A linear layer's input as the checkpoint smooths or rotates it and --quantize-activations rounds it, and
+// its products with the weights.
 #pragma once
 
 #include "kernels/cpu/device/processor.h"

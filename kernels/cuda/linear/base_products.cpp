@@ -51,8 +51,8 @@ const uint16_t* BaseProducts::input_for(const Queue& queue, const Matrix& weight
                                         int rows, int cols, float* scales) const {
   if (!weight.changes_input()) return in;
   round_rows(queue, rows,
-             {weight.input_coding, weight.input_scale, values_of(weight.input_change.get()), in, cols,
-              rounded_.data(), scales});
+             {weight.input_coding, weight.input_scale, values_of(weight.input_change.get()),
+              weight.input_rotation, in, cols, rounded_.data(), scales});
   return rounded_.data();
 }
 

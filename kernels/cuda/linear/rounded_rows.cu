@@ -11,13 +11,36 @@ namespace {
 constexpr int kThreads = 256;
 
 template <class T>
-__device__ Floats changed(const RoundingArgs& args, int col) {
+__device__ Floats smoothed(const RoundingArgs& args, int col) {
   Floats values = unpack<T>(eight_at(args.from, blockIdx.x, args.cols, col));
   if (args.change == nullptr) return values;
 #pragma unroll
   for (int i = 0; i < 8; ++i)
     values.at[i] = (values.at[i] + args.change[col + i]) * args.change[args.cols + col + i];
   return values;
+}
+
+// A block's Hadamard matrix consists of 8 x 8 ones with signs. So each thread sums the block's runs of eight
+// with its own signs, and rotates that sum.
+template <class T>
+__device__ Floats changed(const RoundingArgs& args, int col) {
+  if (args.rotation == 0) return smoothed<T>(args, col);
+  const int own = col % args.rotation;
+  Floats sums = {};
+  for (int other = 0; other < args.rotation; other += 8) {
+    const Floats values = smoothed<T>(args, col - own + other);
+    const float sign = __popc(own & other) % 2 == 0 ? 1 : -1;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums.at[i] += sign * values.at[i];
+  }
+#pragma unroll
+  for (int half = 1; half < 8; half *= 2) {
+    const Floats before = sums;
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      sums.at[i] = before.at[i ^ half] + ((i & half) == 0 ? before.at[i] : -before.at[i]);
+  }
+  return sums;
 }
 
 // Of every four, the middle two change places.

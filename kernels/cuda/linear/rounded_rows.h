@@ -1,4 +1,4 @@
-// Smooths and rounds a quantized layer's input, as its Matrix says.
+// Smooths, rotates and rounds a quantized layer's input, as its Matrix says.
 #pragma once
 
 #include "base/quantized.h"
@@ -10,6 +10,7 @@ struct RoundingArgs {
   Coding coding = Coding::kFloat;
   float fixed_scale = 0;
   const float* change = nullptr;
+  int rotation = 0;  // A multiple of 8.
   const uint16_t* from = nullptr;
   int cols = 0;
   uint16_t* to = nullptr;

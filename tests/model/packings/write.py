@@ -1,10 +1,11 @@
-"""Has each format's own library quantize one tiny Llama, and records what the library reads back.
+"""Has each format's own library quantize one tiny model, and records what the library reads back.
 
     python -m tests.model.packings.write [NAME]...
 
 The tests need only the folders beside this file. Writing them anew needs these, which the tests' environment
 lacks: compressed-tensors 0.20.0, GPTQModel 7.7.0, AutoAWQ 0.2.7.post3, auto-round 0.16.1 and nvidia-modelopt
-0.49.0. The folders named old-* need compressed-tensors 0.12.2, as later versions have no act-order.
+0.49.0. The folders named old-* need compressed-tensors 0.12.2, as later versions have no act-order. Those named
+paddle-* use the environment that `make test-all` installs.
 """
 
 import functools
@@ -25,13 +26,16 @@ from transformers import (
     LlamaForCausalLM,
 )
 
-from tests.harness.checkpoints import randomize, seeded
+from tests.harness.checkpoints import randomize, save_checkpoint, seeded
+from tests.harness.paddle import save_with_paddles_libraries
+from tests.harness.quantized import tensors_of
 from tests.model.packings.products import PRODUCTS_FILE, product_of
 
 HERE = Path(__file__).parent
 GROUP = 16
 SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
 KEPT_KEYS = {"model_type", "vocab_size", "tie_word_embeddings", "quantization_config", *SIZES}
+KEPT_KEYS |= {"head_dim", "num_key_value_heads", "use_bias"}
 
 
 def tiny_llama():
@@ -215,6 +219,20 @@ def modelopt(recipe):
     return config, tensors, weights
 
 
+def paddle(packing):
+    sizes = SIZES | {"intermediate_size": 160, "num_key_value_heads": 1, "head_dim": 16, "vocab_size": 32}
+    with tempfile.TemporaryDirectory() as folder:
+        ernie = save_checkpoint("ernie4.5", Path(folder, "ernie"), **sizes, tie_word_embeddings=False)
+        saved = save_with_paddles_libraries(ernie, Path(folder), packing)
+        config = json.loads((saved.folder / "config.json").read_text())
+        tensors, twin = (
+            {name: tensor.clone() for name, tensor in tensors_of(own).items()}
+            for own in (saved.folder, saved.dequantized)
+        )
+    names = [name for name in twin if name.endswith(("_proj.weight", "lm_head.weight"))]
+    return config, tensors, {name.removesuffix(".weight"): twin[name] for name in names}
+
+
 W4 = {"num_bits": 4, "group_size": GROUP}
 FP8 = {"type": "float", "num_bits": 8}
 DYNAMIC = {"strategy": "token", "dynamic": True}
@@ -261,6 +279,9 @@ CASES = {
     "auto-round-gptqmodel": case(auto_round, "auto_round:gptqmodel", sym=False),
     "auto-round-as-gptq": case(auto_round, "auto_gptq", layer_config=MIXED),
     "auto-round-as-awq": case(auto_round, "auto_awq"),
+    "paddle-fp8-block": case(paddle, "fp8-block"),
+    "paddle-fp8-rotated": case(paddle, "fp8-rotated"),
+    "paddle-int8-smoothed-rotated": case(paddle, "int8-smoothed-rotated"),
 }
 
 if __name__ == "__main__":
