@@ -42,16 +42,25 @@ size_t row_bytes_of(const WeightFormat& format, int64_t inputs) {
   return codes + (format.has_offsets ? 2 : 1) * (count_of(format.group) * size_of(format.blocks) + units);
 }
 
-void rotate_blocks(std::span<float> values, int block) {
-  for (size_t half = 1; half < static_cast<size_t>(block); half *= 2) {
-    for (size_t first = 0; first < values.size(); first += 2 * half) {
-      for (size_t low = first; low < first + half; ++low) {
-        const float high = values[low + half];
-        values[low + half] = values[low] - high;
-        values[low] += high;
-      }
+namespace {
+
+// One stage of the transform, and those after it. With a constant `kHalf`, the compiler vectorizes the loops.
+template <int kHalf>
+void rotate_from(std::span<float> values, int block) {
+  if (kHalf >= block) return;
+  for (size_t first = 0; first < values.size(); first += size_t{2} * kHalf) {
+    float* low = &values[first];
+    for (int i = 0; i < kHalf; ++i) {
+      const float sum = low[i] + low[i + kHalf];
+      low[i + kHalf] = low[i] - low[i + kHalf];
+      low[i] = sum;
     }
   }
+  if constexpr (2 * kHalf < kMostRotation) rotate_from<2 * kHalf>(values, block);
 }
+
+}  // namespace
+
+void rotate_blocks(std::span<float> values, int block) { rotate_from<1>(values, block); }
 
 }  // namespace lorafleet

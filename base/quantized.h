@@ -90,8 +90,10 @@ struct BlockTerms {
   float offset_unit = 0;
 };
 
+inline constexpr int kMostRotation = 256;
+
 // Multiplies each block of `values` by Sylvester's Hadamard matrix, whose entries are 1 and -1.
-// `block` is a power of two that divides their number, or 0 to leave them as they are.
+// `block` is a power of two up to kMostRotation that divides their number, or 0 to leave them as they are.
 void rotate_blocks(std::span<float> values, int block);
 
 // What a checkpoint says of a layer's input x. The codes multiply (x + shifts) × smoothing, rotated.

@@ -130,6 +130,19 @@ TEST(Quantization, ASplitMayNotCutABlockOfRotatedInputs) {
               AllOf(HasSubstr("block size of 256"), HasSubstr("384 of the 768 inputs")));
 }
 
+TEST(Quantization, ARotatedUnitVectorIsARowOfSylvestersMatrix) {
+  for (unsigned block = 8; block <= kMostRotation; block *= 2) {
+    const unsigned row = block - 3;
+    std::vector<float> values(size_t{2} * block);
+    std::vector<float> expected = values;
+    values[block + row] = 1;
+    for (unsigned col = 0; col < block; ++col)
+      expected[block + col] = std::popcount(row & col) % 2 == 0 ? 1 : -1;
+    rotate_blocks(values, static_cast<int>(block));
+    EXPECT_EQ(values, expected) << block;
+  }
+}
+
 TEST(Quantization, OnlyAStoredOneChangesTheFingerprint) {
   ModelSpec spec = spec_with("");
   const std::string plain = fingerprint_of(spec);

@@ -32,7 +32,9 @@ class LayerInput {
     return {&pairs_[rows.first * pair_stride_ + first_col / 2], pair_stride_, rows.count};
   }
 
-  size_t bytes() const { return pairs_.bytes() + (rounded_ ? rounded_->bytes() : 0); }
+  size_t bytes() const {
+    return pairs_.bytes() + rounded_pairs_.bytes() + (rounded_ ? rounded_->bytes() : 0);
+  }
 
  private:
   Context& context_;
@@ -41,6 +43,7 @@ class LayerInput {
   MappedArray<Pair> pairs_;
   size_t pair_stride_ = 0;
   std::optional<RoundedRows> rounded_;
+  MappedArray<Pair> rounded_pairs_;  // Of its floats.
 };
 
 }  // namespace lorafleet::kernels::cpu

@@ -298,16 +298,16 @@ void RoundedRows::take(const float* from, int row) {
   }
   if (weight_->input_coding == Coding::kFp8)
     return HWY_DYNAMIC_DISPATCH(round_to_fp8)(from, cols, weight_->input_scale, floats_of(row));
-  if (!in_integers_)
+  if (!in_integers_) {
+    std::fill(floats_of(row) + cols, floats_of(row) + round_up(cols, kLineCols), 0.0F);
     return HWY_DYNAMIC_DISPATCH(round_to_int8)(from, cols, weight_->input_scale, floats_of(row));
+  }
   rows_[row].words = &words_[row * stride_];
   rows_[row].totals = rows_[row].words + round_up(weight_->in, kLineCols) / 2 + kHalfLine;
   HWY_DYNAMIC_DISPATCH(take_integers)(from, *weight_, in_bytes_, rows_[row]);
 }
 
 void RoundedRows::multiply(RowRange rows, const Panel& panel, float* sums) const {
-  if (!in_integers_)
-    return multiply_panel(InputRows{floats_of(rows.first), stride_, rows.count}, *weight_, panel, sums);
   HWY_DYNAMIC_DISPATCH(multiply_integers)(std::span(rows_).subspan(rows.first, rows.count), stride_,
                                           in_bytes_, panel, sums);
 }

@@ -24,7 +24,11 @@ class RoundedRows {
   void begin(const CpuMatrix& weight);
   // Threads may take different rows at once.
   void take(const float* from, int row);
-  // As multiply_panel, with the rows that were taken.
+
+  // The rows that were taken are whole numbers, or else floats that are padded to whole lines.
+  bool in_integers() const { return in_integers_; }
+  InputRows floats(RowRange rows) const { return {floats_of(rows.first), stride_, rows.count}; }
+  // As multiply_panel, with rows of whole numbers.
   void multiply(RowRange rows, const Panel& panel, float* sums) const;
 
   size_t bytes() const { return words_.bytes(); }

@@ -9,7 +9,6 @@ namespace {
 constexpr int kFp8Block = 128;
 constexpr int kUsualRotation = 32;
 constexpr int kLeastRotation = 8;
-constexpr int kMostRotation = 256;
 
 int rotation_of(const Json& config) {
   if (!config.flag("apply_hadamard")) return 0;
