@@ -1,6 +1,6 @@
 """ERNIE 4.5 in Paddle's layout, each checkpoint with its twin in transformers' layout.
 
-`save_paddle` needs only torch. `save_with_paddles_libraries` needs the environment that `make test-all` installs.
+`save_paddle` needs only torch. `save_with_paddles_libraries` needs what `make test-all` installs.
 """
 
 import json

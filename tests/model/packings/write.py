@@ -4,8 +4,8 @@
 
 The tests need only the folders beside this file. Writing them anew needs these, which the tests' environment
 lacks: compressed-tensors 0.20.0, GPTQModel 7.7.0, AutoAWQ 0.2.7.post3, auto-round 0.16.1 and nvidia-modelopt
-0.49.0. The folders named old-* need compressed-tensors 0.12.2, as later versions have no act-order. Those named
-paddle-* use the environment that `make test-all` installs.
+0.49.0. The folders named old-* need compressed-tensors 0.12.2, as later versions have no act-order.
+Those named paddle-* use the environment that `make test-all` installs.
 """
 
 import functools
