@@ -88,7 +88,7 @@ void read_dequantized(const TensorView& view, int64_t row, void* to, DType to_ty
   const QuantizedMatrix& matrix = *view.quantized;
   QuantizedRow own(matrix);
   own.read(view.first_row + row);
-  // A rotation mixes inputs, which the view may part.
+  // A rotation needs whole blocks of inputs, and the view may start or end inside one.
   const Range cols = matrix.input.rotation > 0 ? Range{0, matrix.in} : Range{view.first_col, view.cols};
   std::vector<float> values(matrix.in);
   for (int64_t input = cols.begin; input < cols.begin + cols.size; ++input) {

@@ -142,7 +142,7 @@ struct Checkpoint::State : CheckpointTensors {
                    const StoredLinear& linear) {
     const std::string name = linear.path + ".weight";
     const std::shared_ptr<const CheckedMatrix> quantized = take_quantized(tensors, spec, names, linear);
-    // Later versions of PaddleFormers use transformers' names, and save floats either way round.
+    // PaddleFormers 0.3 and later use transformers' names, and may store floats as [in, out] or [out, in].
     if (has_paddles_codes && !is_paddle && !quantized && linear.in == linear.out) {
       throw InputError(
           fmt::format("tensor {} may be [in, out] or [out, in]; quantize that layer too", in_quotes(name)));

@@ -281,9 +281,7 @@ float take_input_scale(Unclaimed& tensors, const std::string& name) {
 void drop_zero_bias(Unclaimed& tensors, const StoredLinear& linear) {
   const std::string name = linear.path + ".bias";
   if (!tensors.has(name)) return;
-  std::vector<float> values(linear.out);
-  tensors.take(name, {linear.out}).read_row(0, values.data(), DType::kFloat32);
-  if (std::ranges::count(values, 0.0F) != linear.out)
+  if (std::ranges::count(tensors.take(name, {linear.out}).floats(), 0.0F) != linear.out)
     throw InputError(
         fmt::format("tensor {} is not all zeros, and config.json gives that layer no bias", in_quotes(name)));
 }

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-CLIENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lorafleet/clients/bin"
+from tests.harness.cache import CACHE
+
+CLIENTS = CACHE / "clients/bin"
 LIMIT_S = 3600
 
 

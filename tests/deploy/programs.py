@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.cache import CACHE
+
 ROOT = Path(__file__).resolve().parents[2]
-TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lorafleet/tools/bin"
+TOOLS = CACHE / "tools/bin"
 
 
 def program(name: str) -> str:

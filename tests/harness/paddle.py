@@ -14,13 +14,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.harness.cache import CACHE
 from tests.harness.checkpoints import seeded
 from tests.harness.quantized import LINEAR, Quantized, Tensors, save_copy, tensors_of
 from tests.harness.rounding import rotated
 
 Settings = dict[str, Any]
 
-PYTHON = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lorafleet/paddle/bin/python"
+PYTHON = CACHE / "paddle/bin/python"
 FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "up_gate_proj": ("gate_proj", "up_proj")}
 BLOCK = 128
 INPUT_SCALE = 3 / 127  # Some inputs are beyond its reach.

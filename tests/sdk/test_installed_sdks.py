@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.archives import tar_of
+from tests.harness.cache import CACHE
 from tests.harness.tasks import save_task_adapter
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -82,7 +83,7 @@ def test_the_python_sdk_installs_from_a_git_url(call, server, git_url):
 
 def test_the_installed_python_sdk_is_typed(call):
     call(sys.executable, "-m", "pip", "install", *OFFLINE, "--target", "site", ROOT / "sdk/python")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lorafleet/mypy-sdk"
+    cache = CACHE / "mypy-sdk"
     mypy = (sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache)
     report = call(*mypy, "-c", TYPED_USE, status=1, PYTHONPATH="site")
     revealed = [re.sub(r"\w+\.", "", name) for name in re.findall(r'Revealed type is "(.*)"', report)]

@@ -38,9 +38,7 @@ void LayerInput::multiply(RowRange rows, const Panel& panel, const float* bias, 
   if (rounds && rounded_->in_integers()) {
     rounded_->multiply(rows, panel, sums);
   } else if (weight_->paired && (panel.groups == nullptr || panel.groups->in_order)) {
-    const MappedArray<Pair>& own = rounds ? rounded_pairs_ : pairs_;
-    multiply_panel(PairedRows{&own[rows.first * pair_stride_], pair_stride_, rows.count}, *weight_, panel,
-                   sums);
+    multiply_panel(rows_in(rounds ? rounded_pairs_ : pairs_, rows), *weight_, panel, sums);
   } else {
     multiply_panel(rounds ? rounded_->floats(rows) : rows_of(*from_, rows), *weight_, panel, sums);
   }

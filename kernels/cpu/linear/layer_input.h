@@ -28,22 +28,24 @@ class LayerInput {
 
   // Adapters see these, which --quantize-activations leaves alone. There are pairs only for Context::paired.
   const CpuRows& floats() const { return *from_; }
-  PairedRows pairs(RowRange rows, int first_col = 0) const {
-    return {&pairs_[rows.first * pair_stride_ + first_col / 2], pair_stride_, rows.count};
-  }
+  PairedRows pairs(RowRange rows, int first_col) const { return rows_in(pairs_, rows, first_col); }
 
   size_t bytes() const {
     return pairs_.bytes() + rounded_pairs_.bytes() + (rounded_ ? rounded_->bytes() : 0);
   }
 
  private:
+  PairedRows rows_in(const MappedArray<Pair>& all, RowRange rows, int first_col = 0) const {
+    return {&all[rows.first * pair_stride_ + first_col / 2], pair_stride_, rows.count};
+  }
+
   Context& context_;
   const CpuRows* from_ = nullptr;
   const CpuMatrix* weight_ = nullptr;
   MappedArray<Pair> pairs_;
   size_t pair_stride_ = 0;
   std::optional<RoundedRows> rounded_;
-  MappedArray<Pair> rounded_pairs_;  // Of its floats.
+  MappedArray<Pair> rounded_pairs_;  // The floats of `rounded_`, in bfloat16.
 };
 
 }  // namespace lorafleet::kernels::cpu

@@ -20,8 +20,8 @@ __device__ Floats smoothed(const RoundingArgs& args, int col) {
   return values;
 }
 
-// A block's Hadamard matrix consists of 8 x 8 ones with signs. So each thread sums the block's runs of eight
-// with its own signs, and rotates that sum.
+// A large Hadamard matrix is a grid of copies of the 8 x 8 matrix, some of them negated. So a thread adds up
+// its block's inputs eight at a time, with those signs, and multiplies the sum by the 8 x 8 matrix.
 template <class T>
 __device__ Floats changed(const RoundingArgs& args, int col) {
   if (args.rotation == 0) return smoothed<T>(args, col);

@@ -22,7 +22,7 @@ int rotation_of(const Json& config) {
 }  // namespace
 
 std::string_view paddle_packing_key(const Json& config) {
-  // The first is the writer's own word, and the next two are for FastDeploy.
+  // A config may have several. The first says what PaddleFormers wrote, so it decides.
   for (const std::string_view key :
        {"weight_quantize_algo", "dense_quant_type", "quantization", "quant_type"}) {
     if (config.is_set(key)) return key;
@@ -36,8 +36,8 @@ Method read_paddle(const Json& config) {
   if (key.empty()) throw InputError("weight_quantize_algo or dense_quant_type must name Paddle's packing");
   require_one_of(config, key, {"a8w8linear", "fp8linear", "tensor_wise_fp8", "block_wise_fp8"});
   const std::string name = lowercase_text(config, key);
-  // FastDeploy rotates such a layer's inputs on NVIDIA's GPUs. The converter for Intel's writes plain
-  // weights.
+  // FastDeploy's CUDA kernels expect rotated weights under this name, but its Intel converter writes plain
+  // ones.
   if (name == "tensor_wise_fp8" && config.get("apply_hadamard") == nullptr) {
     throw InputError(
         "tensor_wise_fp8 does not say whether the weights were rotated; set apply_hadamard to true or false");
